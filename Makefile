@@ -1,0 +1,44 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP_INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+export DO_NOT_TRACK := 1
+export DVC_NO_ANALYTICS := 1
+export PREFECT_SERVER_ANALYTICS_ENABLED := false
+
+.PHONY: run install test test-slow lint bench docs constraints
+
+run: install  ## Run the DAG as a Prefect flow, on an embedded server
+	PREFECT_HOME="$${PREFECT_HOME:-$$PWD/outputs/prefect}" $(BIN)/python flows/reproduce.py
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed; name one with PYTHON=...")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(PIP_INSTALL) --editable '.[dev]'
+	touch $@
+
+test: install
+	$(BIN)/pytest -m 'not slow' --numprocesses 2 --dist loadfile
+
+test-slow: install
+	$(BIN)/pytest -m slow
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: install  ## Compare with Keras and PyTorch; needs an otherwise idle machine
+	$(PIP_INSTALL) --editable '.[bench]'
+	$(BIN)/python -m bench $(ARGS)
+
+docs: install
+	$(BIN)/python -m reprotrain.recipes.reference > docs/options.md
+
+constraints:  ## Pin the newest versions that pyproject.toml allows
+	$(PYTHON) -m venv --clear .venv
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	$(BIN)/python -m pip list --format freeze --exclude reprotrain --exclude pip > constraints.txt

@@ -1,0 +1,3 @@
+from reprotrain.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Source readers, the prepared store, sample order and augmentation."""

@@ -1,0 +1,61 @@
+"""The two kinds of expected failure, and the exit status that each one gets."""
+
+import difflib
+import errno
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class InputError(ValueError):
+    """The user's options, files or data are wrong. Trying again will not help."""
+
+    exit_status = 2
+
+
+class RunError(RuntimeError):
+    """A run started and did not finish."""
+
+    exit_status = 1
+
+
+def unknown_name(what: str, name: str, known: Iterable[str]) -> str:
+    """Say that `name` is unknown, and offer the nearest known one or else all of them."""
+    by_folded = {candidate.casefold(): candidate for candidate in known}
+    cutoff = 0.6 if len(by_folded) <= 12 else 0.0
+    nearest = difflib.get_close_matches(name.casefold()[:100], by_folded, n=1, cutoff=cutoff)
+    if nearest:
+        return f"unknown {what} {name!r}; the nearest known one is {by_folded[nearest[0]]!r}"
+    return f"unknown {what} {name!r}; known: {', '.join(by_folded.values()) or 'none'}"
+
+
+@contextmanager
+def concerning(origin: str) -> Iterator[None]:
+    """Put the file and entry in front of an input error that does not know them."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{origin}: {error}") from None
+
+
+@contextmanager
+def exit_on_error() -> Iterator[None]:
+    """End the process with a short message, and no traceback, on an expected failure."""
+    try:
+        yield
+    except (InputError, RunError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        raise SystemExit(error.exit_status) from None
+    except BrokenPipeError:
+        raise SystemExit(1) from None
+    except OSError as error:
+        message = str(error)
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            message = (
+                f"the disk is full ({error}). Everything saved so far is whole: "
+                "free some space and repeat the command to continue"
+            )
+        print(f"error: {message}", file=sys.stderr)
+        raise SystemExit(RunError.exit_status) from None
+    except KeyboardInterrupt:
+        raise SystemExit(130) from None

@@ -1,0 +1,56 @@
+"""A hash of just the code that some modules use, so that other edits make nothing stale."""
+
+import ast
+import hashlib
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+import grimp
+
+from reprotrain.documents import digest
+
+_PACKAGE = Path(__file__).parent
+
+
+@cache
+def _import_graph() -> grimp.ImportGraph:
+    return grimp.build_graph(_PACKAGE.name, cache_dir=None)
+
+
+def used_files(modules: Iterable[str]) -> list[Path]:
+    """The modules' source, with that of all they import and any templates of theirs."""
+    graph = _import_graph()
+    waiting, used = set(modules) & graph.modules, set()
+    while waiting:
+        used.add(module := waiting.pop())
+        parent = {module.rpartition(".")[0]} & graph.modules
+        waiting |= (graph.find_modules_directly_imported_by(module) | parent) - used
+    files = []
+    for module in used:
+        path = _PACKAGE.joinpath(*module.split(".")[1:])
+        if path.is_dir():
+            files += [path / "__init__.py", *path.glob("templates/[!.]*")]
+        else:
+            files.append(path.with_suffix(".py"))
+    return sorted(files)
+
+
+def code_fingerprint(modules: Iterable[str]) -> str:
+    hashes = {}
+    for path in used_files(modules):
+        # Git may check the same code out with other line ends.
+        content = path.read_bytes().replace(b"\r\n", b"\n")
+        hashes[path.relative_to(_PACKAGE).as_posix()] = hashlib.sha256(content).hexdigest()
+    return digest(hashes)
+
+
+def imported_by(script: Path) -> set[str]:
+    """Names that a script imports, of which some are modules."""
+    names: set[str] = set()
+    for node in ast.walk(ast.parse(script.read_bytes())):
+        if isinstance(node, ast.Import):
+            names.update(alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module:
+            names.update([node.module, *(f"{node.module}.{alias.name}" for alias in node.names)])
+    return names

@@ -1,0 +1,88 @@
+"""A run's length, and the updates at which it logs and checkpoints."""
+
+import math
+from fractions import Fraction
+
+from reprotrain.documents import Record
+from reprotrain.errors import InputError
+from reprotrain.recipes.options import Options
+
+
+class Counts(Record):
+    """All in weight updates, apart from `train_samples` and `epochs`."""
+
+    train_samples: int
+    epochs: float
+    iterations: int
+    iterations_per_epoch: int
+    warmup_iterations: float
+    log_interval: int
+    call_length: int
+    checkpoint_interval: int
+    checkpoint_offset: int
+
+
+def derive_counts(options: Options, train_samples: int) -> Counts:
+    batch = options.global_batch_size
+    per_epoch = train_samples // batch
+    if per_epoch == 0:
+        raise InputError(
+            f"the global batch of {batch:,} (micro_batch_size {options.micro_batch_size} x "
+            f"gradient_accumulation_count {options.gradient_accumulation_count} x replicas "
+            f"{options.replicas}) is larger than the {train_samples:,} training samples"
+        )
+    # Fractions, because 0.57 * 100 falls just short of 57 in floating point.
+    stated_epochs = Fraction(str(options.epochs or 0))
+    iterations = options.iterations or train_samples * stated_epochs // batch
+    if not 0 < iterations < 2**31:
+        raise InputError(
+            f"epochs = {options.epochs:g} gives {iterations:,} updates at global batch {batch}; "
+            "a run has from 1 to 2^31"
+        )
+    epochs = stated_epochs or Fraction(iterations * batch, train_samples)
+    warmup = iterations * Fraction(str(options.warmup_epochs)) / epochs
+    log_interval = (
+        options.log_freq if options.iterations else max(per_epoch // options.logs_per_epoch, 1)
+    )
+    return Counts(
+        train_samples=train_samples,
+        epochs=iterations * batch / train_samples,
+        iterations=iterations,
+        iterations_per_epoch=per_epoch,
+        warmup_iterations=float(
+            warmup if options.lr_schedule == "exponential" else math.floor(warmup)
+        ),
+        log_interval=log_interval,
+        call_length=log_interval // max(round(log_interval / options.batches_per_step), 1),
+        checkpoint_interval=_checkpoint_interval(options, per_epoch),
+        checkpoint_offset=options.ckpt_epochs_offset * per_epoch,
+    )
+
+
+def _checkpoint_interval(options: Options, per_epoch: int) -> int:
+    if options.epochs_per_ckpt:
+        return per_epoch * options.epochs_per_ckpt
+    return max(per_epoch // options.ckpts_per_epoch, 1) if options.ckpts_per_epoch else 0
+
+
+def log_iterations(counts: Counts) -> list[int]:
+    """The first and last update have rows of their own, to show the first and last rate."""
+    regular = range(counts.log_interval, counts.iterations, counts.log_interval)
+    return sorted({1, *regular, counts.iterations})
+
+
+def checkpoint_iterations(counts: Counts) -> list[int]:
+    """Every checkpoint but the initial one. The last update always has one."""
+    interval, per_epoch = counts.checkpoint_interval, counts.iterations_per_epoch
+    if not interval:
+        return [counts.iterations]
+    regular = list(range(counts.checkpoint_offset or interval, counts.iterations, interval))
+    if interval >= per_epoch:
+        # The final checkpoint stands in for one that falls in the same epoch.
+        final_epoch = round(counts.epochs)
+        regular = [
+            iteration
+            for iteration in regular
+            if round(counts.epochs * iteration / counts.iterations) != final_epoch
+        ]
+    return [*regular, counts.iterations]

@@ -1,0 +1,46 @@
+"""How a plan differs from its recipe, and whether their results can still be compared."""
+
+from typing import Any
+
+from reprotrain.documents import Record
+from reprotrain.recipes.fields import Effect
+from reprotrain.recipes.options import Options
+
+# Only their product matters, which `global_batch_size` carries.
+_FOLDABLE = ("replicas", "gradient_accumulation_count")
+
+
+class Deviation(Record):
+    option: str
+    recipe: Any
+    actual: Any
+    comparable: bool
+
+    def __str__(self) -> str:
+        actual, recipe = ("unset" if side is None else side for side in (self.actual, self.recipe))
+        return f"{self.option} is {actual} where the recipe has {recipe}"
+
+
+def option_deviations(recipe: Options, actual: Options) -> list[Deviation]:
+    wanted = recipe.values(Effect.MATHS, Effect.ROUNDING)
+    return [
+        Deviation(
+            option=key,
+            recipe=wanted[key],
+            actual=value,
+            comparable=_is_comparable(key, recipe, actual),
+        )
+        for key, value in actual.values(Effect.MATHS, Effect.ROUNDING).items()
+        # An option that only one side uses follows from a difference that is listed already.
+        if key in wanted and value != wanted[key]
+    ]
+
+
+def _is_comparable(key: str, recipe: Options, actual: Options) -> bool:
+    if key in _FOLDABLE:
+        return recipe.global_batch_size == actual.global_batch_size
+    if key == "precision":
+        return actual.precision > recipe.precision
+    if key in ("stochastic_rounding", "offload_fp32_weight_copy"):
+        return bool(getattr(actual, key))
+    return key in actual.values(Effect.ROUNDING)

@@ -1,0 +1,54 @@
+"""The vocabulary in which the option schema is written."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from pydantic import BeforeValidator
+
+
+class Effect(StrEnum):
+    """What changing an option changes."""
+
+    MATHS = "maths"
+    ROUNDING = "rounding"
+    LAYOUT = "layout"
+    RECORDS = "records"
+    RUN = "run"
+    IPU_HINT = "IPU hint"
+
+
+@dataclass(frozen=True, init=False)
+class About:
+    """An option's effect and help. Keywords name the values of other options that it needs."""
+
+    effect: Effect
+    help: str
+    needs: tuple[tuple[str, tuple[Any, ...]], ...]
+
+    def __init__(self, effect: Effect, help: str, **needs: tuple[Any, ...]) -> None:
+        vars(self).update(effect=effect, help=help, needs=tuple(needs.items()))
+
+
+def any_case(*choices: str) -> BeforeValidator:
+    """Accept the choices in any letter case."""
+    spelling = {choice.casefold(): choice for choice in choices}
+    return BeforeValidator(lambda value: spelling.get(str(value).casefold(), str(value)))
+
+
+def _listed(value: Any) -> Any:
+    items = value if isinstance(value, list | tuple) else [value]
+    parts: list[Any] = []
+    for item in items:
+        parts += item.replace(",", " ").split() if isinstance(item, str) else [item]
+    return parts
+
+
+def _size(value: Any) -> Any:
+    text = str(value).strip()
+    return int(text) if text.isdecimal() else text
+
+
+LISTED = BeforeValidator(_listed)
+LOWER_CASE = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+NUMBER_OR_NAME = BeforeValidator(_size)

@@ -1,0 +1,257 @@
+"""The option schema. A flag, its help and its line in the reference come from one field here."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
+
+from reprotrain.documents import Record
+from reprotrain.recipes.batch import BatchConfig
+from reprotrain.recipes.fields import LISTED, LOWER_CASE, NUMBER_OR_NAME, About, Effect, any_case
+
+MATHS, ROUNDING, LAYOUT, RECORDS, RUN, HINT = Effect
+
+Count = Annotated[int, Field(gt=0, lt=2**31)]
+Seed = Annotated[int, Field(ge=0, lt=2**63)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Probability = Annotated[float, Field(ge=0, lt=1)]
+Exponent = Annotated[float, Field(ge=-64, le=16)]
+Names = Annotated[tuple[str, ...], LISTED]
+
+_LARS = ("LARS",)
+_RMSPROP = ("RMSprop",)
+_STEPPED = ("stepped",)
+_EXPONENTIAL = ("exponential",)
+_POLYNOMIAL = ("polynomial_decay_lr",)
+
+
+class Options(Record):
+    """Every option of a training. Fields without a default take the model's."""
+
+    # Model
+    model: Annotated[str, LOWER_CASE, About(MATHS, "Model family")] = "resnet"
+    model_size: Annotated[int | str, NUMBER_OR_NAME, About(MATHS, "Depth, or the size's name")]
+    batch_norm: Annotated[bool, About(MATHS, "Use batch norm")]
+    group_norm: Annotated[bool, About(MATHS, "Use group norm")]
+    groups: Annotated[Count, About(MATHS, "Groups of a group norm", group_norm=(True,))]
+    BN_decay: Annotated[
+        Share, About(MATHS, "Momentum of the moving statistics", batch_norm=(True,))
+    ] = 0.97
+    BN_span: Annotated[
+        Count, About(MATHS, "Replicas that pool their batch statistics", batch_norm=(True,))
+    ] = 1
+    dropout_rate: Annotated[Probability, About(MATHS, "Dropout before the classifier")] = 0.0
+
+    # Data
+    dataset: Annotated[str, LOWER_CASE, About(MATHS, "A known dataset, else read off the data")]
+    data_dir: Annotated[str | None, About(RUN, "Folder or archive of the data ($DATA_DIR)")] = None
+    generated_data: Annotated[bool, About(MATHS, "Repeat one random example")] = False
+    image_size: Annotated[
+        int, Field(gt=0, le=4096), About(MATHS, "Side of the model's input; ImageNet only")
+    ]
+    normalise_input: Annotated[
+        bool, About(MATHS, "Divide by the channel deviations too", dataset=("imagenet",))
+    ] = False
+    eight_bit_io: Annotated[
+        bool, About(MATHS, "Truncate resized pixels to 8 bits", dataset=("imagenet",))
+    ] = False
+    train_with_valid_preprocessing: Annotated[bool, About(MATHS, "Do not augment")] = False
+
+    # Batch and length
+    micro_batch_size: Annotated[Count, About(MATHS, "Samples in one forward pass of a replica")]
+    gradient_accumulation_count: Annotated[
+        Count, About(MATHS, "Micro-batches per replica in one update")
+    ] = 1
+    replicas: Annotated[Count, About(MATHS, "Data-parallel copies in the recipe")] = 1
+    global_batch_size: Annotated[
+        Count, About(MATHS, "Samples in one update; sets the accumulation count")
+    ]
+    epochs: Annotated[PositiveFloat | None, About(MATHS, "Length in epochs")]
+    iterations: Annotated[Count | None, About(MATHS, "Length in updates; beats epochs")] = None
+
+    # Loss and optimiser
+    label_smoothing: Annotated[Probability, About(MATHS, "Target mass on the wrong classes")] = 0.0
+    weight_decay: Annotated[NonNegativeFloat, About(MATHS, "Coupled L2 decay")]
+    optimiser: Annotated[
+        Literal["SGD", "momentum", "RMSprop", "LARS"],
+        any_case("SGD", "momentum", "RMSprop", "LARS"),
+        About(MATHS, "Update rule"),
+    ] = "SGD"
+    momentum: Annotated[
+        Probability, About(MATHS, "Momentum", optimiser=("momentum", "RMSprop", "LARS"))
+    ] = 0.9
+    rmsprop_decay: Annotated[
+        Probability | None, About(MATHS, "Decay of the mean square", optimiser=_RMSPROP)
+    ] = None
+    rmsprop_base_decay_exp: Annotated[
+        Exponent | None, About(MATHS, "Decay is 1 - global batch x 2^this", optimiser=_RMSPROP)
+    ] = None
+    rmsprop_epsilon: Annotated[
+        PositiveFloat, About(MATHS, "Added under the root", optimiser=_RMSPROP)
+    ] = 1e-3
+    lars_eeta: Annotated[PositiveFloat, About(MATHS, "Trust coefficient", optimiser=_LARS)] = 1e-3
+    lars_epsilon: Annotated[
+        NonNegativeFloat, About(MATHS, "Added to the trust ratio's divisor", optimiser=_LARS)
+    ] = 0.0
+    lars_weight_decay: Annotated[
+        NonNegativeFloat, About(MATHS, "Decay inside LARS; 0 takes weight_decay", optimiser=_LARS)
+    ] = 0.0
+    lars_skip_list: Annotated[
+        Names, About(MATHS, "Weights with these in their name get plain momentum", optimiser=_LARS)
+    ] = ("beta", "gamma", "bias")
+    variable_filter: Annotated[
+        Names, About(MATHS, "Train only weights with one of these in their name")
+    ] = ()
+    init_path: Annotated[str | None, About(MATHS, "Start from this weights file or run folder")] = (
+        None
+    )
+
+    # Learning rate
+    base_learning_rate_exponent: Annotated[
+        Exponent | None, About(MATHS, "The rate is global batch x 2^this")
+    ]
+    abs_learning_rate: Annotated[
+        PositiveFloat | None, About(MATHS, "The rate itself; beats the exponent")
+    ] = None
+    lr_schedule: Annotated[
+        Literal["stepped", "cosine", "exponential", "polynomial_decay_lr"],
+        LOWER_CASE,
+        About(MATHS, "Shape of the rate over time"),
+    ] = "stepped"
+    warmup_epochs: Annotated[NonNegativeFloat, About(MATHS, "Epochs of linear warm-up")] = 5.0
+    learning_rate_decay: Annotated[
+        Share, About(MATHS, "Factor at each drop", lr_schedule=_STEPPED)
+    ] = 0.1
+    learning_rate_schedule: Annotated[
+        tuple[Share, ...], LISTED, About(MATHS, "Drops, as shares of the run", lr_schedule=_STEPPED)
+    ]
+    lr_decay_rate: Annotated[
+        Share, About(MATHS, "Factor at each drop", lr_schedule=_EXPONENTIAL)
+    ] = 0.97
+    lr_drops: Annotated[Count, About(MATHS, "Drops in the run", lr_schedule=_EXPONENTIAL)] = 146
+    poly_lr_decay_power: Annotated[
+        PositiveFloat, About(MATHS, "Power of the polynomial", lr_schedule=_POLYNOMIAL)
+    ] = 2.0
+    poly_lr_end_ratio: Annotated[
+        Share, About(MATHS, "Last rate as a share of the first", lr_schedule=_POLYNOMIAL)
+    ] = 1e-5
+    abs_end_learning_rate: Annotated[
+        NonNegativeFloat | None, About(MATHS, "Last rate; beats the ratio", lr_schedule=_POLYNOMIAL)
+    ] = None
+
+    # Precision
+    precision: Annotated[
+        Literal["16.16", "16.32", "32.32"],
+        any_case(),
+        About(ROUNDING, "Bits of activations, then of stored weights"),
+    ] = "16.16"
+    strict_precision: Annotated[
+        bool, About(ROUNDING, "Compute in float16 even where that is slow")
+    ] = False
+    loss_scaling: Annotated[
+        PositiveFloat, About(ROUNDING, "Factor on the loss while computing in float16")
+    ] = 128.0
+    dynamic_loss_scaling: Annotated[
+        bool, About(ROUNDING, "Halve the factor on overflow; double it when there is room")
+    ] = False
+    stochastic_rounding: Annotated[
+        bool, About(ROUNDING, "Round float16 weights up or down at random")
+    ] = True
+    offload_fp32_weight_copy: Annotated[
+        bool, About(ROUNDING, "Update a float32 copy of float16 weights", precision=("16.16",))
+    ] = False
+
+    # Layout
+    shards: Annotated[Count, About(LAYOUT, "Devices per replica in the recipe")] = 1
+    pipeline: Annotated[bool, About(LAYOUT, "Implied by shards or splits")] = False
+    pipeline_splits: Annotated[Names, About(LAYOUT, "Pieces to cut before, or 'auto'")] = ()
+    pipeline_schedule: Annotated[
+        Literal["Interleaved", "Grouped", "Sequential"],
+        any_case("Interleaved", "Grouped", "Sequential"),
+        About(LAYOUT, "Order of forward and backward steps"),
+    ] = "Interleaved"
+    enable_recomputation: Annotated[
+        bool, About(LAYOUT, "Keep only the tensors at splits, and recompute the rest")
+    ] = False
+    batches_per_step: Annotated[Count, About(LAYOUT, "Most updates in one executor call")] = 1000
+    validation_micro_batch_size: Annotated[
+        Count | None, About(LAYOUT, "Samples in one validation pass")
+    ] = None
+
+    # Records
+    validation: Annotated[bool, About(RECORDS, "Validate every checkpoint")] = True
+    ckpts_per_epoch: Annotated[NonNegativeInt, About(RECORDS, "Checkpoints in an epoch")] = 1
+    epochs_per_ckpt: Annotated[NonNegativeInt, About(RECORDS, "Epochs between checkpoints")] = 0
+    ckpt_epochs_offset: Annotated[
+        NonNegativeInt, About(RECORDS, "Epoch from which checkpoints are counted")
+    ] = 0
+    keep_ckpts: Annotated[
+        Count | None, About(RECORDS, "Keep this many checkpoints; older ones are validated first")
+    ] = None
+    weight_avg_exp: Annotated[
+        tuple[Probability, ...], LISTED, About(RECORDS, "Decays of checkpoint averages")
+    ] = ()
+    weight_avg_N: Annotated[
+        tuple[Count, ...], LISTED, About(RECORDS, "Average the checkpoints of the last N epochs")
+    ] = ()
+    logs_per_epoch: Annotated[Count, About(RECORDS, "Rows of training.csv in an epoch")] = 16
+    log_freq: Annotated[Count, About(RECORDS, "Updates between rows, given iterations")] = 500
+
+    # One run on one machine
+    seed: Annotated[Seed, About(RUN, "Seed of weights, order, augmentation and dropout")] = 0
+    device: Annotated[
+        Literal["auto", "cpu", "gpu"], LOWER_CASE, About(LAYOUT, "Kind of device to run on")
+    ] = "auto"
+    log_dir: Annotated[str, About(RUN, "Where new run folders go")] = "logs"
+    name_suffix: Annotated[
+        Annotated[str, Field(pattern=r"^[^/\\]*$", max_length=100)] | None,
+        About(RUN, "Added to a new run folder's name"),
+    ] = None
+    logs_path: Annotated[str | None, About(RUN, "The run folder; resumed if it holds a run")] = None
+    restore_path: Annotated[str | None, About(RUN, "Resume this run, with its options")] = None
+    restart: Annotated[bool, About(RUN, "Discard the run in logs_path and begin again")] = False
+    snapshot_seconds: Annotated[
+        NonNegativeFloat, About(LAYOUT, "Longest time between resume snapshots")
+    ] = 180.0
+
+    # Accepted and recorded, but of use to an IPU only
+    available_memory_proportion: Annotated[
+        tuple[Share, ...], LISTED, About(HINT, "Tile memory for temporary values")
+    ] = ()
+    internal_exchange_optimisation_target: Annotated[
+        Literal["balanced", "cycles", "memory"] | None, LOWER_CASE, About(HINT, "Compiler target")
+    ] = None
+    enable_half_partials: Annotated[bool, About(HINT, "float16 partial sums")] = False
+    enable_conv_dithering: Annotated[bool, About(HINT, "Spread convolutions over tiles")] = False
+    stable_norm: Annotated[bool, About(HINT, "Two-pass variance in norms")] = False
+    disable_variable_offloading: Annotated[bool, About(HINT, "Keep state on the chip")] = False
+
+    @property
+    def batch(self) -> BatchConfig:
+        return BatchConfig(self.micro_batch_size, self.replicas, self.gradient_accumulation_count)
+
+    @property
+    def stated_splits(self) -> tuple[str, ...]:
+        """The splits that the user chose; none where they are to be chosen."""
+        automatic = [split.lower() for split in self.pipeline_splits] == ["auto"]
+        return () if automatic else self.pipeline_splits
+
+    def unmet_need(self, key: str) -> str | None:
+        """Why option `key` has no effect here, if it has none."""
+        for other, wanted in ABOUT[key].needs:
+            if getattr(self, other) not in wanted:
+                return f"{other} is {getattr(self, other)}"
+        return None
+
+    def values(self, *effects: Effect) -> dict[str, Any]:
+        """The options that have one of these effects here, as plain data."""
+        return {
+            key: value
+            for key, value in self.model_dump(mode="json").items()
+            if ABOUT[key].effect in effects and not self.unmet_need(key)
+        }
+
+
+ABOUT: dict[str, About] = {
+    key: next(item for item in field.metadata if isinstance(item, About))
+    for key, field in Options.model_fields.items()
+}

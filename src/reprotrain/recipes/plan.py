@@ -1,0 +1,56 @@
+"""The plan: an experiment with every option explicit. It is the same on every machine."""
+
+from typing import Literal
+
+from reprotrain.documents import Record, StoredRecord, digest
+from reprotrain.recipes.counts import Counts
+from reprotrain.recipes.deviations import Deviation
+from reprotrain.recipes.fields import Effect
+from reprotrain.recipes.options import Options
+
+
+class DataSummary(Record):
+    """What a plan needs to know of its data."""
+
+    name: str
+    # How the data is known to be `name`. "none" is data that only resembles it, or is custom.
+    match: Literal["hash", "counts", "generated", "none"]
+    content_hash: str | None
+    image_shape: tuple[int, int, int]
+    class_count: int
+    train_samples: int
+    validation_samples: int
+
+
+class Plan(StoredRecord):
+    recipe: str | None
+    options: Options
+    data: DataSummary
+    counts: Counts
+    global_batch_size: int
+    parameters: int
+    statistics: int
+    trained_weights: int
+    shards: tuple[tuple[str, ...], ...]
+    deviations: tuple[Deviation, ...]
+    unused: dict[str, str]
+    init_hash: str | None = None
+
+    def epoch(self, iteration: int) -> float:
+        return self.global_batch_size * iteration / self.counts.train_samples
+
+    def portable(self) -> "Plan":
+        """Without the paths and the seed, which belong to one run on one machine."""
+        blank = {key: Options.model_fields[key].default for key in self.options.values(Effect.RUN)}
+        return self.model_copy(update={"options": self.options.model_copy(update=blank)})
+
+    def run_identity(self, seed: int, code: str) -> str:
+        """Differs whenever the plan, the seed or the training code does."""
+        # Leaving defaults out keeps the identity when a later release adds an option.
+        return digest([self.portable().model_dump(mode="json", exclude_defaults=True), seed, code])
+
+    def resume_conditions(self) -> dict[str, object]:
+        """What a run must share with a saved one to continue it. The layout is free."""
+        conditions = self.options.values(Effect.MATHS, Effect.ROUNDING, Effect.RECORDS)
+        del conditions["init_path"]
+        return conditions | {"the data": self.data.content_hash, "init_path": self.init_hash}

@@ -1,0 +1,70 @@
+"""The schema in words, for `--help` and the manual. `python -m` prints the manual's page."""
+
+from typing import Literal, get_args, get_origin
+
+from reprotrain.recipes.fields import Effect
+from reprotrain.recipes.options import ABOUT, Options
+from reprotrain.recipes.spellings import OLD_SPELLINGS
+
+EFFECT_TITLES = {
+    Effect.MATHS: "Options that change the maths",
+    Effect.ROUNDING: "Options that change only rounding",
+    Effect.LAYOUT: "Options that change only the layout",
+    Effect.RECORDS: "Options that change what is recorded",
+    Effect.RUN: "Options of one run",
+    Effect.IPU_HINT: "IPU hints: accepted, recorded and shown as unused",
+}
+
+_INTRODUCTION = """\
+# Options
+
+`make docs` writes this page from the schema.
+
+A key in a recipe or in `overrides` is also a flag: `BN_span` is `--BN-span`. Every switch has a
+`--no-` form, and any unambiguous prefix of a flag will do. Defaults marked "by model" are in
+[Recipes](recipes.md#defaults).
+"""
+
+
+def flag(key: str) -> str:
+    return "--" + key.replace("_", "-")
+
+
+def describe_option(key: str) -> str:
+    annotation, about = Options.model_fields[key].annotation, ABOUT[key]
+    literals = [a for a in (annotation, *get_args(annotation)) if get_origin(a) is Literal]
+    choices = "".join(f": {', '.join(get_args(literal))}" for literal in literals)
+    needs = "".join(
+        f" (with {other})" if wanted == (True,) else f" (with {other} {' or '.join(wanted)})"
+        for other, wanted in about.needs
+    )
+    return about.help + choices + needs
+
+
+def describe_default(key: str) -> str:
+    field = Options.model_fields[key]
+    if field.is_required():
+        return "derived" if key in ("dataset", "global_batch_size") else "by model"
+    if isinstance(field.default, bool):
+        return "on" if field.default else "off"
+    if isinstance(field.default, tuple):
+        return " ".join(field.default) or "none"
+    return "none" if field.default is None else str(field.default)
+
+
+def reference_page() -> str:
+    lines = [_INTRODUCTION]
+    for effect, title in EFFECT_TITLES.items():
+        lines += [f"## {title}\n", "| Key | Default | Meaning |", "|---|---|---|"]
+        for key in (key for key, about in ABOUT.items() if about.effect is effect):
+            lines.append(f"| `{key}` | {describe_default(key)} | {describe_option(key)} |")
+        lines.append("")
+    lines += ["## Older spellings\n", "| Old | New | Also sets, unless stated |", "|---|---|---|"]
+    for name, spelling in OLD_SPELLINGS.items():
+        implied = ", ".join(f"`{key}` {value}" for key, value in spelling.implies)
+        lines.append(f"| `{name}` | `{spelling.key}` | {implied} |")
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    print(reference_page())

@@ -1,0 +1,117 @@
+"""From settings and a model's defaults to a full, consistent set of options."""
+
+from reprotrain.errors import InputError
+from reprotrain.recipes.batch import BatchConfig
+from reprotrain.recipes.fields import Effect
+from reprotrain.recipes.options import ABOUT, Options
+from reprotrain.recipes.settings import Settings
+
+MAX_MICRO_BATCHES = 65_536
+
+
+def resolve_options(settings: Settings, defaults: Settings) -> Options:
+    values = defaults | settings | _norm_choice(settings)
+    if values.get("iterations") and "epochs" not in settings:
+        values["epochs"] = None
+    if values.get("optimiser") == "LARS":
+        # LARS takes over the model's default decay.
+        values = {"lars_weight_decay": defaults["weight_decay"]} | values
+        values["weight_decay"] = settings.get("weight_decay", 0.0)
+    if values.get("abs_learning_rate"):
+        values["base_learning_rate_exponent"] = None
+    if values.get("shards", 1) > 1 or values.get("pipeline_splits"):
+        values["pipeline"] = True
+    batch = _batch(values)
+    values["gradient_accumulation_count"] = batch.gradient_accumulation_count
+    values["global_batch_size"] = batch.global_batch_size
+    options = Options.parse(values, "options")
+    for check in (_check_norm, _check_optimiser, _check_records):
+        check(options)
+    return options
+
+
+def unused_settings(settings: Settings, options: Options) -> dict[str, str]:
+    """Stated options that have no effect, each with the reason."""
+    unused = {}
+    for key, value in settings.items():
+        if ABOUT[key].effect is Effect.IPU_HINT:
+            unused[key] = "only an IPU uses it"
+        elif reason := options.unmet_need(key):
+            unused[key] = reason
+        elif value is not None and getattr(options, key) is None:
+            unused[key] = "another option beats it"
+        elif value != getattr(options, key):
+            unused[key] = f"it resolves to {getattr(options, key)}"
+    return dict(sorted(unused.items()))
+
+
+def rmsprop_decay(options: Options) -> float:
+    if options.rmsprop_decay is not None:
+        return options.rmsprop_decay
+    if options.rmsprop_base_decay_exp is None:
+        raise InputError("optimiser RMSprop needs rmsprop_decay or rmsprop_base_decay_exp")
+    decay = 1 - options.global_batch_size * 2**options.rmsprop_base_decay_exp
+    if decay <= 0:
+        raise InputError(
+            f"rmsprop_base_decay_exp = {options.rmsprop_base_decay_exp:g} gives a decay of "
+            f"{decay:g} at global batch {options.global_batch_size}; it must be above 0"
+        )
+    return float(decay)
+
+
+def _norm_choice(settings: Settings) -> Settings:
+    """Switching one norm on or off switches the other; group norm wins a tie."""
+    batch, group = settings.get("batch_norm"), settings.get("group_norm")
+    if batch is None and group is None:
+        return {}
+    if batch is False and group is False:
+        raise InputError("batch_norm and group_norm are both off; the model needs one of them")
+    use_group = not batch if group is None else group
+    return {"batch_norm": not use_group, "group_norm": use_group}
+
+
+def _batch(values: Settings) -> BatchConfig:
+    asked = values.get("global_batch_size")
+    try:
+        batch = BatchConfig(
+            values["micro_batch_size"],
+            values.get("replicas", 1),
+            values.get("gradient_accumulation_count", None if asked else 1),
+            asked,
+        )
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    if batch.num_micro_batches_per_weight_update > MAX_MICRO_BATCHES:
+        raise InputError(
+            f"gradient_accumulation_count x replicas is "
+            f"{batch.num_micro_batches_per_weight_update:,}; the limit is {MAX_MICRO_BATCHES:,}"
+        )
+    return batch
+
+
+def _check_norm(options: Options) -> None:
+    span = options.BN_span
+    if span & (span - 1) or options.replicas % span:
+        raise InputError(
+            f"BN_span = {span} must be a power of two that divides replicas = {options.replicas}"
+        )
+
+
+def _check_optimiser(options: Options) -> None:
+    if options.abs_learning_rate is None and options.base_learning_rate_exponent is None:
+        raise InputError(
+            f"{options.model} on {options.dataset} has no default rate for {options.optimiser}; "
+            "give base_learning_rate_exponent or abs_learning_rate"
+        )
+    if options.optimiser == "RMSprop":
+        rmsprop_decay(options)
+
+
+def _check_records(options: Options) -> None:
+    if options.epochs is None and options.iterations is None:
+        raise InputError("give epochs or iterations")
+    if options.epochs_per_ckpt and options.ckpts_per_epoch != 1:
+        raise InputError(
+            f"epochs_per_ckpt = {options.epochs_per_ckpt} and ckpts_per_epoch = "
+            f"{options.ckpts_per_epoch} contradict each other; give one"
+        )

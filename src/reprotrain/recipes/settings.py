@@ -1,0 +1,70 @@
+"""Settings: the options that somebody stated, checked one by one and laid over each other."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Annotated, Any
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from reprotrain.documents import first_problem
+from reprotrain.errors import InputError, unknown_name
+from reprotrain.recipes.options import Options
+from reprotrain.recipes.spellings import OLD_SPELLINGS, Spelling
+
+Settings = dict[str, Any]
+
+_SPELLINGS = {
+    name.casefold(): spelling
+    for name, spelling in (
+        {key: Spelling(key) for key in Options.model_fields} | OLD_SPELLINGS
+    ).items()
+}
+
+# Stating a key withdraws what a lower layer said of its rival, which could otherwise beat it.
+_RIVALS = {
+    "batch_norm": "group_norm",
+    "group_norm": "batch_norm",
+    "global_batch_size": "gradient_accumulation_count",
+    "gradient_accumulation_count": "global_batch_size",
+    "epochs": "iterations",
+    "base_learning_rate_exponent": "abs_learning_rate",
+    "poly_lr_end_ratio": "abs_end_learning_rate",
+    "rmsprop_base_decay_exp": "rmsprop_decay",
+    "ckpts_per_epoch": "epochs_per_ckpt",
+    "epochs_per_ckpt": "ckpts_per_epoch",
+}
+
+
+@cache
+def _adapter(key: str) -> TypeAdapter[Any]:
+    field = Options.model_fields[key]
+    annotated: Any = Annotated[field.annotation, *field.metadata]
+    return TypeAdapter(annotated, config=ConfigDict(allow_inf_nan=False))
+
+
+def check_settings(written: Mapping[str, Any], origin: str) -> Settings:
+    """Typed values under the newest spellings. `origin` names the file and entry in errors."""
+    settings: Settings = {}
+    implied: Settings = {}
+    for name, value in written.items():
+        spelling = _SPELLINGS.get(name.replace("-", "_").casefold())
+        if spelling is None:
+            raise InputError(f"{origin}: {unknown_name('option', name, Options.model_fields)}")
+        if spelling.key in settings:
+            raise InputError(f"{origin}: {name} repeats {spelling.key} under another spelling")
+        try:
+            settings[spelling.key] = _adapter(spelling.key).validate_python(value)
+        except ValidationError as error:
+            raise InputError(f"{origin}: {name} = {value!r}: {first_problem(error)}") from None
+        implied.update(spelling.implies)
+    return implied | settings
+
+
+def overlay(lower: Settings, upper: Settings) -> Settings:
+    """`upper` beats `lower`."""
+    withdrawn = {_RIVALS.get(key) for key in upper}
+    layered = {key: value for key, value in lower.items() if key not in withdrawn} | upper
+    # Another shard count outdates the splits that were chosen for the old one.
+    if "pipeline_splits" not in upper and layered.get("shards", 1) != lower.get("shards", 1):
+        layered.pop("pipeline_splits", None)
+    return layered
