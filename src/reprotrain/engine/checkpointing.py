@@ -1,0 +1,69 @@
+"""What happens at a checkpoint: saving, averaging, and retiring older ones."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from reprotrain.data.store import Store
+from reprotrain.engine.evaluation import Evaluator
+from reprotrain.engine.program import Program
+from reprotrain.errors import RunError
+from reprotrain.recipes.counts import checkpoint_iterations
+from reprotrain.recipes.plan import Plan
+from reprotrain.runs.averages import Averages
+from reprotrain.runs.checkpoints import Checkpoint, write_weights
+from reprotrain.runs.folder import RunFolder
+from reprotrain.runs.tensor_files import Arrays
+
+
+class Checkpointer:
+    def __init__(
+        self,
+        program: Program,
+        plan: Plan,
+        store: Store,
+        folder: RunFolder,
+        say: Callable[[str], None],
+    ) -> None:
+        self._program, self._plan, self._store = program, plan, store
+        self._folder, self._say = folder, say
+        self.iterations = checkpoint_iterations(plan.counts)
+        self.averages = Averages(plan)
+
+    def save(self, iteration: int, weights: Arrays) -> None:
+        if not all(np.isfinite(value).all() for value in weights.values()):
+            raise RunError(
+                f"the weights are not finite after update {iteration}; earlier checkpoints in "
+                f"{self._folder.path} are kept. Try a lower learning rate"
+            )
+        path = self._folder.checkpoint(Checkpoint.at(iteration).name)
+        write_weights(path, weights, iteration, self._store.manifest.classes)
+        if iteration == 0:
+            self._say(f"Saved initial checkpoint to {path}")
+        else:
+            self.averages.add(iteration, weights)
+
+    def retire(self, done: int) -> None:
+        """Delete all but the newest `keep_ckpts`. Each is in the averages, and is scored first."""
+        options = self._plan.options
+        if options.keep_ckpts is None:
+            return
+        saved = [0, *(iteration for iteration in self.iterations if iteration <= done)]
+        for checkpoint in map(Checkpoint.at, saved[: -options.keep_ckpts]):
+            path = self._folder.checkpoint(checkpoint.name)
+            if path.exists() and checkpoint.iteration > 0:
+                score = self._evaluator.score(self._folder, checkpoint)
+                score.save(self._folder.retired_score(checkpoint.name))
+            path.unlink(missing_ok=True)
+
+    def finish(self, weights: Arrays) -> None:
+        total, classes = self._plan.counts.iterations, self._store.manifest.classes
+        self.retire(total)
+        for name, average in self.averages.results().items():
+            write_weights(self._folder.checkpoint(name), average, total, classes)
+        write_weights(self._folder.weights, weights, total, classes)
+
+    @cached_property
+    def _evaluator(self) -> Evaluator:
+        return Evaluator(self._program, self._plan, self._store)

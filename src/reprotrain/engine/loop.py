@@ -1,0 +1,160 @@
+"""The one training loop. It owns data, rates, logs and saving; an executor runs the updates."""
+
+import bisect
+import math
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from reprotrain.data.store import Store
+from reprotrain.engine.checkpointing import Checkpointer
+from reprotrain.engine.executor import Executor, UpdateResult
+from reprotrain.engine.program import Program
+from reprotrain.engine.rates import learning_rate
+from reprotrain.errors import RunError
+from reprotrain.recipes.counts import log_iterations
+from reprotrain.recipes.plan import Plan
+from reprotrain.runs.folder import RunFolder
+from reprotrain.runs.history import History
+from reprotrain.runs.progress import Progress
+from reprotrain.runs.snapshots import Snapshot, Snapshots
+
+# Enough for dynamic loss scaling to come down from its largest factor.
+MAX_SKIPPED_IN_A_ROW = 25
+# Calls are kept this short so that the bar moves and a signal is answered. No maths depends on it.
+_SECONDS_PER_CALL = 0.5
+_UPDATES_BEFORE_STALL_WARNING = 200
+
+
+class TrainingLoop:
+    def __init__(
+        self,
+        program: Program,
+        plan: Plan,
+        store: Store,
+        folder: RunFolder,
+        executor: Executor,
+        progress: Progress,
+    ) -> None:
+        self._program, self._plan, self._store, self._folder = program, plan, store, folder
+        self._executor, self._progress = executor, progress
+        self._history = History(plan, program.task.columns)
+        self._checkpointer = Checkpointer(program, plan, store, folder, progress.say)
+        self._snapshots = Snapshots(folder.scratch)
+        self._snapshot_time = time.monotonic()
+        self._warned_of_stall = False
+        self.done = 0
+        self._skipped_in_a_row = 0
+
+    def run(self, seed: int) -> None:
+        """Continue from the newest good snapshot, or else from the start, to the last update."""
+        plan = self._plan
+        self._resume()
+        rows, checkpoints = set(log_iterations(plan.counts)), set(self._checkpointer.iterations)
+        events = sorted(rows | checkpoints)
+        stream = self._program.stream(self._store, seed, self.done)
+        call_length = 1
+        with _stop_requests() as stop, self._progress.showing(self.done):
+            while self.done < plan.counts.iterations:
+                end = min(events[bisect.bisect(events, self.done)], self.done + call_length)
+                rates = [learning_rate(plan.options, plan.counts, n) for n in range(self.done, end)]
+                start = time.perf_counter()
+                results = self._executor.run(stream, self.done, rates)
+                seconds_each = (time.perf_counter() - start) / len(results)
+                for result in results:
+                    self._count(result, seconds_each)
+                self._progress.advance(self.done, results[-1].totals, seconds_each)
+                if self.done in rows:
+                    self._log(rates[-1])
+                self._save(self.done in checkpoints, stop.is_set())
+                call_length = min(
+                    math.ceil(_SECONDS_PER_CALL / seconds_each), plan.counts.call_length
+                )
+        self._checkpointer.finish(self._executor.weights())
+
+    @property
+    def seconds(self) -> float:
+        return self._history.state.total_time
+
+    def _resume(self) -> None:
+        snapshot = self._snapshots.newest(warn=self._progress.warn)
+        if snapshot is None:
+            self._checkpointer.save(0, self._executor.weights())
+        else:
+            self._progress.say(
+                f"Restoring training from latest checkpoint: {self._snapshots.path(snapshot.done)}"
+            )
+            self.done, self._skipped_in_a_row = snapshot.done, snapshot.skipped_in_a_row
+            self._executor.load_state(snapshot.executor)
+            self._checkpointer.averages.state = snapshot.averages
+            self._history.state = snapshot.history
+        # Rows from after the snapshot are about to be written again.
+        self._history.write(self._folder.training_csv)
+
+    def _count(self, result: UpdateResult, seconds: float) -> None:
+        self.done += 1
+        self._history.add(result.totals if result.applied else {}, seconds)
+        self._skipped_in_a_row = 0 if result.applied else self._skipped_in_a_row + 1
+        if result.applied:
+            return
+        self._progress.warn(f"update {self.done} was skipped: its gradient is not finite")
+        # A run that ends while it is skipping has not recovered either.
+        at_end = self.done == self._plan.counts.iterations
+        if self._skipped_in_a_row >= (min(2, self.done) if at_end else MAX_SKIPPED_IN_A_ROW):
+            raise RunError(
+                f"the gradient was NaN or infinite in the {self._skipped_in_a_row} updates up to "
+                f"{self.done}. The last good checkpoint is kept in {self._folder.path}. "
+                "Try a lower learning rate or, in float16, --dynamic-loss-scaling"
+            )
+
+    def _log(self, rate: float) -> None:
+        row = self._history.close_row(self.done, rate)
+        self._history.append_last(self._folder.training_csv)
+        self._progress.row(row)
+        chance = self._program.task.chance_loss
+        stalled = math.isclose(row["loss_avg"], chance, rel_tol=0.005)
+        if stalled and self.done >= _UPDATES_BEFORE_STALL_WARNING and not self._warned_of_stall:
+            self._progress.warn(f"the loss is stuck at {chance:.3f}, which is that of guessing")
+            self._warned_of_stall = True
+
+    def _save(self, checkpoint: bool, stopping: bool) -> None:
+        if checkpoint:
+            self._checkpointer.save(self.done, self._executor.weights())
+            self._folder.save_timeline(self._executor.timeline())
+        due = time.monotonic() - self._snapshot_time >= self._plan.options.snapshot_seconds
+        if checkpoint or due or stopping:
+            self._snapshots.save(
+                Snapshot(
+                    done=self.done,
+                    skipped_in_a_row=self._skipped_in_a_row,
+                    history=self._history.state,
+                    executor=self._executor.state(),
+                    averages=self._checkpointer.averages.state,
+                )
+            )
+            self._snapshot_time = time.monotonic()
+        if stopping:
+            raise RunError(f"stopped and saved after update {self.done}; the same command resumes")
+        if checkpoint and not self._skipped_in_a_row:
+            self._checkpointer.retire(self.done)
+
+
+@contextmanager
+def _stop_requests() -> Iterator[threading.Event]:
+    """SIGTERM and Ctrl-C set the event. A second Ctrl-C does not wait for the update to end."""
+    stop = threading.Event()
+
+    def request(number: int, _: object) -> None:
+        stop.set()
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGTERM, signal.SIGINT) if on_main_thread else ()
+    previous = {number: signal.signal(number, request) for number in numbers}
+    try:
+        yield stop
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

@@ -1,0 +1,89 @@
+"""Resolving a recipe, its overrides and its data into a plan."""
+
+from pathlib import Path
+
+from reprotrain.data.known import KNOWN
+from reprotrain.data.prepare import reference_summary
+from reprotrain.engine.layout import planned_shards
+from reprotrain.engine.program import Program
+from reprotrain.errors import InputError
+from reprotrain.models.piece import Role
+from reprotrain.models.registry import family
+from reprotrain.recipes.catalogue import Recipe
+from reprotrain.recipes.counts import derive_counts
+from reprotrain.recipes.deviations import Deviation, option_deviations
+from reprotrain.recipes.options import Options
+from reprotrain.recipes.plan import DataSummary, Plan
+from reprotrain.recipes.resolve import resolve_options, unused_settings
+from reprotrain.recipes.settings import Settings, overlay
+from reprotrain.runs.checkpoints import read_weights
+from reprotrain.runs.tensor_files import arrays_hash
+
+
+def make_plan(recipe: Recipe | None, overrides: Settings, data: DataSummary) -> Plan:
+    """Everything that could be wrong with an experiment is found here, before it trains."""
+    settings = overlay(recipe.settings if recipe else {}, overrides)
+    options = options_for(settings, data)
+    counts = derive_counts(options, data.train_samples)
+    program = Program.build(options, data)
+    weights = program.model.weights
+    unused = unused_settings(settings, options)
+    if options.shards == 1 and options.stated_splits and not options.enable_recomputation:
+        unused["pipeline_splits"] = "on one shard they only serve enable_recomputation"
+    init_hash = None
+    if options.init_path:
+        shapes = {weight.name: weight.shape for weight in weights}
+        init_hash = arrays_hash(read_weights(Path(options.init_path), shapes))
+    return Plan(
+        recipe=recipe.name if recipe else None,
+        options=options,
+        data=data,
+        counts=counts,
+        global_batch_size=options.global_batch_size,
+        parameters=sum(w.size for w in weights if w.role is not Role.STATISTIC),
+        statistics=sum(w.size for w in weights if w.role is Role.STATISTIC),
+        trained_weights=len(program.trained),
+        shards=planned_shards(program),
+        deviations=deviations_from(recipe, options, data) if recipe else (),
+        unused=unused,
+        init_hash=init_hash,
+    )
+
+
+def options_for(settings: Settings, data: DataSummary) -> Options:
+    """The data has the last word on which dataset it is."""
+    settings = settings | {"dataset": data.name, "generated_data": data.match == "generated"}
+    defaults = _data_defaults(data) | family(settings.get("model", "resnet")).defaults(settings)
+    options = resolve_options(settings, defaults)
+    if data.name != "imagenet" and options.image_size != data.image_shape[0]:
+        raise InputError(
+            f"image_size = {options.image_size}, but {data.name} images are "
+            f"{data.image_shape[0]} pixels high and are not resized"
+        )
+    return options
+
+
+def deviations_from(recipe: Recipe, options: Options, data: DataSummary) -> tuple[Deviation, ...]:
+    named = recipe.settings.get("dataset")
+    own_data = reference_summary(KNOWN[named]) if named in KNOWN else data
+    try:
+        deviations = option_deviations(options_for(recipe.settings, own_data), options)
+    except InputError:
+        # A base for other recipes, which only the overrides make whole.
+        return (Deviation(option="it", recipe="gaps", actual="completed", comparable=False),)
+    if named == data.name and named in KNOWN and data.match in ("none", "counts"):
+        counted = data.match == "counts"
+        actual = "matched by counts and classes only" if counted else "other content"
+        deviations.append(Deviation(option="data", recipe=named, actual=actual, comparable=counted))
+    return tuple(deviations)
+
+
+def _data_defaults(data: DataSummary) -> Settings:
+    if data.name == "imagenet":
+        return {"image_size": 224, "learning_rate_schedule": (0.3, 0.6, 0.8, 0.9)}
+    return {
+        "image_size": data.image_shape[0],
+        "learning_rate_schedule": (0.5, 0.75),
+        # A mirrored digit is not that digit.
+        "train_with_valid_preprocessing": data.name == "mnist",
+    }

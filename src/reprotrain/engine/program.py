@@ -1,0 +1,95 @@
+"""A plan's model and task, joined into the pieces that one micro-batch passes through."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import tensorflow as tf
+
+from reprotrain.data.store import Store
+from reprotrain.engine.graphs import KEYS, Cut, Traced, trace_chain
+from reprotrain.errors import InputError
+from reprotrain.models.piece import Model, Piece, Role, Tensors
+from reprotrain.models.registry import family
+from reprotrain.randomness import derive_seed
+from reprotrain.recipes.options import Options
+from reprotrain.recipes.plan import DataSummary
+from reprotrain.tasks.classification import Classification
+from reprotrain.tasks.task import Task
+
+_PREFETCHED_MICRO_BATCHES = 8
+
+
+@dataclass(frozen=True)
+class Program:
+    """Replicas are folded: they become accumulation, and those that share a norm are joined."""
+
+    options: Options
+    model: Model
+    task: Task
+
+    @classmethod
+    def build(cls, options: Options, data: DataSummary) -> "Program":
+        return cls(
+            options, family(options.model).build(options, data), Classification(options, data)
+        )
+
+    @property
+    def joined(self) -> int:
+        """How many of the recipe's micro-batches make up one of ours."""
+        return self.options.BN_span if self.options.batch_norm else 1
+
+    @property
+    def samples(self) -> int:
+        return self.options.micro_batch_size * self.joined
+
+    @property
+    def micro_batches(self) -> int:
+        return self.options.global_batch_size // self.samples
+
+    @property
+    def lanes(self) -> int:
+        """Micro-batches go to this many folded replicas in turn. Each carries its own state."""
+        return self.options.replicas // self.joined
+
+    @property
+    def names(self) -> list[str]:
+        return [piece.name for piece in self.model.pieces]
+
+    @cached_property
+    def trained(self) -> frozenset[str]:
+        """The weights that change, moving statistics included."""
+        trained: set[str] = set()
+        for part in self.options.variable_filter or ("",):
+            # Graphcore's names begin with `all/`, and filters may too.
+            matches = [w for w in self.model.weights if part in f"all/{w.name}"]
+            if all(weight.role is Role.STATISTIC for weight in matches):
+                raise InputError(
+                    f"variable_filter: no trainable weight has {part!r} in its name; "
+                    f"names look like {self.model.weights[0].name}"
+                )
+            trained.update(weight.name for weight in matches)
+        return frozenset(trained)
+
+    def trace(self, groups: Sequence[Sequence[str]], dtype: tf.DType) -> Iterator[Traced]:
+        """One graph for each group of piece names. The task's ends join the outer groups."""
+        by_name = {piece.name: piece for piece in self.model.pieces}
+        pieces: list[list[Piece]] = [[by_name[name] for name in group] for group in groups]
+        pieces[0].insert(0, self.task.input_piece(dtype))
+        pieces[-1].append(self.task.loss_piece())
+        keys = {KEYS: tf.TensorSpec((self.joined, 2), tf.int32)}
+        entry = Cut(self.task.batch_spec(self.samples) | keys)
+        return trace_chain(pieces, entry, self.samples, self.trained)
+
+    def stream(self, store: Store, seed: int, done: int) -> Iterator[Tensors]:
+        """The micro-batches that follow `done` updates, each with its random keys."""
+
+        def with_keys(number: tf.Tensor, batch: Tensors) -> Tensors:
+            in_recipe = tf.cast(number * self.joined, tf.int32) + tf.range(self.joined)
+            return batch | {
+                KEYS: tf.stack([tf.fill([self.joined], derive_seed(seed)), in_recipe], 1)
+            }
+
+        first = done * self.micro_batches
+        batches = self.task.training_batches(store, seed, first * self.samples, self.samples)
+        return iter(batches.enumerate(first).map(with_keys).prefetch(_PREFETCHED_MICRO_BATCHES))

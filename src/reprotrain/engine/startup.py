@@ -1,0 +1,49 @@
+"""Process-wide settings that only work before TensorFlow is imported."""
+
+import ctypes
+import importlib
+import os
+import platform
+import sys
+import tempfile
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_LARGEST_HEAP_BLOCK = 32 * 2**20  # The most that glibc allows.
+
+
+def load_tensorflow() -> None:
+    if platform.machine() in ("x86_64", "AMD64"):
+        # TensorFlow leaves oneDNN off on some processors where it triples convolution speed.
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    os.environ.setdefault("KERAS_BACKEND", "tensorflow")
+    _keep_freed_memory()
+    if "TF_CPP_MIN_LOG_LEVEL" in os.environ:
+        importlib.import_module("tensorflow")
+    else:
+        os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+        _import_quietly("tensorflow")
+
+
+def _keep_freed_memory() -> None:
+    """Stop glibc from returning each freed activation to the kernel and faulting it back in."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, _LARGEST_HEAP_BLOCK)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**30)
+
+
+def _import_quietly(module: str) -> None:
+    """Drop the banners that are printed before the log level is read, unless the import fails."""
+    sys.stderr.flush()
+    real_stderr = os.dup(2)
+    with tempfile.TemporaryFile() as banners:
+        os.dup2(banners.fileno(), 2)
+        try:
+            importlib.import_module(module)
+        except Exception:
+            banners.seek(0)
+            os.write(real_stderr, banners.read())
+            raise
+        finally:
+            os.dup2(real_stderr, 2)
+            os.close(real_stderr)

@@ -1,0 +1,74 @@
+"""One run from start to finish: lay the plan out, claim the folder and drive the loop."""
+
+from pathlib import Path
+
+from reprotrain.data.store import Store
+from reprotrain.engine.devices import usable_cores
+from reprotrain.engine.layout import fitting_layout, fold, measured_shards, open_layout_devices
+from reprotrain.engine.loop import TrainingLoop
+from reprotrain.engine.partition import Groups
+from reprotrain.engine.pipeline import Pipeline
+from reprotrain.engine.program import Program
+from reprotrain.errors import InputError
+from reprotrain.recipes.fields import Effect
+from reprotrain.recipes.plan import Plan
+from reprotrain.runs.checkpoints import read_weights
+from reprotrain.runs.folder import RunFolder
+from reprotrain.runs.progress import Progress
+from reprotrain.runs.provenance import Provenance
+from reprotrain.runs.record import RunRecord
+from reprotrain.runs.tensor_files import Arrays, arrays_hash
+
+
+def train(
+    plan: Plan, store: Store, folder: RunFolder, seed: int, *, code: str, restart: bool = False
+) -> None:
+    """Train `plan` in `folder`, or continue the same run there. `code` fingerprints the code."""
+    layout = fitting_layout(plan)
+    initial = _initial_weights(plan, layout.program)
+    with folder.claimed():
+        if restart:
+            folder.clear()
+        earlier = folder.earlier_run(plan, seed)
+        print(f" Saving to {folder.path}", flush=True)
+        if earlier and earlier.finished:
+            print("Training had already finished there", flush=True)
+            return
+        devices = open_layout_devices(layout)
+        shards = _earlier_shards(folder, plan) if earlier else None
+        shards = shards or measured_shards(layout, devices[0])
+        if shards != plan.shards:
+            measured = fold(layout.program, shards, layout.machine)
+            layout = layout if measured.memory_problem() else measured
+        record = RunRecord(
+            identity=plan.run_identity(seed, code),
+            seed=seed,
+            layout=layout.summary(),
+            provenance=Provenance.gather(code, usable_cores()),
+        )
+        folder.begin(plan, record)
+        progress = Progress(plan, folder.log)
+        progress.introduce(record)
+        executor = Pipeline(layout, devices, seed)
+        if initial:
+            executor.load_weights(initial)
+        loop = TrainingLoop(layout.program, plan, store, folder, executor, progress)
+        loop.run(seed)
+        folder.finish(record, loop.seconds)
+
+
+def _initial_weights(plan: Plan, program: Program) -> Arrays | None:
+    if not plan.options.init_path:
+        return None
+    shapes = {weight.name: weight.shape for weight in program.model.weights}
+    weights = read_weights(Path(plan.options.init_path), shapes)
+    if arrays_hash(weights) != plan.init_hash:
+        raise InputError(f"init_path {plan.options.init_path} has changed since the plan was made")
+    return weights
+
+
+def _earlier_shards(folder: RunFolder, plan: Plan) -> Groups | None:
+    """Splits that were measured once are kept: other ones could round differently."""
+    if folder.plan().options.values(Effect.LAYOUT) != plan.options.values(Effect.LAYOUT):
+        return None
+    return tuple(shard.pieces for shard in folder.record().layout.shards)

@@ -1,0 +1,61 @@
+"""Everything that training changes, each part on the device of the shard that uses it."""
+
+from collections.abc import Mapping
+
+import tensorflow as tf
+
+from reprotrain.engine.optimisers import OPTIMISERS
+from reprotrain.engine.program import Program
+from reprotrain.models.piece import Role, Weight
+from reprotrain.runs.tensor_files import Arrays
+
+
+class Variables:
+    def __init__(
+        self, program: Program, device_of: Mapping[str, str], storage: tf.DType, seed: int
+    ) -> None:
+        self.weights: dict[str, tf.Variable] = {}
+        # Sums over an update's micro-batches: of gradients, or of a norm's batch statistics.
+        self.sums: dict[str, tf.Variable] = {}
+        self.slots: dict[str, dict[str, tf.Variable]] = {}
+        self.carried: list[dict[str, tf.Variable]] = [{} for _ in range(program.lanes)]
+        for piece in program.model.pieces:
+            with tf.device(device_of[piece.name]):
+                for weight in piece.weights:
+                    self._add(program, weight, storage, seed)
+                for lane in self.carried:
+                    for name, shape in piece.state_shapes.items():
+                        lane[name] = tf.Variable(tf.zeros((program.samples, *shape)))
+
+    def _add(self, program: Program, weight: Weight, storage: tf.DType, seed: int) -> None:
+        statistic = weight.role is Role.STATISTIC
+        with tf.device("CPU:0"):  # A GPU's truncated normal draws other numbers.
+            value = tf.cast(weight.initial_value(seed), tf.float32 if statistic else storage)
+        self.weights[weight.name] = tf.Variable(value)
+        if weight.name not in program.trained:
+            return
+        self.sums[weight.name] = tf.Variable(tf.zeros(weight.shape))
+        if not statistic:
+            self.slots[weight.name] = {
+                slot: tf.Variable(tf.constant(start, storage, weight.shape))
+                for slot, start in OPTIMISERS[program.options.optimiser].initial_slots.items()
+            }
+
+    @property
+    def lasting(self) -> dict[str, tf.Variable]:
+        """What outlives an update, under names that no layout changes."""
+        named = dict(self.weights)
+        for name, slots in self.slots.items():
+            named |= {f"optimiser/{name}/{slot}": value for slot, value in slots.items()}
+        for number, lane in enumerate(self.carried):
+            named |= {f"carried/{number}/{name}": value for name, value in lane.items()}
+        return named
+
+
+def read_variables(variables: Mapping[str, tf.Variable]) -> Arrays:
+    return {name: variable.numpy().astype("float32") for name, variable in variables.items()}
+
+
+def assign_variables(variables: Mapping[str, tf.Variable], values: Arrays) -> None:
+    for name, variable in variables.items():
+        variable.assign(values[name].astype(variable.dtype.as_numpy_dtype))

@@ -1,0 +1,42 @@
+"""Averages over checkpoints, kept up as they are saved so that old ones can be deleted."""
+
+import numpy as np
+
+from reprotrain.recipes.counts import checkpoint_iterations
+from reprotrain.recipes.plan import Plan
+from reprotrain.runs.tensor_files import Arrays
+
+
+class Averages:
+    """In float64, over every saved weight, norm statistics included."""
+
+    def __init__(self, plan: Plan) -> None:
+        iterations = checkpoint_iterations(plan.counts)
+        tenths = {iteration: round(10 * plan.epoch(iteration)) for iteration in iterations}
+        # For each average, the share with which each of its checkpoints enters the running value.
+        self._shares: dict[str, dict[int, float]] = {}
+        for epochs in plan.options.weight_avg_N:
+            recent = [n for n in iterations if tenths[n] >= tenths[iterations[-1]] - 10 * epochs]
+            self._shares[f"weight_avg_N_{epochs}"] = {n: 1 / k for k, n in enumerate(recent, 1)}
+        for decay in plan.options.weight_avg_exp:
+            self._shares[f"weight_avg_exp_{decay}"] = dict.fromkeys(iterations, 1 - decay)
+        self.state: Arrays = {}
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._shares)
+
+    def add(self, iteration: int, weights: Arrays) -> None:
+        for average, shares in self._shares.items():
+            if iteration in shares:
+                for name, value in weights.items():
+                    key, wide = f"{average}/{name}", value.astype(np.float64)
+                    running = self.state.get(key, wide)
+                    self.state[key] = running + shares[iteration] * (wide - running)
+
+    def results(self) -> dict[str, Arrays]:
+        results: dict[str, Arrays] = {name: {} for name in self._shares}
+        for key, value in self.state.items():
+            average, _, name = key.partition("/")
+            results[average][name] = value.astype(np.float32)
+        return results

@@ -1,0 +1,62 @@
+"""Weights on disk: float32, under names and shapes that no layout changes."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from reprotrain.errors import InputError
+from reprotrain.recipes.counts import checkpoint_iterations
+from reprotrain.recipes.plan import Plan
+from reprotrain.runs.averages import Averages
+from reprotrain.runs.folder import WEIGHTS_SUFFIX, RunFolder
+from reprotrain.runs.tensor_files import Arrays, DamagedFileError, read_arrays, write_arrays
+
+
+class Checkpoint(NamedTuple):
+    name: str
+    iteration: int
+
+    @classmethod
+    def at(cls, iteration: int) -> "Checkpoint":
+        return cls(f"ckpt-{iteration}", iteration)
+
+
+def validated_checkpoints(plan: Plan) -> list[Checkpoint]:
+    """The rows of validation.csv: every checkpoint but the initial one, then the averages."""
+    averages = (Checkpoint(name, plan.counts.iterations) for name in Averages(plan).names)
+    return [*map(Checkpoint.at, checkpoint_iterations(plan.counts)), *averages]
+
+
+def write_weights(path: Path, weights: Arrays, iteration: int, classes: Sequence[str]) -> None:
+    write_arrays(path, weights, {"iteration": iteration, "classes": list(classes)})
+
+
+def weights_file(path: Path) -> Path:
+    """A run folder stands for its final weights, and a checkpoint's suffix may be left out."""
+    path = path.expanduser()
+    if path.is_dir():
+        return RunFolder(path).weights
+    return (
+        path if path.exists() or path.suffix == WEIGHTS_SUFFIX else Path(f"{path}{WEIGHTS_SUFFIX}")
+    )
+
+
+def read_weights(path: Path, shapes: Mapping[str, tuple[int, ...]]) -> Arrays:
+    """Exactly the weights in `shapes`, or an error that names the first misfit."""
+    path = weights_file(path)
+    if not path.is_file():
+        raise InputError(f"the checkpoint {path} is missing")
+    try:
+        arrays, _ = read_arrays(path)
+    except DamagedFileError as error:
+        raise InputError(str(error)) from None
+    for name in [*shapes, *arrays]:
+        held = arrays[name].shape if name in arrays else None
+        if held != shapes.get(name):
+            raise InputError(
+                f"{path} does not fit the model: {name} is {held or 'absent'} in the file "
+                f"and {shapes.get(name, 'absent')} in the model"
+            )
+    return {name: arrays[name].astype(np.float32, copy=False) for name in shapes}

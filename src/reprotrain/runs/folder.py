@@ -1,0 +1,139 @@
+"""The files of a run, and the rules for starting in a folder that already has some."""
+
+import fcntl
+import json
+import os
+import secrets
+import string
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from importlib.metadata import version
+from pathlib import Path
+
+from reprotrain.atomic import PARTIAL_SUFFIX, write_file
+from reprotrain.errors import InputError
+from reprotrain.recipes.plan import Plan
+from reprotrain.runs.record import RunRecord, TimedStep
+from reprotrain.runs.scores import VALIDATION_CSV, VALIDATION_JSON
+
+WEIGHTS_SUFFIX = ".safetensors"
+
+
+@contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """Keep other trainers out. The kernel releases the lock however this process ends."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except (FileExistsError, NotADirectoryError, PermissionError) as error:
+        raise InputError(f"cannot make the folder {folder}: {error.strerror}") from None
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"another process is training in {folder}") from None
+        yield
+    finally:
+        os.close(descriptor)
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.arguments = path / "arguments.json"
+        self.plan_file = path / "plan.json"
+        self.record_file = path / "run.json"
+        self.timeline_file = path / "timeline.json"
+        self.training_csv = path / "training.csv"
+        self.log = path / "log.txt"
+        self.weights = path / f"weights{WEIGHTS_SUFFIX}"
+        self.scratch = path / "scratch"
+
+    @classmethod
+    def new(cls, parent: Path, name: str) -> "RunFolder":
+        """A folder that does not exist yet, named as Graphcore names them."""
+        while True:
+            tag = "".join(secrets.choice(string.ascii_uppercase + string.digits) for _ in range(3))
+            path = parent / f"{name}_v{version('reprotrain')}_{tag}"
+            if not path.exists():
+                return cls(path)
+
+    def checkpoint(self, name: str) -> Path:
+        return self.path / f"{name}{WEIGHTS_SUFFIX}"
+
+    def retired_score(self, name: str) -> Path:
+        return self.path / f"{name}.score.json"
+
+    def plan(self) -> Plan:
+        if not self.plan_file.is_file():
+            raise InputError(f"{self.path} is not a run folder: it has no {self.plan_file.name}")
+        return Plan.load(self.plan_file)
+
+    def record(self) -> RunRecord:
+        return RunRecord.load(self.record_file)
+
+    def timeline(self) -> list[TimedStep]:
+        return [TimedStep(*step) for step in json.loads(self.timeline_file.read_bytes())]
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        with exclusive(self.path):
+            for folder in (self.path, self.scratch):
+                for abandoned in folder.glob(f".*{PARTIAL_SUFFIX}"):
+                    abandoned.unlink()
+            yield
+
+    def earlier_run(self, plan: Plan, seed: int) -> RunRecord | None:
+        """The run that is here, if any. One with other maths, data or seed is an error."""
+        if not self.record_file.exists():
+            if foreign := [path for path in self._results() if path.exists()]:
+                raise InputError(
+                    f"{foreign[0]} is not from a run that can be resumed; "
+                    "choose another folder, or give --restart to replace it"
+                )
+            return None
+        record = self.record()
+        saved = self.plan().resume_conditions() | {"seed": record.seed}
+        for key, wanted in (plan.resume_conditions() | {"seed": seed}).items():
+            if saved.get(key) != wanted:
+                raise InputError(
+                    f"{self.path} holds a run where {key} is {saved.get(key)}, not {wanted}; "
+                    "choose another folder, or give --restart to replace it"
+                )
+        return record
+
+    def begin(self, plan: Plan, record: RunRecord) -> None:
+        plan = plan.portable()
+        arguments = plan.options.model_dump(mode="json") | {"seed": record.seed}
+        write_file(self.arguments, json.dumps(arguments, indent=2) + "\n")
+        plan.save(self.plan_file)
+        record.save(self.record_file)
+
+    def save_timeline(self, steps: Sequence[TimedStep]) -> None:
+        write_file(self.timeline_file, json.dumps(steps) + "\n")
+
+    def finish(self, record: RunRecord, seconds: float) -> None:
+        ending = {"finished": True, "training_seconds": round(seconds, 1)}
+        record.model_copy(update=ending).save(self.record_file)
+        for snapshot in self.scratch.glob("snapshot-*"):
+            snapshot.unlink()
+        with suppress(OSError):  # The user may keep files of their own there.
+            self.scratch.rmdir()
+
+    def clear(self) -> None:
+        """Remove a run's files and no others."""
+        # The record goes first, so that an interrupted clearing is never taken for a run.
+        for path in (self.record_file, *self._results(), self.log, self.plan_file, self.arguments):
+            path.unlink(missing_ok=True)
+
+    def _results(self) -> list[Path]:
+        patterns = (
+            f"ckpt-*{WEIGHTS_SUFFIX}",
+            "ckpt-*.score.json",
+            f"weight_avg_*{WEIGHTS_SUFFIX}",
+            f"{self.scratch.name}/snapshot-*",
+            VALIDATION_CSV,
+            VALIDATION_JSON,
+        )
+        matched = (path for pattern in patterns for path in self.path.glob(pattern))
+        return [self.training_csv, self.weights, self.timeline_file, *matched]

@@ -1,0 +1,97 @@
+"""training.csv, with Graphcore's columns."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from reprotrain.atomic import write_file
+from reprotrain.recipes.plan import Plan
+
+Row = dict[str, float]
+
+
+class Window(BaseModel):
+    """The updates between two rows."""
+
+    updates: int = 0
+    seconds: float = 0
+    totals: dict[str, float] = {}
+
+
+class HistoryState(BaseModel):
+    model_config = ConfigDict(ser_json_inf_nan="constants")
+
+    lines: list[str] = []
+    # The windows of about the last epoch, then the one that is still open.
+    windows: list[Window] = [Window()]
+    total_time: float = 0
+
+
+class History:
+    def __init__(self, plan: Plan, columns: Mapping[str, str]) -> None:
+        self._plan, self._columns = plan, columns
+        self.state = HistoryState()
+
+    def add(self, totals: Mapping[str, float], seconds: float) -> None:
+        window = self.state.windows[-1]
+        window.updates += 1
+        window.seconds += seconds
+        self.state.total_time += seconds
+        for name, value in totals.items():
+            window.totals[name] = window.totals.get(name, 0) + value
+
+    def close_row(self, done: int, rate: float) -> Row:
+        options, counts, windows = self._plan.options, self._plan.counts, self.state.windows
+        while len(windows) > 1 and sum(w.updates for w in windows) > counts.iterations_per_epoch:
+            del windows[0]
+        calls = math.ceil(done / counts.call_length)
+        row: Row = {
+            "step": calls if options.pipeline else calls * options.gradient_accumulation_count,
+            "iteration": done,
+            "epoch": self._plan.epoch(done),
+            "lr": rate,
+        }
+        for metric, stem in self._columns.items():
+            row[f"{stem}_batch"] = _mean(windows[-1:], metric)
+            row[f"{stem}_avg"] = _mean(windows, metric)
+        row["it_time"] = windows[-1].seconds / windows[-1].updates
+        row["img_per_sec"] = options.global_batch_size / row["it_time"]
+        row["total_time"] = self.state.total_time
+        self.state.lines.append(",".join(map(format_number, row.values())) + "\n")
+        windows.append(Window())
+        return row
+
+    def write(self, path: Path) -> None:
+        metrics = (f"{stem}_{span}" for stem in self._columns.values() for span in ("batch", "avg"))
+        header = (
+            "step",
+            "iteration",
+            "epoch",
+            "lr",
+            *metrics,
+            "it_time",
+            "img_per_sec",
+            "total_time",
+        )
+        write_file(path, "".join([",".join(header) + "\n", *self.state.lines]))
+
+    def append_last(self, path: Path) -> None:
+        with path.open("a") as file:
+            file.write(self.state.lines[-1])
+
+
+def format_number(value: float) -> str:
+    """The shortest float32 text, in which 0.5 x 0.1^3 is exactly 0.0005."""
+    return str(value if isinstance(value, int) else np.float32(value))
+
+
+def _mean(windows: Iterable[Window], metric: str) -> float:
+    totals: Counter[str] = Counter()
+    for window in windows:
+        totals.update(window.totals)
+    count = totals[f"{metric}/count"]
+    return totals[f"{metric}/sum"] / count if count else math.nan

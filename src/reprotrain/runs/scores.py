@@ -1,0 +1,69 @@
+"""Validation results: validation.csv, and the same with per-class details as JSON."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from reprotrain.atomic import write_file
+from reprotrain.documents import StoredRecord
+from reprotrain.runs.history import format_number
+
+VALIDATION_CSV, VALIDATION_JSON = "validation.csv", "validation.json"
+FINAL = "final"
+
+
+class Score(StoredRecord):
+    name: str
+    iteration: int
+    epoch: float
+    metrics: dict[str, float]
+    samples: int
+    seconds: float
+    details: dict[str, Any]
+
+    @property
+    def is_average(self) -> bool:
+        return not self.name.startswith("ckpt-")
+
+    def columns(self) -> dict[str, float]:
+        return {
+            "iteration": self.iteration,
+            "epoch": self.epoch,
+            **self.metrics,
+            "val_time": self.seconds,
+            "val_size": self.samples,
+            "img_per_sec": self.samples / self.seconds,
+            "latency": -1,  # Graphcore's mark for "not measured".
+        }
+
+    def line(self) -> str:
+        metric, value = next(iter(self.metrics.items()))
+        return (
+            f"Validation [{self.name}] iteration: {self.iteration}, epoch: {self.epoch:.2f}, "
+            f"{metric}: {value:.2f}, samples: {self.samples}"
+        )
+
+
+class Scores(StoredRecord):
+    # The run's identity, by which a result left over from another plan is told apart.
+    identity: str
+    rows: tuple[Score, ...]
+
+    @classmethod
+    def collect(cls, identity: str, rows: Sequence[Score]) -> "Scores":
+        """Only weights that can be judged keep their details, which are large."""
+        final = max(row.iteration for row in rows)
+        slim = (r if r.iteration == final else r.model_copy(update={"details": {}}) for r in rows)
+        return cls(identity=identity, rows=tuple(slim))
+
+    def of(self, weights: str) -> Score | None:
+        """The score of the final weights, or of the average with this name."""
+        if weights == FINAL:
+            return [row for row in self.rows if not row.is_average][-1]
+        return next((row for row in self.rows if row.name == weights), None)
+
+    def write(self, folder: Path) -> None:
+        lines = [["name", *self.rows[0].columns()]]
+        lines += [[row.name, *map(format_number, row.columns().values())] for row in self.rows]
+        write_file(folder / VALIDATION_CSV, "".join(",".join(line) + "\n" for line in lines))
+        write_file(folder / VALIDATION_JSON, self.model_dump_json() + "\n")

@@ -1,0 +1,66 @@
+"""Snapshots: everything needed to resume. The newest two are kept."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from reprotrain.runs.history import HistoryState
+from reprotrain.runs.tensor_files import Arrays, DamagedFileError, read_arrays, write_arrays
+
+_KEPT = 2
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """Data order, augmentation, dropout and the rate all follow from `done` and the seed."""
+
+    done: int
+    skipped_in_a_row: int
+    history: HistoryState
+    executor: Arrays
+    averages: Arrays
+
+
+class Snapshots:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def path(self, done: int) -> Path:
+        return self._folder / f"snapshot-{done:010d}.safetensors"
+
+    def save(self, snapshot: Snapshot) -> None:
+        arrays = {f"executor/{name}": value for name, value in snapshot.executor.items()}
+        arrays |= {f"averages/{name}": value for name, value in snapshot.averages.items()}
+        details = {
+            "done": snapshot.done,
+            "skipped_in_a_row": snapshot.skipped_in_a_row,
+            "history": snapshot.history.model_dump(),
+        }
+        write_arrays(self.path(snapshot.done), arrays, details)
+        for path in self._newest_first()[_KEPT:]:
+            path.unlink()
+
+    def newest(self, warn: Callable[[str], None]) -> Snapshot | None:
+        """The newest one that is whole. Damaged ones are set aside."""
+        for path in self._newest_first():
+            try:
+                return _read(path)
+            except DamagedFileError as error:
+                warn(f"{error}; going back to the snapshot before it, or else to the start")
+                path.replace(path.with_suffix(".damaged"))
+        return None
+
+    def _newest_first(self) -> list[Path]:
+        return sorted(self._folder.glob("snapshot-*.safetensors"), reverse=True)
+
+
+def _read(path: Path) -> Snapshot:
+    arrays, details = read_arrays(path)
+    if not details:
+        raise DamagedFileError(f"{path} is damaged: its description is missing")
+    parts: dict[str, Arrays] = {"executor": {}, "averages": {}}
+    for key, value in arrays.items():
+        part, _, name = key.partition("/")
+        parts[part][name] = value
+    history = HistoryState.model_validate(details["history"])
+    return Snapshot(details["done"], details["skipped_in_a_row"], history, **parts)

@@ -1,0 +1,59 @@
+"""Named arrays in a safetensors file, with a format version and a checksum."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from reprotrain.atomic import write_file
+from reprotrain.documents import check_format_version, digest
+
+Arrays = dict[str, NDArray[Any]]
+
+FORMAT_VERSION = 1
+# One key, because safetensors orders several at random and equal weights should give equal files.
+_METADATA_KEY = "reprotrain"
+
+
+class DamagedFileError(Exception):
+    pass
+
+
+def arrays_hash(arrays: Arrays) -> str:
+    content = hashlib.sha256()
+    for name, array in sorted(arrays.items()):
+        content.update(f"{name} {array.dtype} {array.shape}".encode())
+        content.update(np.ascontiguousarray(array).data)
+    return content.hexdigest()
+
+
+def write_arrays(path: Path, arrays: Arrays, details: dict[str, Any]) -> None:
+    header = {
+        "format_version": FORMAT_VERSION,
+        "checksum": digest([arrays_hash(arrays), details]),
+        "details": details,
+    }
+    write_file(path, safetensors.numpy.save(arrays, {_METADATA_KEY: json.dumps(header)}))
+
+
+def read_arrays(path: Path) -> tuple[Arrays, dict[str, Any]]:
+    """The arrays and the details saved with them. A file from elsewhere has no details."""
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            arrays = dict(file.get_tensors())
+            text = (file.metadata() or {}).get(_METADATA_KEY)
+        if text is None:
+            return arrays, {}
+        header = json.loads(text)
+        version, checksum, details = (header[k] for k in ("format_version", "checksum", "details"))
+    except (safetensors.SafetensorError, OSError, ValueError, KeyError, TypeError) as error:
+        raise DamagedFileError(f"{path} is damaged or is not a safetensors file: {error}") from None
+    check_format_version(path, version, FORMAT_VERSION)
+    if checksum != digest([arrays_hash(arrays), details]):
+        raise DamagedFileError(f"{path} is damaged: its checksum does not match")
+    return arrays, details
