@@ -1,0 +1,105 @@
+# The one definition of the DAG. `dvc repro` runs it, and the Prefect flow reads it from here.
+#
+# DVC deletes a stage's outputs before it runs the stage. `persist` keeps those of the stages that
+# can meet bad input; they replace their outputs whole, and only on success.
+vars:
+  # The project's own environment, if it has one, so that it need not be activated.
+  - python: env PATH=".venv/bin:$PATH" python
+
+stages:
+  survey:
+    desc: Check the project, and fingerprint the installed code and the data sources.
+    cmd: ${python} stages/survey.py
+    always_changed: true
+    outs:
+      - outputs/fingerprints: {cache: false, persist: true}
+
+  prepare:
+    foreach: ${datasets}
+    do:
+      cmd: ${python} stages/prepare.py '${key}'
+      deps:
+        - stages/prepare.py
+        - outputs/fingerprints/code/prepare
+        - outputs/fingerprints/datasets/${key}
+      outs:
+        - outputs/data/${key}: {persist: true}
+
+  # `deps` takes no optional key. So `resolve` depends on a folder into which this stage may
+  # write, which makes a real edge from the earlier experiment.
+  start:
+    foreach: ${start_from}
+    do:
+      cmd: ${python} stages/start.py '${key}'
+      deps:
+        - stages/start.py
+        - outputs/fingerprints/code/start
+        - outputs/fingerprints/experiments/${key}
+        - outputs/runs/${item}
+      params:
+        - experiments.${item}
+      outs:
+        - outputs/starts/${key}/weights.safetensors
+
+  resolve:
+    foreach: ${experiments}
+    do:
+      cmd: ${python} stages/resolve.py '${key}'
+      deps:
+        - stages/resolve.py
+        - configs/recipes
+        - outputs/fingerprints/code/resolve
+        - outputs/fingerprints/experiments/${key}
+        - outputs/data/${item.dataset}/manifest.json
+        - outputs/starts/${key}
+      params:
+        - experiments.${key}
+      outs:
+        - outputs/plans/${key}: {persist: true}
+
+  train:
+    foreach: ${experiments}
+    do:
+      cmd: ${python} stages/train.py '${key}' '${item.dataset}'
+      deps:
+        - stages/train.py
+        - outputs/fingerprints/code/train
+        - outputs/data/${item.dataset}
+        - outputs/plans/${key}
+      outs:
+        - outputs/runs/${key}
+
+  validate:
+    foreach: ${experiments}
+    do:
+      cmd: ${python} stages/validate.py '${key}' '${item.dataset}'
+      deps:
+        - stages/validate.py
+        - outputs/fingerprints/code/validate
+        - outputs/data/${item.dataset}
+        - outputs/runs/${key}
+      outs:
+        - outputs/validation/${key}
+
+  report:
+    cmd: ${python} stages/report.py
+    deps:
+      - stages/report.py
+      - configs/claims
+      - outputs/fingerprints/code/report
+      - outputs/plans
+      - outputs/runs
+      - outputs/validation
+    params:
+      - experiments
+    outs:
+      - reports/report.html
+      - reports/report.md
+      - reports/summary.csv
+      - reports/plots
+    metrics:
+      - reports/metrics.json
+
+plots:
+  - reports/plots/accuracy: {x: epoch, y: val_acc, title: Validation accuracy}
+  - reports/plots/loss: {x: epoch, y: loss_batch, title: Training loss}

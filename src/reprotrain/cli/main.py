@@ -1,0 +1,66 @@
+"""The `reprotrain` command. A command's module is imported when it runs, so help is quick."""
+
+import importlib
+import logging
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+from reprotrain.cli.flags import Parser, add_option_flags
+from reprotrain.errors import exit_on_error
+
+
+def build_parsers() -> tuple[Parser, dict[str, Parser]]:
+    parser = Parser(
+        prog="reprotrain",
+        description="Rerun published training recipes, and say whether they were reproduced.",
+    )
+    parser.add_argument("--version", action="version", version=version("reprotrain"))
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, usage: str | None = None) -> Parser:
+        usage = usage and f"reprotrain {name} {usage}"
+        return commands.add_parser(name, help=summary, description=summary, usage=usage)
+
+    command("recipes", "List the recipes and their claims").add_argument(
+        "--config-path", type=Path, metavar="FILE", help="List this file's recipes"
+    )
+
+    add = command(
+        "add", "Write an experiment into params.yaml", "RECIPE [--data-dir DIR] [OPTIONS]"
+    )
+    add.add_argument("config", metavar="RECIPE")
+    add.add_argument("--name", help="The experiment's name [the recipe's]")
+    add.add_argument("--seeds", nargs="+", metavar="N", help="One run for each [0]")
+    add_option_flags(add)
+
+    recipe_usage = "[--config NAME] [--config-path FILE] [OPTIONS]"
+    plan = command("plan", "Show what would run, and how on this machine", recipe_usage)
+    plan.add_argument("--json", action="store_true", help="Print one JSON object")
+    train = command("train", "Prepare, train and validate one run; needs no project", recipe_usage)
+    for resolving in (plan, train):
+        resolving.add_argument("--config", metavar="NAME", help="Start from this recipe")
+        resolving.add_argument("--config-path", type=Path, metavar="FILE", help="A recipe file")
+        add_option_flags(resolving)
+
+    validate = command("validate", "Score a finished run's checkpoints")
+    validate.add_argument("run", type=Path, metavar="RUN")
+    validate.add_argument("--data-dir", metavar="DIR", help="The data, if it is not in the cache")
+
+    record = command("record", "Copy an experiment's evidence to reports/reproductions/")
+    record.add_argument("experiment", metavar="EXPERIMENT")
+    return parser, dict(commands.choices)
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    warnings = logging.getLogger("reprotrain")
+    if not warnings.handlers:
+        warnings.addHandler(handler := logging.StreamHandler())
+        handler.setFormatter(logging.Formatter("warning: %(message)s"))
+        warnings.propagate = False
+    with exit_on_error():
+        parser, commands = build_parsers()
+        arguments, leftovers = parser.parse_known_args(argv)
+        if leftovers:
+            commands[arguments.command].reject(leftovers)
+        importlib.import_module(f"reprotrain.cli.{arguments.command}").run(arguments)

@@ -1,0 +1,23 @@
+"""`reprotrain validate`"""
+
+from argparse import Namespace
+
+from reprotrain.cli.verdict import print_verdict
+from reprotrain.data.prepare import find_cached, prepare_cached
+from reprotrain.data.request import DataRequest
+from reprotrain.report.claims import read_claims
+from reprotrain.runs.folder import RunFolder
+
+
+def run(arguments: Namespace) -> None:
+    folder, claims = RunFolder(arguments.run), read_claims()
+    data = folder.plan().data
+    if arguments.data_dir:
+        store = prepare_cached(DataRequest(dataset=data.name, data_dir=arguments.data_dir))
+    else:
+        store = find_cached(data)
+
+    from reprotrain.engine.evaluation import validate
+
+    validate(folder, store, folder.path)
+    print_verdict(folder, claims)

@@ -1,0 +1,1 @@
+"""The DVC project: its parameters, its graph and its stage processes."""

@@ -1,0 +1,74 @@
+"""Adding an experiment to params.yaml, with the user's comments and order kept."""
+
+import io
+import re
+from collections.abc import Sequence
+from itertools import count
+from typing import Any
+
+from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.comments import CommentedMap, CommentedSeq
+
+from reprotrain.atomic import write_file
+from reprotrain.data.request import DataRequest
+from reprotrain.errors import InputError
+from reprotrain.project.params import Experiment, Params, check_name, read_params
+from reprotrain.project.paths import PARAMS
+
+
+def as_name(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", text)
+
+
+def add_experiment(name: str, experiment: Experiment, request: DataRequest) -> None:
+    """`experiment.dataset` is the name for the data, unless that is taken or it has one."""
+    params = read_params()
+    check_name(name, "--name")
+    if name in params.experiments:
+        raise InputError(f"{PARAMS} already has an experiment {name!r}; choose another --name")
+    dataset = _dataset_name(params, experiment.dataset, request)
+
+    yaml = YAML()
+    yaml.preserve_quotes, yaml.width = True, 4096
+    original = PARAMS.read_bytes()
+    try:
+        document = yaml.load(original)
+    except YAMLError as error:
+        raise InputError(f"{PARAMS} is YAML that DVC cannot read: {error}") from None
+    if dataset not in params.datasets:
+        _section(document, "datasets")[dataset] = request.model_dump(exclude_defaults=True)
+    _section(document, "experiments")[name] = {
+        "recipe": experiment.recipe,
+        "dataset": dataset,
+        "seeds": _inline(experiment.seeds),
+        "overrides": {
+            key: _inline(value) if isinstance(value, tuple) else value
+            for key, value in experiment.overrides.items()
+        },
+    }
+    text = io.StringIO()
+    yaml.dump(document, text)
+    line_end = "\r\n" if b"\r\n" in original else "\n"
+    write_file(PARAMS, re.sub(r"\r*\n", line_end, text.getvalue()))
+
+
+def _dataset_name(params: Params, wanted: str, request: DataRequest) -> str:
+    for name, existing in params.datasets.items():
+        # A recipe's dataset may already be set up with a local source.
+        same_set = existing.model_copy(update={"data_dir": None}) == request
+        if existing == request or same_set:
+            return name
+    candidates = (wanted if number == 1 else f"{wanted}-{number}" for number in count(1))
+    return next(name for name in candidates if name not in params.datasets)
+
+
+def _section(document: CommentedMap, name: str) -> Any:
+    if not document[name]:
+        document[name] = CommentedMap()
+    return document[name]
+
+
+def _inline(items: Sequence[Any]) -> CommentedSeq:
+    sequence = CommentedSeq(items)
+    sequence.fa.set_flow_style()
+    return sequence

@@ -1,0 +1,54 @@
+"""Collecting a project's results for the report."""
+
+import shutil
+from pathlib import Path
+
+from reprotrain.atomic import replacing_folder, write_file
+from reprotrain.errors import InputError
+from reprotrain.project import paths
+from reprotrain.project.params import Params
+from reprotrain.recipes.plan import Plan
+from reprotrain.report.claims import read_claims
+from reprotrain.report.outcome import Outcome, finished_run
+from reprotrain.report.tables import verdict_json
+from reprotrain.runs.folder import RunFolder
+from reprotrain.runs.scores import VALIDATION_CSV
+
+
+def project_outcome(params: Params, name: str) -> Outcome:
+    """Seeds whose results are missing, or are those of another plan, count as failed."""
+    experiment = params.experiment(name)
+    plan = Plan.load(paths.plan_file(name)) if paths.plan_file(name).is_file() else None
+    runs = (
+        plan
+        and finished_run(
+            plan, RunFolder(paths.run_folder(name, seed)), paths.validation_folder(name, seed)
+        )
+        for seed in experiment.seeds
+    )
+    return Outcome(
+        name=name,
+        plan=plan,
+        claim=read_claims().get(experiment.recipe or ""),
+        seeds=experiment.seeds,
+        runs=tuple(run for run in runs if run),
+        command=f"dvc repro validate@{name}",
+    )
+
+
+def record_reproduction(params: Params, name: str) -> Path:
+    """Copy an experiment's evidence to where Git keeps it and `dvc repro` does not write."""
+    outcome = project_outcome(params, name)
+    if not outcome.finished:
+        raise InputError(f"experiment {name} has not finished; run `dvc repro` first")
+    destination = paths.REPORTS / "reproductions" / name
+    with replacing_folder(destination) as folder:
+        shutil.copyfile(paths.plan_file(name), folder / "plan.json")
+        write_file(folder / "verdict.json", verdict_json(outcome))
+        for run in outcome.runs:
+            (seed_folder := folder / run.folder.path.name).mkdir()
+            validation = paths.validation_folder(name, run.record.seed) / VALIDATION_CSV
+            for file in (run.folder.record_file, run.folder.training_csv, validation):
+                if file.exists():
+                    shutil.copyfile(file, seed_folder / file.name)
+    return destination

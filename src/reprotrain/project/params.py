@@ -1,0 +1,133 @@
+"""params.yaml: the user's datasets and experiments."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, field_validator
+
+from reprotrain.data.known import KNOWN
+from reprotrain.data.request import DataRequest
+from reprotrain.documents import Record
+from reprotrain.errors import InputError, concerning, unknown_name
+from reprotrain.project.paths import PARAMS
+from reprotrain.recipes.catalogue import Catalogue, Recipe
+from reprotrain.recipes.fields import LISTED, Effect
+from reprotrain.recipes.options import ABOUT, Seed
+from reprotrain.recipes.settings import Settings, check_settings, overlay
+from reprotrain.recipes.yaml_files import read_mapping
+
+MAX_SEEDS = 1000
+# Names become folders, command arguments and parts of DVC's dotted keys.
+_NAME = re.compile(r"(?!(?i:true|false|null)$)[A-Za-z][A-Za-z0-9_-]{0,99}")
+_MAY_BE_BLANK = BeforeValidator(lambda value: value or {})
+_BELONGS_UNDER = {"seed": "seeds"} | dict.fromkeys(DataRequest.model_fields, "datasets")
+
+
+class Experiment(Record):
+    recipe: str | None = None
+    dataset: str
+    seeds: Annotated[tuple[Seed, ...], LISTED, Field(min_length=1, max_length=MAX_SEEDS)] = (0,)
+    overrides: Annotated[dict[str, Any], _MAY_BE_BLANK] = Field(default_factory=dict)
+
+    @field_validator("seeds")
+    @classmethod
+    def _distinct(cls, seeds: tuple[int, ...]) -> tuple[int, ...]:
+        if len(set(seeds)) < len(seeds):
+            raise ValueError("a repeated seed would count one run twice")
+        return seeds
+
+
+class _Sections(Record):
+    datasets: Annotated[dict[str, Any], _MAY_BE_BLANK]
+    experiments: Annotated[dict[str, Any], _MAY_BE_BLANK]
+    start_from: Annotated[dict[str, str], _MAY_BE_BLANK]
+
+
+@dataclass(frozen=True)
+class Params:
+    datasets: dict[str, DataRequest]
+    experiments: dict[str, Experiment]
+    # Experiment -> the experiment from whose weights it starts.
+    start_from: dict[str, str]
+
+    def experiment(self, name: str) -> Experiment:
+        if name not in self.experiments:
+            raise InputError(f"{PARAMS}: {unknown_name('experiment', name, self.experiments)}")
+        return self.experiments[name]
+
+    def recipe(self, name: str) -> Recipe | None:
+        recipe = self.experiment(name).recipe
+        with concerning(f"{PARAMS}: experiments.{name}"):
+            return self._catalogue.recipe(recipe) if recipe else None
+
+    def settings(self, name: str) -> Settings:
+        recipe = self.recipe(name)
+        return overlay(recipe.settings if recipe else {}, self.experiment(name).overrides)
+
+    @cached_property
+    def _catalogue(self) -> Catalogue:
+        return Catalogue()
+
+
+def read_params() -> Params:
+    if not PARAMS.is_file():
+        raise InputError(f"there is no {PARAMS} here; run this in a project's root")
+    sections = _Sections.parse(read_mapping(PARAMS), str(PARAMS))
+    datasets = {name: _dataset(name, entry) for name, entry in sections.datasets.items()}
+    experiments = {
+        name: _experiment(name, entry, datasets) for name, entry in sections.experiments.items()
+    }
+    params = Params(datasets, experiments, sections.start_from)
+    for name in (*params.start_from, *params.start_from.values()):
+        params.experiment(name)
+    try:
+        TopologicalSorter({heir: [name] for heir, name in params.start_from.items()}).prepare()
+    except CycleError as error:
+        raise InputError(
+            f"{PARAMS}: start_from is circular: {' -> '.join(error.args[1])}"
+        ) from None
+    return params
+
+
+def check_name(name: str, origin: str) -> None:
+    if not _NAME.fullmatch(name):
+        raise InputError(
+            f"{origin}: {name!r} cannot be a name. Use a letter and then up to 99 letters, "
+            "digits, '-' or '_', and not true, false or null"
+        )
+
+
+def check_overrides(written: dict[str, Any], origin: str) -> Settings:
+    overrides = check_settings(written, origin)
+    for key in overrides:
+        if key in _BELONGS_UNDER:
+            raise InputError(
+                f"{origin}: {key} is not an override; it goes under {_BELONGS_UNDER[key]}"
+            )
+        if ABOUT[key].effect is Effect.RUN:
+            raise InputError(f"{origin}: {key} is for `reprotrain train`; the DAG chooses folders")
+    return overrides
+
+
+def _dataset(name: str, entry: Any) -> DataRequest:
+    check_name(name, f"{PARAMS}: datasets")
+    origin = f"{PARAMS}: datasets.{name}"
+    request = DataRequest.parse(entry or {}, origin)
+    if request.dataset is None and (name.lower() in KNOWN or not request.data_dir):
+        request = request.model_copy(update={"dataset": name.lower()})
+    with concerning(origin):
+        request.check()
+    return request
+
+
+def _experiment(name: str, entry: Any, datasets: dict[str, DataRequest]) -> Experiment:
+    check_name(name, f"{PARAMS}: experiments")
+    origin = f"{PARAMS}: experiments.{name}"
+    experiment = Experiment.parse(entry, origin)
+    if experiment.dataset not in datasets:
+        raise InputError(f"{origin}: {unknown_name('dataset', experiment.dataset, datasets)}")
+    overrides = check_overrides(experiment.overrides, f"{origin}.overrides")
+    return experiment.model_copy(update={"overrides": overrides})

@@ -1,0 +1,32 @@
+"""The DAG's first step: check the project, and write down what DVC cannot see for itself."""
+
+from pathlib import Path
+
+from reprotrain.atomic import replacing_folder, write_file
+from reprotrain.data.source import source_stamp
+from reprotrain.fingerprint import code_fingerprint, imported_by
+from reprotrain.project import paths
+from reprotrain.project.params import Params
+from reprotrain.runs.checkpoints import weights_file
+
+
+def survey(params: Params) -> None:
+    stamps = {
+        f"code/{script.stem}": code_fingerprint(imported_by(script))
+        for script in paths.STAGES.glob("[!._]*.py")
+    }
+    for name, request in params.datasets.items():
+        stamps[f"datasets/{name}"] = request.stamp()
+    for name in params.experiments:
+        init_path = params.settings(name).get("init_path") or ""
+        from_file = init_path and name not in params.start_from
+        stamp = source_stamp(weights_file(Path(init_path))) if from_file else init_path
+        stamps[f"experiments/{name}"] = stamp
+    with replacing_folder(paths.FINGERPRINTS) as folder:
+        for name, stamp in stamps.items():
+            write_file(folder / name, stamp + "\n")
+    # Stages depend on these folders, whose content is optional; DVC needs them to exist.
+    for folder in (paths.RUNS, paths.VALIDATION):
+        folder.mkdir(parents=True, exist_ok=True)
+    for name in params.experiments:
+        write_file(paths.STARTS / name / "from.txt", params.start_from.get(name, "") + "\n")

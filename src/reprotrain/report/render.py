@@ -1,0 +1,57 @@
+"""Writing the report's files."""
+
+import re
+from collections.abc import Sequence
+from datetime import timedelta
+from pathlib import Path
+
+import jinja2
+
+from reprotrain.atomic import replacing_folder, write_file
+from reprotrain.recipes.fields import Effect
+from reprotrain.report import plots, tables
+from reprotrain.report.outcome import Outcome
+
+
+def _markdown_text(value: object) -> str:
+    # An underscore inside a word is not emphasis, and names are full of them.
+    return re.sub(r"([\\`*\[\]<>|&~]|\b_|_\b)", r"\\\1", " ".join(str(value).split()))
+
+
+def _render(name: str, outcomes: Sequence[Outcome]) -> str:
+    html = name.endswith(".html")
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("reprotrain.report"),
+        autoescape=html,
+        finalize=None if html else _markdown_text,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {
+        "points": "{:.2f}".format,
+        "whole": "{:,.0f}".format,
+        "duration": lambda seconds: timedelta(seconds=round(seconds)),
+    }
+    template = environment.get_template(f"{name}.jinja")
+    return template.render(outcomes=outcomes, plots=plots, tables=tables, Effect=Effect)
+
+
+def write_report(outcomes: Sequence[Outcome], folder: Path) -> Path:
+    """Returns the path of the HTML page."""
+    files = {name: _render(name, outcomes) for name in ("report.html", "report.md")}
+    files["summary.csv"] = tables.summary_csv(outcomes)
+    files["metrics.json"] = tables.metrics_json(outcomes)
+    with replacing_folder(folder / "plots") as curves:
+        for kind in ("loss", "accuracy"):
+            (curves / kind).mkdir()
+        for outcome in (outcome for outcome in outcomes if outcome.runs):
+            loss = tables.mean_curve(tables.training_curves(outcome), "loss_batch")
+            write_file(curves / "loss" / f"{outcome.name}.csv", loss)
+            if outcome.scores:
+                accuracy = tables.mean_curve(tables.validation_curves(outcome), outcome.metric)
+                write_file(curves / "accuracy" / f"{outcome.name}.csv", accuracy)
+    for name, content in files.items():
+        write_file(folder / name, content)
+    return folder / "report.html"

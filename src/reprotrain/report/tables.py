@@ -1,0 +1,136 @@
+"""The report's numbers, as data frames and JSON."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+from reprotrain.report.outcome import Outcome
+from reprotrain.runs.record import TimedStep
+
+MAX_CONFUSION_CLASSES = 20
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def summary_row(outcome: Outcome) -> dict[str, Any]:
+    claim, plan, judgement = outcome.claim, outcome.plan, outcome.judgement
+    numbers = {
+        "measured": outcome.measured and outcome.measured.mean,
+        "lower": outcome.measured and outcome.measured.lower,
+        "upper": outcome.measured and outcome.measured.upper,
+        "threshold": judgement.threshold,
+    }
+    return {
+        "experiment": outcome.name,
+        "recipe": plan and plan.recipe,
+        "dataset": plan and plan.data.name,
+        "metric": outcome.metric,
+        "claim": claim and claim.target,
+        "claim_origin": claim and claim.origin_text,
+        **{name: value and round(value, 3) for name, value in numbers.items()},
+        "seeds": len(outcome.runs),
+        "weights": outcome.weights,
+        "verdict": str(judgement.verdict),
+        "suspicious": judgement.suspicious,
+        "reason": judgement.reason,
+        "training_seconds": round(sum(run.record.training_seconds for run in outcome.runs), 1),
+    }
+
+
+def summary_csv(outcomes: Sequence[Outcome]) -> str:
+    def as_text(cell: Any) -> Any:
+        # A spreadsheet would run these as formulas.
+        return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
+
+    return pd.DataFrame(map(summary_row, outcomes)).map(as_text).to_csv(index=False)
+
+
+def metrics_json(outcomes: Sequence[Outcome]) -> str:
+    """Few columns, because `dvc metrics show` prints them all on one line."""
+    metrics = {}
+    for row in map(summary_row, outcomes):
+        named = {row["metric"]: row["measured"], "lower": row["lower"], "upper": row["upper"]}
+        known = {name: value for name, value in named.items() if value is not None}
+        metrics[row["experiment"]] = known | {"verdict": row["verdict"]}
+    return json.dumps(metrics, indent=2) + "\n"
+
+
+def verdict_json(outcome: Outcome) -> str:
+    details = {
+        "claim": outcome.claim and outcome.claim.model_dump(exclude_none=True),
+        "values": outcome.values,
+        "notes": outcome.notes,
+        "command": outcome.command,
+    }
+    return json.dumps(summary_row(outcome) | details, indent=2) + "\n"
+
+
+def training_curves(outcome: Outcome) -> pd.DataFrame:
+    return pd.concat(
+        pd.read_csv(run.folder.training_csv).assign(seed=run.record.seed) for run in outcome.runs
+    )
+
+
+def validation_curves(outcome: Outcome) -> pd.DataFrame:
+    rows = [
+        {
+            "seed": run.record.seed,
+            "epoch": score.epoch,
+            outcome.metric: score.metrics[outcome.metric],
+        }
+        for run in outcome.runs
+        for score in (run.scores.rows if run.scores else ())
+        if not score.is_average
+    ]
+    return pd.DataFrame(rows, columns=["seed", "epoch", outcome.metric])
+
+
+def mean_curve(curves: pd.DataFrame, column: str) -> str:
+    return curves.groupby("epoch")[[column]].mean().round(4).to_csv()
+
+
+def _confusion_cells(outcome: Outcome) -> tuple[list[str], pd.DataFrame]:
+    details = [score.details for score in outcome.scores.values()]
+    cells = [cell for detail in details for cell in detail["confusion"]]
+    frame = pd.DataFrame(cells, columns=["label", "guess", "count"])
+    return list(details[0]["classes"]), frame.groupby(["label", "guess"], as_index=False).sum()
+
+
+def per_class(outcome: Outcome) -> pd.DataFrame:
+    """Each class's accuracy over all seeds and its commonest mistake, worst class first."""
+    classes, cells = _confusion_cells(outcome)
+    totals = cells.groupby("label")["count"].sum()
+    right = cells[cells.label == cells.guess].set_index("label")["count"]
+    wrong = cells[cells.label != cells.guess].sort_values("count", kind="stable")
+    mistakes = wrong.drop_duplicates("label", keep="last").set_index("label")["guess"]
+    names = dict(enumerate(classes))
+    table = pd.DataFrame(
+        {
+            "name": totals.index.map(names),
+            "accuracy": 100 * right.reindex(totals.index, fill_value=0) / totals,
+            "mistaken_for": mistakes.map(names).reindex(totals.index).fillna(""),
+        }
+    )
+    return table.sort_values("accuracy", kind="stable")
+
+
+def confusion(outcome: Outcome) -> pd.DataFrame:
+    """Percentages of each true class (row). Of many classes, only the worst are shown."""
+    classes, cells = _confusion_cells(outcome)
+    shown = sorted(per_class(outcome).index[:MAX_CONFUSION_CLASSES])
+    counts = cells.pivot_table(index="label", columns="guess", values="count", fill_value=0)
+    shares = 100 * counts.div(counts.sum(axis=1), axis=0)
+    names = dict(enumerate(classes))
+    return shares.reindex(index=shown, columns=shown, fill_value=0).rename(
+        index=names, columns=names
+    )
+
+
+def time_shares(steps: Sequence[TimedStep]) -> pd.DataFrame:
+    """For each shard, the percentages of an update spent forward, backward and idle."""
+    frame = pd.DataFrame(steps)
+    frame["share"] = 100 * (frame["end"] - frame["start"]) / frame["end"].max()
+    frame["direction"] = frame["forward"].map({True: "forward", False: "backward"})
+    shares = frame.pivot_table(index="shard", columns="direction", values="share", aggfunc="sum")
+    return shares.assign(idle=100 - shares.sum(axis=1))

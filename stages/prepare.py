@@ -1,0 +1,16 @@
+"""Read one dataset's source into the prepared store."""
+
+import sys
+
+from reprotrain.data.prepare import prepare
+from reprotrain.project import paths
+from reprotrain.project.params import read_params
+from reprotrain.project.stage import stage
+
+with stage(paths.PARAMS):
+    name = sys.argv[1]
+    data = prepare(read_params().datasets[name], paths.DATA / name).manifest.summary
+    print(
+        f"{data.name}: {data.train_samples:,} training and {data.validation_samples:,} "
+        f"validation samples in {data.class_count} classes"
+    )
