@@ -39,11 +39,11 @@ def run_stage(project: Path, stage: str) -> State:
 def reproduce(project: Path = Path()) -> State:
     """Bad input stops everything. A failed run stops only what needs it, and is reported."""
     states: dict[str, State] = {}
-    failures: dict[str, BaseException] = {}
+    failures: dict[str, object] = {}
     for stage, upstream in read_graph(project).items():
         if stage != REPORT and not all(s in states and s not in failures for s in upstream):
             continue
-        state = run_stage(  # type: ignore[call-overload]
+        state = run_stage(
             project,
             stage,
             return_state=True,

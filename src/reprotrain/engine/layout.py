@@ -128,13 +128,15 @@ def planned_shards(program: Program) -> Groups:
     return groups
 
 
-def measured_shards(layout: Layout, device: str) -> Groups:
-    """The pieces of each shard, balanced by timing them unless the user chose the splits."""
+def tuned_layout(layout: Layout, device: str) -> Layout:
+    """Move the splits that the user left open to where this machine's timings balance."""
     program = layout.program
     if len(layout.shards) == 1 or program.options.stated_splits:
-        return tuple(shard.pieces for shard in layout.shards)
+        return layout
     seconds = measured_seconds(program, layout.precision.compute, device)
-    return cut_at(program.model, balanced_splits(program.model, seconds, len(layout.shards)))
+    splits = balanced_splits(program.model, seconds, len(layout.shards))
+    tuned = fold(program, cut_at(program.model, splits), layout.machine)
+    return layout if tuned.memory_problem() else tuned
 
 
 def fold(program: Program, shards: Groups, machine: Machine) -> Layout:

@@ -92,4 +92,6 @@ class Program:
 
         first = done * self.micro_batches
         batches = self.task.training_batches(store, seed, first * self.samples, self.samples)
-        return iter(batches.enumerate(first).map(with_keys).prefetch(_PREFETCHED_MICRO_BATCHES))
+        keyed = batches.enumerate(first).map(with_keys)
+        stream: Iterator[Tensors] = iter(keyed.prefetch(_PREFETCHED_MICRO_BATCHES))
+        return stream

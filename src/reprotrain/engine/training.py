@@ -4,9 +4,8 @@ from pathlib import Path
 
 from reprotrain.data.store import Store
 from reprotrain.engine.devices import usable_cores
-from reprotrain.engine.layout import fitting_layout, fold, measured_shards, open_layout_devices
+from reprotrain.engine.layout import fitting_layout, fold, open_layout_devices, tuned_layout
 from reprotrain.engine.loop import TrainingLoop
-from reprotrain.engine.partition import Groups
 from reprotrain.engine.pipeline import Pipeline
 from reprotrain.engine.program import Program
 from reprotrain.errors import InputError
@@ -35,11 +34,12 @@ def train(
             print("Training had already finished there", flush=True)
             return
         devices = open_layout_devices(layout)
-        shards = _earlier_shards(folder, plan) if earlier else None
-        shards = shards or measured_shards(layout, devices[0])
-        if shards != plan.shards:
-            measured = fold(layout.program, shards, layout.machine)
-            layout = layout if measured.memory_problem() else measured
+        if earlier and _same_layout_options(folder.plan(), plan):
+            # Splits that were timed once are kept, since other ones could round differently.
+            shards = tuple(shard.pieces for shard in earlier.layout.shards)
+            layout = fold(layout.program, shards, layout.machine)
+        else:
+            layout = tuned_layout(layout, devices[0])
         record = RunRecord(
             identity=plan.run_identity(seed, code),
             seed=seed,
@@ -67,8 +67,5 @@ def _initial_weights(plan: Plan, program: Program) -> Arrays | None:
     return weights
 
 
-def _earlier_shards(folder: RunFolder, plan: Plan) -> Groups | None:
-    """Splits that were measured once are kept: other ones could round differently."""
-    if folder.plan().options.values(Effect.LAYOUT) != plan.options.values(Effect.LAYOUT):
-        return None
-    return tuple(shard.pieces for shard in folder.record().layout.shards)
+def _same_layout_options(one: Plan, other: Plan) -> bool:
+    return one.options.values(Effect.LAYOUT) == other.options.values(Effect.LAYOUT)

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from itertools import count
 from typing import Any
 
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
+from ruamel.yaml.error import YAMLError
 
 from reprotrain.atomic import write_file
 from reprotrain.data.request import DataRequest

@@ -49,7 +49,9 @@ def accuracy_plot(outcome: Outcome) -> str:
         else:
             level = claim.floor if claim.value is None else claim.value
             axes.axhline(level or 0, color=_GREEN, linestyle="--", linewidth=1.2, label=label)
-    return _finish(figure, axes, legend_at="lower right")
+    if axes.get_legend_handles_labels()[0]:
+        axes.legend(loc="lower right")
+    return _finish(figure, axes)
 
 
 @_styled
@@ -104,10 +106,8 @@ def _across_seeds(
     axes.plot(mean.index, mean, color=colour, linewidth=1.7, marker=marker, ms=3.5, label=label)
 
 
-def _finish(figure: Figure, axes: Axes, legend_at: str | None = None) -> str:
+def _finish(figure: Figure, axes: Axes) -> str:
     axes.set_xlim(left=0)
-    if legend_at and axes.get_legend_handles_labels()[0]:
-        axes.legend(loc=legend_at)
     svg = io.BytesIO()
     figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()

@@ -1,0 +1,1 @@
+"""Benchmarks against Keras and PyTorch. `make bench` runs them."""

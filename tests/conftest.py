@@ -1,0 +1,55 @@
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from reprotrain.data.prepare import prepare
+from reprotrain.data.request import DataRequest
+from reprotrain.engine.devices import Machine, open_devices
+from reprotrain.project.graph import NO_USAGE_REPORTING
+from tests.sources import write_idx
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("quick")
+
+# Before TensorFlow's first operation, which fixes its devices.
+open_devices(Machine("CPU", capacity=4, memory=2**40), count=4, busy=4)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_environment(tmp_path_factory):
+    os.environ.pop("DATA_DIR", None)
+    os.environ.pop("PREFECT_API_URL", None)
+    os.environ.update(
+        NO_USAGE_REPORTING,
+        REPROTRAIN_CACHE=str(tmp_path_factory.mktemp("cache")),
+        PREFECT_HOME=str(tmp_path_factory.mktemp("prefect")),
+        DVC_SITE_CACHE_DIR=str(tmp_path_factory.mktemp("dvc")),
+    )
+
+
+@pytest.fixture(scope="session")
+def tiny_source(tmp_path_factory):
+    return write_idx(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="session")
+def tiny(tiny_source, tmp_path_factory):
+    """A prepared store of 96 training and 10 validation images of 8x8 pixels, in 4 classes."""
+    return prepare(DataRequest(data_dir=str(tiny_source)), tmp_path_factory.mktemp("store") / "s")
+
+
+@pytest.fixture(scope="session")
+def test_data():
+    if not os.environ.get("REPROTRAIN_TEST_DATA"):
+        pytest.skip("REPROTRAIN_TEST_DATA does not name the folder with real datasets and cases")
+    return Path(os.environ["REPROTRAIN_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def real_cifar(test_data, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cifar")
+    subprocess.run(["bash", test_data / "data/unpack-cifar10", folder], check=True)
+    return folder

@@ -1,0 +1,159 @@
+"""Rates, optimisers and precision, against formulas worked out here."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from reprotrain.engine.precision import GROWTH_INTERVAL, LossScale, round_stochastically
+from reprotrain.engine.rates import learning_rate
+from reprotrain.engine.update import Update
+from reprotrain.engine.variables import Variables
+from reprotrain.models.layers import constant
+from reprotrain.models.piece import Model, Piece, Role, Weight
+from reprotrain.recipes.counts import derive_counts
+from tests.training import known_options, known_program, pipeline_for, small_program, weights_after
+
+POLYNOMIAL = {"lr_schedule": "polynomial_decay_lr"}
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({}, {0: 0, 50: 1, 100: 2, 500: 2, 501: 0.2, 750: 0.2, 751: 0.02}),
+        (
+            {"lr_schedule": "cosine"},
+            {50: (1 + math.cos(math.pi / 20)) / 2, 500: 1, 750: 1 - 0.5**0.5},
+        ),
+        (
+            {"lr_schedule": "exponential", "lr_decay_rate": 0.5, "lr_drops": 4},
+            {50: 1, 249: 2, 250: 1, 999: 0.25},
+        ),
+        (POLYNOMIAL, {50: 1, 100: 2, 550: (2 - 2e-5) / 4 + 2e-5}),
+        (POLYNOMIAL | {"abs_end_learning_rate": 1, "poly_lr_decay_power": 1}, {550: 1.5}),
+    ],
+)
+def test_rates(settings, expected):
+    """1,000 updates, of which 100 warm up, with a peak of 2^-6 x 128."""
+    options = known_options(micro_batch_size=128, epochs=10, warmup_epochs=1, **settings)
+    counts = derive_counts(options, 12_800)
+    assert {t: learning_rate(options, counts, t) for t in expected} == pytest.approx(expected)
+
+
+def test_the_older_polynomial_schedule_is_linear_with_no_warm_up():
+    options = known_options(**POLYNOMIAL, poly_lr_initial_lr=0.1, iterations=100)
+    rates = [learning_rate(options, derive_counts(options, 50_000), t) for t in (0, 50)]
+    assert rates == pytest.approx([0.1, 0.05005])
+
+
+def descend(steps, role=Role.KERNEL, name="kernel", storage=tf.float32, size=2, **settings):
+    """A weight of ones after each (rate, gradient). Norm weights are exempt from decay."""
+    piece = Piece("p", (Weight(name, (size,), role, constant(1)),), None)
+    program = replace(known_program(**settings), model=Model((piece,), frozenset({Role.NORM})))
+    variables = Variables(program, {"p": "CPU:0"}, storage, seed=0)
+    update = Update(program, variables, seed=0)
+    for done, (rate, gradient) in enumerate(steps):
+        variables.sums[name].assign(np.float32(gradient) * np.ones(size, np.float32))
+        update(rate, 1.0, done)
+    return variables.weights[name].numpy()
+
+
+def test_decay_is_coupled_and_momentum_is_free_of_the_rate():
+    steps, settings = [(1, 0), (0.1, 0)], {"optimiser": "momentum", "weight_decay": 0.1}
+    assert descend(steps, **settings)[0] == pytest.approx(0.9 - 0.1 * (0.9 * 0.1 + 0.1 * 0.9))
+    assert descend(steps, Role.NORM, **settings)[0] == 1
+    assert descend(steps, weight_decay=0.1)[0] == pytest.approx(0.9 * 0.99)
+
+
+def test_rmsprop_starts_its_mean_square_at_one():
+    rho, weight, square, velocity = 1 - 32 / 2**7, 1, 1, 0
+    for rate, gradient in (steps := [(0.1, 2), (0.01, -3)]):
+        square = rho * square + (1 - rho) * gradient**2
+        velocity = 0.9 * velocity + rate * gradient / math.sqrt(square + 1e-3)
+        weight -= velocity
+    actual = descend(steps, optimiser="RMSprop", rmsprop_base_decay_exp=-7, weight_decay=0)
+    assert actual[0] == pytest.approx(weight)
+
+
+def test_lars():
+    settings = {"optimiser": "LARS", "lars_eeta": 0.1, "lars_weight_decay": 0.5}
+    weight, velocity, norm = np.ones(2), 0, np.linalg.norm
+    for rate, gradient in (steps := [(1, np.array([3, 4])), (0.5, np.array([1, -1]))]):
+        trust = 0.1 * norm(weight) / (norm(gradient) + 0.5 * norm(weight))
+        velocity = 0.9 * velocity + rate * trust * (gradient + 0.5 * weight)
+        weight = weight - velocity
+    assert descend(steps, **settings) == pytest.approx(weight, rel=1e-5)
+    assert descend(steps[:1], name="fc/bias", **settings).tolist() == [-2, -3]
+    assert descend([(1, 0)], **settings).tolist() == [0.5, 0.5]
+
+
+def test_an_infinite_gradient_changes_nothing():
+    settings = {"optimiser": "momentum", "weight_decay": 0}
+    assert descend([(1, [np.inf, 1]), (1, 0.25)], **settings).tolist() == [0.75, 0.75]
+
+
+@pytest.mark.parametrize("value", [1.0003, -1.0003, 1.9999, 3e-8, 1e-5, 1000.1, 0.0, 0.5])
+def test_stochastic_rounding_picks_a_neighbour_without_bias(value):
+    rounded = round_stochastically(tf.fill([40_000], value), tf.constant([1, 2])).numpy()
+    low, high = rounded.min(), rounded.max()
+    assert float(low) <= np.float32(value) <= float(high)
+    assert high in (low, np.nextafter(low, np.float16(np.inf)))
+    assert abs(rounded.astype(np.float64).mean() - np.float32(value)) <= 0.01 * float(high - low)
+
+
+def test_small_updates_survive_in_float16_only_with_stochastic_rounding():
+    tiny_steps = {
+        "steps": [(1, 1e-4)] * 100,
+        "storage": tf.float16,
+        "size": 1000,
+        "weight_decay": 0,
+    }
+    assert descend(**tiny_steps).mean(dtype=np.float64) == pytest.approx(0.99, abs=3e-4)
+    assert (descend(**tiny_steps, stochastic_rounding=False) == 1).all()
+
+
+@pytest.mark.parametrize(
+    ("settings", "half_weights"),
+    [
+        ({"precision": "16.32"}, False),
+        ({"precision": "16.16", "group_norm": True, "shards": 2}, True),
+        ({"precision": "16.16", "offload_fp32_weight_copy": True}, False),
+    ],
+)
+def test_strict_float16_is_real_and_follows_float32(tiny, settings, half_weights):
+    start = pipeline_for(small_program(tiny, **settings)).weights()["b2/0/conv1/kernel"]
+    full, half = (
+        weights_after(small_program(tiny, **settings, strict_precision=strict), tiny, 1)[
+            "b2/0/conv1/kernel"
+        ]
+        for strict in (False, True)
+    )
+    assert 1e-4 < np.linalg.norm(half - full) / np.linalg.norm(full - start) < 0.2
+    assert (half == half.astype(np.float16)).all() == half_weights
+
+
+def test_dynamic_scaling_comes_down_from_an_overflow(tiny):
+    program = small_program(
+        tiny,
+        precision="16.32",
+        strict_precision=True,
+        dynamic_loss_scaling=True,
+        loss_scaling=2**22,
+    )
+    pipeline = pipeline_for(program)
+    applied = [r.applied for r in pipeline.run(program.stream(tiny, 1, 0), 0, [0.01] * 12)]
+    assert (applied[0], applied[-1]) == (False, True)
+    resumed = pipeline_for(program)
+    resumed.load_state(pipeline.state())
+    assert resumed.loss_scale == pipeline.loss_scale
+    assert resumed.loss_scale.value == 2 ** (22 - applied.count(False))
+
+
+def test_dynamic_scaling_grows_again_and_static_scaling_never_moves():
+    dynamic, static = LossScale(8, dynamic=True), LossScale(8, dynamic=False)
+    for finite in [False] + [True] * 2 * GROWTH_INTERVAL:
+        dynamic.record(finite)
+        static.record(finite)
+    assert (dynamic.value, static.value) == (16, 8)

@@ -1,0 +1,116 @@
+"""Real projects and real processes, and ways to kill them."""
+
+import os
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import yaml
+
+ROOT = Path(__file__).parents[1]
+CLI = [sys.executable, "-m", "reprotrain"]
+DVC = [sys.executable, "-m", "dvc"]
+
+# Dies with half of a checkpoint on disk, and takes its process group along.
+_DIE_WHILE_WRITING = """
+import glob, os, signal
+
+def fsync(descriptor, real=os.fsync):
+    if glob.glob(f"**/.{name}.*.partial", recursive=True):
+        os.ftruncate(descriptor, os.fstat(descriptor).st_size // 2)
+        os.killpg(0, signal.SIGKILL)
+    real(descriptor)
+
+os.fsync = fsync
+"""
+
+
+def environment(folder):
+    """A project's own copy of the library comes first, so that a test can edit code."""
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    return os.environ | {"PATH": path, "PYTHONPATH": str(folder / "library")}
+
+
+def run(command, folder, status=0):
+    with started(command, folder, output=subprocess.PIPE) as process:
+        output, _ = process.communicate(timeout=600)
+    assert process.returncode == status, output
+    return output
+
+
+@contextmanager
+def started(command, folder, output=subprocess.DEVNULL):
+    process = subprocess.Popen(
+        list(map(str, command)),
+        cwd=folder,
+        env=environment(folder),
+        stdout=output,
+        stderr=subprocess.STDOUT,
+        text=True,
+        start_new_session=True,
+    )
+    try:
+        yield process
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def make_project(folder, source, experiments, start_from=None):
+    for name in ("stages", "flows", "configs"):
+        shutil.copytree(ROOT / name, folder / name)
+    (folder / ".dvc").mkdir()
+    for name in ("dvc.yaml", ".dvcignore", ".gitignore", ".dvc/config", ".dvc/.gitignore"):
+        shutil.copy(ROOT / name, folder / name)
+    shutil.copytree(ROOT / "src/reprotrain", folder / "library/reprotrain")
+    datasets = {"tiny": {"data_dir": str(source)}}
+    write_params(folder, datasets=datasets, experiments=experiments, start_from=start_from or {})
+    subprocess.run(["git", "init", "--quiet"], cwd=folder, check=True)
+    return folder
+
+
+def write_params(folder, **sections):
+    path = folder / "params.yaml"
+    existing = yaml.safe_load(path.read_text()) if path.exists() else {}
+    path.write_text(yaml.safe_dump(existing | sections, sort_keys=False))
+
+
+def logged_iteration(folder):
+    """The last update logged by the one unfinished run below `folder`."""
+    for scratch in folder.glob("**/training.csv"):
+        if not (scratch.parent / "weights.safetensors").exists():
+            rows = scratch.read_text().split("\n")[1:-1]
+            return int(rows[-1].split(",")[1]) if rows else 0
+    return 0
+
+
+def wait_for_iteration(process, folder, iteration):
+    deadline = time.monotonic() + 300
+    while logged_iteration(folder) < iteration:
+        assert process.poll() is None, "the process ended first"
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def kill_three_times(command, folder, watched, epoch_length):
+    """Twice at random in the first epoch, then in the middle of that epoch's checkpoint."""
+    moments, reached = random.Random(0), 0
+    for _ in range(2):
+        with started(command, folder) as process:
+            wait_for_iteration(process, watched, reached + moments.randint(10, epoch_length // 6))
+            time.sleep(moments.uniform(0, 0.05))
+        reached = logged_iteration(watched)
+        assert 0 < reached < epoch_length
+    hook = folder / "library/sitecustomize.py"
+    hook.parent.mkdir(exist_ok=True)
+    hook.write_text(f"name = 'ckpt-{epoch_length}.safetensors'\n{_DIE_WHILE_WRITING}")
+    output = run(command, folder, status=-signal.SIGKILL)
+    hook.unlink()
+    assert "Restoring training" in output
+    assert list(watched.glob(f"**/.ckpt-{epoch_length}.*.partial"))

@@ -1,0 +1,153 @@
+"""The DAG under real DVC and a real Prefect server. The tests share one project."""
+
+import json
+import os
+import re
+import shutil
+import sqlite3
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from safetensors.numpy import load_file
+
+from tests.processes import CLI, DVC, make_project, run, write_params
+from tests.sources import write_idx
+
+RECIPE = "tiny: {model_size: 8, micro_batch_size: 8, epochs: 1, warmup_epochs: 0}\n"
+CLAIM = "tiny: {floor: 0, statistic: any run, origin: measured, source: this test}\n"
+FLOW = [sys.executable, "flows/reproduce.py"]
+
+
+def experiments(**changes):
+    plain = {"recipe": "tiny", "dataset": "tiny", "seeds": [1]}
+    return {name: plain | changes.get(name, {}) for name in ("first", "second")}
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("project")
+    make_project(folder, "source", experiments())
+    write_idx(folder / "source")
+    (folder / "configs/recipes/tiny.yml").write_text(RECIPE)
+    (folder / "configs/claims/tiny.yml").write_text(CLAIM)
+    return folder, run(FLOW, folder)
+
+
+@pytest.fixture
+def project(finished, tmp_path):
+    return shutil.copytree(finished[0], tmp_path / "project")
+
+
+def repro(project, *arguments, status=0):
+    return run([*DVC, "repro", *arguments], project, status)
+
+
+def stages_run(output):
+    return set(re.findall(r"Running stage '(.*)'", output)) - {"survey"}
+
+
+def seeds_trained(output):
+    return re.findall(r"Saved initial checkpoint to outputs/scratch/(\w+/seed-\d+)", output)
+
+
+def verdicts(project):
+    return pd.read_csv(project / "reports/summary.csv").verdict.tolist()
+
+
+def append(path, text):
+    path.write_text(path.read_text() + text)
+
+
+def test_the_flow_runs_a_task_for_each_stage_and_publishes_the_summary(finished):
+    folder, output = finished
+    assert seeds_trained(output) == ["first/seed-1", "second/seed-1"]
+    assert len(set(re.findall(r"Task run '(.*)' - Finished in state Completed", output))) == 9
+    assert "second: reproduced" in output.splitlines()[-2]
+    assert output.splitlines()[-1] == "Report: reports/report.html"
+    with closing(sqlite3.connect(Path(os.environ["PREFECT_HOME"], "prefect.db"))) as database:
+        (artifact,) = database.execute("select data from artifact where key = 'summary'").fetchone()
+    assert "**reproduced**" in artifact
+
+
+def test_after_the_flow_dvc_has_nothing_to_do_and_shows_the_results(finished):
+    folder, _ = finished
+    assert stages_run(repro(folder)) == set()
+    assert "first.val_acc" in run([*DVC, "metrics", "show", "--md"], folder)
+    plots = json.loads(run([*DVC, "plots", "show", "--json"], folder))
+    assert not plots.get("errors")
+    assert len(plots["data"]) == 4
+    lock = (folder / "dvc.lock").read_text()
+    assert all(
+        f"outputs/{part}" in lock for part in ("data/tiny", "runs/first", "validation/first")
+    )
+
+
+def test_report_code_and_claims_retrain_nothing(project):
+    append(project / "library/reprotrain/report/verdict.py", "# edited\n")
+    (project / "configs/claims/tiny.yml").write_text(CLAIM.replace("floor: 0", "floor: 200"))
+    # The copied source has a new path, so it is prepared again, to the same content.
+    assert stages_run(repro(project)) == {"prepare@tiny", "report"}
+    assert verdicts(project) == ["not reproduced"] * 2
+
+
+def test_a_new_seed_in_one_experiment_trains_only_that_seed(project):
+    write_params(project, experiments=experiments(second={"seeds": [1, 2]}))
+    output = repro(project)
+    assert seeds_trained(output) == ["second/seed-2"]
+    assert not any(stage.endswith("@first") for stage in stages_run(output))
+    run([*CLI, "record", "second"], project)
+    recorded = json.loads((project / "reports/reproductions/second/verdict.json").read_text())
+    assert list(recorded["values"]) == ["1", "2"]
+
+
+def test_training_code_retrains(project):
+    append(project / "library/reprotrain/engine/optimisers.py", "# edited\n")
+    assert seeds_trained(repro(project, "train@first")) == ["first/seed-1"]
+    assert len(list(project.glob("outputs/scratch/first/*"))) == 1
+
+
+def test_an_experiment_starts_from_anothers_weights(project):
+    write_params(project, start_from={"second": "first"})
+    assert '"train@first" -> "start@second"' in run([*DVC, "dag", "--dot"], project)
+    assert seeds_trained(repro(project, "train@second")) == ["second/seed-1"]
+    earlier = load_file(project / "outputs/runs/first/seed-1/weights.safetensors")
+    start = load_file(project / "outputs/runs/second/seed-1/ckpt-0.safetensors")
+    assert all((earlier[name] == start[name]).all() for name in earlier)
+
+
+def test_bad_input_leaves_earlier_outputs_whole(project):
+    def outputs():
+        kept = ("outputs/data", "outputs/plans", "outputs/runs", "outputs/validation", "reports")
+        return {file: file.read_bytes() for part in kept for file in (project / part).rglob("*.*")}
+
+    before = outputs()
+    write_params(
+        project, experiments=experiments(second={"overrides": {"pipeline_splits": ["b7"]}})
+    )
+    output = repro(project, status=255)
+    assert re.search(r"(?s)experiments\.second: .*unknown piece 'b7'.*exited with 2", output)
+    write_params(project, experiments=experiments())
+    (project / "source/train-images-idx3-ubyte").write_bytes(b"\0\0\x08\x03")
+    output = run(FLOW, project, status=2)
+    assert "train-images-idx3-ubyte is truncated" in output
+    assert "Traceback" not in output
+    assert outputs() == before
+
+
+@pytest.mark.slow
+def test_after_dvc_the_flow_trains_nothing(project):
+    write_params(project, experiments=experiments(first={"overrides": {"epochs": 2}}))
+    assert seeds_trained(repro(project)) == ["first/seed-1"]
+    assert stages_run(run(FLOW, project)) == set()
+    assert verdicts(project) == ["not comparable", "reproduced"]
+
+
+@pytest.mark.slow
+def test_a_failed_experiment_stops_no_other_and_is_reported(project):
+    diverging = {"overrides": {"abs_learning_rate": 1e38}}
+    write_params(project, experiments=experiments(first=diverging, second={"seeds": [2]}))
+    run(FLOW, project, status=1)
+    assert verdicts(project) == ["failed", "reproduced"]

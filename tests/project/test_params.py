@@ -1,0 +1,58 @@
+import pytest
+
+from reprotrain import InputError, RunError
+from reprotrain.fingerprint import imported_by, used_files
+from reprotrain.project.params import read_params
+from reprotrain.project.stage import stage
+from tests.processes import ROOT
+
+GOOD = """\
+start_from: {}
+datasets: {mnist: {}}
+experiments:
+  a: {dataset: mnist, seeds: [1, 2], overrides: {epochs: 1}}
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("epochs", "epocs", r"experiments\.a\.overrides: unknown option 'epocs'.*'epochs'"),
+        ("seeds", "seed", r"experiments\.a: unknown key 'seed'.*'seeds'"),
+        ("1, 2", "1, 1", "repeated seed"),
+        ("1, 2", "-1", "seeds"),
+        ("epochs: 1", "data_dir: x", "goes under datasets"),
+        ("dataset: mnist", "dataset: mnst", "unknown dataset 'mnst'"),
+        ("{mnist: {}}", "{mnist: {}, mine: {}}", r"datasets\.mine: unknown dataset"),
+        ("  a:", "  a; b:", "cannot be a name"),
+        ("start_from: {}", "start_from: {a: a}", "circular"),
+        ("start_from: {}", "start_from: {a: b}", "unknown experiment 'b'"),
+        ("start_from: {}", "", "start_from: field required"),
+    ],
+)
+def test_bad_params_are_named(tmp_path, monkeypatch, old, new, message):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "params.yaml").write_text(GOOD.replace(old, new))
+    with pytest.raises(InputError, match=f"params.yaml: .*{message}"):
+        read_params()
+
+
+def test_a_stage_fails_if_its_input_is_edited_meanwhile(tmp_path, capsys):
+    plan = tmp_path / "plan.json"
+    plan.write_text("old")
+    with pytest.raises(SystemExit) as stop, stage(tmp_path):
+        plan.write_text("new")
+    assert stop.value.code == RunError.exit_status
+    assert "plan.json changed while the stage ran" in capsys.readouterr().err
+
+
+def test_each_stage_is_fingerprinted_by_only_the_code_that_it_uses():
+    def used(name):
+        files = used_files(imported_by(ROOT / f"stages/{name}.py"))
+        return {file.name for file in files} | {file.parent.name for file in files}
+
+    assert {"resnet.py", "optimisers.py", "startup.py", "transforms.py"} <= used("train")
+    assert not {"report", "cli", "cifar.py"} & used("train")
+    assert not {"loop.py", "report"} & used("validate")
+    assert not {"engine", "models"} & (used("prepare") | used("report"))
+    assert "report.css" in used("report")

@@ -1,0 +1,108 @@
+import pytest
+
+from reprotrain import InputError
+from reprotrain.recipes.catalogue import Catalogue
+from reprotrain.recipes.reference import reference_page
+from reprotrain.recipes.settings import check_settings, overlay
+from tests.processes import ROOT
+from tests.training import known_options
+
+
+def test_text_is_read_as_the_user_means_it():
+    written = {
+        "precision": 16.32,
+        "Weight-Decay": "1e-4",
+        "bn_span": "2",
+        "optimiser": "rmsprop",
+        "validation": "No",
+        "learning_rate_schedule": "0.5, 0.75",
+        "batch_size": "8",
+    }
+    assert check_settings(written, "here") == {
+        "precision": "16.32",
+        "weight_decay": 1e-4,
+        "BN_span": 2,
+        "optimiser": "RMSprop",
+        "validation": False,
+        "learning_rate_schedule": (0.5, 0.75),
+        "micro_batch_size": 8,
+    }
+
+
+@pytest.mark.parametrize(
+    ("written", "message"),
+    [
+        ({"epocs": 1}, "unknown option 'epocs'.*'epochs'"),
+        ({"micro_batch_size": "0"}, "micro_batch_size = '0'"),
+        ({"weight_decay": "nan"}, "weight_decay = 'nan'"),
+        ({"precision": "32"}, "precision = '32'.*16.32"),
+        ({"batch_size": 1, "micro_batch_size": 1}, "another spelling"),
+        ({"name_suffix": "../x"}, "name_suffix"),
+    ],
+)
+def test_errors_name_the_origin_key_and_value(written, message):
+    with pytest.raises(InputError, match=f"^here: .*{message}"):
+        check_settings(written, "here")
+
+
+def test_an_upper_layer_beats_a_rival_below():
+    lower = {"gradient_accumulation_count": 4, "iterations": 9, "abs_learning_rate": 1}
+    upper = {"global_batch_size": 64, "epochs": 2, "base_learning_rate_exponent": -8}
+    assert overlay(lower, upper) == upper
+
+
+def test_inheritance(tmp_path):
+    path = tmp_path / "mine.yml"
+    path.write_text(
+        "a: {extends: cifar10_resnet20_10_epochs, epochs: 3}\n"
+        "b: {extends: a, replicas: 2}\n"
+        "loop: {extends: loop}\n"
+    )
+    settings = Catalogue(path).recipe("b").settings
+    assert (settings["epochs"], settings["replicas"], settings["warmup_epochs"]) == (3, 2, 0)
+    with pytest.raises(InputError, match="loop: extends itself"):
+        Catalogue(path).recipe("loop")
+
+
+@pytest.mark.parametrize(
+    ("dataset", "settings", "expected"),
+    [
+        ("cifar-10", {}, (20, 32, 160, -6, 1e-6, True)),
+        ("imagenet", {}, (18, 4, 100, -8, 1e-4, False)),
+        ("imagenet", {"optimiser": "momentum", "batch_norm": True}, (18, 4, 100, -11, 1e-4, True)),
+        ("cifar-10", {"iterations": 5, "weight_decay": 0}, (20, 32, None, -6, 0, True)),
+        ("cifar-10", {"optimiser": "LARS", "group_norm": True}, (20, 32, 160, -6, 0, False)),
+    ],
+)
+def test_model_defaults(dataset, settings, expected):
+    o = known_options(dataset, **settings)
+    rate = o.base_learning_rate_exponent
+    assert (
+        o.model_size,
+        o.micro_batch_size,
+        o.epochs,
+        rate,
+        o.weight_decay,
+        o.batch_norm,
+    ) == expected
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"global_batch_size": 8}, "too small"),
+        ({"global_batch_size": 64, "gradient_accumulation_count": 2}, "exactly one"),
+        ({"BN_span": 2, "replicas": 3}, "BN_span = 2"),
+        ({"optimiser": "RMSprop"}, "needs rmsprop_decay"),
+        ({"optimiser": "RMSprop", "rmsprop_base_decay_exp": -5}, "above 0"),
+        ({"epochs_per_ckpt": 2, "ckpts_per_epoch": 2}, "contradict"),
+        ({"image_size": 64}, "image_size = 64"),
+    ],
+)
+def test_inconsistent_options(settings, message):
+    with pytest.raises(InputError, match=message):
+        known_options(**settings)
+
+
+def test_the_option_reference_is_current():
+    assert (ROOT / "docs/options.md").read_text() == reference_page() + "\n", "run `make docs`"

@@ -1,0 +1,106 @@
+import json
+import re
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+
+from reprotrain.engine.evaluation import validate
+from reprotrain.recipes.deviations import Deviation
+from reprotrain.report import tables
+from reprotrain.report.claims import Claim
+from reprotrain.report.outcome import Outcome, finished_run
+from reprotrain.report.render import write_report
+from reprotrain.runs.record import TimedStep
+from tests.training import small_plan, small_run
+
+HOSTILE = "=<script>a|b</script>$x^{$"
+
+
+@pytest.fixture(scope="module")
+def outcome(tiny, tmp_path_factory):
+    folder = small_run(tiny, tmp_path_factory.mktemp("run"), epochs=2, shards=2)
+    validate(folder, tiny, folder.path)
+    run = finished_run(folder.plan(), folder, folder.path)
+    claim = Claim(floor=0, statistic="one run", origin="measured", source=HOSTILE)
+    return Outcome("good", folder.plan(), claim, (1,), (run,), "dvc repro")
+
+
+def rescored(outcome, accuracies, **details):
+    (run,) = outcome.runs
+    rows = [
+        row.model_copy(update={"metrics": {"val_acc": value}, "details": row.details | details})
+        for row, value in zip(run.scores.rows, accuracies, strict=True)
+    ]
+    return replace(
+        outcome, runs=(replace(run, scores=run.scores.model_copy(update={"rows": rows})),)
+    )
+
+
+def test_every_kind_of_outcome_is_reported(outcome, tmp_path):
+    shortened = Deviation(option="epochs", recipe=160, actual=2, comparable=False)
+    variants = {
+        "reproduced": {},
+        "not reproduced": {"claim": outcome.claim.model_copy(update={"floor": 200})},
+        "no claim": {"claim": None},
+        "not comparable": {"plan": outcome.plan.model_copy(update={"deviations": (shortened,)})},
+        "failed": {"seeds": (1, 2)},
+    }
+    outcomes = [replace(outcome, name=f"e{n}", **c) for n, c in enumerate(variants.values())]
+    outcomes.append(replace(outcome, name="unplanned", plan=None, runs=()))
+    page = write_report(outcomes, tmp_path).read_text()
+    verdicts = [*variants, "failed"]
+    assert pd.read_csv(tmp_path / "summary.csv").verdict.tolist() == verdicts
+    metrics = json.loads((tmp_path / "metrics.json").read_text())
+    assert [entry["verdict"] for entry in metrics.values()] == verdicts
+    for text in (page, (tmp_path / "report.md").read_text()):
+        assert "epochs is 2 where the recipe has 160" in text
+        assert "measured by this project, not published" in text
+        assert "0.25 points is assumed" in text
+        assert "ran at precision 32.32" in text
+    addresses = re.findall(r'(?:src|href)="(.{5})', page)
+    assert {address for address in addresses if not address.startswith("#")} == {"data:"}
+
+
+def test_the_final_weights_are_judged_not_the_best(outcome):
+    assert rescored(outcome, [99, 50]).measured.mean == 50
+
+
+def test_a_claim_about_an_average_needs_that_average(outcome):
+    averaged = replace(
+        outcome, claim=outcome.claim.model_copy(update={"weights": "weight_avg_N_5"})
+    )
+    assert averaged.judgement.verdict == "not comparable"
+
+
+def test_results_of_another_plan_do_not_count(tiny, outcome):
+    folder = outcome.runs[0].folder
+    assert finished_run(small_plan(tiny, epochs=3), folder, folder.path) is None
+
+
+def test_users_text_stays_text(outcome, tmp_path):
+    hostile = rescored(outcome, [1, 2], classes=[HOSTILE, "b", "c", "d"])
+    hostile = replace(hostile, plan=outcome.plan.model_copy(update={"recipe": HOSTILE}))
+    assert "<script>" not in write_report([hostile], tmp_path).read_text()
+    assert r"\<script\>a\|b" in (tmp_path / "report.md").read_text()
+    assert pd.read_csv(tmp_path / "summary.csv").recipe[0] == "'" + HOSTILE
+
+
+def test_per_class_accuracy_and_confusion(outcome):
+    cells = [[0, 0, 3], [0, 1, 1], [1, 0, 1], [1, 2, 3], [2, 2, 2]]
+    scored = rescored(outcome, [1, 2], classes=list("abcd"), confusion=cells)
+    assert tables.per_class(scored).to_numpy().tolist() == [
+        ["b", 0, "c"],
+        ["a", 75, "b"],
+        ["c", 100, ""],
+    ]
+    assert tables.confusion(scored).loc["b"].tolist() == [25, 0, 75]
+
+
+def test_time_shares():
+    steps = [(0, 0, True, 0, 1), (1, 0, True, 1, 3), (1, 0, False, 3, 7), (0, 0, False, 7, 10)]
+    shares = tables.time_shares([TimedStep(*step) for step in steps])
+    assert shares[["forward", "backward", "idle"]].to_numpy().tolist() == [
+        [10, 30, 60],
+        [20, 40, 40],
+    ]
