@@ -38,26 +38,28 @@ def run_stage(project: Path, stage: str) -> State:
 @flow(name="reproduce")
 def reproduce(project: Path = Path()) -> State:
     """Bad input stops everything. A failed run stops only what needs it, and is reported."""
-    states: dict[str, State] = {}
-    failures: dict[str, object] = {}
+    completed: dict[str, State] = {}
+    failure: Exception | None = None
     for stage, upstream in read_graph(project).items():
-        if stage != REPORT and not all(s in states and s not in failures for s in upstream):
+        if stage != REPORT and not upstream <= completed.keys():
             continue
-        state = run_stage(
-            project,
-            stage,
-            return_state=True,
-            wait_for=[states[s] for s in upstream if s in states and s not in failures],
-        )
-        states[stage] = state
-        if not state.is_completed():
-            failures[stage] = state.result(raise_on_failure=False)
-            if isinstance(failures[stage], InputError):
-                return state
-    if REPORT not in failures:
+        earlier = [completed[name] for name in upstream & completed.keys()]
+        state = run_stage(project, stage, return_state=True, wait_for=earlier)
+        if state.is_completed():
+            completed[stage] = state
+        elif isinstance(error := _error(state), InputError):
+            return Failed(message=str(error), data=error)
+        else:
+            failure = failure or error
+    if REPORT in completed:
         summary = (project / paths.REPORTS / "report.md").read_text(encoding="utf-8")
         create_markdown_artifact(summary, key="summary", description="Verdicts")
-    return next((states[stage] for stage in failures), Completed())
+    return Failed(message=str(failure), data=failure) if failure else Completed()
+
+
+def _error(state: State) -> Exception:
+    result = state.result(raise_on_failure=False)
+    return result if isinstance(result, Exception) else RunError(state.message)
 
 
 def main() -> None:
@@ -69,11 +71,12 @@ def main() -> None:
         # Bad input is refused before the server starts, which takes a while.
         params = read_params()
         read_graph(Path())
-        failure = reproduce(return_state=True).result(raise_on_failure=False)
+        state = reproduce(return_state=True)
+        failure = None if state.is_completed() else _error(state)
         if not isinstance(failure, InputError):
             last_words += ["", *(project_outcome(params, name) for name in params.experiments)]
             last_words.append(f"Report: {paths.REPORTS / 'report.html'}")
-        if isinstance(failure, BaseException):
+        if failure:
             raise failure
 
 

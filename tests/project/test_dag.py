@@ -62,7 +62,7 @@ def append(path, text):
 
 
 def test_the_flow_runs_a_task_for_each_stage_and_publishes_the_summary(finished):
-    folder, output = finished
+    _, output = finished
     assert seeds_trained(output) == ["first/seed-1", "second/seed-1"]
     assert len(set(re.findall(r"Task run '(.*)' - Finished in state Completed", output))) == 9
     assert "second: reproduced" in output.splitlines()[-2]
