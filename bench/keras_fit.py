@@ -42,9 +42,9 @@ def augment(image: Any, label: Any) -> tuple[Any, Any]:
 
 
 def main() -> None:
-    split, size = Store(Path(JOB["store"])).split("train"), JOB["micro_batch"]
-    samples = tf.data.Dataset.from_tensor_slices((split.images, split.labels))
-    batches = samples.shuffle(len(split)).repeat().map(augment, tf.data.AUTOTUNE)
+    split, size = workload.training_samples(Store(Path(JOB["store"]))), JOB["micro_batch"]
+    samples = tf.data.Dataset.from_tensor_slices((split["image"], split["label"]))
+    batches = samples.shuffle(len(split["label"])).repeat().map(augment, tf.data.AUTOTUNE)
     model = resnet20()
     assert sum(w.shape.num_elements() for w in model.trainable_weights) == workload.PARAMETERS
     model.compile(

@@ -44,8 +44,8 @@ def resnet20() -> Any:
 
 
 def batches(store: Store, size: int) -> Iterator[tuple[Any, Any]]:
-    split = store.split("train")
-    images, labels = torch.tensor(split.images), torch.tensor(split.labels).long()
+    split = workload.training_samples(store)
+    images, labels = torch.tensor(split["image"]), torch.tensor(split["label"]).long()
     samples, side = torch.arange(size)[:, None, None], torch.arange(32)
     while True:
         for chosen in torch.randperm(len(labels))[: len(labels) // size * size].split(size):

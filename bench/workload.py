@@ -13,6 +13,7 @@ import numpy as np
 from reprotrain.data.cifar import CIFAR_10
 from reprotrain.data.prepare import prepare
 from reprotrain.data.request import DataRequest
+from reprotrain.data.store import Store
 
 # CIFAR ResNet-20 under plain SGD, with batch norm and Graphcore's augmentation.
 PARAMETERS = 269_722
@@ -29,6 +30,11 @@ def prepare_data(data_dir: str | None, folder: Path) -> Path:
             records[:, 0] %= 10
             (folder / name).write_bytes(records.tobytes())
     return prepare(DataRequest(data_dir=data_dir or str(folder)), folder / "store").folder
+
+
+def training_samples(store: Store) -> dict[str, Any]:
+    split = store.split("train")
+    return split.take(np.arange(len(split)))
 
 
 def job() -> dict[str, Any]:

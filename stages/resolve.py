@@ -2,6 +2,7 @@
 
 import json
 import sys
+from dataclasses import replace
 
 from reprotrain.atomic import write_file
 from reprotrain.data.store import Store
@@ -11,14 +12,21 @@ from reprotrain.errors import concerning
 from reprotrain.project import paths
 from reprotrain.project.params import read_params
 from reprotrain.project.stage import stage
+from reprotrain.recipes.plan import Plan
 
 with stage(paths.PARAMS, paths.CONFIGS / "recipes"):
     name, params = sys.argv[1], read_params()
     experiment = params.experiment(name)
     overrides = dict(experiment.overrides)
-    if name in params.start_from:
-        overrides["init_path"] = paths.start_weights(name).as_posix()
     recipe, data = params.recipe(name), Store(paths.DATA / experiment.dataset).manifest.summary
+    if name in params.start_from:
+        start = {"init_path": paths.start_weights(name).as_posix()}
+        earlier = Plan.load(paths.plan_file(params.start_from[name]))
+        # These are the weights that the recipe means only if their own recipe was followed.
+        as_meant = all(d.comparable for d in earlier.deviations) and "init_path" not in overrides
+        if recipe and recipe.settings.get("init_path") and as_meant:
+            recipe = replace(recipe, settings=recipe.settings | start)
+        overrides |= start
     with concerning(f"{paths.PARAMS}: experiments.{name}"):
         plan = make_plan(recipe, overrides, data).portable()
         fitting_layout(plan)  # Refuse now, before DVC removes the earlier runs.

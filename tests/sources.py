@@ -1,8 +1,10 @@
 """Small datasets in the real file formats."""
 
+import io
 import struct
 
 import numpy as np
+from PIL import Image
 
 
 def idx_bytes(array):
@@ -36,3 +38,36 @@ def write_cifar10(folder, per_batch=8):
     for seed, name in enumerate(names):
         (folder / name).write_bytes(cifar_records(per_batch, seed=seed).tobytes())
     return folder
+
+
+def image_bytes(pixels, file_format="JPEG", mode=None, **settings):
+    image = Image.fromarray(pixels)
+    (image.convert(mode) if mode else image).save(file := io.BytesIO(), file_format, **settings)
+    return file.getvalue()
+
+
+def noise(seed, height=24, width=32):
+    return np.random.default_rng(seed).integers(256, size=(height, width, 3), dtype=np.uint8)
+
+
+def write_files(folder, contents):
+    """`contents` maps paths to bytes, text, or the seed of a JPEG."""
+    for name, content in contents.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        content = image_bytes(noise(content)) if isinstance(content, int) else content
+        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return folder
+
+
+def write_classes(folder, sizes, first_seed=0):
+    names = [f"{label}/{label}{number}.jpg" for label in sizes for number in range(sizes[label])]
+    return write_files(folder, {name: seed for seed, name in enumerate(names, first_seed)})
+
+
+def stored_samples(store, split):
+    images = store.split(split)
+    return images.take(np.arange(len(images)))
+
+
+def stored_pixels(store, split):
+    return [np.asarray(Image.open(io.BytesIO(c))) for c in stored_samples(store, split)["image"]]

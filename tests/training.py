@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 
 from reprotrain.data.known import KNOWN
-from reprotrain.data.prepare import reference_summary
 from reprotrain.engine.devices import Machine
 from reprotrain.engine.layout import fold, open_layout_devices, planned_shards
 from reprotrain.engine.pipeline import Pipeline
@@ -27,11 +26,11 @@ TIMINGS = ["it_time", "img_per_sec", "total_time"]
 
 
 def known_options(dataset="cifar-10", **settings):
-    return options_for(check_settings(settings, "test"), reference_summary(KNOWN[dataset]))
+    return options_for(check_settings(settings, "test"), KNOWN[dataset].summary)
 
 
 def known_program(dataset="cifar-10", **settings):
-    return Program.build(known_options(dataset, **settings), reference_summary(KNOWN[dataset]))
+    return Program.build(known_options(dataset, **settings), KNOWN[dataset].summary)
 
 
 def small_plan(store, **settings):

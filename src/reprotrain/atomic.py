@@ -1,10 +1,13 @@
 """Writes that a crash or a full disk cannot leave half done."""
 
+import glob
 import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+import psutil
 
 PARTIAL_SUFFIX = ".partial"
 
@@ -33,7 +36,11 @@ def write_file(path: Path, content: bytes | str) -> None:
 def replacing_folder(path: Path) -> Iterator[Path]:
     """Yield an empty folder that takes the place of `path` if the block succeeds."""
     partial, previous = _sibling(path, PARTIAL_SUFFIX), _sibling(path, ".old" + PARTIAL_SUFFIX)
-    shutil.rmtree(partial, ignore_errors=True)
+    # What a killed process left behind can be as large as a dataset.
+    for abandoned in path.parent.glob(f".{glob.escape(path.name)}.*{PARTIAL_SUFFIX}"):
+        owner = abandoned.name.removeprefix(f".{path.name}.").partition(".")[0]
+        if abandoned == partial or (owner.isdecimal() and not psutil.pid_exists(int(owner))):
+            shutil.rmtree(abandoned, ignore_errors=True)
     partial.mkdir()
     try:
         yield partial

@@ -18,3 +18,8 @@ def random_words(seed: int, purpose: str, start: int, count: int) -> NDArray[np.
     key = np.array([seed, derive_seed(purpose)], dtype=np.uint64)
     words = np.random.Philox(key=key, counter=start).random_raw(count * _WORDS_PER_POSITION)
     return words.reshape(count, _WORDS_PER_POSITION)
+
+
+def random_uniforms(seed: int, purpose: str, start: int, count: int) -> NDArray[np.float64]:
+    """The same as numbers from 0 up to, but not including, 1."""
+    return (random_words(seed, purpose, start, count) >> np.uint64(11)) * 2.0**-53

@@ -2,6 +2,7 @@
 
 import ctypes
 import importlib
+import logging
 import os
 import platform
 import sys
@@ -11,17 +12,24 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _LARGEST_HEAP_BLOCK = 32 * 2**20  # The most that glibc allows.
 
 
+def uses_onednn() -> bool:
+    return os.environ.get("TF_ENABLE_ONEDNN_OPTS", "").lower() in ("1", "true")
+
+
 def load_tensorflow() -> None:
+    _keep_freed_memory()
+    if "tensorflow" in sys.modules:
+        return
     if platform.machine() in ("x86_64", "AMD64"):
         # TensorFlow leaves oneDNN off on some processors where it triples convolution speed.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     os.environ.setdefault("KERAS_BACKEND", "tensorflow")
-    _keep_freed_memory()
     if "TF_CPP_MIN_LOG_LEVEL" in os.environ:
         importlib.import_module("tensorflow")
     else:
         os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
         _import_quietly("tensorflow")
+        logging.getLogger("tensorflow").setLevel(logging.ERROR)
 
 
 def _keep_freed_memory() -> None:

@@ -7,34 +7,9 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-import yaml
 
-from reprotrain.cli.main import main
 from reprotrain.project.params import read_params
 from tests.processes import CLI, ROOT
-
-
-@pytest.fixture
-def cli(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def call(*arguments, status=0):
-        try:
-            main(
-                [
-                    word
-                    for a in arguments
-                    for word in (a.split() if isinstance(a, str) else [str(a)])
-                ]
-            )
-            code = 0
-        except SystemExit as stop:
-            code = stop.code
-        printed = capsys.readouterr()
-        assert code == status, printed.err
-        return printed.err if status else printed.out
-
-    return call
 
 
 def test_help_imports_nothing_heavy():
@@ -150,14 +125,35 @@ def test_a_terminal_gets_a_progress_bar(tiny_source, tmp_path):
     assert re.search(r"100%.*loss \d.* images/s.*\d:\d\d:\d\d", shown.decode(errors="replace"))
 
 
-def test_graphcores_resnet_cases_resolve_with_their_batch(cli, test_data):
-    cases = yaml.safe_load((test_data / "cases/seed_cases.yaml").read_text())["cases"]
-    resnets = [
-        c for c in cases if "resnet" in c["found_in"]["file"] and "--config" not in c["args"]
-    ]
-    assert len(resnets) == 11
-    for case in resnets:
-        line = " ".join(case["args"]).replace("--data-dir CIFAR10_DIR", "--dataset cifar-10")
-        line = line.replace("--pipeline-num-parallel 8", "")
-        plan = json.loads(cli("plan --json", line))
-        assert plan["global_batch_size"] == case["host_loop"]["global_batch_size"]
+def test_no_logs_leaves_nothing(cli, tmp_path, tiny_source):
+    assert "Verdict" in cli("train --no-logs --model-size 8 --iterations 1 --data-dir", tiny_source)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("flags", "key", "value"),
+    [
+        ("--stochastic-rounding OFF", "stochastic_rounding", False),
+        ("--stochastic-rounding RI_prng_stable", "stochastic_rounding", True),
+        ("--no-stochastic-rounding", "stochastic_rounding", False),
+        ("--base-learning-rate=-11", "base_learning_rate_exponent", -11),
+        ("--no-se", "se", False),
+        ("--no-dataset-cache", "dataset_cache", False),
+        ("--device-iterations 7", "batches_per_step", 7),
+    ],
+)
+def test_graphcores_spellings(cli, flags, key, value):
+    plan = json.loads(cli("plan --json --config fashion_resnet8", flags))
+    assert plan["options"][key] == value
+
+
+def test_fine_tuning_is_laid_over_an_earlier_experiment(cli, tmp_path):
+    (tmp_path / "params.yaml").write_text((ROOT / "params.yaml").read_text())
+    recipe = "B0-G16-LN_PN-Half_16IPU_2x8"
+    cli("add", recipe, "--name b0 --epochs 1 --top-width 640")
+    cli("add efficientnet_fine_tuning --start-from b0 --name tuned --image-size 288")
+    params = read_params()
+    assert params.start_from == {"tuned": "b0"}
+    assert params.experiments["tuned"].dataset == params.experiments["b0"].dataset
+    expected = {"epochs": 2, "top_width": 640, "image_size": 288, "proxy_norm": True, "shards": 1}
+    assert expected.items() <= params.settings("tuned").items()

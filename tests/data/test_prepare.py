@@ -13,7 +13,7 @@ from reprotrain.data.known import KNOWN
 from reprotrain.data.prepare import prepare, prepare_cached
 from reprotrain.data.request import DataRequest
 from reprotrain.data.store import Store
-from tests.sources import cifar_records, idx_bytes, write_cifar10, write_idx
+from tests.sources import cifar_records, idx_bytes, stored_pixels, write_cifar10, write_idx
 
 
 def prepared(source, folder, **request):
@@ -113,7 +113,7 @@ def test_real_cifar(real_cifar, tmp_path):
 
 def test_generated_data_is_one_example_with_the_real_count(tmp_path):
     store = prepare(DataRequest(dataset="imagenet", generated_data=True), tmp_path / "store")
-    (image,) = store.split("train").images
+    (image,) = stored_pixels(store, "train")
     assert store.manifest.summary.train_samples == 1_281_167
     assert (image.min(), image.max()) == (7, 246)
     assert image.mean() == pytest.approx(126.5, abs=0.5)

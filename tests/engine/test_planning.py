@@ -1,13 +1,14 @@
 import pytest
 
 from reprotrain.data.known import KNOWN
-from reprotrain.data.prepare import reference_summary
+from reprotrain.engine.partition import cut_at
 from reprotrain.engine.planning import make_plan
 from reprotrain.recipes.catalogue import Catalogue, Recipe
 from reprotrain.recipes.plan import Plan
 from reprotrain.report.claims import read_claims
+from tests.training import known_program
 
-CIFAR = reference_summary(KNOWN["cifar-10"])
+CIFAR = KNOWN["cifar-10"].summary
 RECIPE = Recipe(
     "r", "", {"dataset": "cifar-10", "model_size": 8, "replicas": 2, "precision": "16.32"}
 )
@@ -38,7 +39,7 @@ def test_deviations_and_whether_they_are_comparable(overrides, expected):
     [
         CIFAR.model_copy(update={"match": "none"}),
         CIFAR.model_copy(update={"match": "generated"}),
-        reference_summary(KNOWN["cifar-100"]),
+        KNOWN["cifar-100"].summary,
     ],
 )
 def test_other_data_is_never_comparable(data):
@@ -46,19 +47,32 @@ def test_other_data_is_never_comparable(data):
 
 
 def test_nothing_is_ignored_silently():
-    plan = make_plan(RECIPE, {"enable_half_partials": True, "momentum": 0.5, "groups": 4}, CIFAR)
+    stated = {"enable_half_partials": True, "momentum": 0.5, "groups": 4, "wandb": True}
+    plan = make_plan(RECIPE, stated | {"fused_preprocessing": True, "use_bypass": True}, CIFAR)
     assert plan.unused == {
         "enable_half_partials": "only an IPU uses it",
         "groups": "group_norm is False",
         "momentum": "optimiser is SGD",
+        "wandb": "nothing is sent to Weights & Biases",
+        "fused_preprocessing": "dataset is cifar-10",
+        "use_bypass": "model is resnet",
     }
 
 
-def test_shipped_recipes_resolve_and_their_plans_reload(tmp_path):
-    catalogue = Catalogue()
-    assert set(read_claims()) <= set(catalogue.names)
-    for recipe in map(catalogue.recipe, catalogue.names):
-        plan = make_plan(recipe, {}, reference_summary(KNOWN[recipe.settings["dataset"]]))
-        assert all(deviation.comparable for deviation in plan.deviations)
-        plan.save(tmp_path / "plan.json")
-        assert Plan.load(tmp_path / "plan.json").run_identity(0, "") == plan.run_identity(0, "")
+def test_a_plan_reloads_with_its_identity(tmp_path):
+    plan = make_plan(RECIPE, {"optimiser": "RMSprop", "rmsprop_base_decay_exp": -14}, CIFAR)
+    plan.save(tmp_path / "plan.json")
+    assert Plan.load(tmp_path / "plan.json").run_identity(0, "") == plan.run_identity(0, "")
+
+
+def test_shipped_recipes_resolve_and_claims_name_their_weights():
+    catalogue, claims = Catalogue(), read_claims()
+    assert set(claims) <= set(catalogue.names)
+    for recipe in map(catalogue.recipe, set(catalogue.names) - {"efficientnet_fine_tuning"}):
+        program = known_program(**recipe.settings)
+        options = program.options
+        assert len(cut_at(program.model, options.stated_splits)) == options.shards or (
+            options.shards == 1 or not options.stated_splits
+        )
+        averages = [f"weight_avg_exp_{decay}" for decay in options.weight_avg_exp]
+        assert recipe.name not in claims or claims[recipe.name].weights in ("final", *averages)

@@ -183,4 +183,4 @@ def test_a_lasting_nan_stops_the_run_and_keeps_the_last_good_checkpoint(
 def test_a_loss_that_sticks_at_chance_gets_a_warning(tiny, tmp_path, capsys):
     # A huge decay kills every activation.
     small_run(tiny, tmp_path, iterations=250, log_freq=25, ckpts_per_epoch=0, weight_decay=5)
-    assert capsys.readouterr().err.count("the loss is stuck at 1.386") == 1
+    assert capsys.readouterr().err.count("where guessing gets 1.386") == 1

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from reprotrain.models.layers import Dropout
-from reprotrain.models.norms import BatchNorm, GroupNorm
+from reprotrain.models.layers import Conv, Dropout, glorot_uniform, swish
+from reprotrain.models.norms import Affine, BatchNorm, GroupNorm, Proxy
 from reprotrain.models.piece import Call
 
 RANDOM = np.random.default_rng(0)
@@ -16,7 +16,7 @@ def random_weights(layer):
 
 @pytest.mark.parametrize("groups", [1, 2, 6])
 def test_group_norm_is_strided(groups):
-    layer = GroupNorm("n", 6, groups, epsilon=1e-3)
+    layer = GroupNorm(Affine("n", 6), groups, epsilon=1e-3)
     weights, expected = random_weights(layer), np.empty_like(X)
     for sample, group in np.ndindex(3, groups):
         members = X[sample, ..., group::groups]
@@ -28,7 +28,7 @@ def test_group_norm_is_strided(groups):
 
 
 def test_batch_norm_evaluates_with_its_moving_statistics():
-    layer = BatchNorm("n", 6, epsilon=1e-3)
+    layer = BatchNorm(Affine("n", 6), epsilon=1e-3)
     gamma, beta, mean, variance = (weights := random_weights(layer)).values()
     actual = layer(tf.constant(X), Call(weights, None, {}))
     np.testing.assert_allclose(
@@ -47,3 +47,36 @@ def test_dropout_masks_each_joined_micro_batch_as_if_alone():
     assert set(first.flat) == {0, 1.25}
     assert first.mean() == pytest.approx(1, abs=0.03)
     assert (first != second).any()
+
+
+def test_stochastic_depth_drops_whole_samples():
+    layer = Dropout("d", 0.5, whole_samples=True)
+    samples = layer(tf.ones((40, 2, 2, 3)), Call({}, tf.constant([[7, 0]]), {})).numpy()
+    assert {frozenset(sample.flat) for sample in samples} == {frozenset([0]), frozenset([2])}
+
+
+@pytest.mark.parametrize("onednn", [True, False])
+@pytest.mark.parametrize("groups", [2, 6])
+def test_a_grouped_convolution_is_a_block_diagonal_one(groups, onednn, monkeypatch):
+    if not onednn:
+        monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", "0")
+    layer, width = Conv("c", 6, 6, 3, glorot_uniform, stride=2, groups=groups), 6 // groups
+    x, kernel = tf.constant(X), tf.constant(random_weights(layer)["c/kernel"])
+    same_group = np.equal.outer(np.arange(6) // width, np.arange(6) // width)
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch([x, kernel])
+        actual = layer(x, Call({"c/kernel": kernel}, None, {}))
+        expected = tf.nn.conv2d(x, tf.tile(kernel, [1, 1, groups, 1]) * same_group, 2, "SAME")
+    results = [[y, *tape.gradient(y, [x, kernel], X[:, ::2, ::2])] for y in (actual, expected)]
+    for ours, plain in zip(*results, strict=True):
+        np.testing.assert_allclose(ours, plain, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("activation", "expected"), [(swish, (0.206048, 1.714977)), (tf.nn.relu, (0.398451, 1.648373))]
+)
+def test_the_proxy_starts_at_graphcores_values(activation, expected):
+    affine = Affine("n", 1)
+    proxy = Proxy(affine, activation, epsilon=0.03)
+    weights = {w.name: w.initial_value(0) for w in (*affine.weights, *proxy.weights)}
+    np.testing.assert_allclose(np.ravel(proxy.moments(Call(weights, None, {}))), expected, 1e-5)

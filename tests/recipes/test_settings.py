@@ -56,10 +56,15 @@ def test_inheritance(tmp_path):
     path.write_text(
         "a: {extends: cifar10_resnet20_10_epochs, epochs: 3}\n"
         "b: {extends: a, replicas: 2}\n"
+        "_part: {epochs: 4, momentum: 0.5}\n"
+        "c: {extends: [b, _part]}\n"
         "loop: {extends: loop}\n"
     )
     settings = Catalogue(path).recipe("b").settings
     assert (settings["epochs"], settings["replicas"], settings["warmup_epochs"]) == (3, 2, 0)
+    assert Catalogue(path).recipe("c").settings == settings | {"epochs": 4, "momentum": 0.5}
+    assert Catalogue(path).recipe("c+a").settings == settings | {"momentum": 0.5}
+    assert Catalogue(path).names == ["a", "b", "c", "loop"]
     with pytest.raises(InputError, match="loop: extends itself"):
         Catalogue(path).recipe("loop")
 
@@ -96,6 +101,9 @@ def test_model_defaults(dataset, settings, expected):
         ({"optimiser": "RMSprop"}, "needs rmsprop_decay"),
         ({"optimiser": "RMSprop", "rmsprop_base_decay_exp": -5}, "above 0"),
         ({"epochs_per_ckpt": 2, "ckpts_per_epoch": 2}, "contradict"),
+        ({"mixup_alpha": 0.2, "micro_batch_size": 1}, "mix within a micro-batch"),
+        ({"available_memory_proportion": "0.1 0.1 0.1"}, "has 3 values"),
+        ({"no_epochs": True}, "unknown option 'no_epochs'"),
         ({"image_size": 64}, "image_size = 64"),
     ],
 )

@@ -1,13 +1,15 @@
 """Flags made from the option schema."""
 
 import argparse
+from functools import partial
 from typing import Any, NoReturn, get_origin
 
 from reprotrain.errors import InputError, unknown_name
 from reprotrain.recipes.fields import Effect
 from reprotrain.recipes.options import ABOUT, Options
 from reprotrain.recipes.reference import EFFECT_TITLES, describe_default, describe_option, flag
-from reprotrain.recipes.spellings import OLD_SPELLINGS
+from reprotrain.recipes.settings import is_switch
+from reprotrain.recipes.spellings import OLD_SPELLINGS, SWITCH_WORDS
 
 ORIGIN = "command line"
 
@@ -28,10 +30,13 @@ class Parser(argparse.ArgumentParser):
 def add_option_flags(parser: Parser) -> None:
     groups = {effect: parser.add_argument_group(EFFECT_TITLES[effect]) for effect in Effect}
     for key, about in ABOUT.items():
-        help_text = f"{describe_option(key)} [{describe_default(key)}]".replace("%", "%%")
-        _add(groups[about.effect], key, key, help_text)
+        add_option_flag(groups[about.effect], key)
     for name, spelling in OLD_SPELLINGS.items():
         _add(groups[ABOUT[spelling.key].effect], name, spelling.key, argparse.SUPPRESS)
+
+
+def add_option_flag(group: argparse._ActionsContainer, key: str) -> None:
+    _add(group, key, key, f"{describe_option(key)} [{describe_default(key)}]".replace("%", "%%"))
 
 
 def written_options(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -39,11 +44,13 @@ def written_options(arguments: argparse.Namespace) -> dict[str, Any]:
     return {k: v for k, v in vars(arguments).items() if k in ABOUT or k in OLD_SPELLINGS}
 
 
-def _add(group: argparse._ArgumentGroup, name: str, key: str, help_text: str) -> None:
-    annotation = Options.model_fields[key].annotation
-    form: dict[str, Any] = {"metavar": "X"}
-    if annotation is bool:
-        form = {"action": argparse.BooleanOptionalAction}
-    elif get_origin(annotation) is tuple:
-        form["nargs"] = "*"
-    group.add_argument(flag(name), dest=name, default=argparse.SUPPRESS, help=help_text, **form)
+def _add(group: argparse._ActionsContainer, name: str, key: str, help_text: str) -> None:
+    add = partial(group.add_argument, dest=name, default=argparse.SUPPRESS)
+    if key in SWITCH_WORDS:
+        add(flag(name), nargs="?", const=True, metavar="ON|OFF", help=help_text)
+        add(flag(f"no_{name}"), action="store_false")
+    elif is_switch(key):
+        add(flag(name), action=argparse.BooleanOptionalAction, help=help_text)
+    else:
+        listed = get_origin(Options.model_fields[key].annotation) is tuple
+        add(flag(name), nargs="*" if listed else None, metavar="X", help=help_text)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from reprotrain.cli.flags import Parser, add_option_flags
+from reprotrain.cli.flags import Parser, add_option_flag, add_option_flags
 from reprotrain.errors import exit_on_error
 
 
@@ -32,6 +32,9 @@ def build_parsers() -> tuple[Parser, dict[str, Parser]]:
     add.add_argument("config", metavar="RECIPE")
     add.add_argument("--name", help="The experiment's name [the recipe's]")
     add.add_argument("--seeds", nargs="+", metavar="N", help="One run for each [0]")
+    add.add_argument(
+        "--start-from", metavar="EXPERIMENT", help="Lay RECIPE over this one, from its weights"
+    )
     add_option_flags(add)
 
     recipe_usage = "[--config NAME] [--config-path FILE] [OPTIONS]"
@@ -45,7 +48,9 @@ def build_parsers() -> tuple[Parser, dict[str, Parser]]:
 
     validate = command("validate", "Score a finished run's checkpoints")
     validate.add_argument("run", type=Path, metavar="RUN")
-    validate.add_argument("--data-dir", metavar="DIR", help="The data, if it is not in the cache")
+    source = validate.add_argument_group("The data, if it is not in the cache")
+    for key in ("data_dir", "validation_share", "split_seed", "skip_broken", "label_offset"):
+        add_option_flag(source, key)
 
     record = command("record", "Copy an experiment's evidence to reports/reproductions/")
     record.add_argument("experiment", metavar="EXPERIMENT")

@@ -1,12 +1,17 @@
 """`reprotrain train`"""
 
 from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from reprotrain.cli.selection import select
 from reprotrain.cli.verdict import print_verdict
 from reprotrain.data.prepare import find_cached, prepare_cached
+from reprotrain.errors import InputError
 from reprotrain.fingerprint import code_fingerprint
+from reprotrain.recipes.options import Options
 from reprotrain.report.claims import read_claims
 from reprotrain.runs.folder import RunFolder
 
@@ -22,18 +27,26 @@ def run(arguments: Namespace) -> None:
 
     from reprotrain.engine.evaluation import validate
     from reprotrain.engine.training import train
+
+    options, code = plan.options, code_fingerprint([train.__module__])
+    with _run_folder(options) as folder:
+        train(plan, store, folder, options.seed, code=code, restart=options.restart)
+        if options.validation:
+            validate(folder, store, folder.path)
+        print_verdict(folder, claims)
+
+
+@contextmanager
+def _run_folder(options: Options) -> Iterator[RunFolder]:
     from reprotrain.models.registry import family
 
-    options = plan.options
+    name = "_".join(filter(None, [family(options.model).run_name(options), options.name_suffix]))
     if chosen := options.restore_path or options.logs_path:
-        folder = RunFolder(Path(chosen).expanduser())
+        if not options.logs:
+            raise InputError(f"--no-logs keeps no run folder, so it cannot use {chosen}")
+        yield RunFolder(Path(chosen).expanduser())
+    elif options.logs:
+        yield RunFolder.new(Path(options.log_dir).expanduser(), name)
     else:
-        name = "_".join(
-            filter(None, [family(options.model).run_name(options), options.name_suffix])
-        )
-        folder = RunFolder.new(Path(options.log_dir).expanduser(), name)
-    code = code_fingerprint([train.__module__])
-    train(plan, store, folder, options.seed, code=code, restart=options.restart)
-    if options.validation:
-        validate(folder, store, folder.path)
-    print_verdict(folder, claims)
+        with TemporaryDirectory() as temporary:
+            yield RunFolder(Path(temporary, name))

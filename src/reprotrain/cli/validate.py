@@ -2,9 +2,11 @@
 
 from argparse import Namespace
 
+from reprotrain.cli.flags import ORIGIN, written_options
 from reprotrain.cli.verdict import print_verdict
 from reprotrain.data.prepare import find_cached, prepare_cached
 from reprotrain.data.request import DataRequest
+from reprotrain.recipes.settings import check_settings
 from reprotrain.report.claims import read_claims
 from reprotrain.runs.folder import RunFolder
 
@@ -12,8 +14,8 @@ from reprotrain.runs.folder import RunFolder
 def run(arguments: Namespace) -> None:
     folder, claims = RunFolder(arguments.run), read_claims()
     data = folder.plan().data
-    if arguments.data_dir:
-        store = prepare_cached(DataRequest(dataset=data.name, data_dir=arguments.data_dir))
+    if source := check_settings(written_options(arguments), ORIGIN):
+        store = prepare_cached(DataRequest(dataset=data.name, **source))
     else:
         store = find_cached(data)
 

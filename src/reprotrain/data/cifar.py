@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from reprotrain.data.images import ImageDataset, LabelledImages, numbered_classes
+from reprotrain.data.images import LabelledImages, PixelDataset, numbered_classes
 from reprotrain.data.source import SourceFiles
+from reprotrain.data.text_files import decode_text, numbered_lines
 from reprotrain.errors import InputError
 
 _SIDE, _CHANNELS = 32, 3
@@ -23,7 +24,7 @@ class CifarReader:
     def files(self) -> tuple[str, ...]:
         return (*self.train_files, self.test_file, self.class_file)
 
-    def read(self, source: SourceFiles) -> ImageDataset:
+    def read(self, source: SourceFiles) -> PixelDataset:
         parts = [self._records(source, name) for name in self.train_files]
         for name, part in zip(self.train_files, parts, strict=True):
             if len(part) < (longest := max(map(len, parts))):
@@ -35,7 +36,7 @@ class CifarReader:
             np.concatenate([part.images for part in parts]),
             np.concatenate([part.labels for part in parts]),
         )
-        return ImageDataset(train, self._records(source, self.test_file), self._classes(source))
+        return PixelDataset(train, self._records(source, self.test_file), self._classes(source))
 
     def _records(self, source: SourceFiles, name: str) -> LabelledImages:
         where, content = source.read(name)
@@ -59,9 +60,7 @@ class CifarReader:
         if self.class_file not in source:
             return numbered_classes(self.class_count)
         where, content = source.read(self.class_file)
-        encoding = "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-        lines = content.decode(encoding, errors="replace").splitlines()
-        names = tuple(line.strip() for line in lines if line.strip())
+        names = tuple(line for _, line in numbered_lines(decode_text(content)))
         if len(names) != self.class_count:
             raise InputError(f"{where} names {len(names)} classes, not {self.class_count}")
         return names

@@ -1,21 +1,35 @@
 """Generated data: one fixed random example that stands in for a whole dataset."""
 
-import numpy as np
+import io
 
-from reprotrain.data.images import ImageDataset, LabelledImages, numbered_classes
+import numpy as np
+from PIL import Image
+
+from reprotrain.data.images import (
+    EncodedDataset,
+    EncodedImage,
+    LabelledImages,
+    PixelDataset,
+    numbered_classes,
+)
 from reprotrain.data.known import KnownDataset
 
 _MEAN, _DEVIATION = 127, 60
+_FILE_SHAPE = (256, 256, 3)
 
 
-def generate(like: KnownDataset) -> ImageDataset:
+def generate(like: KnownDataset) -> PixelDataset | EncodedDataset:
     # RandomState, because NumPy promises never to change its stream.
     random = np.random.RandomState(0)
-    noise = random.standard_normal((1, *like.image_shape))
+    noise = random.standard_normal((1, *(like.image_shape or _FILE_SHAPE)))
     while (outside := np.abs(noise) > 2).any():
         noise[outside] = random.standard_normal(outside.sum())
-    example = LabelledImages(
-        (_MEAN + _DEVIATION * noise).astype(np.uint8),
-        random.randint(like.class_count - 1, size=1).astype(np.int32),
-    )
-    return ImageDataset(example, example, like.classes or numbered_classes(like.class_count))
+    pixels = (_MEAN + _DEVIATION * noise).astype(np.uint8)
+    labels = random.randint(like.class_count - 1, size=1).astype(np.int32)
+    classes = like.classes or numbered_classes(like.class_count)
+    if like.image_shape:
+        return PixelDataset(LabelledImages(pixels, labels), LabelledImages(pixels, labels), classes)
+    # Uncompressed, so that its hash does not depend on a compressor's version.
+    Image.fromarray(pixels[0]).save(file := io.BytesIO(), "PPM")
+    example = [EncodedImage("the generated image", int(labels[0]), file.getvalue())]
+    return EncodedDataset(example, example, classes)

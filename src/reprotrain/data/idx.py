@@ -6,7 +6,7 @@ import struct
 import numpy as np
 from numpy.typing import NDArray
 
-from reprotrain.data.images import ImageDataset, LabelledImages, numbered_classes
+from reprotrain.data.images import LabelledImages, PixelDataset, numbered_classes
 from reprotrain.data.source import SourceFiles
 from reprotrain.errors import InputError
 
@@ -37,7 +37,7 @@ class IdxReader:
         "t10k-labels-idx1-ubyte",
     )
 
-    def read(self, source: SourceFiles) -> ImageDataset:
+    def read(self, source: SourceFiles) -> PixelDataset:
         train, test = _split(source, *self.files[:2]), _split(source, *self.files[2:])
         shapes = train.images.shape[1:3], test.images.shape[1:3]
         if shapes[0] != shapes[1]:
@@ -45,7 +45,7 @@ class IdxReader:
         class_count = int(max(train.labels.max(), test.labels.max())) + 1
         if class_count < 2:
             raise InputError(f"{source.path}: every label is 0; a classifier needs two classes")
-        return ImageDataset(train, test, numbered_classes(class_count))
+        return PixelDataset(train, test, numbered_classes(class_count))
 
 
 def _split(source: SourceFiles, images_name: str, labels_name: str) -> LabelledImages:

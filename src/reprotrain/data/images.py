@@ -1,7 +1,9 @@
-"""What every image reader returns."""
+"""What readers return: pixels of one size in memory, or a stream of encoded images."""
 
-import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,26 +17,31 @@ class LabelledImages:
     def __len__(self) -> int:
         return len(self.labels)
 
+    def take(self, indices: NDArray[np.int64]) -> dict[str, Any]:
+        return {"image": self.images[indices], "label": self.labels[indices]}
+
 
 @dataclass(frozen=True)
-class ImageDataset:
+class PixelDataset:
     train: LabelledImages
     validation: LabelledImages
     classes: tuple[str, ...]
 
-    @property
-    def image_shape(self) -> tuple[int, int, int]:
-        _, height, width, channels = self.train.images.shape
-        return height, width, channels
 
-    def content_hash(self) -> str:
-        """SHA-256 of shapes, labels and pixels in order, whatever files they came in."""
-        content = hashlib.sha256()
-        for split in (self.train, self.validation):
-            content.update(np.array(split.images.shape, dtype="<i8").data)
-            content.update(split.labels.astype("<i4").data)
-            content.update(np.ascontiguousarray(split.images).data)
-        return content.hexdigest()
+class EncodedImage(NamedTuple):
+    # The file, or the file and record, for messages.
+    where: str
+    label: int
+    content: bytes | Path
+    # Rows of top, left, bottom and right as shares of the image, in little-endian float32.
+    boxes: bytes = b""
+
+
+@dataclass(frozen=True)
+class EncodedDataset:
+    train: Iterable[EncodedImage]
+    validation: Iterable[EncodedImage]
+    classes: tuple[str, ...]
 
 
 def numbered_classes(count: int) -> tuple[str, ...]:

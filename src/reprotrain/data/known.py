@@ -4,24 +4,35 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from reprotrain.errors import InputError, unknown_name
-
-CUSTOM = "custom"
+from reprotrain.recipes.plan import DataSummary
 
 
 @dataclass(frozen=True)
 class KnownDataset:
     name: str
-    image_shape: tuple[int, int, int]
+    image_shape: tuple[int, int, int] | None
     class_count: int
     train_samples: int
     validation_samples: int
     classes: tuple[str, ...] = ()
     content_hash: str | None = None
-    # Training samples per class, to recognise a dataset whose content hash we have not seen.
-    class_sizes: tuple[int, ...] = ()
+    # Samples per class in one split, to recognise a dataset whose content hash we have not seen.
+    class_sizes: dict[str, tuple[int, ...]] = field(default_factory=dict)
     # Official address -> SHA-256 of the file.
     downloads: dict[str, str] = field(default_factory=dict)
     embedded: Path | None = None
+
+    @property
+    def summary(self) -> DataSummary:
+        return DataSummary(
+            name=self.name,
+            match="hash" if self.content_hash else "counts",
+            content_hash=self.content_hash,
+            image_shape=self.image_shape,
+            class_count=self.class_count,
+            train_samples=self.train_samples,
+            validation_samples=self.validation_samples,
+        )
 
 
 _CIFAR_SITE = "https://www.cs.toronto.edu/~kriz/"
@@ -62,7 +73,7 @@ _DATASETS = (
         class_count=100,
         train_samples=50_000,
         validation_samples=10_000,
-        class_sizes=(500,) * 100,
+        class_sizes={"train": (500,) * 100},
         downloads={
             _CIFAR_SITE + "cifar-100-binary.tar.gz": (
                 "58a81ae192c23a4be8b1804d68e518ed807d710a4eb253b1f2a199162a40d8ec"
@@ -101,7 +112,7 @@ _DATASETS = (
         class_count=10,
         train_samples=60_000,
         validation_samples=10_000,
-        class_sizes=(5923, 6742, 5958, 6131, 5842, 5421, 5918, 6265, 5851, 5949),
+        class_sizes={"train": (5923, 6742, 5958, 6131, 5842, 5421, 5918, 6265, 5851, 5949)},
         downloads=_idx_downloads(
             _MNIST_SITE,
             "440fcabf73cc546fa21475e81ea370265605f56be210a4024d2ca8f203523609",
@@ -112,10 +123,11 @@ _DATASETS = (
     ),
     KnownDataset(
         "imagenet",
-        image_shape=(256, 256, 3),
+        image_shape=None,
         class_count=1000,
         train_samples=1_281_167,
         validation_samples=50_000,
+        class_sizes={"validation": (50,) * 1000},
     ),
 )
 KNOWN = {dataset.name: dataset for dataset in _DATASETS}

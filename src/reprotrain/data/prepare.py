@@ -1,45 +1,38 @@
-"""Preparation: recognise a source, read it, identify its content and store it."""
+"""Preparation: read a source, store it and identify its content."""
 
-from dataclasses import replace
 from pathlib import Path
-from typing import Protocol
 
-import numpy as np
-
-from reprotrain.data.cifar import CIFAR_10, CIFAR_100
+from reprotrain.atomic import replacing_folder
 from reprotrain.data.download import cache_folder, download
 from reprotrain.data.generated import generate
-from reprotrain.data.idx import IdxReader
-from reprotrain.data.images import ImageDataset
-from reprotrain.data.known import CUSTOM, KNOWN, KnownDataset, known_dataset
+from reprotrain.data.images import EncodedDataset, PixelDataset
+from reprotrain.data.known import KNOWN, known_dataset
+from reprotrain.data.readers import read_source
 from reprotrain.data.request import DataRequest
-from reprotrain.data.source import SourceFiles
-from reprotrain.data.store import MANIFEST, Store, write_store
+from reprotrain.data.stamp import request_stamp
+from reprotrain.data.store import MANIFEST, Manifest, Store
+from reprotrain.data.writing import write_encoded, write_pixels
 from reprotrain.errors import InputError
 from reprotrain.recipes.plan import DataSummary
 
 
-class Reader(Protocol):
-    @property
-    def files(self) -> tuple[str, ...]:
-        """Every name that it may read. The first one marks a source as being of its format."""
-
-    def read(self, source: SourceFiles) -> ImageDataset: ...
-
-
-READERS: dict[str, Reader] = {"cifar-10": CIFAR_10, "cifar-100": CIFAR_100, "idx": IdxReader()}
-
-
 def prepare(request: DataRequest, folder: Path) -> Store:
     """Write the prepared data to `folder`, which stays as it was if the source is bad."""
-    write_store(folder, *_load(request))
+    request.check()
+    dataset = _read(request)
+    with replacing_folder(folder) as partial:
+        if isinstance(dataset, PixelDataset):
+            manifest = write_pixels(partial, dataset)
+        else:
+            manifest = write_encoded(partial, dataset, request.skip_broken)
+        _identified(manifest, request).save(partial / MANIFEST)
     return Store(folder)
 
 
 def prepare_cached(request: DataRequest) -> Store:
     """Prepare into the user's cache, once for each state of a source."""
     request.check()
-    folder = cache_folder() / "prepared" / request.stamp()[:16]
+    folder = cache_folder() / "prepared" / request_stamp(request)[:16]
     return Store(folder) if (folder / MANIFEST).is_file() else prepare(request, folder)
 
 
@@ -60,63 +53,35 @@ def describe(request: DataRequest) -> DataSummary:
     request.check()
     if request.generated_data or request.path:
         return prepare_cached(request).manifest.summary
-    return reference_summary(known_dataset(request.dataset or ""))
+    return known_dataset(request.dataset or "").summary
 
 
-def reference_summary(known: KnownDataset) -> DataSummary:
-    return DataSummary(
-        name=known.name,
-        match="hash" if known.content_hash else "counts",
-        content_hash=known.content_hash,
-        image_shape=known.image_shape,
-        class_count=known.class_count,
-        train_samples=known.train_samples,
-        validation_samples=known.validation_samples,
-    )
-
-
-def _load(request: DataRequest) -> tuple[ImageDataset, DataSummary]:
-    request.check()
+def _read(request: DataRequest) -> PixelDataset | EncodedDataset:
     if request.path:
-        return _identify(_read(request.path, request.dataset), request.dataset)
+        return read_source(request.path, request)
     known = known_dataset(request.dataset or "")
-    if not request.generated_data:
-        return _identify(_read(known.embedded or download(known), known.name), known.name)
-    dataset = generate(known)
-    stand_in = {"match": "generated", "content_hash": dataset.content_hash()}
-    return dataset, reference_summary(known).model_copy(update=stand_in | {"validation_samples": 1})
+    if request.generated_data:
+        return generate(known)
+    return read_source(known.embedded or download(known), request)
 
 
-def _read(path: Path, expected: str | None) -> ImageDataset:
-    source = SourceFiles(path, {name for reader in READERS.values() for name in reader.files})
-    present = [name for name, reader in READERS.items() if reader.files[0] in source]
-    if not present:
-        markers = ", ".join(f"{reader.files[0]} ({name})" for name, reader in READERS.items())
-        raise InputError(f"{path} holds no data that reprotrain reads; looked for {markers}")
-    if len(present) > 1 and expected not in present:
-        raise InputError(f"{path} holds {' and '.join(present)} data; point data_dir at one")
-    return READERS[expected if expected in present else present[0]].read(source)
-
-
-def _identify(dataset: ImageDataset, expected: str | None) -> tuple[ImageDataset, DataSummary]:
+def _identified(manifest: Manifest, request: DataRequest) -> Manifest:
     """Name the data by its content. File names prove nothing: MNIST's are Fashion-MNIST's."""
-    content_hash = dataset.content_hash()
-    class_sizes = tuple(np.bincount(dataset.train.labels).tolist())
-    summary = DataSummary(
-        name=CUSTOM,
-        match="none",
-        content_hash=content_hash,
-        image_shape=dataset.image_shape,
-        class_count=len(dataset.classes),
-        train_samples=len(dataset.train),
-        validation_samples=len(dataset.validation),
-    )
+    found, like = manifest.summary, KNOWN.get(request.dataset or "")
+    hashed = {"content_hash": found.content_hash}
+    if like and request.generated_data:
+        stand_in = hashed | {"match": "generated", "validation_samples": 1}
+        return manifest.model_copy(update={"summary": like.summary.model_copy(update=stand_in)})
     for known in KNOWN.values():
-        reference = reference_summary(known).model_copy(update={"content_hash": content_hash})
-        same_counts = reference.model_copy(update={"name": CUSTOM, "match": "none"}) == summary
-        if same_counts and (known.content_hash == content_hash or known.class_sizes == class_sizes):
-            return replace(dataset, classes=known.classes or dataset.classes), reference
-    like = KNOWN.get(expected or "")
-    if like and (like.image_shape, like.class_count) == (summary.image_shape, summary.class_count):
-        return dataset, summary.model_copy(update={"name": like.name})
-    return dataset, summary
+        reference = known.summary.model_copy(update=hashed)
+        same_counts = reference.model_copy(update={"name": found.name, "match": "none"}) == found
+        same_sizes = known.class_sizes and known.class_sizes.items() <= manifest.class_sizes.items()
+        if same_counts and (same_sizes or known.content_hash == found.content_hash):
+            classes = known.classes or manifest.classes
+            return manifest.model_copy(update={"summary": reference, "classes": classes})
+    # Other content keeps the name that was asked for, if it has that dataset's form. Graphcore's
+    # command lines say `imagenet` for any image files.
+    same_shape = like and like.image_shape == found.image_shape
+    if like and same_shape and (like.class_count == found.class_count or not like.image_shape):
+        return manifest.model_copy(update={"summary": found.model_copy(update={"name": like.name})})
+    return manifest

@@ -3,19 +3,25 @@
 from pathlib import Path
 from typing import Annotated
 
-from reprotrain.data.known import CUSTOM, known_dataset
-from reprotrain.data.source import source_stamp
-from reprotrain.documents import Record, digest
+from pydantic import NonNegativeInt
+
+from reprotrain.data.known import known_dataset
+from reprotrain.documents import Record
 from reprotrain.errors import InputError
 from reprotrain.recipes.fields import LOWER_CASE
+from reprotrain.recipes.options import OWN_IMAGES, OWN_PIXELS, HeldOut, Seed
 
 
 class DataRequest(Record):
-    """A known dataset, a folder, or both. The keys are those of the options."""
+    """A known dataset, a source, or both. The keys are those of the options."""
 
     dataset: Annotated[str | None, LOWER_CASE] = None
     data_dir: str | None = None
     generated_data: bool = False
+    validation_share: HeldOut | None = None
+    split_seed: Seed = 0
+    skip_broken: bool = False
+    label_offset: NonNegativeInt | None = None
 
     @property
     def path(self) -> Path | None:
@@ -24,14 +30,9 @@ class DataRequest(Record):
         return None
 
     def check(self) -> None:
-        if self.dataset and not (self.dataset == CUSTOM and self.path):
+        if self.dataset and not (self.dataset in (OWN_PIXELS, OWN_IMAGES) and self.path):
             known_dataset(self.dataset)
         elif self.generated_data:
             raise InputError("generated_data needs a dataset to stand in for")
         elif not self.path:
             raise InputError("no data is named: give data_dir, a known dataset or a recipe")
-
-    def stamp(self) -> str:
-        """A cheap value that changes when the request or the source's files do."""
-        files = self.path and [str(self.path.resolve()), source_stamp(self.path)]
-        return digest([self.dataset, self.generated_data, files])

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from reprotrain.documents import digest
+from reprotrain.data.listing import entries, subfolders
 from reprotrain.errors import InputError
 
 MAX_BYTES = 2**31
@@ -20,43 +20,35 @@ def _plain_name(name: str) -> str:
     return name.lower().removesuffix(".gz").replace(".idx", "-idx")
 
 
-def _is_archive(path: Path) -> bool:
-    return path.name.lower().endswith(_ARCHIVE_SUFFIXES)
+def _is_archive(name: str) -> bool:
+    return name.lower().endswith(_ARCHIVE_SUFFIXES)
 
 
-def _files(path: Path) -> list[Path]:
-    """The files in `path` and in the folders directly below it, without hidden ones."""
-    if path.is_file():
+def _files(path: Path, wanted: set[str]) -> list[Path]:
+    """Wanted files and archives, in `path` and in the folders directly below it."""
+    if not path.is_dir():
         return [path]
-    return sorted(
-        file
-        for pattern in ("[!.]*", "[!.]*/[!.]*")
-        for file in path.glob(pattern)
-        if file.is_file()
-    )
-
-
-def source_stamp(path: Path) -> str:
-    """A cheap value that changes when a file of the source does."""
-    stats = {file.relative_to(path).as_posix(): file.stat() for file in _files(path)}
-    return digest({name: (stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()})
+    found = (entry for folder in (path, *subfolders(path)) for entry in entries(folder))
+    return [
+        Path(entry.path)
+        for entry in found
+        if (_plain_name(entry.name) in wanted or _is_archive(entry.name)) and entry.is_file()
+    ]
 
 
 class SourceFiles:
     """Those files of a source that have one of the `wanted` names. Nothing is unpacked to disk."""
 
     def __init__(self, path: Path, wanted: set[str]) -> None:
-        if not path.exists():
-            raise InputError(f"data_dir {path} does not exist")
         self.path = path
         self._loose: dict[str, list[Path]] = {}
         self._packed: dict[str, tuple[str, bytes]] = {}
-        files = _files(path)
+        files = _files(path, wanted)
         for file in files:
             if _plain_name(file.name) in wanted:
                 self._loose.setdefault(_plain_name(file.name), []).append(file)
         if not self._loose:
-            for archive in filter(_is_archive, files):
+            for archive in (file for file in files if _is_archive(file.name)):
                 self._packed.update(_read_archive(archive, wanted))
 
     def __contains__(self, name: str) -> bool:

@@ -1,18 +1,20 @@
 """Prepared data: a manifest, and one memory-mapped Arrow IPC file for each split."""
 
-import math
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from reprotrain.atomic import replacing_folder
-from reprotrain.data.images import ImageDataset, LabelledImages
+from reprotrain.data.images import LabelledImages
 from reprotrain.documents import StoredRecord
 from reprotrain.errors import InputError
 from reprotrain.recipes.plan import DataSummary
 
 MANIFEST = "manifest.json"
+DIGEST_BYTES = 32
 
 
 class Manifest(StoredRecord):
@@ -21,25 +23,33 @@ class Manifest(StoredRecord):
     summary: DataSummary
     classes: tuple[str, ...]
     class_sizes: dict[str, tuple[int, ...]]
+    skipped_images: int = 0
 
 
-def write_store(folder: Path, dataset: ImageDataset, summary: DataSummary) -> None:
-    splits = {"train": dataset.train, "validation": dataset.validation}
-    sizes = {
-        name: tuple(np.bincount(split.labels, minlength=summary.class_count).tolist())
-        for name, split in splits.items()
-    }
-    with replacing_folder(folder) as partial:
-        for name, split in splits.items():
-            pixels = pa.FixedSizeListArray.from_arrays(
-                split.images.reshape(-1), math.prod(summary.image_shape)
-            )
-            table = pa.table({"image": pixels, "label": split.labels})
-            with pa.ipc.new_file(str(partial / f"{name}.arrow"), table.schema) as writer:
-                writer.write_table(table)
-        Manifest(summary=summary, classes=dataset.classes, class_sizes=sizes).save(
-            partial / MANIFEST
+def split_file(folder: Path, name: str) -> Path:
+    return folder / f"{name}.arrow"
+
+
+class EncodedImages:
+    """Numbered in the order of their digests, so that a source's own order changes no run."""
+
+    def __init__(self, batches: Sequence[pa.RecordBatch]) -> None:
+        table = pa.Table.from_batches(batches)
+        digests = table["digest"].combine_chunks().buffers()[1]
+        self._order = np.argsort(np.frombuffer(digests, f"S{DIGEST_BYTES}", len(table)))
+        self._images, self._boxes = table["image"], table["boxes"]
+        self.labels: NDArray[np.int32] = table["label"].to_numpy()[self._order]
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, indices: NDArray[np.int64]) -> dict[str, Any]:
+        rows = self._order[indices].tolist()
+        images, boxes = (
+            np.array([column[row].as_py() for row in rows], dtype=object)
+            for column in (self._images, self._boxes)
         )
+        return {"image": images, "boxes": boxes, "label": self.labels[indices]}
 
 
 class Store:
@@ -47,12 +57,15 @@ class Store:
         self.folder = folder
         self.manifest = Manifest.load(folder / MANIFEST)
 
-    def split(self, name: str) -> LabelledImages:
+    def split(self, name: str) -> LabelledImages | EncodedImages:
         """Views into the file, which is read as samples are asked for."""
-        path = self.folder / f"{name}.arrow"
+        path, shape = split_file(self.folder, name), self.manifest.summary.image_shape
         try:
-            batch = pa.ipc.open_file(pa.memory_map(str(path))).get_batch(0)
+            file = pa.ipc.open_file(pa.memory_map(str(path)))
+            batches = [file.get_batch(number) for number in range(file.num_record_batches)]
         except (OSError, pa.ArrowInvalid) as error:
             raise InputError(f"{path} is damaged ({error}); delete {self.folder}") from None
-        images = batch["image"].values.to_numpy().reshape(-1, *self.manifest.summary.image_shape)
-        return LabelledImages(images, batch["label"].to_numpy())
+        if shape is None:
+            return EncodedImages(batches)
+        images = batches[0]["image"].values.to_numpy().reshape(-1, *shape)
+        return LabelledImages(images, batches[0]["label"].to_numpy())

@@ -1,5 +1,5 @@
 """Laying a plan out on devices, training it and evaluating it."""
 
-from reprotrain.engine.startup import load_tensorflow
+from reprotrain.startup import load_tensorflow
 
 load_tensorflow()

@@ -135,11 +135,11 @@ def _downstream(
 
 def _flops(op: tf.Operation) -> int:
     match op.type:
-        case "Conv2D":
+        case "Conv2D" | "DepthwiseConv2dNative":
             kernel, image = op.inputs[1], op.outputs[0]
-        case "Conv2DBackpropInput":
+        case "Conv2DBackpropInput" | "DepthwiseConv2dNativeBackpropInput":
             kernel, image = op.inputs[1], op.inputs[2]
-        case "Conv2DBackpropFilter":
+        case "Conv2DBackpropFilter" | "DepthwiseConv2dNativeBackpropFilter":
             kernel, image = op.outputs[0], op.inputs[2]
         case "MatMul":
             inner = op.inputs[0].shape[0 if op.get_attr("transpose_a") else 1]

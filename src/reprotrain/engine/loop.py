@@ -114,9 +114,12 @@ class TrainingLoop:
         self._history.append_last(self._folder.training_csv)
         self._progress.row(row)
         chance = self._program.task.chance_loss
-        stalled = math.isclose(row["loss_avg"], chance, rel_tol=0.005)
+        # Dead logits can sit above chance too, where a model has more of them than classes.
+        stalled = min(row["loss_batch"], row["loss_avg"]) >= 0.995 * chance
         if stalled and self.done >= _UPDATES_BEFORE_STALL_WARNING and not self._warned_of_stall:
-            self._progress.warn(f"the loss is stuck at {chance:.3f}, which is that of guessing")
+            self._progress.warn(
+                f"the loss is stuck at {row['loss_avg']:.3f}, where guessing gets {chance:.3f}"
+            )
             self._warned_of_stall = True
 
     def _save(self, checkpoint: bool, stopping: bool) -> None:

@@ -11,7 +11,6 @@ import tensorflow as tf
 
 from reprotrain.models.piece import Tensors
 from reprotrain.recipes.options import Options
-from reprotrain.recipes.resolve import rmsprop_decay
 
 
 class Point(NamedTuple):
@@ -43,7 +42,8 @@ def _momentum(options: Options, at: Point) -> tuple[tf.Tensor, Tensors]:
 
 def _rmsprop(options: Options, at: Point) -> tuple[tf.Tensor, Tensors]:
     """s = rho s + (1 - rho) g^2;  v = mu v + lr g / sqrt(s + eps);  w -= v"""
-    rho = rmsprop_decay(options)
+    rho = options.rmsprop_decay
+    assert rho is not None  # Resolving fills it in.
     mean_square = rho * at.slots["mean_square"] + (1 - rho) * tf.square(at.gradient)
     scaled = at.rate * at.gradient / tf.sqrt(mean_square + options.rmsprop_epsilon)
     velocity = options.momentum * at.slots["velocity"] + scaled

@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from reprotrain.data.known import KNOWN
-from reprotrain.data.prepare import reference_summary
 from reprotrain.engine.layout import planned_shards
 from reprotrain.engine.program import Program
 from reprotrain.errors import InputError
@@ -27,7 +26,7 @@ def make_plan(recipe: Recipe | None, overrides: Settings, data: DataSummary) -> 
     counts = derive_counts(options, data.train_samples)
     program = Program.build(options, data)
     weights = program.model.weights
-    unused = unused_settings(settings, options)
+    unused = unused_settings(settings | family(options.model).interpret(settings), options)
     if options.shards == 1 and options.stated_splits and not options.enable_recomputation:
         unused["pipeline_splits"] = "on one shard they only serve enable_recomputation"
     init_hash = None
@@ -52,10 +51,12 @@ def make_plan(recipe: Recipe | None, overrides: Settings, data: DataSummary) -> 
 
 def options_for(settings: Settings, data: DataSummary) -> Options:
     """The data has the last word on which dataset it is."""
-    settings = settings | {"dataset": data.name, "generated_data": data.match == "generated"}
-    defaults = _data_defaults(data) | family(settings.get("model", "resnet")).defaults(settings)
-    options = resolve_options(settings, defaults)
-    if data.name != "imagenet" and options.image_size != data.image_shape[0]:
+    model = family(settings.get("model", "resnet"))
+    settings = model.interpret(
+        settings | {"dataset": data.name, "generated_data": data.match == "generated"}
+    )
+    options = resolve_options(settings, _data_defaults(data) | model.defaults(settings))
+    if data.image_shape and options.image_size != data.image_shape[0]:
         raise InputError(
             f"image_size = {options.image_size}, but {data.name} images are "
             f"{data.image_shape[0]} pixels high and are not resized"
@@ -65,7 +66,7 @@ def options_for(settings: Settings, data: DataSummary) -> Options:
 
 def deviations_from(recipe: Recipe, options: Options, data: DataSummary) -> tuple[Deviation, ...]:
     named = recipe.settings.get("dataset")
-    own_data = reference_summary(KNOWN[named]) if named in KNOWN else data
+    own_data = KNOWN[named].summary if named in KNOWN else data
     try:
         deviations = option_deviations(options_for(recipe.settings, own_data), options)
     except InputError:
@@ -79,7 +80,7 @@ def deviations_from(recipe: Recipe, options: Options, data: DataSummary) -> tupl
 
 
 def _data_defaults(data: DataSummary) -> Settings:
-    if data.name == "imagenet":
+    if not data.image_shape:
         return {"image_size": 224, "learning_rate_schedule": (0.3, 0.6, 0.8, 0.9)}
     return {
         "image_size": data.image_shape[0],

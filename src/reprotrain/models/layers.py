@@ -9,7 +9,9 @@ from collections.abc import Callable
 import keras
 import tensorflow as tf
 
+from reprotrain.errors import InputError
 from reprotrain.models.piece import Call, Initialiser, Layer, Role, Weight, fold_name, weights_of
+from reprotrain.startup import uses_onednn
 
 
 def constant(value: float) -> Initialiser:
@@ -20,12 +22,16 @@ def variance_scaling(scale: float, mode: str) -> Initialiser:
     return lambda seed: keras.initializers.VarianceScaling(scale, mode, seed=seed)
 
 
+def truncated_normal(deviation: float) -> Initialiser:
+    return lambda seed: keras.initializers.TruncatedNormal(stddev=deviation, seed=seed)
+
+
 def glorot_uniform(seed: int) -> keras.Initializer:
     return keras.initializers.GlorotUniform(seed=seed)
 
 
 class Conv:
-    """A convolution with `SAME` padding and no bias."""
+    """A convolution with `SAME` padding and no bias. Each group is a run of channels."""
 
     def __init__(
         self,
@@ -33,21 +39,38 @@ class Conv:
         channels_in: int,
         channels_out: int,
         size: int,
-        stride: int,
         initialiser: Initialiser,
+        *,
+        stride: int = 1,
+        groups: int = 1,
     ) -> None:
-        shape = (size, size, channels_in, channels_out)
+        if channels_in % groups or channels_out % groups:
+            raise InputError(
+                f"{name} has {channels_in} channels, which {groups} convolution groups do not "
+                "divide; choose another group_dim"
+            )
+        shape = (size, size, channels_in // groups, channels_out)
         self.weights = (Weight(f"{name}/kernel", shape, Role.KERNEL, initialiser),)
-        self._stride = stride
+        self._stride, self._groups = stride, groups
 
     def __call__(self, x: tf.Tensor, call: Call) -> tf.Tensor:
-        return tf.nn.conv2d(x, call.read(self.weights[0], x.dtype), self._stride, "SAME")
+        kernel, stride, groups = call.read(self.weights[0], x.dtype), self._stride, self._groups
+        if 1 < groups == x.shape[-1] == kernel.shape[-1]:
+            depthwise = tf.reshape(kernel, (*kernel.shape[:2], groups, 1))
+            return tf.nn.depthwise_conv2d(x, depthwise, (1, stride, stride, 1), "SAME")
+        if groups == 1 or (x.dtype == tf.float32 and uses_onednn()):
+            return tf.nn.conv2d(x, kernel, stride, "SAME")
+        # TensorFlow's own CPU kernels have no gradient for groups.
+        parts = zip(tf.split(x, groups, -1), tf.split(kernel, groups, -1), strict=True)
+        return tf.concat([tf.nn.conv2d(*part, stride, "SAME") for part in parts], -1)
 
 
 class Dense:
-    def __init__(self, name: str, width_in: int, width_out: int) -> None:
+    def __init__(
+        self, name: str, width_in: int, width_out: int, initialiser: Initialiser = glorot_uniform
+    ) -> None:
         self.weights = (
-            Weight(f"{name}/kernel", (width_in, width_out), Role.KERNEL, glorot_uniform),
+            Weight(f"{name}/kernel", (width_in, width_out), Role.KERNEL, initialiser),
             Weight(f"{name}/bias", (width_out,), Role.BIAS, constant(0)),
         )
 
@@ -57,17 +80,19 @@ class Dense:
 
 
 class Dropout:
+    """Of single values or, for stochastic depth, of whole samples."""
+
     weights = ()
 
-    def __init__(self, name: str, rate: float) -> None:
-        self._name, self._rate = name, rate
+    def __init__(self, name: str, rate: float, *, whole_samples: bool = False) -> None:
+        self._name, self._rate, self._whole_samples = name, rate, whole_samples
 
     def __call__(self, x: tf.Tensor, call: Call) -> tf.Tensor:
         if call.keys is None or not self._rate:
             return x
         # One draw for each of the recipe's micro-batches, so that joining them changes no mask.
         keys = tf.unstack(fold_name(call.keys, self._name))
-        shape = (x.shape[0] // len(keys), *x.shape[1:])
+        shape = (x.shape[0] // len(keys), *(1 if self._whole_samples else n for n in x.shape[1:]))
         noise = tf.concat(
             [tf.raw_ops.StatelessRandomUniform(shape=shape, seed=key) for key in keys], axis=0
         )
@@ -104,6 +129,23 @@ class Residual:
 
     def __call__(self, x: tf.Tensor, call: Call) -> tf.Tensor:
         return self._branch(x, call) + self._shortcut(x, call)
+
+
+class Concatenate:
+    def __init__(self, *branches: Layer) -> None:
+        self._branches = branches
+        self.weights = weights_of(branches)
+
+    def __call__(self, x: tf.Tensor, call: Call) -> tf.Tensor:
+        return tf.concat([branch(x, call) for branch in self._branches], -1)
+
+
+def swish(x: tf.Tensor) -> tf.Tensor:
+    return x * tf.sigmoid(x)
+
+
+def max_pool(padding: str) -> Layer:
+    return Apply(lambda x: tf.nn.max_pool2d(x, 3, 2, padding))
 
 
 IDENTITY = Chain()

@@ -1,4 +1,7 @@
-"""Batch norm and group norm. Their statistics are float32 at every precision."""
+"""Batch norm, group norm and proxy norm. Their statistics are float32 at every precision."""
+
+from collections.abc import Callable
+from statistics import NormalDist
 
 import tensorflow as tf
 
@@ -6,53 +9,64 @@ from reprotrain.errors import InputError
 from reprotrain.models.layers import constant
 from reprotrain.models.piece import Call, Role, Weight
 
+_PROXY_POINTS = 200
+_NORMAL_QUANTILES = [
+    [NormalDist().inv_cdf((k + 0.5) / _PROXY_POINTS)] for k in range(_PROXY_POINTS)
+]
 
-def _scale_and_offset(name: str, channels: int, initial_scale: float) -> tuple[Weight, Weight]:
-    return (
-        Weight(f"{name}/gamma", (channels,), Role.NORM, constant(initial_scale)),
-        Weight(f"{name}/beta", (channels,), Role.NORM, constant(0)),
-    )
+
+class Affine:
+    """A norm's scale and offset for each channel."""
+
+    def __init__(
+        self, name: str, channels: int, *, initial_scale: float = 1, offset: bool = True
+    ) -> None:
+        self.name, self.channels = name, channels
+        gamma = Weight(f"{name}/gamma", (channels,), Role.NORM, constant(initial_scale))
+        beta = Weight(f"{name}/beta", (channels,), Role.NORM, constant(0))
+        self.weights = (gamma, beta) if offset else (gamma,)
+
+    def read(self, call: Call) -> tuple[tf.Tensor, tf.Tensor]:
+        gamma, *beta = map(call.read, self.weights)
+        return gamma, beta[0] if beta else tf.zeros(self.channels)
 
 
 class BatchNorm:
-    def __init__(self, name: str, channels: int, epsilon: float, initial_scale: float = 1) -> None:
-        self.weights = (
-            *_scale_and_offset(name, channels, initial_scale),
-            Weight(f"{name}/moving_mean", (channels,), Role.STATISTIC, constant(0)),
-            Weight(f"{name}/moving_variance", (channels,), Role.STATISTIC, constant(1)),
+    def __init__(self, affine: Affine, epsilon: float) -> None:
+        self._affine, self._epsilon = affine, epsilon
+        self._moving = tuple(
+            Weight(f"{affine.name}/{name}", (affine.channels,), Role.STATISTIC, constant(start))
+            for name, start in (("moving_mean", 0), ("moving_variance", 1))
         )
-        self._epsilon = epsilon
+        self.weights = (*affine.weights, *self._moving)
 
     def __call__(self, x: tf.Tensor, call: Call) -> tf.Tensor:
-        gamma, beta, moving_mean, moving_variance = self.weights
-        moving = () if call.training else (call.read(moving_mean), call.read(moving_variance))
-        y, mean, unbiased_variance = tf.compat.v1.nn.fused_batch_norm(
+        y, *mean_and_unbiased_variance = tf.compat.v1.nn.fused_batch_norm(
             x,
-            call.read(gamma),
-            call.read(beta),
-            *moving,
+            *self._affine.read(call),
+            *(() if call.training else map(call.read, self._moving)),
             epsilon=self._epsilon,
             is_training=call.training,
         )
         if call.training:
-            call.statistics[moving_mean.name] = mean
-            call.statistics[moving_variance.name] = unbiased_variance
+            for moving, statistic in zip(self._moving, mean_and_unbiased_variance, strict=True):
+                call.statistics[moving.name] = statistic
         return y
 
 
 class GroupNorm:
     """Groups are strided, as on an IPU: channel c is in group c mod `groups`."""
 
-    def __init__(
-        self, name: str, channels: int, groups: int, epsilon: float, initial_scale: float = 1
-    ) -> None:
-        if channels % groups:
-            raise InputError(f"groups = {groups} does not divide the {channels} channels of {name}")
-        self.weights = _scale_and_offset(name, channels, initial_scale)
-        self._groups, self._epsilon = groups, epsilon
+    def __init__(self, affine: Affine, groups: int, epsilon: float) -> None:
+        if affine.channels % groups:
+            raise InputError(
+                f"groups = {groups} does not divide the {affine.channels} channels of {affine.name}"
+            )
+        self.weights = affine.weights
+        self._affine, self._groups, self._epsilon = affine, groups, epsilon
 
     def __call__(self, x: tf.Tensor, call: Call) -> tf.Tensor:
-        gamma, beta = map(call.read, self.weights)
+        gamma, beta = self._affine.read(call)
         wide = tf.cast(x, tf.float32)
         centred = wide - self._group_mean(wide)
         scale = gamma * tf.math.rsqrt(self._group_mean(tf.square(centred)) + self._epsilon)
@@ -65,3 +79,31 @@ class GroupNorm:
         by_group = tf.reshape(tf.reduce_mean(x, [1, 2]), [-1, members, self._groups])
         means = tf.tile(tf.reduce_mean(by_group, 1), [1, members])
         return tf.reshape(means, [-1, 1, 1, channels])
+
+
+class Proxy:
+    """What an activation would do to a Gaussian that stands in for a norm's output.
+
+    See Labatie et al., "Proxy-Normalizing Activations to Match Batch Normalization while Removing
+    Batch Dependence" (2021).
+    """
+
+    def __init__(
+        self, affine: Affine, activation: Callable[[tf.Tensor], tf.Tensor], epsilon: float
+    ) -> None:
+        self._affine, self._activation, self._epsilon = affine, activation, epsilon
+        # Unlike the norm's own scale and offset, these two are always decayed.
+        self.weights = tuple(
+            Weight(f"{affine.name}/proxy_{name}", (affine.channels,), Role.BIAS, constant(0))
+            for name in ("gamma", "beta")
+        )
+
+    def moments(self, call: Call) -> tuple[tf.Tensor, tf.Tensor]:
+        """Each channel's mean after the activation, and the reciprocal of its deviation."""
+        gamma, beta = self._affine.read(call)
+        extra_scale, extra_offset = map(call.read, self.weights)
+        points = (1 + extra_scale) * tf.constant(_NORMAL_QUANTILES) + extra_offset
+        activated = self._activation(gamma * points + beta)
+        mean = tf.reduce_mean(activated, 0)
+        variance = tf.reduce_mean(tf.square(activated - mean), 0)
+        return mean, tf.math.rsqrt(variance + self._epsilon)

@@ -1,29 +1,14 @@
 """Model families by name."""
 
-from typing import Protocol
-
 from reprotrain.errors import InputError, unknown_name
-from reprotrain.models import resnet
-from reprotrain.models.piece import Model
-from reprotrain.recipes.options import Options
-from reprotrain.recipes.plan import DataSummary
-from reprotrain.recipes.settings import Settings
+from reprotrain.models import efficientnet, resnet, resnext, squeezenet
+from reprotrain.models.family import Family
 
-
-class Family(Protocol):
-    """What a family's module defines."""
-
-    def defaults(self, settings: Settings) -> Settings:
-        """Values for the options that the schema leaves to the model."""
-
-    def run_name(self, options: Options) -> str:
-        """How the name of a new run folder begins."""
-
-    def build(self, options: Options, data: DataSummary) -> Model: ...
-
-
-FAMILIES: dict[str, Family] = {
-    "resnet": resnet,
+FAMILIES = {
+    "resnet": resnet.FAMILY,
+    "resnext": resnext.FAMILY,
+    "squeezenet": squeezenet.FAMILY,
+    "efficientnet": efficientnet.FAMILY,
 }
 
 

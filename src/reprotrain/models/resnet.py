@@ -1,10 +1,18 @@
 """Graphcore's ResNets: post-activation blocks with the stride on the 3x3 convolution."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import tensorflow as tf
 
 from reprotrain.errors import InputError
+from reprotrain.models.family import (
+    IMAGENET_RATE_EXPONENTS,
+    Family,
+    batch_tag,
+    norm_tag,
+    precision_tag,
+)
 from reprotrain.models.layers import (
     GLOBAL_AVERAGE,
     IDENTITY,
@@ -15,11 +23,12 @@ from reprotrain.models.layers import (
     Dense,
     Dropout,
     Residual,
+    max_pool,
     variance_scaling,
 )
-from reprotrain.models.norms import BatchNorm, GroupNorm
+from reprotrain.models.norms import Affine, BatchNorm, GroupNorm
 from reprotrain.models.piece import Layer, Model, Role, layer_piece
-from reprotrain.recipes.options import Options
+from reprotrain.recipes.options import LARGE_IMAGES, Options
 from reprotrain.recipes.plan import DataSummary
 from reprotrain.recipes.settings import Settings
 
@@ -28,21 +37,21 @@ _BOTTLENECK_EXPANSION = 4
 
 
 @dataclass(frozen=True)
-class _Sizes:
-    """Blocks in each stage, by depth."""
+class Sizes:
+    """The first stage's width, which each later one doubles, and blocks in each stage by depth."""
 
-    widths: tuple[int, ...]
+    width: int
     basic: dict[int, tuple[int, ...]]
     bottleneck: dict[int, tuple[int, ...]]
 
 
-_SMALL = _Sizes(
-    widths=(16, 32, 64),
+_SMALL = Sizes(
+    width=16,
     basic={6 * n + 2: (n, n, n) for n in (1, 2, 3, 5, 7, 18)},
     bottleneck={9 * n + 2: (n, n, n) for n in (1, 3, 4, 5, 6, 7)},
 )
-_IMAGENET = _Sizes(
-    widths=(64, 128, 256, 512),
+_LARGE = Sizes(
+    width=64,
     basic={10: (1, 1, 1, 1), 18: (2, 2, 2, 2), 34: (3, 4, 6, 3)},
     bottleneck={
         14: (1, 1, 1, 1),
@@ -54,14 +63,18 @@ _IMAGENET = _Sizes(
 )
 
 
+def sizes_for(options: Options) -> Sizes:
+    return _LARGE if options.large_images else _SMALL
+
+
 def defaults(settings: Settings) -> Settings:
-    if settings["dataset"] == "imagenet":
-        exponents = {"SGD": -8, "momentum": -11}
+    if settings["dataset"] in LARGE_IMAGES:
+        optimiser = settings.get("optimiser", "SGD")
         return {
             "model_size": 18,
             "micro_batch_size": 4,
             "epochs": 100,
-            "base_learning_rate_exponent": exponents.get(settings.get("optimiser", "SGD")),
+            "base_learning_rate_exponent": IMAGENET_RATE_EXPONENTS.get(optimiser),
             "weight_decay": 1e-4,
             "batch_norm": False,
             "group_norm": True,
@@ -79,68 +92,67 @@ def defaults(settings: Settings) -> Settings:
     }
 
 
-def run_name(options: Options) -> str:
-    batch = f"bs{options.micro_batch_size}"
-    if options.replicas > 1:
-        batch += f"x{options.replicas}r"
-    if options.pipeline or options.gradient_accumulation_count > 1:
-        batch += f"x{options.gradient_accumulation_count}{'p' if options.pipeline else 'a'}"
-    norm = "BN" if options.batch_norm else f"GN{options.groups}"
-    rounding = "" if options.stochastic_rounding else "_noSR"
-    return f"RN{options.model_size}_{batch}_{norm}_{options.precision}{rounding}"
+def run_name(options: Options, prefix: str = "RN") -> str:
+    tags = (batch_tag(options), norm_tag(options), precision_tag(options))
+    return "_".join([f"{prefix}{options.model_size}", *tags])
 
 
 def build(options: Options, data: DataSummary) -> Model:
-    imagenet = options.dataset == "imagenet"
-    sizes = _IMAGENET if imagenet else _SMALL
-    depths = sizes.basic | sizes.bottleneck
-    if not isinstance(options.model_size, int) or options.model_size not in depths:
-        raise InputError(
-            f"model_size = {options.model_size!r}: ResNet on {options.dataset} comes in sizes "
-            + ", ".join(map(str, sorted(depths)))
-        )
-    blocks = _Blocks(options, imagenet, bottleneck=options.model_size in sizes.bottleneck)
-    channels = sizes.widths[0]
-    pieces = [layer_piece("b0", blocks.stem(data.image_shape[2], channels))]
-    stages = zip(sizes.widths, depths[options.model_size], strict=True)
-    for stage, (width, count) in enumerate(stages, start=1):
-        for index in range(count):
-            name = f"b{stage}/{index}"
-            stride = 2 if index == 0 and stage > 1 else 1
-            block = blocks.block(name, channels, width, stride, opens_stage=index == 0)
-            pieces += [layer_piece(name, block), layer_piece(f"{name}/relu", RELU)]
-            channels = width * blocks.expansion
-    head = Chain(Dropout("dropout", options.dropout_rate), Dense("fc1", channels, data.class_count))
-    pieces += [layer_piece("reduce_mean", GLOBAL_AVERAGE), layer_piece("fc1", head)]
-    return Model(tuple(pieces), undecayed=frozenset({Role.NORM} if imagenet else ()))
+    sizes = sizes_for(options)
+    bottleneck_width = sizes.width if options.model_size in sizes.bottleneck else None
+    network = Network(options, sizes.width, bottleneck_width)
+    return network.build(sizes.basic | sizes.bottleneck, data)
 
 
 @dataclass(frozen=True)
-class _Blocks:
+class Network:
+    """Widths are those of the first stage. Without a bottleneck width, blocks are basic."""
+
     options: Options
-    imagenet: bool
-    bottleneck: bool
+    width: int
+    bottleneck_width: int | None
+    convolution_groups: int = 1
 
-    @property
-    def expansion(self) -> int:
-        return _BOTTLENECK_EXPANSION if self.bottleneck else 1
+    def build(self, depths: Mapping[int, tuple[int, ...]], data: DataSummary) -> Model:
+        options = self.options
+        if not isinstance(options.model_size, int) or options.model_size not in depths:
+            raise InputError(
+                f"model_size = {options.model_size!r}: {options.model} on {options.dataset} "
+                f"comes in sizes {', '.join(map(str, sorted(depths)))}"
+            )
+        pieces = [layer_piece("b0", self._stem(data.channels + options.padding_channels))]
+        channels = self.width
+        for stage, count in enumerate(depths[options.model_size]):
+            for index in range(count):
+                name = f"b{stage + 1}/{index}"
+                block = self._block(name, channels, stage, opens_stage=index == 0)
+                pieces += [layer_piece(name, block), layer_piece(f"{name}/relu", RELU)]
+                channels = self._output_width(stage)
+        dense = Dense("fc1", channels, data.class_count)
+        head = Chain(Dropout("dropout", options.dropout_rate), dense)
+        pieces += [layer_piece("reduce_mean", GLOBAL_AVERAGE), layer_piece("fc1", head)]
+        undecayed = {Role.NORM} if options.large_images else set()
+        return Model(tuple(pieces), frozenset(undecayed))
 
-    def stem(self, channels_in: int, width: int) -> Layer:
-        if not self.imagenet:
-            return Chain(self._conv_norm("b0/conv", channels_in, width, 3), RELU)
-        pool = Apply(lambda x: tf.nn.max_pool2d(x, 3, 2, "SAME"))
-        return Chain(self._conv_norm("b0/conv", channels_in, width, 7, stride=2), RELU, pool)
+    def _output_width(self, stage: int) -> int:
+        return (self.width << stage) * (_BOTTLENECK_EXPANSION if self.bottleneck_width else 1)
 
-    def block(self, name: str, channels: int, width: int, stride: int, opens_stage: bool) -> Layer:
-        channels_out = width * self.expansion
-        if self.bottleneck:
+    def _stem(self, channels: int) -> Layer:
+        if not self.options.large_images:
+            return Chain(self._conv_norm("b0/conv", channels, self.width, 3), RELU)
+        return Chain(self._conv_norm("b0/conv", channels, self.width, 7, 2), RELU, max_pool("SAME"))
+
+    def _block(self, name: str, channels: int, stage: int, opens_stage: bool) -> Layer:
+        width, stride = self._output_width(stage), 2 if opens_stage and stage else 1
+        if self.bottleneck_width:
+            inner = self.bottleneck_width << stage
             branch = Chain(
-                self._conv_norm(f"{name}/conv1", channels, width, 1),
+                self._conv_norm(f"{name}/conv1", channels, inner, 1),
                 RELU,
-                self._conv_norm(f"{name}/conv2", width, width, 3, stride),
+                self._conv_norm(f"{name}/conv2", inner, inner, 3, stride, self.convolution_groups),
                 RELU,
                 # Without a projection, a bottleneck starts as the identity.
-                self._conv_norm(f"{name}/conv3", width, channels_out, 1, scale=float(opens_stage)),
+                self._conv_norm(f"{name}/conv3", inner, width, 1, scale=float(opens_stage)),
             )
         else:
             branch = Chain(
@@ -149,23 +161,34 @@ class _Blocks:
                 self._conv_norm(f"{name}/conv2", width, width, 3),
             )
         shortcut: Layer = IDENTITY
-        if opens_stage and (self.imagenet or self.bottleneck):
-            shortcut = self._conv_norm(f"{name}/shortcut", channels, channels_out, 1, stride)
+        if opens_stage and (self.options.large_images or self.bottleneck_width):
+            shortcut = self._conv_norm(f"{name}/shortcut", channels, width, 1, stride)
         elif stride > 1:
-            shortcut = Apply(lambda x: _subsample_and_widen(x, stride, channels_out))
+            shortcut = Apply(lambda x: _subsample_and_widen(x, stride, width))
         return Residual(branch, shortcut)
 
     def _conv_norm(
-        self, name: str, channels: int, width: int, size: int, stride: int = 1, scale: float = 1
+        self,
+        name: str,
+        channels: int,
+        width: int,
+        size: int,
+        stride: int = 1,
+        groups: int = 1,
+        scale: float = 1,
     ) -> Layer:
-        conv = Conv(name, channels, width, size, stride, variance_scaling(1, "fan_in"))
+        lecun = variance_scaling(1, "fan_in")
+        conv = Conv(name, channels, width, size, lecun, stride=stride, groups=groups)
+        affine = Affine(f"{name}/norm", width, initial_scale=scale)
         if self.options.batch_norm:
-            return Chain(conv, BatchNorm(f"{name}/norm", width, _BATCH_NORM_EPSILON, scale))
-        groups = self.options.groups
-        return Chain(conv, GroupNorm(f"{name}/norm", width, groups, _GROUP_NORM_EPSILON, scale))
+            return Chain(conv, BatchNorm(affine, _BATCH_NORM_EPSILON))
+        return Chain(conv, GroupNorm(affine, self.options.groups, _GROUP_NORM_EPSILON))
 
 
 def _subsample_and_widen(x: tf.Tensor, stride: int, channels: int) -> tf.Tensor:
     # A 1x1 pool is x[:, ::stride, ::stride], and several times faster on a CPU.
     kept = tf.nn.avg_pool2d(x, 1, stride, "VALID")
     return tf.pad(kept, [[0, 0], [0, 0], [0, 0], [0, channels - x.shape[-1]]])
+
+
+FAMILY = Family(defaults, build, run_name)

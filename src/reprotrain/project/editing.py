@@ -21,7 +21,9 @@ def as_name(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]", "_", text)
 
 
-def add_experiment(name: str, experiment: Experiment, request: DataRequest) -> None:
+def add_experiment(
+    name: str, experiment: Experiment, request: DataRequest, start_from: str | None = None
+) -> None:
     """`experiment.dataset` is the name for the data, unless that is taken or it has one."""
     params = read_params()
     check_name(name, "--name")
@@ -47,6 +49,8 @@ def add_experiment(name: str, experiment: Experiment, request: DataRequest) -> N
             for key, value in experiment.overrides.items()
         },
     }
+    if start_from:
+        _section(document, "start_from")[name] = start_from
     text = io.StringIO()
     yaml.dump(document, text)
     line_end = "\r\n" if b"\r\n" in original else "\n"

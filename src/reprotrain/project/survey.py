@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from reprotrain.atomic import replacing_folder, write_file
-from reprotrain.data.source import source_stamp
+from reprotrain.data.stamp import files_stamp, request_stamp
 from reprotrain.fingerprint import code_fingerprint, imported_by
 from reprotrain.project import paths
 from reprotrain.project.params import Params
@@ -16,11 +16,11 @@ def survey(params: Params) -> None:
         for script in paths.STAGES.glob("[!._]*.py")
     }
     for name, request in params.datasets.items():
-        stamps[f"datasets/{name}"] = request.stamp()
+        stamps[f"datasets/{name}"] = request_stamp(request)
     for name in params.experiments:
         init_path = params.settings(name).get("init_path") or ""
         from_file = init_path and name not in params.start_from
-        stamp = source_stamp(weights_file(Path(init_path))) if from_file else init_path
+        stamp = files_stamp([weights_file(Path(init_path))]) if from_file else init_path
         stamps[f"experiments/{name}"] = stamp
     with replacing_folder(paths.FINGERPRINTS) as folder:
         for name, stamp in stamps.items():

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -54,17 +55,27 @@ class Catalogue:
         self._entries = named_entries(
             [config_path] if config_path else yaml_files(configs_folder() / "recipes")
         )
+        self._resolved: dict[str, Recipe] = {}
 
     @property
     def names(self) -> list[str]:
-        return list(self._entries)
+        """Entries that begin with `_` are only parts of others."""
+        return [name for name in self._entries if not name.startswith("_")]
 
-    def recipe(self, name: str, heirs: tuple[str, ...] = ()) -> Recipe:
+    def recipe(self, name: str) -> Recipe:
+        """`a+b` is recipe `a` with the settings of `b` laid over it."""
+        parts = [name] if name in self._entries else name.split("+")
+        recipes = [self._entry(part, heirs=()) for part in parts]
+        return Recipe(name, recipes[-1].description, _layered(recipes))
+
+    def _entry(self, name: str, heirs: tuple[str, ...]) -> Recipe:
+        if name in self._resolved:
+            return self._resolved[name]
         if name not in self._entries:
             if heirs and self._fallback:
-                return self._fallback.recipe(name, heirs)
+                return self._fallback._entry(name, heirs)
             context = f"recipe {heirs[-1]} extends an " if heirs else ""
-            raise InputError(context + unknown_name("recipe", name, self._entries))
+            raise InputError(context + unknown_name("recipe", name, self.names))
         path, entry = self._entries[name]
         origin = f"{path}: {name}"
         if name in heirs:
@@ -75,8 +86,18 @@ class Catalogue:
             raise InputError(f"{origin}: expected options and their values, got {entry!r}")
         written = dict(entry)
         description = str(written.pop("description", None) or "")
-        parent = written.pop("extends", None)
-        if not isinstance(parent, str | None):
-            raise InputError(f"{origin}: extends = {parent!r}: expected one recipe's name")
-        inherited = self.recipe(parent, (*heirs, name)).settings if parent else {}
-        return Recipe(name, description, overlay(inherited, check_settings(written, origin)))
+        extends = written.pop("extends", None) or []
+        parents = extends if isinstance(extends, list) else [extends]
+        if not all(isinstance(parent, str) for parent in parents):
+            raise InputError(f"{origin}: extends = {extends!r}: expected recipes' names")
+        inherited = [self._entry(parent, (*heirs, name)) for parent in parents]
+        self._resolved[name] = Recipe(
+            name,
+            description or "; ".join(r.description for r in inherited if r.description),
+            overlay(_layered(inherited), check_settings(written, origin)),
+        )
+        return self._resolved[name]
+
+
+def _layered(recipes: Iterable[Recipe]) -> Settings:
+    return reduce(overlay, (recipe.settings for recipe in recipes), {})

@@ -24,12 +24,14 @@ class Counts(Record):
 
 def derive_counts(options: Options, train_samples: int) -> Counts:
     batch = options.global_batch_size
-    per_epoch = train_samples // batch
-    if per_epoch == 0:
+    per_epoch = max(train_samples // batch, 1)
+    # A length in updates asks for a trial, where an update may go through the data several times.
+    if (options.micro_batch_size if options.iterations else batch) > train_samples:
         raise InputError(
             f"the global batch of {batch:,} (micro_batch_size {options.micro_batch_size} x "
             f"gradient_accumulation_count {options.gradient_accumulation_count} x replicas "
             f"{options.replicas}) is larger than the {train_samples:,} training samples"
+            + ("" if options.iterations else ". For a trial run, give iterations")
         )
     # Fractions, because 0.57 * 100 falls just short of 57 in floating point.
     stated_epochs = Fraction(str(options.epochs or 0))

@@ -16,6 +16,7 @@ class Effect(StrEnum):
     RECORDS = "records"
     RUN = "run"
     IPU_HINT = "IPU hint"
+    NOTHING = "nothing"  # The help says why.
 
 
 @dataclass(frozen=True, init=False)

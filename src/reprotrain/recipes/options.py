@@ -8,15 +8,26 @@ from reprotrain.documents import Record
 from reprotrain.recipes.batch import BatchConfig
 from reprotrain.recipes.fields import LISTED, LOWER_CASE, NUMBER_OR_NAME, About, Effect, any_case
 
-MATHS, ROUNDING, LAYOUT, RECORDS, RUN, HINT = Effect
+MATHS, ROUNDING, LAYOUT, RECORDS, RUN, HINT, NOTHING = Effect
+
+# What a user's own data is called: pixels of one size, or image files of any size.
+OWN_PIXELS, OWN_IMAGES = "custom", "images"
+# Datasets that get the ImageNet models, defaults and transforms.
+LARGE_IMAGES = ("imagenet", OWN_IMAGES)
 
 Count = Annotated[int, Field(gt=0, lt=2**31)]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Probability = Annotated[float, Field(ge=0, lt=1)]
 Exponent = Annotated[float, Field(ge=-64, le=16)]
+Width = Annotated[int, Field(gt=0, le=2**16)]
+Multiplier = Annotated[float, Field(gt=0, le=16)]
+HeldOut = Annotated[float, Field(gt=0, lt=1)]
 Names = Annotated[tuple[str, ...], LISTED]
 
+_RESNEXT = ("resnext",)
+_EFFICIENTNET = ("efficientnet",)
+_REAL_DATA = (False,)
 _LARS = ("LARS",)
 _RMSPROP = ("RMSprop",)
 _STEPPED = ("stepped",)
@@ -40,21 +51,96 @@ class Options(Record):
         Count, About(MATHS, "Replicas that pool their batch statistics", batch_norm=(True,))
     ] = 1
     dropout_rate: Annotated[Probability, About(MATHS, "Dropout before the classifier")] = 0.0
+    group_dim: Annotated[
+        Width, About(MATHS, "Channels in a convolution group", model=_RESNEXT + _EFFICIENTNET)
+    ] = 1
+    convolution_groups: Annotated[Width, About(MATHS, "Cardinality", model=_RESNEXT)] = 32
+    widenet: Annotated[
+        bool, About(MATHS, "Four times the outer widths on small images", model=_RESNEXT)
+    ] = False
+    use_bypass: Annotated[bool, About(MATHS, "Residual links", model=("squeezenet",))] = False
+    expand_ratio: Annotated[
+        int, Field(gt=0, le=64), About(MATHS, "Expansion in stages 2 to 7", model=_EFFICIENTNET)
+    ] = 6
+    use_relu: Annotated[bool, About(MATHS, "ReLU in place of swish", model=_EFFICIENTNET)] = False
+    se: Annotated[bool, About(MATHS, "Squeeze and excite", model=_EFFICIENTNET)] = True
+    proxy_norm: Annotated[
+        bool, About(MATHS, "Normalise activations by a Gaussian proxy", model=_EFFICIENTNET)
+    ] = False
+    proxy_epsilon: Annotated[
+        PositiveFloat,
+        About(MATHS, "Added to the proxy's variance", model=_EFFICIENTNET, proxy_norm=(True,)),
+    ] = 0.03
+    norm_epsilon: Annotated[
+        PositiveFloat, About(MATHS, "Added to a norm's variance", model=_EFFICIENTNET)
+    ] = 1e-3
+    block_survival_prob: Annotated[
+        Share, About(MATHS, "Stochastic depth: survival at the far end", model=_EFFICIENTNET)
+    ] = 0.8
+    width_coefficient: Annotated[
+        Multiplier | None, About(MATHS, "Scales widths; by size", model=_EFFICIENTNET)
+    ] = None
+    depth_coefficient: Annotated[
+        Multiplier | None, About(MATHS, "Scales repeats; by size", model=_EFFICIENTNET)
+    ] = None
+    depth_divisor: Annotated[
+        Width, About(MATHS, "Widths are multiples of this", model=_EFFICIENTNET)
+    ] = 8
+    top_width: Annotated[
+        Width, About(MATHS, "Last convolution's width before scaling", model=_EFFICIENTNET)
+    ] = 1280
 
     # Data
     dataset: Annotated[str, LOWER_CASE, About(MATHS, "A known dataset, else read off the data")]
-    data_dir: Annotated[str | None, About(RUN, "Folder or archive of the data ($DATA_DIR)")] = None
+    data_dir: Annotated[str | None, About(RUN, "Folder, archive or CSV ($DATA_DIR)")] = None
     generated_data: Annotated[bool, About(MATHS, "Repeat one random example")] = False
+    validation_share: Annotated[
+        HeldOut | None,
+        About(RUN, "Held out where there is no validation set; else 0.1", dataset=LARGE_IMAGES),
+    ] = None
+    split_seed: Annotated[Seed, About(RUN, "Seed of that split", dataset=LARGE_IMAGES)] = 0
+    skip_broken: Annotated[
+        bool, About(RUN, "Leave out and count unreadable images", dataset=LARGE_IMAGES)
+    ] = False
+    label_offset: Annotated[
+        NonNegativeInt | None,
+        About(RUN, "First class's number; else 1 in TFRecords, 0 in text", dataset=LARGE_IMAGES),
+    ] = None
     image_size: Annotated[
-        int, Field(gt=0, le=4096), About(MATHS, "Side of the model's input; ImageNet only")
+        int, Field(gt=0, le=4096), About(MATHS, "Side that image files are resized to")
     ]
     normalise_input: Annotated[
-        bool, About(MATHS, "Divide by the channel deviations too", dataset=("imagenet",))
+        bool, About(MATHS, "Divide by the channel deviations too", dataset=LARGE_IMAGES)
     ] = False
     eight_bit_io: Annotated[
-        bool, About(MATHS, "Truncate resized pixels to 8 bits", dataset=("imagenet",))
+        bool, About(MATHS, "Truncate resized pixels to 8 bits", dataset=LARGE_IMAGES)
     ] = False
     train_with_valid_preprocessing: Annotated[bool, About(MATHS, "Do not augment")] = False
+    fused_preprocessing: Annotated[
+        bool, About(MATHS, "Add a fourth input channel of zeros", dataset=LARGE_IMAGES)
+    ] = False
+    validation_crop_share: Annotated[
+        float,
+        Field(ge=0.25, le=1),
+        About(MATHS, "Share of the short side that evaluation keeps", dataset=LARGE_IMAGES),
+    ] = 0.875
+    resize_method: Annotated[
+        Literal["tf1_bilinear", "bilinear", "bicubic"],
+        LOWER_CASE,
+        About(MATHS, "Interpolation; all but the first antialias", dataset=LARGE_IMAGES),
+    ] = "tf1_bilinear"
+    mixup_alpha: Annotated[
+        NonNegativeFloat,
+        About(MATHS, "Mixup's Beta parameter; 0 is off", generated_data=_REAL_DATA),
+    ] = 0.0
+    cutmix_lambda: Annotated[
+        Share, About(MATHS, "Share that cutmix keeps; 1 is off", generated_data=_REAL_DATA)
+    ] = 1.0
+    cutmix_version: Annotated[
+        int,
+        Field(ge=1, le=2),
+        About(MATHS, "1 draws the box's size, 2 fixes it", generated_data=_REAL_DATA),
+    ] = 1
 
     # Batch and length
     micro_batch_size: Annotated[Count, About(MATHS, "Samples in one forward pass of a replica")]
@@ -173,6 +259,9 @@ class Options(Record):
         bool, About(LAYOUT, "Keep only the tensors at splits, and recompute the rest")
     ] = False
     batches_per_step: Annotated[Count, About(LAYOUT, "Most updates in one executor call")] = 1000
+    pipeline_num_parallel: Annotated[
+        Count, About(LAYOUT, "Most images decoded at once", dataset=LARGE_IMAGES)
+    ] = 48
     validation_micro_batch_size: Annotated[
         Count | None, About(LAYOUT, "Samples in one validation pass")
     ] = None
@@ -201,6 +290,7 @@ class Options(Record):
     device: Annotated[
         Literal["auto", "cpu", "gpu"], LOWER_CASE, About(LAYOUT, "Kind of device to run on")
     ] = "auto"
+    logs: Annotated[bool, About(RUN, "Keep the run folder")] = True
     log_dir: Annotated[str, About(RUN, "Where new run folders go")] = "logs"
     name_suffix: Annotated[
         Annotated[str, Field(pattern=r"^[^/\\]*$", max_length=100)] | None,
@@ -224,6 +314,52 @@ class Options(Record):
     enable_conv_dithering: Annotated[bool, About(HINT, "Spread convolutions over tiles")] = False
     stable_norm: Annotated[bool, About(HINT, "Two-pass variance in norms")] = False
     disable_variable_offloading: Annotated[bool, About(HINT, "Keep state on the chip")] = False
+    saturate_on_overflow: Annotated[bool, About(HINT, "Clamp float16 overflows")] = False
+    force_unstable_norm: Annotated[bool, About(HINT, "One-pass variance in norms")] = False
+    force_weight_to_fp32: Annotated[Names, About(HINT, "Weights kept in float32")] = ()
+    gradient_mean_reduce_re: Annotated[
+        str | None, About(HINT, "Gradients that are averaged rather than summed")
+    ] = None
+    proxy_recompute: Annotated[bool, About(HINT, "Recompute proxy norm's activation")] = True
+    gather_conv_output: Annotated[bool, About(HINT, "Rearrange convolution outputs")] = False
+    only_use_slic_vmac_16: Annotated[bool, About(HINT, "Restrict convolution methods")] = False
+    on_demand: Annotated[bool, About(HINT, "Attach to IPUs only after compiling")] = False
+    executable_cache_path: Annotated[str | None, About(HINT, "Cache of compiled programs")] = None
+    epochs_per_sync: Annotated[NonNegativeInt, About(HINT, "Epochs between replica syncs")] = 0
+    syncs_per_epoch: Annotated[NonNegativeInt, About(HINT, "Replica syncs in an epoch")] = 0
+    identical_replica_seeding: Annotated[bool, About(HINT, "Replicas round alike")] = False
+    max_cross_replica_buffer_size: Annotated[
+        NonNegativeInt, About(HINT, "Bytes merged into one all-reduce")
+    ] = 10 * 2**20
+    max_reduce_many_buffer_size: Annotated[
+        NonNegativeInt, About(HINT, "Bytes merged into one reduction")
+    ] = 0
+    min_remote_tensor_size: Annotated[
+        NonNegativeInt, About(HINT, "Bytes below which nothing is offloaded")
+    ] = 128
+    gcl_max_broadcast_size: Annotated[
+        NonNegativeInt | None, About(HINT, "Largest broadcast in bytes")
+    ] = None
+
+    # Accepted so that Graphcore's command lines run
+    standard_imagenet: Annotated[bool, About(NOTHING, "Every pass is fully shuffled")] = False
+    dataset_cache: Annotated[bool, About(NOTHING, "Prepared data is memory-mapped")] = True
+    hostside_norm: Annotated[bool, About(NOTHING, "The first shard normalises")] = False
+    hostside_image_mixing: Annotated[bool, About(NOTHING, "The first shard mixes")] = False
+    mlperf_logging: Annotated[bool, About(NOTHING, "There is no MLPerf log")] = False
+    wandb: Annotated[bool, About(NOTHING, "Nothing is sent to Weights & Biases")] = False
+
+    @property
+    def large_images(self) -> bool:
+        return self.dataset in LARGE_IMAGES
+
+    @property
+    def mixes_images(self) -> bool:
+        return not self.generated_data and (self.mixup_alpha > 0 or self.cutmix_lambda < 1)
+
+    @property
+    def padding_channels(self) -> int:
+        return int(self.fused_preprocessing and self.large_images)
 
     @property
     def batch(self) -> BatchConfig:

@@ -16,10 +16,15 @@ class DataSummary(Record):
     # How the data is known to be `name`. "none" is data that only resembles it, or is custom.
     match: Literal["hash", "counts", "generated", "none"]
     content_hash: str | None
-    image_shape: tuple[int, int, int]
+    # None for image files, which have any size and are decoded to RGB.
+    image_shape: tuple[int, int, int] | None
     class_count: int
     train_samples: int
     validation_samples: int
+
+    @property
+    def channels(self) -> int:
+        return self.image_shape[2] if self.image_shape else 3
 
 
 class Plan(StoredRecord):

@@ -1,6 +1,6 @@
 """The schema in words, for `--help` and the manual. `python -m` prints the manual's page."""
 
-from typing import Literal, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
 from reprotrain.recipes.fields import Effect
 from reprotrain.recipes.options import ABOUT, Options
@@ -13,6 +13,7 @@ EFFECT_TITLES = {
     Effect.RECORDS: "Options that change what is recorded",
     Effect.RUN: "Options of one run",
     Effect.IPU_HINT: "IPU hints: accepted, recorded and shown as unused",
+    Effect.NOTHING: "Accepted, and shown as unused because",
 }
 
 _INTRODUCTION = """\
@@ -21,8 +22,8 @@ _INTRODUCTION = """\
 `make docs` writes this page from the schema.
 
 A key in a recipe or in `overrides` is also a flag: `BN_span` is `--BN-span`. Every switch has a
-`--no-` form, and any unambiguous prefix of a flag will do. Defaults marked "by model" are in
-[Recipes](recipes.md#defaults).
+`--no-` form and a `no_` key, and any unambiguous prefix of a flag will do.
+[Recipes](recipes.md#defaults) has the defaults that a model supplies or changes.
 """
 
 
@@ -34,11 +35,14 @@ def describe_option(key: str) -> str:
     annotation, about = Options.model_fields[key].annotation, ABOUT[key]
     literals = [a for a in (annotation, *get_args(annotation)) if get_origin(a) is Literal]
     choices = "".join(f": {', '.join(get_args(literal))}" for literal in literals)
-    needs = "".join(
-        f" (with {other})" if wanted == (True,) else f" (with {other} {' or '.join(wanted)})"
-        for other, wanted in about.needs
-    )
-    return about.help + choices + needs
+    needs = ", ".join(_describe_need(other, wanted) for other, wanted in about.needs)
+    return about.help + choices + (f" ({needs})" if needs else "")
+
+
+def _describe_need(other: str, wanted: tuple[Any, ...]) -> str:
+    if isinstance(wanted[0], bool):
+        return f"{'with' if wanted[0] else 'without'} {other}"
+    return f"with {other} {' or '.join(wanted)}"
 
 
 def describe_default(key: str) -> str:

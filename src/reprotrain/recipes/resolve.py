@@ -25,8 +25,10 @@ def resolve_options(settings: Settings, defaults: Settings) -> Options:
     values["gradient_accumulation_count"] = batch.gradient_accumulation_count
     values["global_batch_size"] = batch.global_batch_size
     options = Options.parse(values, "options")
-    for check in (_check_norm, _check_optimiser, _check_records):
+    for check in (_check_norm, _check_mixing, _check_optimiser, _check_records, _check_hints):
         check(options)
+    if options.optimiser == "RMSprop":
+        return options.model_copy(update={"rmsprop_decay": _rmsprop_decay(options)})
     return options
 
 
@@ -36,6 +38,8 @@ def unused_settings(settings: Settings, options: Options) -> dict[str, str]:
     for key, value in settings.items():
         if ABOUT[key].effect is Effect.IPU_HINT:
             unused[key] = "only an IPU uses it"
+        elif ABOUT[key].effect is Effect.NOTHING:
+            unused[key] = ABOUT[key].help[0].lower() + ABOUT[key].help[1:]
         elif reason := options.unmet_need(key):
             unused[key] = reason
         elif value is not None and getattr(options, key) is None:
@@ -45,7 +49,7 @@ def unused_settings(settings: Settings, options: Options) -> dict[str, str]:
     return dict(sorted(unused.items()))
 
 
-def rmsprop_decay(options: Options) -> float:
+def _rmsprop_decay(options: Options) -> float:
     if options.rmsprop_decay is not None:
         return options.rmsprop_decay
     if options.rmsprop_base_decay_exp is None:
@@ -97,14 +101,25 @@ def _check_norm(options: Options) -> None:
         )
 
 
+def _check_mixing(options: Options) -> None:
+    if options.mixes_images and options.micro_batch_size == 1:
+        raise InputError("mixup and cutmix mix within a micro-batch, so its size must be above 1")
+
+
+def _check_hints(options: Options) -> None:
+    if (count := len(options.available_memory_proportion)) not in (0, 1, 2 * options.shards):
+        raise InputError(
+            f"available_memory_proportion has {count} values; give one, "
+            f"or two for each of the {options.shards} shards"
+        )
+
+
 def _check_optimiser(options: Options) -> None:
     if options.abs_learning_rate is None and options.base_learning_rate_exponent is None:
         raise InputError(
             f"{options.model} on {options.dataset} has no default rate for {options.optimiser}; "
             "give base_learning_rate_exponent or abs_learning_rate"
         )
-    if options.optimiser == "RMSprop":
-        rmsprop_decay(options)
 
 
 def _check_records(options: Options) -> None:

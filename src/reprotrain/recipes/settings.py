@@ -9,7 +9,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 from reprotrain.documents import first_problem
 from reprotrain.errors import InputError, unknown_name
 from reprotrain.recipes.options import Options
-from reprotrain.recipes.spellings import OLD_SPELLINGS, Spelling
+from reprotrain.recipes.spellings import OLD_SPELLINGS, SWITCH_WORDS, Spelling
 
 Settings = dict[str, Any]
 
@@ -42,20 +42,27 @@ def _adapter(key: str) -> TypeAdapter[Any]:
     return TypeAdapter(annotated, config=ConfigDict(allow_inf_nan=False))
 
 
+def is_switch(key: str) -> bool:
+    return Options.model_fields[key].annotation is bool
+
+
 def check_settings(written: Mapping[str, Any], origin: str) -> Settings:
     """Typed values under the newest spellings. `origin` names the file and entry in errors."""
     settings: Settings = {}
     implied: Settings = {}
     for name, value in written.items():
-        spelling = _SPELLINGS.get(name.replace("-", "_").casefold())
-        if spelling is None:
+        folded = name.replace("-", "_").casefold()
+        spelling, negated = _SPELLINGS.get(folded.removeprefix("no_")), folded.startswith("no_")
+        if spelling is None or (negated and not is_switch(spelling.key)):
             raise InputError(f"{origin}: {unknown_name('option', name, Options.model_fields)}")
         if spelling.key in settings:
             raise InputError(f"{origin}: {name} repeats {spelling.key} under another spelling")
+        means_on = str(value).casefold() in SWITCH_WORDS.get(spelling.key, ())
         try:
-            settings[spelling.key] = _adapter(spelling.key).validate_python(value)
+            typed = _adapter(spelling.key).validate_python(means_on or value)
         except ValidationError as error:
             raise InputError(f"{origin}: {name} = {value!r}: {first_problem(error)}") from None
+        settings[spelling.key] = not typed if negated else typed
         implied.update(spelling.implies)
     return implied | settings
 
@@ -64,7 +71,8 @@ def overlay(lower: Settings, upper: Settings) -> Settings:
     """`upper` beats `lower`."""
     withdrawn = {_RIVALS.get(key) for key in upper}
     layered = {key: value for key, value in lower.items() if key not in withdrawn} | upper
-    # Another shard count outdates the splits that were chosen for the old one.
-    if "pipeline_splits" not in upper and layered.get("shards", 1) != lower.get("shards", 1):
-        layered.pop("pipeline_splits", None)
+    # Another shard count outdates what was chosen for each of the old shards.
+    if layered.get("shards", 1) != lower.get("shards", 1):
+        for key in {"pipeline_splits", "available_memory_proportion"} - set(upper):
+            layered.pop(key, None)
     return layered

@@ -1,4 +1,4 @@
-"""Older names of options, as keys and as flags."""
+"""Graphcore's other names for options and their values, as keys and as flags."""
 
 from typing import Any, NamedTuple
 
@@ -16,6 +16,9 @@ _OLD_POLYNOMIAL = (
     ("poly_lr_decay_power", 1.0),
     ("warmup_epochs", 0.0),
 )
+
+# Switches that also take a word, which means on unless it is one of YAML's words for off.
+SWITCH_WORDS = {"stochastic_rounding": ("on_prng_stable", "ri_prng_stable")}
 
 OLD_SPELLINGS = {
     "batch_size": Spelling("micro_batch_size"),

@@ -29,6 +29,7 @@ class Claim(Record):
     weights: str = FINAL
     origin: Annotated[Literal["published", "plot", "measured"], LOWER_CASE] = "published"
     source: str
+    caveat: str | None = None
 
     @model_validator(mode="after")
     def _one_target(self) -> Self:

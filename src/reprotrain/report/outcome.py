@@ -103,7 +103,7 @@ class Outcome:
             notes.append(f"it ran at precision {used} where the plan says {asked}")
         if self.measured and not (self.claim and self.claim.deviation):
             notes.append(f"a run-to-run deviation of {ASSUMED_DEVIATION} points is assumed")
-        return notes
+        return [*notes, self.claim.caveat] if self.claim and self.claim.caveat else notes
 
     @cached_property
     def judgement(self) -> Judgement:

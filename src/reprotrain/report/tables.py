@@ -1,6 +1,7 @@
 """The report's numbers, as data frames and JSON."""
 
 import json
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -104,7 +105,8 @@ def per_class(outcome: Outcome) -> pd.DataFrame:
     right = cells[cells.label == cells.guess].set_index("label")["count"]
     wrong = cells[cells.label != cells.guess].sort_values("count", kind="stable")
     mistakes = wrong.drop_duplicates("label", keep="last").set_index("label")["guess"]
-    names = dict(enumerate(classes))
+    # A model may have more logits than classes.
+    names = defaultdict(lambda: "no class", enumerate(classes))
     table = pd.DataFrame(
         {
             "name": totals.index.map(names),

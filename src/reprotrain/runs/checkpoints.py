@@ -36,6 +36,8 @@ def write_weights(path: Path, weights: Arrays, iteration: int, classes: Sequence
 def weights_file(path: Path) -> Path:
     """A run folder stands for its final weights, and a checkpoint's suffix may be left out."""
     path = path.expanduser()
+    if path.parent.name == "ckpt" and not path.parent.exists():
+        path = path.parent.parent / path.name  # Where Graphcore's trainer keeps its averages.
     if path.is_dir():
         return RunFolder(path).weights
     return (

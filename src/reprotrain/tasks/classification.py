@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import count
 from types import MappingProxyType
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from reprotrain.data import mixing
 from reprotrain.data.order import stream_indices
 from reprotrain.data.store import Store
 from reprotrain.data.transforms import transform_for
@@ -19,53 +20,51 @@ from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary
 from reprotrain.tasks.task import Evaluation, Predict
 
-# Pixels fetched from the store at once, which is also the default validation batch.
-_PIXELS_PER_READ = 2**17
+Specs = dict[str, tf.TensorSpec]
+
+_LABEL = {"label": tf.TensorSpec((), tf.int32)}
 
 
 class Classification:
     columns = MappingProxyType({"loss": "loss", "accuracy": "train_acc"})
 
     def __init__(self, options: Options, data: DataSummary) -> None:
-        self._options, self._data = options, data
-        self._transform = transform_for(options)
-        self._samples_per_read = max(_PIXELS_PER_READ // math.prod(data.image_shape[:2]), 1)
+        self._options, self._transform = options, transform_for(options, data)
+        # The one generated image stays as it is, where cropping would make it many.
+        fixed = options.generated_data and options.large_images
+        self._augment = not (options.train_with_valid_preprocessing or fixed)
+        self._draws = {"draws": tf.TensorSpec((4,), tf.int32)}
+        if options.mixes_images:
+            self._draws["mixing"] = tf.TensorSpec((mixing.DRAWS,), tf.float32)
         self.chance_loss = math.log(data.class_count)
 
-    def batch_spec(self, size: int) -> dict[str, tf.TensorSpec]:
-        with tf.Graph().as_default():
-            stored = {
-                name: tf.compat.v1.placeholder(spec.dtype, spec.shape)
-                for name, spec in self._stored_spec(size).items()
-            }
-            sent = self._on_host(stored)
-        return {name: tf.TensorSpec(tensor.shape, tensor.dtype) for name, tensor in sent.items()}
+    def batch_spec(self, size: int) -> Specs:
+        return _batched({"image": self._transform.sent_spec} | _LABEL | self._draws, size)
 
     def training_batches(self, store: Store, seed: int, start: int, size: int) -> tf.data.Dataset:
         split = store.split("train")
         # Python is entered once for several micro-batches, to keep it out of the shards' way.
-        read_size = size * max(self._samples_per_read // size, 1)
+        length = size * max(self._transform.samples_per_read // size, 1)
 
         def reads() -> Iterator[dict[str, Any]]:
-            for position in count(start, read_size):
-                indices = stream_indices(seed, len(split), position, read_size)
-                words = random_words(seed, "augmentation", position, read_size)
-                yield {
-                    "image": split.images[indices],
-                    "label": split.labels[indices],
-                    "draws": (words >> np.uint64(33)).astype(np.int32),
-                }
+            for position in count(start, length):
+                read = split.take(stream_indices(seed, len(split), position, length))
+                words = random_words(seed, "augmentation", position, length)
+                read["draws"] = (words >> np.uint64(33)).astype(np.int32)
+                if self._options.mixes_images:
+                    read["mixing"] = mixing.mixing_draws(self._options, seed, position, length)
+                yield read
 
-        stream = tf.data.Dataset.from_generator(
-            reads, output_signature=self._stored_spec(read_size)
-        )
-        return stream.rebatch(size, drop_remainder=True).map(self._on_host)
+        return self._batches(reads, self._draws, size, self._augment)
 
     def input_piece(self, dtype: tf.DType) -> Piece:
         def compute(batch: Tensors, call: Call) -> Tensors:
-            augment = call.training and not self._options.train_with_valid_preprocessing
-            images = self._transform.on_device(batch["image"], batch["draws"] if augment else None)
-            return {"x": tf.cast(images, dtype), "label": batch["label"]}
+            draws = batch["draws"] if call.training and self._augment else None
+            images = self._transform.on_device(batch["image"], draws)
+            targets = {"label": batch["label"]}
+            if call.training and self._options.mixes_images:
+                images, targets["blend"] = mixing.mix(self._options, images, batch["mixing"])
+            return {"x": tf.cast(images, dtype)} | targets
 
         return Piece("input", (), compute)
 
@@ -76,6 +75,8 @@ class Classification:
             smoothing = self._options.label_smoothing
             # The true class gets none of the smoothing mass, unlike in Keras.
             targets = tf.one_hot(labels, width, 1 - smoothing, smoothing / (width - 1))
+            if "blend" in tensors:
+                targets = tensors["blend"] @ targets
             correct = tf.equal(tf.argmax(logits, 1, tf.int32), labels)
             return {
                 "loss/sum": -tf.reduce_sum(targets * tf.nn.log_softmax(logits)),
@@ -87,16 +88,14 @@ class Classification:
         return Piece("loss", (), compute)
 
     def evaluate(self, store: Store, predict: Predict, batch_size: int | None) -> Evaluation:
-        split = store.split("validation")
-        size = batch_size or self._samples_per_read
-        batches = (
-            self._on_host(
-                {"image": split.images[at : at + size], "label": split.labels[at : at + size]}
-            )
-            for at in range(0, len(split), size)
-        )
+        split, size = store.split("validation"), batch_size or self._transform.samples_per_read
+
+        def reads() -> Iterator[dict[str, Any]]:
+            for start in range(0, len(split), size):
+                yield split.take(np.arange(start, min(start + size, len(split))))
+
         pairs: Counter[tuple[int, int]] = Counter()
-        for outputs in predict(batches):
+        for outputs in predict(self._batches(reads, {}, size, augment=False)):
             predicted = np.argmax(outputs["x"], axis=1)
             pairs.update(zip(outputs["label"].numpy().tolist(), predicted.tolist(), strict=True))
         correct = sum(n for (label, guess), n in pairs.items() if label == guess)
@@ -111,12 +110,13 @@ class Classification:
             },
         )
 
-    def _stored_spec(self, size: int) -> dict[str, tf.TensorSpec]:
-        return {
-            "image": tf.TensorSpec((size, *self._data.image_shape), tf.uint8),
-            "label": tf.TensorSpec((size,), tf.int32),
-            "draws": tf.TensorSpec((size, 4), tf.int32),
-        }
+    def _batches(
+        self, reads: Callable[[], Iterator[dict[str, Any]]], draws: Specs, size: int, augment: bool
+    ) -> tf.data.Dataset:
+        signature = _batched(self._transform.stored_specs | _LABEL | draws, None)
+        stored = tf.data.Dataset.from_generator(reads, output_signature=signature)
+        return self._transform.on_host(stored, size, augment)
 
-    def _on_host(self, batch: Tensors) -> Tensors:
-        return batch | {"image": self._transform.on_host(batch["image"])}
+
+def _batched(specs: Specs, size: int | None) -> Specs:
+    return {name: tf.TensorSpec((size, *spec.shape), spec.dtype) for name, spec in specs.items()}

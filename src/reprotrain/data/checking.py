@@ -1,0 +1,96 @@
+"""Decoding every image once, on all cores, so that none can fail hours into a training."""
+
+import hashlib
+import io
+import os
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image, UnidentifiedImageError
+
+from reprotrain.data.images import EncodedImage
+
+MAX_FILE_BYTES = 2**28
+MAX_PIXELS = 2**26
+MAX_ASPECT_RATIO = 100
+# Pillow hands some other formats to outside programs.
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM")
+# What TensorFlow decodes to the same RGB as Pillow. Anything else is stored as an RGB PNG.
+_KEPT = {("JPEG", "RGB"), ("JPEG", "L"), ("MPO", "RGB"), ("PNG", "RGB"), ("PNG", "L")}
+_WAITING_PER_THREAD = 4
+
+
+class Checked(NamedTuple):
+    image: bytes
+    label: int
+    boxes: bytes
+    # SHA-256 of the label, the boxes and the file as it came.
+    digest: bytes
+
+
+class Broken(NamedTuple):
+    problem: str
+
+
+def check_all(images: Iterable[EncodedImage]) -> Iterator[Checked | Broken]:
+    """In order, with a bounded number in memory. Pillow decodes without holding Python's lock."""
+    cores = os.cpu_count() or 1
+    waiting: deque[Future[Checked | Broken]] = deque()
+    with ThreadPoolExecutor(cores) as threads:
+        for image in images:
+            waiting.append(threads.submit(_check, image))
+            if len(waiting) > _WAITING_PER_THREAD * cores:
+                yield waiting.popleft().result()
+        yield from (future.result() for future in waiting)
+
+
+def _check(image: EncodedImage) -> Checked | Broken:
+    try:
+        content = _read(image.content) if isinstance(image.content, Path) else image.content
+        stored = _decodable(content)
+    except UnidentifiedImageError:
+        return Broken(f"{image.where} is not an image in one of {', '.join(_FORMATS)}")
+    except Exception as error:  # Pillow's decoders raise many kinds.
+        return Broken(f"{image.where} is unreadable: {getattr(error, 'strerror', None) or error}")
+    digest = hashlib.sha256(f"{image.label} {image.boxes.hex()} ".encode())
+    digest.update(content)
+    return Checked(stored, image.label, image.boxes, digest.digest())
+
+
+def _read(path: Path) -> bytes:
+    if path.stat().st_size > MAX_FILE_BYTES or not path.is_file():
+        raise ValueError(f"it is not a plain file of at most {MAX_FILE_BYTES:,} bytes")
+    return path.read_bytes()
+
+
+def _decodable(content: bytes) -> bytes:
+    if not content:
+        raise ValueError("it is empty")
+    with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
+        width, height = image.size
+        if width * height > MAX_PIXELS or max(image.size) > MAX_ASPECT_RATIO * min(image.size):
+            raise ValueError(
+                f"it is {width} x {height}; the limits are {MAX_PIXELS:,} pixels and "
+                f"sides of {MAX_ASPECT_RATIO} to 1"
+            )
+        if (image.format, image.mode) in _KEPT:
+            image.draft(None, (1, 1))  # An eighth of the size still reads all of a JPEG's data.
+            image.load()
+            if image.format == "PNG":
+                Image.open(io.BytesIO(content)).verify()  # TensorFlow insists on the checksums.
+            return content
+        if image.mode == "F":
+            raise ValueError("its pixels are floating-point numbers")
+        # Pillow would clip 16-bit greys to white.
+        narrow = _top_byte(image) if image.mode.startswith("I") else image
+        encoded = io.BytesIO()
+        narrow.convert("RGBA").convert("RGB").save(encoded, "PNG", compress_level=1)
+        return encoded.getvalue()
+
+
+def _top_byte(image: Image.Image) -> Image.Image:
+    return Image.fromarray((np.clip(np.asarray(image), 0, 2**16 - 1) >> 8).astype(np.uint8))

@@ -1,0 +1,127 @@
+"""From labelled files to a dataset: one class map for both splits, and a split if there is none."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from fractions import Fraction
+from pathlib import Path
+from typing import NamedTuple
+
+from reprotrain.data.images import EncodedDataset, EncodedImage
+from reprotrain.data.listing import find
+from reprotrain.data.request import DataRequest
+from reprotrain.data.text_files import numbered_lines, read_text
+from reprotrain.errors import InputError
+from reprotrain.randomness import derive_seed
+
+logger = logging.getLogger(__name__)
+
+DEFAULT_VALIDATION_SHARE = 0.1
+TRAIN_NAMES = ("train", "training")
+# In order of preference.
+VALIDATION_NAMES = ("val", "valid", "validation", "test")
+_CLASS_LISTS = ("classes.txt", "synsets.txt")
+
+
+class LabelledFile(NamedTuple):
+    path: str
+    # A class's name or, from a table or label file, perhaps its number.
+    label: str
+    # The file and line that gave the label, if no folder did.
+    origin: str = ""
+
+
+def read_class_list(folders: Iterable[Path]) -> tuple[str, ...]:
+    """The classes in the order that a file beside the data gives them, if there is one."""
+    if not (path := find(folders, _CLASS_LISTS)):
+        return ()
+    names = tuple(line for _, line in numbered_lines(read_text(path)))
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"{path} names the class {repeated[0]!r} twice")
+    return names
+
+
+def assemble(
+    train: Sequence[LabelledFile],
+    validation: Sequence[LabelledFile],
+    listed_classes: tuple[str, ...],
+    request: DataRequest,
+) -> EncodedDataset:
+    classes = listed_classes or _sorted_classes(train, validation)
+    if len(classes) < 2:
+        raise InputError(f"{request.path}: a classifier needs two classes; found {list(classes)}")
+    class_map = _ClassMap(classes, request.label_offset or 0)
+    splits = [[(class_map.index(file), file.path) for file in s] for s in (train, validation)]
+    if not validation:
+        splits = _held_out(splits[0], request)
+    else:
+        if request.validation_share:
+            logger.warning("validation_share is unused: %s has a validation set", request.path)
+        if unseen := {label for label, _ in splits[1]} - {label for label, _ in splits[0]}:
+            logger.warning("no training image is of the class %r", classes[min(unseen)])
+    return EncodedDataset(_Files(splits[0]), _Files(splits[1]), classes)
+
+
+def _sorted_classes(
+    train: Sequence[LabelledFile], validation: Sequence[LabelledFile]
+) -> tuple[str, ...]:
+    names = {file.label for file in train}
+    folded = Counter(map(str.casefold, names))
+    if alike := sorted(name for name in names if folded[name.casefold()] > 1):
+        logger.warning("%s differ only in letter case, and are separate classes", alike[:2])
+    names |= {file.label for file in validation if folded[file.label.casefold()] != 1}
+    return tuple(sorted(names, key=int if all(map(_is_number, names)) else str))
+
+
+def _is_number(label: str) -> bool:
+    return label.isdecimal() and len(label) < 10
+
+
+class _ClassMap:
+    def __init__(self, classes: tuple[str, ...], offset: int) -> None:
+        self._count, self._offset = len(classes), offset
+        self._exact = {name: index for index, name in enumerate(classes)}
+        self._folded = {name.casefold(): index for name, index in self._exact.items()}
+
+    def index(self, file: LabelledFile) -> int:
+        index = self._exact.get(file.label, self._folded.get(file.label.casefold()))
+        if index is not None:
+            return index
+        where = file.origin or file.path
+        if not (file.origin and _is_number(file.label)):
+            raise InputError(f"{where}: the class {file.label!r} is not in the list of classes")
+        return checked_label(int(file.label), self._offset, self._count, where)
+
+
+def checked_label(number: int, offset: int, class_count: int, where: str) -> int:
+    if not 0 <= number - offset < class_count:
+        raise InputError(
+            f"{where}: label {number} is outside {offset} to {offset + class_count - 1}; "
+            "label_offset is the number of the first class"
+        )
+    return number - offset
+
+
+def _held_out(files: list[tuple[int, str]], request: DataRequest) -> list[list[tuple[int, str]]]:
+    """Evenly spaced picks from the shuffled classes in a row, so each class gives its share."""
+    share = Fraction(str(request.validation_share or DEFAULT_VALIDATION_SHARE))
+    count = min(max(round(share * len(files)), 1), len(files) - 1)
+    if not count:
+        raise InputError(f"{request.path} has one image, which cannot be split")
+    # By file name alone, so that a folder and a table of the same files split alike.
+    files.sort(key=lambda f: (f[0], derive_seed(request.split_seed, Path(f[1]).name), f[1]))
+    picked = {(2 * number + 1) * len(files) // (2 * count) for number in range(count)}
+    return [[f for at, f in enumerate(files) if (at in picked) == side] for side in (False, True)]
+
+
+class _Files:
+    """Has a length, which lets the progress bar show the time left."""
+
+    def __init__(self, files: Sequence[tuple[int, str]]) -> None:
+        self._files = files
+
+    def __len__(self) -> int:
+        return len(self._files)
+
+    def __iter__(self) -> Iterator[EncodedImage]:
+        return (EncodedImage(path, label, Path(path)) for label, path in self._files)

@@ -1,0 +1,109 @@
+"""A CSV of image paths and labels, with an optional column that names each row's split."""
+
+import os
+import re
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from reprotrain.data.image_files import (
+    TRAIN_NAMES,
+    VALIDATION_NAMES,
+    LabelledFile,
+    assemble,
+    read_class_list,
+)
+from reprotrain.data.images import EncodedDataset
+from reprotrain.data.listing import find, is_image_name
+from reprotrain.data.request import DataRequest
+from reprotrain.data.text_files import numbered_rows, read_text
+from reprotrain.errors import InputError, unknown_name
+
+# Names of each column, in order of preference, without case, spaces or punctuation.
+_PATH = ("path", "filepath", "imagepath", "file", "filename", "image")
+_LABEL = ("label", "class", "classname", "synset", "category", "target")
+_SPLIT = ("split", "set", "subset")
+_DELIMITERS = ",;\t|"
+_ROWS_BEFORE_HEADER = 20
+
+
+class Row(NamedTuple):
+    path: str
+    label: str
+    origin: str
+    split: str
+
+
+class _Form(NamedTuple):
+    delimiter: str
+    header_line: int
+    width: int
+    # Where the path, the label and the split are.
+    columns: tuple[int, int, int | None]
+
+
+def find_tables(path: Path) -> list[Path]:
+    """The one table, or the training table and then the validation table."""
+    if not path.is_dir():
+        return [path] if path.suffix.lower() in (".csv", ".tsv") and path.exists() else []
+    if train := find([path], (f"{name}.csv" for name in TRAIN_NAMES)):
+        # A `test.csv` often has no labels.
+        validation = find([path], (f"{name}.csv" for name in VALIDATION_NAMES[:-1]))
+        return [train, validation] if validation else [train]
+    return [table] if (table := find([path], ["labels.csv"])) else []
+
+
+def read_tables(tables: list[Path], request: DataRequest) -> EncodedDataset:
+    splits: dict[str, list[LabelledFile]] = {name: [] for name in (*TRAIN_NAMES, *VALIDATION_NAMES)}
+    first_seen: dict[str, str] = {}
+    for table, default in zip(tables, (TRAIN_NAMES[0], VALIDATION_NAMES[0]), strict=False):
+        for path, label, origin, split in read_rows(table):
+            if (split := split.lower() or default) not in splits:
+                raise InputError(f"{origin}: {unknown_name('split', split, splits)}")
+            if (earlier := first_seen.setdefault(path, origin)) != origin:
+                raise InputError(f"{origin}: {path} is listed already, in {earlier}")
+            splits[split].append(LabelledFile(path, label, origin))
+    if not (train := [file for name in TRAIN_NAMES for file in splits[name]]):
+        raise InputError(f"{tables[0]} lists no training images")
+    validation = [file for name in VALIDATION_NAMES[:-1] for file in splits[name]] or splits["test"]
+    return assemble(train, validation, read_class_list([tables[0].parent]), request)
+
+
+def read_rows(table: Path) -> Iterator[Row]:
+    """Paths are relative to the table's folder, unless they are absolute."""
+    text, folder = read_text(table), str(table.parent)
+    form = _form(table, text)
+    for line, cells in numbered_rows(table, text, form.delimiter):
+        if line <= form.header_line:
+            continue
+        origin = f"{table}, line {line}"
+        if any(cells[form.width :]):
+            raise InputError(f"{origin}: too many cells; quote one that holds {form.delimiter!r}")
+        path, label, split = (
+            cells[at] if at is not None and at < len(cells) else "" for at in form.columns
+        )
+        if not (path and label):
+            raise InputError(f"{origin}: the {'label' if path else 'path'} is missing")
+        # Spreadsheets write whole numbers as 3.0, and Windows writes backslashes.
+        label = re.sub(r"^(\d+)[.,]0+$", r"\1", label)
+        path = os.path.join(folder, path.replace("\\", "/"))  # noqa: PTH118 (Path is slow)
+        yield Row(path, label, origin, split)
+
+
+def _form(table: Path, text: str) -> _Form:
+    for delimiter in _DELIMITERS:
+        for line, cells in islice(numbered_rows(table, text, delimiter), _ROWS_BEFORE_HEADER):
+            names = [re.sub(r"[\W_]", "", cell.lower()) for cell in cells]
+            path, label, split = (
+                next((names.index(name) for name in wanted if name in names), None)
+                for wanted in (_PATH, _LABEL, _SPLIT)
+            )
+            if path is not None and label is not None:
+                return _Form(delimiter, line, len(cells), (path, label, split))
+            if len(cells) == 2 and is_image_name(cells[0]):
+                return _Form(delimiter, line - 1, 2, (0, 1, None))
+    raise InputError(
+        f"{table} needs a header with one of {', '.join(_PATH)} and one of {', '.join(_LABEL)}, "
+        "or else just two columns: path and label"
+    )

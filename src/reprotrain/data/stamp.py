@@ -1,0 +1,37 @@
+"""Cheap values that change when a source does. Sizes and times are read, never an image."""
+
+import hashlib
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from reprotrain.data.image_table import find_tables, read_rows
+from reprotrain.data.listing import entries, walk
+from reprotrain.data.request import DataRequest
+from reprotrain.documents import digest
+
+
+def files_stamp(paths: Iterable[str | Path]) -> str:
+    stamp = hashlib.sha256()
+    for path in paths:
+        try:
+            stat = os.stat(path)  # noqa: PTH116 (a Path for each of a million files is slow)
+            state = f"{stat.st_size} {stat.st_mtime_ns}"
+        except (OSError, ValueError):
+            state = "absent"
+        stamp.update(os.fsencode(f"{path} {state}\n"))
+    return stamp.hexdigest()
+
+
+def request_stamp(request: DataRequest) -> str:
+    settings = request.model_dump(exclude={"data_dir"}, exclude_defaults=True)
+    return digest([settings, request.path and _source_stamp(request.path.resolve())])
+
+
+def _source_stamp(path: Path) -> list[str]:
+    if tables := find_tables(path):
+        # A table may point anywhere. Its class list is beside it.
+        beside = (entry.path for entry in entries(tables[0].parent) if entry.name.endswith(".txt"))
+        listed = (row.path for table in tables for row in read_rows(table))
+        return [files_stamp([*tables, *beside]), files_stamp(listed)]
+    return [files_stamp((entry.path for entry in walk(path)) if path.is_dir() else [path])]

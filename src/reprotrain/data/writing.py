@@ -1,0 +1,128 @@
+"""Writing a dataset's splits into a store, and hashing their content on the way."""
+
+import hashlib
+import logging
+import math
+import sys
+import time
+from collections.abc import Iterable, Iterator, Sized
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from rich.console import Console
+from rich.progress import track
+
+from reprotrain.data.checking import Broken, Checked, check_all
+from reprotrain.data.images import EncodedDataset, EncodedImage, PixelDataset
+from reprotrain.data.store import DIGEST_BYTES, Manifest, split_file
+from reprotrain.errors import InputError
+from reprotrain.recipes.options import OWN_IMAGES, OWN_PIXELS
+from reprotrain.recipes.plan import DataSummary
+
+logger = logging.getLogger(__name__)
+
+_BYTES_PER_BATCH = 2**23
+_SECONDS_BETWEEN_LINES = 5
+_ENCODED = pa.schema(
+    {
+        "image": pa.binary(),
+        "label": pa.int32(),
+        "boxes": pa.binary(),
+        "digest": pa.binary(DIGEST_BYTES),
+    }
+)
+
+
+def write_pixels(folder: Path, dataset: PixelDataset) -> Manifest:
+    """The content hash is of shapes, labels and pixels in order, whatever files they came in."""
+    content, sizes = hashlib.sha256(), {}
+    _, height, width, channels = dataset.train.images.shape
+    for name, split in {"train": dataset.train, "validation": dataset.validation}.items():
+        flat = np.ascontiguousarray(split.images).reshape(-1)
+        content.update(np.array(split.images.shape, dtype="<i8").data)
+        content.update(split.labels.astype("<i4").data)
+        content.update(flat.data)
+        sizes[name] = np.bincount(split.labels, minlength=len(dataset.classes)).tolist()
+        pixels = pa.FixedSizeListArray.from_arrays(flat, math.prod(split.images.shape[1:]))
+        table = pa.table({"image": pixels, "label": split.labels})
+        with pa.ipc.new_file(str(split_file(folder, name)), table.schema) as writer:
+            writer.write_table(table)
+    return _manifest(dataset.classes, sizes, content.hexdigest(), (height, width, channels))
+
+
+def write_encoded(folder: Path, dataset: EncodedDataset, skip_broken: bool) -> Manifest:
+    """The content hash is of each split's sorted digests, so names and order do not count."""
+    content, sizes, skipped = hashlib.sha256(), {}, list[Broken]()
+    for name, images in {"train": dataset.train, "validation": dataset.validation}.items():
+        digests, sizes[name] = [], [0] * len(dataset.classes)
+        whole = _whole(check_all(_with_progress(images, name)), skipped if skip_broken else None)
+        with pa.ipc.new_file(str(split_file(folder, name)), _ENCODED) as writer:
+            for batch in _batches(whole):
+                writer.write_batch(pa.record_batch(list(zip(*batch, strict=True)), _ENCODED))
+                for image in batch:
+                    digests.append(image.digest)
+                    sizes[name][image.label] += 1
+        if not digests:
+            raise InputError(f"the {name} split has no readable image")
+        content.update(len(digests).to_bytes(8) + b"".join(sorted(digests)))
+    manifest = _manifest(dataset.classes, sizes, content.hexdigest(), image_shape=None)
+    if skipped:
+        logger.warning("skipped %d broken images in all", len(skipped))
+    return manifest.model_copy(update={"skipped_images": len(skipped)})
+
+
+def _whole(results: Iterable[Checked | Broken], skipped: list[Broken] | None) -> Iterator[Checked]:
+    for result in results:
+        if isinstance(result, Checked):
+            yield result
+        elif skipped is None:
+            raise InputError(f"{result.problem}. Mend it, or set skip_broken (--skip-broken)")
+        else:
+            logger.warning("skipped: %s", result.problem)
+            skipped.append(result)
+
+
+def _batches(images: Iterable[Checked]) -> Iterator[list[Checked]]:
+    batch, size = [], 0
+    for image in images:
+        batch.append(image)
+        size += len(image.image)
+        if size >= _BYTES_PER_BATCH:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _with_progress(images: Iterable[EncodedImage], split: str) -> Iterator[EncodedImage]:
+    """On standard error, since `plan --json` may prepare data too."""
+    title, total = f"Preparing {split} images", len(images) if isinstance(images, Sized) else None
+    if sys.stderr.isatty():
+        yield from track(images, title, total, console=Console(stderr=True), transient=True)
+        return
+    shown = time.monotonic()
+    for done, image in enumerate(images):
+        if time.monotonic() - shown > _SECONDS_BETWEEN_LINES:
+            print(f"{title}: {done:,}{f' of {total:,}' if total else ''}", file=sys.stderr)
+            shown = time.monotonic()
+        yield image
+
+
+def _manifest(
+    classes: tuple[str, ...],
+    sizes: dict[str, list[int]],
+    content_hash: str,
+    image_shape: tuple[int, int, int] | None,
+) -> Manifest:
+    summary = DataSummary(
+        name=OWN_PIXELS if image_shape else OWN_IMAGES,
+        match="none",
+        content_hash=content_hash,
+        image_shape=image_shape,
+        class_count=len(classes),
+        train_samples=sum(sizes["train"]),
+        validation_samples=sum(sizes["validation"]),
+    )
+    class_sizes = {name: tuple(counts) for name, counts in sizes.items()}
+    return Manifest(summary=summary, classes=classes, class_sizes=class_sizes)

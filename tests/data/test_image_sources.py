@@ -1,0 +1,198 @@
+"""Folders, tables and TFRecords of image files."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from reprotrain import InputError
+from reprotrain.data.prepare import prepare
+from reprotrain.data.request import DataRequest
+from reprotrain.data.stamp import request_stamp
+from tests.sources import image_bytes, noise, stored_samples, write_classes, write_files
+
+CLEAN = {"train/cat/1.jpg": 1, "train/dog/2.jpg": 2, "train/dog/3.jpg": 3, "val/dog/4.jpg": 4}
+LOOSE = {"all/1.jpg": 1, "all/2.jpg": 2, "all/é 3.jpg": 3, "all/4.jpg": 4}
+TABLE = """\
+path,label,split
+all/2.jpg,dog,train
+all/1.jpg,cat,train
+all/é 3.jpg,dog,
+all/4.jpg,dog,val
+"""
+FLAT = {name.replace("val/dog", "val"): seed for name, seed in CLEAN.items()}
+
+
+@pytest.fixture
+def prepared(tmp_path_factory):
+    def call(source, **request):
+        if isinstance(source, dict):
+            source = write_files(tmp_path_factory.mktemp("source"), source)
+        folder = tmp_path_factory.mktemp("prepared") / "store"
+        return prepare(DataRequest(data_dir=str(source), **request), folder)
+
+    return call
+
+
+def write_shard(path, samples, boxes=()):
+    with tf.io.TFRecordWriter(str(path)) as writer:
+        for seed, label in samples:
+            feature = (example := tf.train.Example()).features.feature
+            feature["image/encoded"].bytes_list.value.append(image_bytes(noise(seed)))
+            feature["image/class/label"].int64_list.value.append(label)
+            for edge, value in dict(boxes).items():
+                feature[f"image/object/bbox/{edge}"].float_list.value.append(value)
+            writer.write(example.SerializeToString())
+
+
+def write_records(folder, boxes=()):
+    write_shard(folder / "train-00000-of-00002", [(3, 2), (1, 1)], boxes)
+    write_shard(folder / "train-00001-of-00002", [(2, 2)], boxes)
+    write_shard(folder / "validation-00000-of-00001", [(4, 2)])
+    return folder
+
+
+def test_the_store_keeps_the_bytes_under_one_sorted_class_map(prepared):
+    store = prepared(CLEAN)
+    assert (store.manifest.summary.name, store.manifest.classes) == ("images", ("cat", "dog"))
+    for split, expected in {"train": {1: 0, 2: 1, 3: 1}, "validation": {4: 1}}.items():
+        samples = stored_samples(store, split)
+        assert dict(zip(samples["image"], samples["label"], strict=True)) == {
+            image_bytes(noise(seed)): label for seed, label in expected.items()
+        }
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        pytest.param(
+            CLEAN
+            | {"train/.ipynb_checkpoints/9.jpg": 9, "__MACOSX/train/._1.jpg": "x", "README": "x"}
+            | {"train/cat/Thumbs.db": "x", "train/cat/._1.jpg": "x", "train/empty/notes.txt": "x"},
+            id="clutter",
+        ),
+        pytest.param({f"unzipped/pets/{name}": seed for name, seed in CLEAN.items()}, id="wrapped"),
+        pytest.param(
+            {
+                name.replace("val/dog", "Validation/DOG/more").replace("jpg", "JPEG"): seed
+                for name, seed in CLEAN.items()
+            },
+            id="letter case",
+        ),
+        pytest.param(FLAT | {"imagenet_2012_validation_synset_labels.txt": "dog\n"}, id="flat"),
+        pytest.param(FLAT | {"val.txt": "\ufeff4.jpg 1\r\n\r\n"}, id="caffe"),
+        pytest.param(
+            {f"ILSVRC/Data/CLS-LOC/{name}": seed for name, seed in FLAT.items()}
+            | {"LOC_val_solution.csv": "ImageId,PredictionString\n4,dog 1 2 3 4\n"}
+            | {"ILSVRC/Annotations/a/1.xml": "x"},
+            id="kaggle",
+        ),
+        pytest.param(LOOSE | {"labels.csv": TABLE}, id="table"),
+        pytest.param(LOOSE | {"Labels.CSV": TABLE.replace(",", "\t").encode("utf-16")}, id="tabs"),
+        pytest.param(
+            LOOSE
+            | {
+                "labels.csv": (
+                    "My pets;;\n\n" + TABLE.replace(",", " ; ").replace("path", "File Name")
+                )
+                .replace("/", "\\")
+                .replace("\n", "\r\n;;\r\n")
+                .encode("cp1252")
+            },
+            id="excel",
+        ),
+        pytest.param(
+            LOOSE
+            | {"train.csv": "all/1.jpg,0\nall/2.jpg,1.0\nall/é 3.jpg,1", "val.csv": "all/4.jpg,1"}
+            | {"classes.txt": "cat\ndog\n"},
+            id="two tables of numbers",
+        ),
+    ],
+)
+def test_other_forms_read_like_clean_folders(prepared, files):
+    store, clean = prepared(files), prepared(CLEAN)
+    assert store.manifest == clean.manifest
+    assert (
+        stored_samples(store, "train")["image"] == stored_samples(clean, "train")["image"]
+    ).all()
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        (FLAT, "val has images but no class folders.*LOC_val_solution.csv.*devkit"),
+        (FLAT | {"val.txt": "dog\ncat\n"}, "2 labels for 1 images"),
+        (FLAT | {"val.txt": "5.jpg dog\n"}, r"no label for .*4\.jpg"),
+        (FLAT | {"val.txt": "4.jpg 2\n"}, "line 1: label 2 is outside 0 to 1; label_offset"),
+        (CLEAN | {"classes.txt": "cat\nbird"}, "'dog' is not in the list"),
+        (LOOSE, "needs two classes"),
+        ({"1.jpg": 1}, "has no class folders"),
+        (LOOSE | {"labels.csv": "a,b\n1,2\n"}, "needs a header"),
+        (LOOSE | {"labels.csv": TABLE.replace("cat", "")}, "line 3: the label is missing"),
+        (LOOSE | {"labels.csv": TABLE.replace("cat", "cat,big")}, "line 3: too many cells"),
+        (LOOSE | {"labels.csv": TABLE.replace("val", "vall")}, "line 5: unknown split 'vall'"),
+        (LOOSE | {"labels.csv": TABLE.replace("4", "2")}, "line 5: .* listed already.*line 2"),
+        (LOOSE | {"labels.csv": TABLE.replace("4", "5")}, r"5\.jpg is unreadable: No such file"),
+        (CLEAN | {"train/cat" + "/deep" * 17 + "/5.jpg": 5}, "deeper than the limit of 16"),
+    ],
+)
+def test_refusals(prepared, files, message):
+    with pytest.raises(InputError, match=message):
+        prepared(files)
+
+
+def test_the_split_is_seeded_and_takes_its_share_of_each_class(prepared, tmp_path):
+    write_classes(tmp_path, {"car": 40, "train": 20, "tram": 10})
+    manifests = [prepared(tmp_path, split_seed=seed).manifest for seed in (0, 0, 1)]
+    assert manifests[0].class_sizes == {"train": (36, 18, 9), "validation": (4, 2, 1)}
+    assert manifests[0] == manifests[1] != manifests[2]
+    store = prepared(tmp_path, validation_share=0.5)
+    assert store.manifest.class_sizes["validation"] == (20, 10, 5)
+    assert (
+        len({i for s in ("train", "validation") for i in stored_samples(store, s)["image"]}) == 70
+    )
+
+
+def test_tfrecords_hold_the_same_data_with_labels_from_one(prepared, tmp_path):
+    (write_records(tmp_path) / "classes.txt").write_text("cat\ndog\n")
+    assert prepared(tmp_path).manifest == prepared(CLEAN).manifest
+    with pytest.raises(InputError, match="00002, record 0: label 2 is outside 0 to 1; label_off"):
+        prepared(tmp_path, label_offset=0)
+
+
+def test_tfrecord_boxes_and_faults(prepared, tmp_path):
+    write_records(tmp_path, {"xmin": 0.25, "xmax": 1, "ymin": 0, "ymax": 0.5})
+    store = prepared(tmp_path, dataset="imagenet")
+    summary, boxes = store.manifest.summary, stored_samples(store, "train")["boxes"][0]
+    assert (summary.name, summary.match, summary.class_count) == ("imagenet", "none", 1000)
+    assert np.frombuffer(boxes, "<f4").tolist() == [0, 0.25, 0.5, 1]
+    shard = tmp_path / "train-00000-of-00002"
+    shard.write_bytes(shard.read_bytes()[:-9])
+    with pytest.raises(InputError, match="00000-of-00002, record 1 is truncated"):
+        prepared(tmp_path)
+    shard.unlink()
+    with pytest.raises(InputError, match="1 train shards; their names promise 2"):
+        prepared(tmp_path)
+
+
+@pytest.mark.parametrize("source", ["images", "tables/labels.csv"])
+def test_a_changed_source_is_noticed_without_reading_an_image(tmp_path, source):
+    images = write_files(tmp_path / "images", CLEAN)
+    write_files(tmp_path, {"tables/labels.csv": "../images/val/dog/4.jpg,dog\n"})
+    (images / "train/cat/loop").symlink_to(images)
+    request = DataRequest(data_dir=str(tmp_path / source))
+    image = images / "val/dog/4.jpg"
+    stamps = [request_stamp(request), request_stamp(request)]
+    image.write_bytes(b"not even an image")
+    stamps.append(request_stamp(request))
+    image.rename(image.with_name("5.jpg"))
+    assert stamps[0] == stamps[1]
+    assert len({*stamps, request_stamp(request)}) == 3
+
+
+def test_real_jpegs_take_their_labels_from_the_list_of_synsets(prepared, test_data):
+    source = test_data / "data/imagenet-sample"
+    store = prepared(source)
+    samples = [stored_samples(store, split) for split in ("train", "validation")]
+    labels = {i: label for s in samples for i, label in zip(s["image"], s["label"], strict=True)}
+    rows = [line.split(",") for line in (source / "labels.csv").read_text().splitlines()[1:]]
+    assert labels == {(source / row[0]).read_bytes(): int(row[2]) for row in rows}
