@@ -23,6 +23,8 @@ def load_tensorflow() -> None:
     if platform.machine() in ("x86_64", "AMD64"):
         # TensorFlow leaves oneDNN off on some processors where it triples convolution speed.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    # Otherwise oneDNN plans each convolution's kernel gradient anew at every step.
+    os.environ.setdefault("TF_MKL_OPTIMIZE_PRIMITIVE_MEMUSE", "false")
     os.environ.setdefault("KERAS_BACKEND", "tensorflow")
     if "TF_CPP_MIN_LOG_LEVEL" in os.environ:
         importlib.import_module("tensorflow")

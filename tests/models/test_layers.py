@@ -80,3 +80,17 @@ def test_the_proxy_starts_at_graphcores_values(activation, expected):
     proxy = Proxy(affine, activation, epsilon=0.03)
     weights = {w.name: w.initial_value(0) for w in (*affine.weights, *proxy.weights)}
     np.testing.assert_allclose(np.ravel(proxy.moments(Call(weights, None, {}))), expected, 1e-5)
+
+
+def test_the_fast_gradients_equal_the_automatic_ones():
+    layer = GroupNorm(Affine("n", 6), 2, epsilon=1e-3)
+    x, weights = tf.constant(X), {k: tf.constant(v) for k, v in random_weights(layer).items()}
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch(variables := [x, *weights.values()])
+        fast = swish(layer(x, Call(weights, None, {})))
+        mean, variance = tf.nn.moments(grouped := tf.reshape(x, (3, -1, 2)), [1], keepdims=True)
+        normal = tf.reshape((grouped - mean) / tf.sqrt(variance + 1e-3), x.shape)
+        plain = (y := normal * weights["n/gamma"] + weights["n/beta"]) * tf.sigmoid(y)
+    gradients = (tape.gradient(result, variables, X[::-1]) for result in (fast, plain))
+    for ours, automatic in zip(*gradients, strict=True):
+        np.testing.assert_allclose(ours, automatic, rtol=1e-4, atol=1e-4)

@@ -141,7 +141,13 @@ class Concatenate:
 
 
 def swish(x: tf.Tensor) -> tf.Tensor:
-    return x * tf.sigmoid(x)
+    return tf.custom_gradient(_swish_with_gradient)(x)
+
+
+def _swish_with_gradient(x: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
+    """The gradient needs no second sigmoid, unlike TensorFlow's own."""
+    gate = tf.sigmoid(x)
+    return x * gate, lambda upstream: upstream * (tf.raw_ops.SigmoidGrad(y=gate, dy=x) + gate)
 
 
 def max_pool(padding: str) -> Layer:

@@ -66,19 +66,37 @@ class GroupNorm:
         self._affine, self._groups, self._epsilon = affine, groups, epsilon
 
     def __call__(self, x: tf.Tensor, call: Call) -> tf.Tensor:
-        gamma, beta = self._affine.read(call)
-        wide = tf.cast(x, tf.float32)
-        centred = wide - self._group_mean(wide)
-        scale = gamma * tf.math.rsqrt(self._group_mean(tf.square(centred)) + self._epsilon)
-        return tf.cast(centred * scale + beta, x.dtype)
+        normalise = tf.custom_gradient(self._with_gradient)
+        return tf.cast(normalise(tf.cast(x, tf.float32), *self._affine.read(call)), x.dtype)
 
-    def _group_mean(self, x: tf.Tensor) -> tf.Tensor:
-        """Each channel's group mean. Reducing space first leaves only a small tensor to regroup."""
-        channels = x.shape[-1]
+    def _with_gradient(
+        self, x: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor
+    ) -> tuple[tf.Tensor, Callable[[tf.Tensor], tuple[tf.Tensor, ...]]]:
+        """The gradient equals the automatic one, in half as many passes over a large tensor."""
+        centred = x - self._group_mean(_spatial_sum(x), x)
+        variance = self._group_mean(_spatial_sum(tf.square(centred)), x)
+        inverse = tf.math.rsqrt(variance + self._epsilon)
+
+        def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            by_beta, by_gamma = _spatial_sum(upstream), _spatial_sum(upstream * centred) * inverse
+            shift = self._group_mean(by_beta * gamma, x) * inverse
+            slope = self._group_mean(by_gamma * gamma, x) * tf.square(inverse)
+            by_x = upstream * (gamma * inverse) - centred * slope - shift
+            return by_x, tf.reduce_sum(by_gamma, [0, 1, 2]), tf.reduce_sum(by_beta, [0, 1, 2])
+
+        return centred * (gamma * inverse) + beta, gradient
+
+    def _group_mean(self, sums: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
+        """Each channel's group mean, from its sum over space: only a small tensor is regrouped."""
+        _, height, width, channels = like.shape
         members = channels // self._groups
-        by_group = tf.reshape(tf.reduce_mean(x, [1, 2]), [-1, members, self._groups])
-        means = tf.tile(tf.reduce_mean(by_group, 1), [1, members])
+        totals = tf.reduce_sum(tf.reshape(sums, [-1, members, self._groups]), 1)
+        means = tf.tile(totals / (height * width * members), [1, members])
         return tf.reshape(means, [-1, 1, 1, channels])
+
+
+def _spatial_sum(x: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_sum(x, [1, 2], keepdims=True)
 
 
 class Proxy:

@@ -2,8 +2,6 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator
-from itertools import count
 from types import MappingProxyType
 from typing import Any
 
@@ -11,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from reprotrain.data import mixing
+from reprotrain.data.feeding import reads_at
 from reprotrain.data.order import stream_indices
 from reprotrain.data.store import Store
 from reprotrain.data.transforms import transform_for
@@ -19,8 +18,6 @@ from reprotrain.randomness import random_words
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary
 from reprotrain.tasks.task import Evaluation, Predict
-
-Specs = dict[str, tf.TensorSpec]
 
 _LABEL = {"label": tf.TensorSpec((), tf.int32)}
 
@@ -38,24 +35,26 @@ class Classification:
             self._draws["mixing"] = tf.TensorSpec((mixing.DRAWS,), tf.float32)
         self.chance_loss = math.log(data.class_count)
 
-    def batch_spec(self, size: int) -> Specs:
-        return _batched({"image": self._transform.sent_spec} | _LABEL | self._draws, size)
+    def batch_spec(self, size: int) -> dict[str, tf.TensorSpec]:
+        specs = {"image": self._transform.sent_spec} | _LABEL | self._draws
+        return {name: tf.TensorSpec((size, *s.shape), s.dtype) for name, s in specs.items()}
 
     def training_batches(self, store: Store, seed: int, start: int, size: int) -> tf.data.Dataset:
         split = store.split("train")
         # Python is entered once for several micro-batches, to keep it out of the shards' way.
         length = size * max(self._transform.samples_per_read // size, 1)
 
-        def reads() -> Iterator[dict[str, Any]]:
-            for position in count(start, length):
-                read = split.take(stream_indices(seed, len(split), position, length))
-                words = random_words(seed, "augmentation", position, length)
-                read["draws"] = (words >> np.uint64(33)).astype(np.int32)
-                if self._options.mixes_images:
-                    read["mixing"] = mixing.mixing_draws(self._options, seed, position, length)
-                yield read
+        def read(position: int) -> dict[str, Any]:
+            samples = split.take(stream_indices(seed, len(split), position, length))
+            words = random_words(seed, "augmentation", position, length)
+            samples["draws"] = (words >> np.uint64(33)).astype(np.int32)
+            if self._options.mixes_images:
+                samples["mixing"] = mixing.mixing_draws(self._options, seed, position, length)
+            return samples
 
-        return self._batches(reads, self._draws, size, self._augment)
+        specs = self._transform.stored_specs | _LABEL | self._draws
+        stored = reads_at(tf.data.Dataset.counter(start, length), read, specs)
+        return self._transform.on_host(stored, size, self._augment)
 
     def input_piece(self, dtype: tf.DType) -> Piece:
         def compute(batch: Tensors, call: Call) -> Tensors:
@@ -90,12 +89,13 @@ class Classification:
     def evaluate(self, store: Store, predict: Predict, batch_size: int | None) -> Evaluation:
         split, size = store.split("validation"), batch_size or self._transform.samples_per_read
 
-        def reads() -> Iterator[dict[str, Any]]:
-            for start in range(0, len(split), size):
-                yield split.take(np.arange(start, min(start + size, len(split))))
-
+        stored = reads_at(
+            tf.data.Dataset.range(0, len(split), size),
+            lambda start: split.take(np.arange(start, min(start + size, len(split)))),
+            self._transform.stored_specs | _LABEL,
+        )
         pairs: Counter[tuple[int, int]] = Counter()
-        for outputs in predict(self._batches(reads, {}, size, augment=False)):
+        for outputs in predict(self._transform.on_host(stored, size, augment=False)):
             predicted = np.argmax(outputs["x"], axis=1)
             pairs.update(zip(outputs["label"].numpy().tolist(), predicted.tolist(), strict=True))
         correct = sum(n for (label, guess), n in pairs.items() if label == guess)
@@ -109,14 +109,3 @@ class Classification:
                 "confusion": [[*pair, n] for pair, n in sorted(pairs.items())],
             },
         )
-
-    def _batches(
-        self, reads: Callable[[], Iterator[dict[str, Any]]], draws: Specs, size: int, augment: bool
-    ) -> tf.data.Dataset:
-        signature = _batched(self._transform.stored_specs | _LABEL | draws, None)
-        stored = tf.data.Dataset.from_generator(reads, output_signature=signature)
-        return self._transform.on_host(stored, size, augment)
-
-
-def _batched(specs: Specs, size: int | None) -> Specs:
-    return {name: tf.TensorSpec((size, *spec.shape), spec.dtype) for name, spec in specs.items()}
