@@ -2,27 +2,30 @@
 
 import argparse
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 from bench import memory, speed
-from bench.workload import prepare_data
+from bench.sources import cifar_store, jpeg_store
 from reprotrain.errors import exit_on_error
 
-parser = argparse.ArgumentParser(prog="python -m bench")
-parser.add_argument("suites", nargs="*", help="speed, scaling, recomputation or epochs [all]")
-parser.add_argument("--data-dir", help="CIFAR-10; without it, random pixels in its format")
-parser.add_argument("--rounds", type=int, default=11, help="Rounds of the speed comparison")
-arguments = parser.parse_args()
+SUITES: dict[str, Callable[[Path], None]] = {
+    "resnet": lambda at: speed.resnet(cifar_store(arguments.data_dir, at), arguments.rounds),
+    "efficientnet": lambda at: speed.efficientnet(jpeg_store(at), arguments.rounds),
+    "scaling": lambda at: memory.accumulation_scaling(cifar_store(arguments.data_dir, at)),
+    "recomputation": lambda _: memory.recomputation(),
+    "epochs": lambda _: memory.over_epochs(),
+    "preparation": memory.preparation,
+}
 
-with exit_on_error(), tempfile.TemporaryDirectory() as folder:
-    store = prepare_data(arguments.data_dir, Path(folder))
-    suites = {
-        "speed": lambda: speed.compare(store, arguments.rounds),
-        "scaling": lambda: memory.accumulation_scaling(store),
-        "recomputation": memory.recomputation,
-        "epochs": memory.over_epochs,
-    }
-    if unknown := set(arguments.suites) - set(suites):
-        parser.error(f"unknown suite {unknown.pop()!r}")
-    for name in arguments.suites or suites:
-        suites[name]()
+parser = argparse.ArgumentParser(prog="python -m bench")
+parser.add_argument("suites", nargs="*", help=f"{', '.join(SUITES)} [all]")
+parser.add_argument("--data-dir", help="CIFAR-10; without it, random pixels in its format")
+parser.add_argument("--rounds", type=int, default=11, help="Rounds of a speed comparison")
+arguments: argparse.Namespace = parser.parse_args()
+if unknown := set(arguments.suites) - set(SUITES):
+    parser.error(f"unknown suite {unknown.pop()!r}")
+
+for name in arguments.suites or SUITES:
+    with exit_on_error(), tempfile.TemporaryDirectory() as folder:
+        SUITES[name](Path(folder))

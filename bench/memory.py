@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from bench.sources import write_jpegs
 from bench.workload import Contender
 
 _PAIRS = 3
@@ -70,3 +71,13 @@ def over_epochs() -> None:
         f"{n}: {resident[n] / 1e6:.0f}" for n in (1, 2, 5, 10, 20, len(resident) - 1)
     )
     print(f"\nResNet-8, two shards, resident MB after epoch {figures}", flush=True)
+
+
+def preparation(folder: Path) -> None:
+    rows = {}
+    for count in (3_000, 30_000):
+        with Contender("preparing", source=write_jpegs(folder / str(count), count)) as contender:
+            rows[f"{count:,} JPEGs"] = contender.ask()
+    table = pd.DataFrame(rows).T
+    table.loc["ratio"] = table.iloc[1] / table.iloc[0]
+    print(f"\nPreparation\n{table.round(2).to_string()}", flush=True)

@@ -1,13 +1,11 @@
 """reprotrain as a contender: the executor and the input stream, set up as `train` sets them up."""
 
-import resource
-import sys
 import tempfile
 import threading
 import time
 from collections.abc import Callable
+from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import psutil
 
@@ -23,6 +21,8 @@ from reprotrain.recipes.plan import Plan
 from reprotrain.recipes.settings import check_settings
 from reprotrain.runs.folder import RunFolder
 
+JOB = workload.job()
+
 
 def _updates(plan: Plan, store: Store) -> Callable[[int], object]:
     layout = fitting_layout(plan)
@@ -32,16 +32,22 @@ def _updates(plan: Plan, store: Store) -> Callable[[int], object]:
     return lambda count: pipeline.run(stream, 0, [workload.RATE] * count)
 
 
-def _peak_bytes() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
-    )
-
-
 def speed(plan: Plan, store: Store, _: Path) -> None:
-    assert plan.parameters == workload.PARAMETERS
+    assert plan.parameters == workload.PARAMETERS[JOB["model"]]
     run = _updates(plan, store)
-    workload.serve_rounds(lambda: run(workload.SAMPLES_PER_ROUND // plan.global_batch_size))
+    workload.serve_rounds(lambda: run(JOB["samples"] // plan.global_batch_size))
+
+
+def input_alone(plan: Plan, store: Store, _: Path) -> None:
+    layout = fitting_layout(plan)
+    open_layout_devices(layout)
+    stream, count = layout.program.stream(store, 0, done=0), JOB["samples"] // JOB["micro_batch"]
+    workload.serve_rounds(lambda: sum(1 for _ in islice(stream, count)))
+
+
+def flops(plan: Plan, *_: object) -> None:
+    layout = fitting_layout(plan).summary()
+    workload.answer(sum(shard.flops for shard in layout.shards) / layout.micro_batch_size)
 
 
 def footprint(plan: Plan, store: Store, _: Path) -> None:
@@ -52,7 +58,7 @@ def footprint(plan: Plan, store: Store, _: Path) -> None:
         {
             "ready": ready,
             "idle_bytes": idle_bytes,
-            "peak_bytes": _peak_bytes(),
+            "peak_bytes": workload.peak_bytes(),
             "planned_bytes": sum(shard.activation_bytes for shard in fitting_layout(plan).shards),
         }
     )
@@ -73,17 +79,28 @@ def epochs(plan: Plan, store: Store, folder: Path) -> None:
     workload.answer(resident)
 
 
-def main(job: dict[str, Any]) -> None:
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        if "store" in job:
-            store = Store(Path(job["store"]))
-        else:
-            store = prepare(DataRequest(**job["data"]), folder / "store")
-        plan = make_plan(None, check_settings(job["settings"], "bench"), store.manifest.summary)
-        {"speed": speed, "footprint": footprint, "epochs": epochs}[job["measure"]](
-            plan, store, folder
-        )
+MEASURES: dict[str, Callable[[Plan, Store, Path], None]] = {
+    "speed": speed,
+    "input": input_alone,
+    "flops": flops,
+    "footprint": footprint,
+    "epochs": epochs,
+}
 
 
-main(workload.job())
+def main(folder: Path) -> None:
+    if "store" in JOB:
+        store = Store(Path(JOB["store"]))
+    else:
+        store = prepare(DataRequest(**JOB["data"]), folder / "store")
+    settings = JOB.get("settings") or workload.SETTINGS[JOB["model"]] | {
+        "micro_batch_size": JOB["micro_batch"],
+        "gradient_accumulation_count": JOB["accumulation"],
+        "shards": JOB["shards"],
+    }
+    plan = make_plan(None, check_settings(settings, "bench"), store.manifest.summary)
+    MEASURES[JOB["measure"]](plan, store, folder)
+
+
+with tempfile.TemporaryDirectory() as temporary:
+    main(Path(temporary))

@@ -1,45 +1,80 @@
 """The work that every contender does, and how the harness talks to a contender's process."""
 
 import json
+import resource
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from reprotrain.data.cifar import CIFAR_10
-from reprotrain.data.prepare import prepare
-from reprotrain.data.request import DataRequest
 from reprotrain.data.store import Store
 
-# CIFAR ResNet-20 under plain SGD, with batch norm and Graphcore's augmentation.
-PARAMETERS = 269_722
+# Both models train under plain SGD, with Graphcore's augmentation.
+RATE, WEIGHT_DECAY = 0.01, 1e-6
+
+RESNET, EFFICIENTNET = "ResNet-20", "EfficientNet-B0"
+PARAMETERS = {RESNET: 269_722, EFFICIENTNET: 5_913_796}
 STAGE_WIDTHS, BLOCKS_PER_STAGE = (16, 32, 64), 3
-RATE, WEIGHT_DECAY = 0.05, 1e-6
-SAMPLES_PER_ROUND = 768
+
+IMAGE_SIZE, GROUP_DIM, EXPANSION, NORM_GROUPS, CLASSES = 160, 16, 4, 4, 1000
+PIXEL_MEAN = (123.68, 116.78, 103.94)
+SETTINGS: dict[str, dict[str, object]] = {
+    RESNET: {},
+    EFFICIENTNET: {
+        "model": "efficientnet",
+        "image_size": IMAGE_SIZE,
+        "group_dim": GROUP_DIM,
+        "expand_ratio": EXPANSION,
+        "groups": NORM_GROUPS,
+    },
+}
+# Kernel, stride, width and repeats.
+_B0 = (
+    (3, 1, 16, 1),
+    (3, 2, 24, 2),
+    (5, 2, 40, 2),
+    (3, 2, 80, 3),
+    (5, 1, 112, 3),
+    (5, 2, 192, 4),
+    (3, 1, 320, 1),
+)
 
 
-def prepare_data(data_dir: str | None, folder: Path) -> Path:
-    if data_dir is None:
-        random = np.random.default_rng(0)
-        for name in (*CIFAR_10.train_files, CIFAR_10.test_file):
-            records = random.integers(256, size=(10_000, 3073), dtype=np.uint8)
-            records[:, 0] %= 10
-            (folder / name).write_bytes(records.tobytes())
-    return prepare(DataRequest(data_dir=data_dir or str(folder)), folder / "store").folder
+class Block(NamedTuple):
+    channels: int
+    inner: int
+    width: int
+    kernel: int
+    stride: int
+    drop_rate: float
 
 
-def training_samples(store: Store) -> dict[str, Any]:
-    split = store.split("train")
+def efficientnet_blocks() -> Iterator[Block]:
+    rows = [(k, 1 if n else stride, width) for k, stride, width, count in _B0 for n in range(count)]
+    channels = 32
+    for number, (kernel, stride, width) in enumerate(rows):
+        inner = channels * (EXPANSION if number else 1)
+        yield Block(channels, inner, width, kernel, stride, 0.2 * number / len(rows))
+        channels = width
+
+
+def training_samples(store: str) -> dict[str, Any]:
+    split = Store(Path(store)).split("train")
     return split.take(np.arange(len(split)))
 
 
 def job() -> dict[str, Any]:
     """In a contender's process: what it was asked to do."""
     return dict(json.loads(sys.argv[1]))
+
+
+def peak_bytes() -> int:
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
 def answer(value: object) -> None:
