@@ -72,6 +72,15 @@ def test_a_grouped_convolution_is_a_block_diagonal_one(groups, onednn, monkeypat
         np.testing.assert_allclose(ours, plain, rtol=1e-5)
 
 
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("sides", [(1, 1), (2, 3), (4, 4)])
+def test_a_kernel_larger_than_its_input_is_padded_as_same(sides, stride):
+    layer, x = Conv("c", 6, 6, 5, glorot_uniform, stride=stride), X[:, : sides[0], : sides[1]]
+    weights = random_weights(layer)
+    expected = tf.nn.conv2d(x, weights["c/kernel"], stride, "SAME")
+    np.testing.assert_allclose(layer(tf.constant(x), Call(weights, None, {})), expected, 1e-5)
+
+
 @pytest.mark.parametrize(
     ("activation", "expected"), [(swish, (0.206048, 1.714977)), (tf.nn.relu, (0.398451, 1.648373))]
 )

@@ -58,11 +58,20 @@ class Conv:
         if 1 < groups == x.shape[-1] == kernel.shape[-1]:
             depthwise = tf.reshape(kernel, (*kernel.shape[:2], groups, 1))
             return tf.nn.depthwise_conv2d(x, depthwise, (1, stride, stride, 1), "SAME")
+        padding = "SAME"
+        if min(x.shape[1:3]) < kernel.shape[0]:
+            # oneDNN has only a very slow gradient for a kernel that is larger than its input.
+            x, padding = _padded_as_same(x, kernel.shape[0], stride), "VALID"
         if groups == 1 or (x.dtype == tf.float32 and uses_onednn()):
-            return tf.nn.conv2d(x, kernel, stride, "SAME")
+            return tf.nn.conv2d(x, kernel, stride, padding)
         # TensorFlow's own CPU kernels have no gradient for groups.
         parts = zip(tf.split(x, groups, -1), tf.split(kernel, groups, -1), strict=True)
-        return tf.concat([tf.nn.conv2d(*part, stride, "SAME") for part in parts], -1)
+        return tf.concat([tf.nn.conv2d(*part, stride, padding) for part in parts], -1)
+
+
+def _padded_as_same(x: tf.Tensor, size: int, stride: int) -> tf.Tensor:
+    totals = (max(size - 1 - (side - 1) % stride, 0) for side in x.shape[1:3])
+    return tf.pad(x, [(0, 0), *((total // 2, total - total // 2) for total in totals), (0, 0)])
 
 
 class Dense:
