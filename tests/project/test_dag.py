@@ -14,7 +14,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from tests.processes import CLI, DVC, make_project, run, write_params
-from tests.sources import write_idx
+from tests.sources import write_classes, write_idx
 
 RECIPE = "tiny: {model_size: 8, micro_batch_size: 8, epochs: 1, warmup_epochs: 0}\n"
 CLAIM = "tiny: {floor: 0, statistic: any run, origin: measured, source: this test}\n"
@@ -151,3 +151,31 @@ def test_a_failed_experiment_stops_no_other_and_is_reported(project):
     write_params(project, experiments=experiments(first=diverging, second={"seeds": [2]}))
     run(FLOW, project, status=1)
     assert verdicts(project) == ["failed", "reproduced"]
+
+
+@pytest.mark.slow
+def test_a_finished_run_can_be_kept_when_the_training_code_changes(project):
+    append(project / "library/reprotrain/engine/optimisers.py", "# edited\n")
+    repro(project, "resolve@first")
+    run([*DVC, "commit", "--force", "train@first", "validate@first"], project)
+    assert seeds_trained(repro(project)) == ["second/seed-1"]
+    assert verdicts(project) == ["reproduced"] * 2
+
+
+@pytest.mark.slow
+def test_fine_tuning_on_image_files_starts_from_the_average(tmp_path):
+    project = make_project(tmp_path, "pets", {})
+    write_params(project, datasets={})
+    write_classes(project / "pets", {"cat": 10, "dog": 10})
+    small = "--micro-batch-size 2 --replicas 2 --global-batch-size 8 --warmup-epochs 0"
+    first = "B0-G16-LN_PN-Half_16IPU_2x8 --name b0 --data-dir pets --epochs 2 --image-size 32"
+    for flags in (first, "efficientnet_fine_tuning --name tuned --start-from b0 --image-size 64"):
+        run([*CLI, "add", *flags.split(), *small.split()], project)
+    assert seeds_trained(repro(project)) == ["b0/seed-0", "tuned/seed-0"]
+    average = load_file(project / "outputs/runs/b0/seed-0/weight_avg_exp_0.97.safetensors")
+    tuned = load_file(project / "outputs/runs/tuned/seed-0/weights.safetensors")
+    assert {name.split("/")[0] for name in tuned if (tuned[name] != average[name]).any()} == {"Top"}
+    assert "pets/cat" not in (project / "dvc.lock").read_text()
+    assert stages_run(repro(project)) == set()
+    (project / "pets/cat/cat0.jpg").unlink()
+    assert "17 training" in repro(project, "prepare")
