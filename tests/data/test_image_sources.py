@@ -126,6 +126,7 @@ def test_other_forms_read_like_clean_folders(prepared, files):
         (CLEAN | {"classes.txt": "cat\nbird"}, "'dog' is not in the list"),
         (LOOSE, "needs two classes"),
         ({"1.jpg": 1}, "has no class folders"),
+        (LOOSE | {"labels.csv": "path,split\nall/1.jpg,train\nall/2.jpg,val"}, "needs a header"),
         (LOOSE | {"labels.csv": "a,b\n1,2\n"}, "needs a header"),
         (LOOSE | {"labels.csv": TABLE.replace("cat", "")}, "line 3: the label is missing"),
         (LOOSE | {"labels.csv": TABLE.replace("cat", "cat,big")}, "line 3: too many cells"),

@@ -101,6 +101,8 @@ def _form(table: Path, text: str) -> _Form:
             )
             if path is not None and label is not None:
                 return _Form(delimiter, line, len(cells), (path, label, split))
+            if path is not None and split is not None:
+                break  # A header without labels, whose splits must not be taken for classes.
             if len(cells) == 2 and is_image_name(cells[0]):
                 return _Form(delimiter, line - 1, 2, (0, 1, None))
     raise InputError(
