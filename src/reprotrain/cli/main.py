@@ -54,7 +54,21 @@ def build_parsers() -> tuple[Parser, dict[str, Parser]]:
 
     record = command("record", "Copy an experiment's evidence to reports/reproductions/")
     record.add_argument("experiment", metavar="EXPERIMENT")
+
+    _add_benchmark_flags(command("benchmark", "Run benchmarks.yml files in Graphcore's format"))
     return parser, dict(commands.choices)
+
+
+def _add_benchmark_flags(parser: Parser) -> None:
+    add = parser.add_argument
+    add("--spec", type=Path, nargs="+", metavar="FILE", help="[configs/benchmarks.yml]")
+    add("--benchmark", nargs="+", default=[], metavar="NAME", help="Run only these")
+    add("--include-convergence", action="store_true", help="Run those named *_conv too")
+    add("--list", action="store_true", help="Print the variants and their commands")
+    add("--local", action="store_true", help="Run the command inside poprun or mpirun by itself")
+    add("--timeout", type=float, metavar="SECONDS", help="Longest time for a variant")
+    add("--stop-on-error", action="store_true", help="Run nothing after a failure")
+    add("--log-dir", type=Path, metavar="DIR", help="Where results go [a new folder in logs/]")
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -9,9 +9,9 @@ import pandas as pd
 
 from reprotrain.report.outcome import Outcome
 from reprotrain.runs.record import TimedStep
+from reprotrain.spreadsheets import csv_text
 
 MAX_CONFUSION_CLASSES = 20
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def summary_row(outcome: Outcome) -> dict[str, Any]:
@@ -40,11 +40,7 @@ def summary_row(outcome: Outcome) -> dict[str, Any]:
 
 
 def summary_csv(outcomes: Sequence[Outcome]) -> str:
-    def as_text(cell: Any) -> Any:
-        # A spreadsheet would run these as formulas.
-        return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
-
-    return pd.DataFrame(map(summary_row, outcomes)).map(as_text).to_csv(index=False)
+    return csv_text(map(summary_row, outcomes))
 
 
 def metrics_json(outcomes: Sequence[Outcome]) -> str:

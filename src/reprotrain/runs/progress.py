@@ -65,13 +65,13 @@ class Progress:
 
     def row(self, row: Row) -> None:
         left = round((self._plan.counts.iterations - row["iteration"]) * row["it_time"])
-        metrics = (f"{k.removesuffix('_batch')}: {v:.4g}" for k, v in row.items() if "_batch" in k)
+        metrics = (f"{k.removesuffix('_batch')}={v:.4g}" for k, v in row.items() if "_batch" in k)
         line = (
-            f"iteration: {row['iteration']}, epoch: {row['epoch']:.2f}, lr: {row['lr']:.4g}, "
-            f"{', '.join(metrics)}, images/s: {row['img_per_sec']:.1f}"
+            f"iteration={row['iteration']}, epoch={row['epoch']:.2f}, lr={row['lr']:.4g}, "
+            f"{', '.join(metrics)}, tput={row['img_per_sec']:.1f} images/s"
         )
         # The first update's time is mostly compilation, and says nothing of the rest.
-        line += f", left: {timedelta(seconds=left)}" if row["iteration"] > 1 else ""
+        line += f", left={timedelta(seconds=left)}" if row["iteration"] > 1 else ""
         self.say(line) if self._bar.disable else self._record(line)
 
     def say(self, line: str) -> None:

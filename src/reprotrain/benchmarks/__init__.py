@@ -1,0 +1,1 @@
+"""Running benchmarks.yml files in Graphcore's format."""

@@ -1,0 +1,106 @@
+"""Reading metrics out of a command's output, and deriving others from them."""
+
+import ast
+import math
+import operator
+import re
+from collections.abc import Callable, Iterator, Mapping
+from statistics import fmean
+
+from reprotrain.benchmarks.spec import Metric
+from reprotrain.errors import InputError, unknown_name
+
+MAX_EXPRESSION_LENGTH = 200
+
+_NUMBER = re.compile(r"\s*([-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf))", re.IGNORECASE)
+_NOT_FINITE = re.compile(r"\b(nan|inf)\b", re.IGNORECASE)
+_MINUS = re.compile(r"(?<=[=:\s])-(?=[\d.])")
+_OPERATORS: dict[type[ast.AST], Callable[..., float]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: math.pow,
+    ast.USub: operator.neg,
+    ast.UAdd: operator.pos,
+}
+
+
+class MetricError(Exception):
+    """A metric has no usable value, which fails its variant and no other."""
+
+
+def values_in(line: str, regexp: str) -> Iterator[float]:
+    """Whole numbers as printed, even where the pattern covers only part of one, or none.
+
+    Published patterns such as `loss=([\\d+.e]+)` miss NaN and negative numbers, and cut `1e-05`
+    short. So they are also tried on a copy in which such numbers look plain, at the same places.
+    """
+    plain = _MINUS.sub("0", _NOT_FINITE.sub("0.0", line))
+    matches = (found for text in (plain, line) for found in re.finditer(regexp, text))
+    for start, end in sorted(dict(found.span(1) for found in matches if found[1]).items()):
+        number = _NUMBER.match(line, start)
+        if not number or line[number.end() : end].strip(" .,"):
+            raise MetricError(f"{line[start:end]!r} is not a number")
+        yield float(number[1])
+
+
+def reduced(name: str, metric: Metric, values: list[float]) -> float:
+    if bad := [value for value in values if not math.isfinite(value)]:
+        raise MetricError(f"it was {bad[0]}")
+    if len(values) <= metric.skip:
+        raise MetricError(f"it needs {metric.skip + 1} matches, and the output has {len(values)}")
+    if metric.reduction_type == "mean":
+        # Graphcore's runner skips the worst values, not the first.
+        return fmean(sorted(values, reverse=name == "latency")[metric.skip :])
+    choices = {"final": values[-1], "value": values[0], "min": min(values), "max": max(values)}
+    return choices[metric.reduction_type]
+
+
+def parse_expression(text: str, names: list[str]) -> Callable[[Mapping[str, float | str]], float]:
+    """Arithmetic on numbers and `{name}`s. Anything else is refused before a benchmark runs."""
+    if len(text) > MAX_EXPRESSION_LENGTH:
+        raise InputError(f"expr is longer than the limit of {MAX_EXPRESSION_LENGTH} characters")
+
+    def quoted(found: re.Match[str]) -> str:
+        if found[1] not in names:
+            raise InputError(f"expr {text!r}: {unknown_name('name', found[1], names)}")
+        return repr(found[1])
+
+    try:
+        tree = ast.parse(re.sub(r"\{([^{}]*)\}", quoted, text).strip(), mode="eval").body
+    except (SyntaxError, ValueError):
+        raise InputError(f"expr {text!r} is not arithmetic") from None
+    for node in ast.walk(tree):
+        constant = isinstance(node, ast.Constant) and (
+            type(node.value) in (int, float) or node.value in names
+        )
+        if not (constant or type(node) in (ast.BinOp, ast.UnaryOp, *_OPERATORS)):
+            raise InputError(f"expr {text!r} is not arithmetic")
+
+    def evaluate(values: Mapping[str, float | str]) -> float:
+        try:
+            result = _evaluate(tree, values)
+        except KeyError as error:
+            raise MetricError(f"{error} has no value") from None
+        except (ArithmeticError, ValueError) as error:
+            raise MetricError(str(error)) from None
+        if not math.isfinite(result):
+            raise MetricError(f"it was {result}")
+        return result
+
+    return evaluate
+
+
+def _evaluate(node: ast.expr, values: Mapping[str, float | str]) -> float:
+    match node:
+        case ast.BinOp(left, op, right):
+            return _OPERATORS[type(op)](_evaluate(left, values), _evaluate(right, values))
+        case ast.UnaryOp(op, operand):
+            return _OPERATORS[type(op)](_evaluate(operand, values))
+        case ast.Constant(str(name)):
+            return float(values[name])
+        case _:
+            return float(ast.literal_eval(node))

@@ -1,0 +1,146 @@
+"""The entries of benchmarks.yml files, and which of them are run."""
+
+import logging
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, field_validator
+
+from reprotrain.documents import Record
+from reprotrain.errors import InputError, concerning, unknown_name
+from reprotrain.recipes.fields import LOWER_CASE
+from reprotrain.recipes.yaml_files import read_mapping
+
+logger = logging.getLogger(__name__)
+
+MAX_VARIANTS = 1000
+# Graphcore's runner gives these no effect on a local run either.
+_DESCRIPTIVE_KEYS = (
+    "output",
+    "generated",
+    "synthetic",
+    "allow_wandb",
+    "requirements_path",
+    "required_apt_packages_path",
+    "pre_run_commands",
+)
+
+
+class Metric(Record):
+    regexp: str
+    skip: NonNegativeInt = 0
+    reduction_type: Annotated[Literal["mean", "final", "value", "min", "max"], LOWER_CASE] = "mean"
+
+    @field_validator("regexp")
+    @classmethod
+    def _one_group(cls, regexp: str) -> str:
+        try:
+            groups = re.compile(regexp).groups
+        except re.error as error:
+            raise ValueError(str(error)) from None
+        if groups != 1:
+            raise ValueError(f"it needs one group, and has {groups}")
+        return regexp
+
+
+class Derived(Record):
+    expr: str
+
+
+class Threshold(Record):
+    min: float | None = None
+    max: float | None = None
+
+
+class Entry(Record):
+    cmd: str
+    description: str | None = None
+    data: dict[str, Metric] = Field(default_factory=dict)
+    derived: dict[str, Derived] = Field(default_factory=dict)
+    thresholds: dict[str, Threshold] = Field(default_factory=dict)
+    parameters: list[list[str]] | dict[str, str | list[str]] | None = None
+    env: dict[str, str] = Field(default_factory=dict)
+    timeout: PositiveFloat | None = None
+    location: str = ""
+    reference_directory: str = ""
+
+
+@dataclass(frozen=True)
+class Variant:
+    benchmark: str
+    spec: Path
+    entry: Entry
+    parameters: dict[str, str]
+
+    @property
+    def name(self) -> str:
+        return self.benchmark + "".join(f"_{k}_{v}" for k, v in sorted(self.parameters.items()))
+
+    @property
+    def folder(self) -> Path:
+        return self.spec.parent / self.entry.reference_directory / self.entry.location
+
+
+def select(specs: Iterable[Path], names: Sequence[str], include_convergence: bool) -> list[Variant]:
+    """In the order of the files or of `names`. A later file's entry replaces an earlier one's."""
+    written = {name: (spec, entry) for spec in specs for name, entry in read_mapping(spec).items()}
+    runnable = [name for name in written if not _has_word(name, "options")]
+    for name in names:
+        if name not in runnable:
+            raise InputError(unknown_name("benchmark", name, runnable))
+    chosen = list(dict.fromkeys(names))
+    for name in () if names else runnable:
+        if include_convergence or not _has_word(name, "conv"):
+            chosen.append(name)
+        else:
+            logger.warning("left out %s, a convergence run; see --include-convergence", name)
+    if not chosen:
+        raise InputError("no benchmark is left to run")
+    return [variant for name in chosen for variant in _variants(name, *written[name])]
+
+
+def _has_word(name: str, word: str) -> bool:
+    return word in re.split(r"[\W_]+", name)
+
+
+def _variants(name: str, spec: Path, written: Any) -> list[Variant]:
+    origin = f"{spec}: {name}"
+    if isinstance(written, dict):
+        written = {k: v for k, v in written.items() if k not in _DESCRIPTIVE_KEYS and v is not None}
+        for section, kind in (("data", Metric), ("derived", Derived), ("thresholds", Threshold)):
+            for metric, item in _items(written.get(section)):
+                kind.parse(item, f"{origin}.{section}.{metric}")  # For the better message.
+    entry = Entry.parse(written, origin)
+    with concerning(origin):
+        for metric in entry.thresholds.keys() - (known := [*entry.data, *entry.derived]):
+            raise InputError(f"thresholds: {unknown_name('metric', metric, known)}")
+        return [Variant(name, spec, entry, values) for values in _parameter_sets(entry)]
+
+
+def _items(section: Any) -> Iterable[tuple[str, Any]]:
+    return section.items() if isinstance(section, dict) else ()
+
+
+def _parameter_sets(entry: Entry) -> list[dict[str, str]]:
+    """From a table under a row of names, or from a grid of values for each name."""
+    rows: Iterable[Sequence[str]]
+    if isinstance(entry.parameters, list) and entry.parameters:
+        names, *rows = entry.parameters
+    else:
+        grid = entry.parameters if isinstance(entry.parameters, dict) else {}
+        names = list(grid)
+        rows = product(*(v.split(",") if isinstance(v, str) else v for v in grid.values()))
+    sets: list[dict[str, str]] = []
+    for row in rows:
+        if len(row) != len(names):
+            raise InputError(f"parameters: the row {row} does not fit the names {names}")
+        if len(sets) == MAX_VARIANTS:
+            raise InputError(f"parameters give more than the limit of {MAX_VARIANTS:,} variants")
+        sets.append(dict(zip(names, map(str.strip, row), strict=True)))
+    if not sets:
+        raise InputError("parameters give no variant")
+    return sets
