@@ -48,6 +48,7 @@ def test_the_model_sees_the_right_colours(tmp_path, content, colour):
     [
         pytest.param(JPEG[: len(JPEG) // 2], "truncated", id="half a JPEG"),
         pytest.param(PNG[:-14] + b"xx" + PNG[-12:], "checksum", id="a PNG's checksum"),
+        pytest.param(JPEG[:2000].ljust(len(JPEG), b"\0"), "truncated", id="zero-filled"),
         pytest.param(b"", "empty", id="empty"),
         pytest.param(b"<html>", "not an image", id="a web page"),
         pytest.param(image_bytes(noise(0, 1, 101)), "101 x 1; the limits", id="a sliver"),

@@ -87,6 +87,11 @@ def test_the_store_keeps_the_bytes_under_one_sorted_class_map(prepared):
             id="kaggle",
         ),
         pytest.param(LOOSE | {"labels.csv": TABLE}, id="table"),
+        pytest.param({k.replace("val", "Testing"): v for k, v in CLEAN.items()}, id="testing"),
+        pytest.param(
+            LOOSE | {"train.csv": TABLE[: TABLE.index("all/4")], "test.csv": "all/4.jpg,dog"},
+            id="a labelled test table",
+        ),
         pytest.param(LOOSE | {"Labels.CSV": TABLE.replace(",", "\t").encode("utf-16")}, id="tabs"),
         pytest.param(
             LOOSE
@@ -121,7 +126,11 @@ def test_other_forms_read_like_clean_folders(prepared, files):
     [
         (FLAT, "val has images but no class folders.*LOC_val_solution.csv.*devkit"),
         (FLAT | {"val.txt": "dog\ncat\n"}, "2 labels for 1 images"),
-        (FLAT | {"val.txt": "5.jpg dog\n"}, r"no label for .*4\.jpg"),
+        (FLAT | {"val.txt": "5.jpg dog\n"}, "line 1: '5.jpg dog' does not give a class"),
+        (FLAT | {"val/4.png": 5, "val.txt": "4.jpg dog\n"}, r"no label for .*4\.png"),
+        (FLAT | {"val/10.jpg": 5, "val.txt": "dog\ncat\n"}, "sort otherwise as numbers"),
+        ({k.replace("val/dog", "val/images"): v for k, v in CLEAN.items()}, "no validation class"),
+        ({f"seg_{k}": v for k, v in (CLEAN | {"val/cat/5.jpg": 5}).items()}, "look like splits"),
         (FLAT | {"val.txt": "4.jpg 2\n"}, "line 1: label 2 is outside 0 to 1; label_offset"),
         (CLEAN | {"classes.txt": "cat\nbird"}, "'dog' is not in the list"),
         (LOOSE, "needs two classes"),
@@ -139,6 +148,22 @@ def test_other_forms_read_like_clean_folders(prepared, files):
 def test_refusals(prepared, files, message):
     with pytest.raises(InputError, match=message):
         prepared(files)
+
+
+@pytest.mark.parametrize(
+    ("classes", "lines", "settings", "expected"),
+    [
+        (["apple", "apple pie"], "a.jpg apple pie\nb.jpg apple pie", {}, (0, 2)),
+        (["1", "2"], "a.jpg 0\nb.jpg 1", {}, (1, 1)),
+        (["1", "2"], "a.jpg 1\nb.jpg 1", {}, (2, 0)),
+        (["1", "2"], "a.jpg 1\nb.jpg 1", {"label_offset": 0}, (0, 2)),
+        (["caf\udce9", "tea"], "café\ncafé", {}, (2, 0)),
+    ],
+)
+def test_labels_are_names_or_numbers(prepared, classes, lines, settings, expected):
+    files = {f"train/{name}/1.jpg": 1 for name in classes} | {"val/a.jpg": 2, "val/b.jpg": 3}
+    store = prepared(files | {"val.txt": lines}, **settings)
+    assert store.manifest.class_sizes["validation"] == expected
 
 
 def test_the_split_is_seeded_and_takes_its_share_of_each_class(prepared, tmp_path):
@@ -169,6 +194,9 @@ def test_tfrecord_boxes_and_faults(prepared, tmp_path):
     shard = tmp_path / "train-00000-of-00002"
     shard.write_bytes(shard.read_bytes()[:-9])
     with pytest.raises(InputError, match="00000-of-00002, record 1 is truncated"):
+        prepared(tmp_path)
+    shard.write_bytes(b"")
+    with pytest.raises(InputError, match="00000-of-00002 is empty"):
         prepared(tmp_path)
     shard.unlink()
     with pytest.raises(InputError, match="1 train shards; their names promise 2"):

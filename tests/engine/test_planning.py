@@ -46,6 +46,13 @@ def test_other_data_is_never_comparable(data):
     assert not all(deviation.comparable for deviation in make_plan(RECIPE, {}, data).deviations)
 
 
+def test_the_checkpoint_cadence_matters_only_to_a_recipe_that_averages():
+    averaging = Recipe("r", "", RECIPE.settings | {"weight_avg_exp": (0.97,)})
+    plain, averaged = (make_plan(r, {"epochs_per_ckpt": 10}, CIFAR) for r in (RECIPE, averaging))
+    assert not plain.deviations
+    assert [(d.option, d.comparable) for d in averaged.deviations] == [("epochs_per_ckpt", False)]
+
+
 def test_nothing_is_ignored_silently():
     stated = {"enable_half_partials": True, "momentum": 0.5, "groups": 4, "wandb": True}
     plan = make_plan(RECIPE, stated | {"fused_preprocessing": True, "use_bypass": True}, CIFAR)

@@ -21,6 +21,7 @@ MAX_ASPECT_RATIO = 100
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM")
 # What TensorFlow decodes to the same RGB as Pillow. Anything else is stored as an RGB PNG.
 _KEPT = {("JPEG", "RGB"), ("JPEG", "L"), ("MPO", "RGB"), ("PNG", "RGB"), ("PNG", "L")}
+_JPEG_START, _JPEG_SCAN, _JPEG_END = b"\xff\xd8", b"\xff\xda", b"\xff\xd9"
 _WAITING_PER_THREAD = 4
 
 
@@ -77,7 +78,13 @@ def _decodable(content: bytes) -> bytes:
                 f"it is {width} x {height}; the limits are {MAX_PIXELS:,} pixels and "
                 f"sides of {MAX_ASPECT_RATIO} to 1"
             )
-        if (image.format, image.mode) in _KEPT:
+        # Pillow passes a JPEG whose last scan has no end marker, and TensorFlow may not.
+        unfinished = content.startswith(_JPEG_START) and (
+            content.rfind(_JPEG_END) < content.rfind(_JPEG_SCAN)
+        )
+        if unfinished and content.endswith(bytes(16)):
+            raise ValueError("it is truncated, and filled up with zeros")
+        if (image.format, image.mode) in _KEPT and not unfinished:
             image.draft(None, (1, 1))  # An eighth of the size still reads all of a JPEG's data.
             image.load()
             if image.format == "PNG":

@@ -18,8 +18,9 @@ logger = logging.getLogger(__name__)
 
 DEFAULT_VALIDATION_SHARE = 0.1
 TRAIN_NAMES = ("train", "training")
-# In order of preference.
-VALIDATION_NAMES = ("val", "valid", "validation", "test")
+VALIDATION_NAMES = ("val", "valid", "validation")
+# Validated on only where there is none of the above. Such a set often has no labels.
+TEST_NAMES = ("test", "testing")
 _CLASS_LISTS = ("classes.txt", "synsets.txt")
 
 
@@ -50,15 +51,20 @@ def assemble(
     classes = listed_classes or _sorted_classes(train, validation)
     if len(classes) < 2:
         raise InputError(f"{request.path}: a classifier needs two classes; found {list(classes)}")
-    class_map = _ClassMap(classes, request.label_offset or 0)
-    splits = [[(class_map.index(file), file.path) for file in s] for s in (train, validation)]
+    splits = [_numbered(files, classes, request.label_offset) for files in (train, validation)]
+    trained, validated = ({label for label, _ in split} for split in splits)
     if not validation:
         splits = _held_out(splits[0], request)
-    else:
-        if request.validation_share:
-            logger.warning("validation_share is unused: %s has a validation set", request.path)
-        if unseen := {label for label, _ in splits[1]} - {label for label, _ in splits[0]}:
-            logger.warning("no training image is of the class %r", classes[min(unseen)])
+        logger.warning("%s has no validation set; holding out %d", request.path, len(splits[1]))
+    elif not trained & validated:
+        raise InputError(
+            f"{request.path}: no validation class, such as {classes[min(validated)]!r}, is among "
+            f"the training classes, such as {classes[min(trained)]!r}"
+        )
+    elif unseen := validated - trained:
+        logger.warning("no training image is of the class %r", classes[min(unseen)])
+    if validation and request.validation_share:
+        logger.warning("validation_share is unused: %s has a validation set", request.path)
     return EncodedDataset(_Files(splits[0]), _Files(splits[1]), classes)
 
 
@@ -77,20 +83,25 @@ def _is_number(label: str) -> bool:
     return label.isdecimal() and len(label) < 10
 
 
-class _ClassMap:
-    def __init__(self, classes: tuple[str, ...], offset: int) -> None:
-        self._count, self._offset = len(classes), offset
-        self._exact = {name: index for index, name in enumerate(classes)}
-        self._folded = {name.casefold(): index for name, index in self._exact.items()}
-
-    def index(self, file: LabelledFile) -> int:
-        index = self._exact.get(file.label, self._folded.get(file.label.casefold()))
-        if index is not None:
-            return index
-        where = file.origin or file.path
-        if not (file.origin and _is_number(file.label)):
-            raise InputError(f"{where}: the class {file.label!r} is not in the list of classes")
-        return checked_label(int(file.label), self._offset, self._count, where)
+def _numbered(
+    files: Sequence[LabelledFile], classes: tuple[str, ...], offset: int | None
+) -> list[tuple[int, str]]:
+    """Whether labels are names or numbers is decided for a whole split: a name may be a number."""
+    by_name = {name.casefold(): n for n, name in enumerate(classes)}
+    by_name |= {name: n for n, name in enumerate(classes)}
+    if all(file.origin and _is_number(file.label) for file in files) and (
+        offset is not None or any(file.label not in by_name for file in files)
+    ):
+        return [
+            (checked_label(int(file.label), offset or 0, len(classes), file.origin), file.path)
+            for file in files
+        ]
+    numbered = []
+    for path, label, origin in files:
+        if (number := by_name.get(label, by_name.get(label.casefold()))) is None:
+            raise InputError(f"{origin or path}: the class {label!r} is not in the list of classes")
+        numbered.append((number, path))
+    return numbered
 
 
 def checked_label(number: int, offset: int, class_count: int, where: str) -> int:

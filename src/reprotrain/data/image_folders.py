@@ -1,10 +1,13 @@
 """Folders of images by class, ImageNet's own layout among them."""
 
 import logging
+import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from reprotrain.data.image_files import (
+    TEST_NAMES,
     TRAIN_NAMES,
     VALIDATION_NAMES,
     LabelledFile,
@@ -14,7 +17,7 @@ from reprotrain.data.image_files import (
 from reprotrain.data.images import EncodedDataset
 from reprotrain.data.listing import MAX_DEPTH, entries, find, is_image_name, subfolders, walk
 from reprotrain.data.request import DataRequest
-from reprotrain.data.text_files import numbered_lines, read_text
+from reprotrain.data.text_files import decode_text, numbered_lines, read_text
 from reprotrain.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -35,13 +38,7 @@ def holds_images(folder: Path) -> bool:
 
 def read_folders(folder: Path, request: DataRequest) -> EncodedDataset:
     nearby = _descend(folder)
-    root = nearby[0]
-    by_name = {path.name.lower(): path for path in subfolders(root)}
-    train_folder = next((by_name[name] for name in TRAIN_NAMES if name in by_name), None)
-    held_out = next((by_name[name] for name in VALIDATION_NAMES if name in by_name), None)
-    # Without its partner, a folder called `train` is a class, as it would be among vehicles.
-    if not (train_folder and (held_out or len(by_name) == 1 or subfolders(train_folder))):
-        train_folder, held_out = root, None
+    train_folder, held_out = _split_folders(nearby[0])
     if not (train := _by_class(train_folder)):
         raise InputError(
             f"{train_folder} has no class folders with images. Put each class in a folder of its "
@@ -50,8 +47,28 @@ def read_folders(folder: Path, request: DataRequest) -> EncodedDataset:
     classes, validation = read_class_list(nearby), []
     if held_out and not (validation := _by_class(held_out)):
         classes = classes or tuple(sorted({file.label for file in train}))
-        validation = _flat(held_out, find([held_out, *nearby], _LABEL_FILES))
+        validation = _flat(held_out, find([held_out, *nearby], _LABEL_FILES), classes)
     return assemble(train, validation, classes, request)
+
+
+def _split_folders(root: Path) -> tuple[Path, Path | None]:
+    """The folder of the training classes, and that of the validation images if there is one."""
+    folders = subfolders(root)
+    by_name = {folder.name.lower(): folder for folder in folders}
+    train = next((by_name[name] for name in TRAIN_NAMES if name in by_name), None)
+    held_out = next((by_name[n] for n in (*VALIDATION_NAMES, *TEST_NAMES) if n in by_name), None)
+    # Without its partner, a folder called `train` may be a class, as it would be among vehicles.
+    if train and (held_out or len(folders) == 1 or subfolders(train)):
+        for other in (f for f in folders if f not in (train, held_out) and holds_images(f)):
+            logger.warning("%s is not read: training images come from %s", other, train)
+        return train, held_out
+    inner = [{path.name for path in subfolders(folder)} for folder in folders]
+    if len(inner) > 1 and len(set.intersection(*inner)) > 1:
+        raise InputError(
+            f"{folders[0]} and {folders[1]} hold folders of the same names, so they look like "
+            "splits rather than classes. Call them train and val, or give a CSV"
+        )
+    return root, None
 
 
 def _descend(folder: Path) -> list[Path]:
@@ -69,7 +86,7 @@ def _descend(folder: Path) -> list[Path]:
 def _by_class(folder: Path) -> list[LabelledFile]:
     files, left_out = [], []
     for class_folder in subfolders(folder):
-        label = class_folder.name
+        label = decode_text(os.fsencode(class_folder.name))
         for entry in walk(class_folder):
             if is_image_name(entry.name):
                 files.append(LabelledFile(entry.path, label))
@@ -85,32 +102,52 @@ def _by_class(folder: Path) -> list[LabelledFile]:
     return files
 
 
-def _flat(folder: Path, label_file: Path | None) -> list[LabelledFile]:
-    images = {Path(e.name).stem.lower(): e.path for e in entries(folder) if is_image_name(e.name)}
-    if label_file and images:
-        return list(_labelled(images, label_file))
-    if folder.name.lower() == "test" or not images:
-        logger.warning("%s has no labelled images, so a share of the others is held out", folder)
+def _flat(folder: Path, label_file: Path | None, classes: tuple[str, ...]) -> list[LabelledFile]:
+    images = [Path(entry.path) for entry in entries(folder) if is_image_name(entry.name)]
+    if not images or folder.name.lower() in TEST_NAMES:
+        logger.warning("%s is not read: it has no class folders with images", folder)
         return []
-    raise InputError(
-        f"{folder} has images but no class folders, so their labels are unknown. Put one of "
-        f"{', '.join(_LABEL_FILES)} beside it. The ground truth in ImageNet's devkit will not "
-        "do: it numbers the classes in another order"
-    )
+    if not label_file:
+        raise InputError(
+            f"{folder} has images but no class folders, so their labels are unknown. Put one of "
+            f"{', '.join(_LABEL_FILES)} beside it. The ground truth in ImageNet's devkit will not "
+            "do: it numbers the classes in another order"
+        )
+    lines = {f"{label_file}, line {n}": line for n, line in numbered_lines(read_text(label_file))}
+    known = set(classes)
+    if all(line in known or line.isdecimal() for line in lines.values()):
+        return _labelled_in_order(images, lines, label_file)
+    return list(_labelled_by_name(images, lines, label_file, known))
 
 
-def _labelled(images: dict[str, str], label_file: Path) -> Iterator[LabelledFile]:
-    lines = [
-        (f"{label_file}, line {number}", line.replace(",", " ").split())
-        for number, line in numbered_lines(read_text(label_file))
+def _labelled_in_order(images: list[Path], lines: dict[str, str], file: Path) -> list[LabelledFile]:
+    if len(lines) != len(images):
+        raise InputError(f"{file} has {len(lines):,} labels for {len(images):,} images")
+    padded = [re.sub(r"\d+", lambda digits: digits[0].zfill(20), image.name) for image in images]
+    if padded != sorted(padded):
+        raise InputError(
+            f"{file} gives labels alone, but the images' names sort otherwise as numbers than as "
+            "text; begin each line with its file's name"
+        )
+    return [
+        LabelledFile(str(image), label, origin)
+        for image, (origin, label) in zip(images, lines.items(), strict=True)
     ]
-    if all(len(words) == 1 for _, words in lines):
-        if len(lines) != len(images):
-            raise InputError(f"{label_file} has {len(lines):,} labels for {len(images):,} images")
-        labels = {stem: (w[0], origin) for stem, (origin, w) in zip(images, lines, strict=True)}
-    else:
-        labels = {Path(w[0]).stem.lower(): (w[1], origin) for origin, w in lines if len(w) > 1}
-    for stem, path in images.items():
-        if stem not in labels:
-            raise InputError(f"{label_file} has no label for {path}")
-        yield LabelledFile(path, *labels[stem])
+
+
+def _labelled_by_name(
+    images: list[Path], lines: dict[str, str], file: Path, classes: set[str]
+) -> Iterator[LabelledFile]:
+    by_name = {name.lower(): image for image in images for name in (image.stem, image.name)}
+    unlabelled = set(images)
+    for number, (origin, line) in enumerate(lines.items()):
+        name, rest, *_ = *re.split(r"[,\s]+", line, maxsplit=1), ""
+        image = by_name.get(Path(name).name.lower())
+        if image in unlabelled and rest:
+            unlabelled.remove(image)
+            # Kaggle's file has boxes after the class.
+            yield LabelledFile(str(image), rest if rest in classes else rest.split()[0], origin)
+        elif number or is_image_name(name):  # The first line may be a header.
+            raise InputError(f"{origin}: {line!r} does not give a class to another image")
+    if unlabelled:
+        raise InputError(f"{file} has no label for {min(unlabelled)}")

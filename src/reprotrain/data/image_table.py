@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from reprotrain.data.image_files import (
+    TEST_NAMES,
     TRAIN_NAMES,
     VALIDATION_NAMES,
     LabelledFile,
@@ -48,14 +49,17 @@ def find_tables(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path] if path.suffix.lower() in (".csv", ".tsv") and path.exists() else []
     if train := find([path], (f"{name}.csv" for name in TRAIN_NAMES)):
-        # A `test.csv` often has no labels.
-        validation = find([path], (f"{name}.csv" for name in VALIDATION_NAMES[:-1]))
+        validation = find([path], (f"{name}.csv" for name in VALIDATION_NAMES))
+        test = find([path], (f"{name}.csv" for name in TEST_NAMES))
+        if test and not validation and _form(test, read_text(test)):
+            validation = test
         return [train, validation] if validation else [train]
     return [table] if (table := find([path], ["labels.csv"])) else []
 
 
 def read_tables(tables: list[Path], request: DataRequest) -> EncodedDataset:
-    splits: dict[str, list[LabelledFile]] = {name: [] for name in (*TRAIN_NAMES, *VALIDATION_NAMES)}
+    kinds = (TRAIN_NAMES, VALIDATION_NAMES, TEST_NAMES)
+    splits = {name: list[LabelledFile]() for names in kinds for name in names}
     first_seen: dict[str, str] = {}
     for table, default in zip(tables, (TRAIN_NAMES[0], VALIDATION_NAMES[0]), strict=False):
         for path, label, origin, split in read_rows(table):
@@ -64,16 +68,20 @@ def read_tables(tables: list[Path], request: DataRequest) -> EncodedDataset:
             if (earlier := first_seen.setdefault(path, origin)) != origin:
                 raise InputError(f"{origin}: {path} is listed already, in {earlier}")
             splits[split].append(LabelledFile(path, label, origin))
-    if not (train := [file for name in TRAIN_NAMES for file in splits[name]]):
+    train, validation, test = ([file for name in names for file in splits[name]] for names in kinds)
+    if not train:
         raise InputError(f"{tables[0]} lists no training images")
-    validation = [file for name in VALIDATION_NAMES[:-1] for file in splits[name]] or splits["test"]
-    return assemble(train, validation, read_class_list([tables[0].parent]), request)
+    return assemble(train, validation or test, read_class_list([tables[0].parent]), request)
 
 
 def read_rows(table: Path) -> Iterator[Row]:
     """Paths are relative to the table's folder, unless they are absolute."""
     text, folder = read_text(table), str(table.parent)
-    form = _form(table, text)
+    if not (form := _form(table, text)):
+        raise InputError(
+            f"{table} needs a header with one of {', '.join(_PATH)} and one of "
+            f"{', '.join(_LABEL)}, or else just two columns: path and label"
+        )
     for line, cells in numbered_rows(table, text, form.delimiter):
         if line <= form.header_line:
             continue
@@ -91,7 +99,7 @@ def read_rows(table: Path) -> Iterator[Row]:
         yield Row(path, label, origin, split)
 
 
-def _form(table: Path, text: str) -> _Form:
+def _form(table: Path, text: str) -> _Form | None:
     for delimiter in _DELIMITERS:
         for line, cells in islice(numbered_rows(table, text, delimiter), _ROWS_BEFORE_HEADER):
             names = [re.sub(r"[\W_]", "", cell.lower()) for cell in cells]
@@ -105,7 +113,4 @@ def _form(table: Path, text: str) -> _Form:
                 break  # A header without labels, whose splits must not be taken for classes.
             if len(cells) == 2 and is_image_name(cells[0]):
                 return _Form(delimiter, line - 1, 2, (0, 1, None))
-    raise InputError(
-        f"{table} needs a header with one of {', '.join(_PATH)} and one of {', '.join(_LABEL)}, "
-        "or else just two columns: path and label"
-    )
+    return None

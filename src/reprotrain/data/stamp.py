@@ -25,7 +25,11 @@ def files_stamp(paths: Iterable[str | Path]) -> str:
 
 def request_stamp(request: DataRequest) -> str:
     settings = request.model_dump(exclude={"data_dir"}, exclude_defaults=True)
-    return digest([settings, request.path and _source_stamp(request.path.resolve())])
+    if not (path := request.path):
+        return digest(settings)
+    # A table's paths start from its own folder, even if it is a link to a file elsewhere.
+    absolute = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
+    return digest([settings, _source_stamp(absolute)])
 
 
 def _source_stamp(path: Path) -> list[str]:

@@ -62,6 +62,8 @@ def _images(shards: list[Path], offset: int, class_count: int) -> Iterator[Encod
                 number += 1
         except (tf.errors.OpError, DecodeError) as error:
             raise InputError(f"{shard}, record {number} is truncated or damaged: {error}") from None
+        if not number:
+            raise InputError(f"{shard} is empty")
 
 
 def _image(where: str, features: Any, offset: int, class_count: int) -> EncodedImage:

@@ -26,7 +26,8 @@ def make_plan(recipe: Recipe | None, overrides: Settings, data: DataSummary) -> 
     counts = derive_counts(options, data.train_samples)
     program = Program.build(options, data)
     weights = program.model.weights
-    unused = unused_settings(settings | family(options.model).interpret(settings), options)
+    interpreted = family(options.model).interpret(settings | {"dataset": data.name})
+    unused = unused_settings({k: interpreted.get(k, v) for k, v in settings.items()}, options)
     if options.shards == 1 and options.stated_splits and not options.enable_recomputation:
         unused["pipeline_splits"] = "on one shard they only serve enable_recomputation"
     init_hash = None

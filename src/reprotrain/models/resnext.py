@@ -12,6 +12,12 @@ from reprotrain.recipes.settings import Settings
 _WIDENET_WIDTH = 64
 
 
+def interpret(settings: Settings) -> Settings:
+    """The ImageNet models are that wide already."""
+    dropped = "widenet" if settings.get("dataset") in LARGE_IMAGES else None
+    return {key: value for key, value in settings.items() if key != dropped}
+
+
 def defaults(settings: Settings) -> Settings:
     size, micro_batch = (14, 1) if settings["dataset"] in LARGE_IMAGES else (11, 8)
     own = {"model_size": size, "micro_batch_size": micro_batch, "group_dim": 4}
@@ -25,4 +31,4 @@ def build(options: Options, data: DataSummary) -> Model:
     return network.build(sizes.bottleneck, data)
 
 
-FAMILY = Family(defaults, build, partial(resnet.run_name, prefix="RNX"))
+FAMILY = Family(defaults, build, partial(resnet.run_name, prefix="RNX"), interpret)

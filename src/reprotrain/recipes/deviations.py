@@ -8,6 +8,7 @@ from reprotrain.recipes.options import Options
 
 # Only their product matters, which `global_batch_size` carries.
 _FOLDABLE = ("replicas", "gradient_accumulation_count")
+_CADENCE = {"ckpts_per_epoch", "epochs_per_ckpt", "ckpt_epochs_offset"}
 
 
 class Deviation(Record):
@@ -22,7 +23,12 @@ class Deviation(Record):
 
 
 def option_deviations(recipe: Options, actual: Options) -> list[Deviation]:
-    wanted = recipe.values(Effect.MATHS, Effect.ROUNDING)
+    # Averages are taken over checkpoints, so there the cadence decides the weights.
+    cadence = _CADENCE if recipe.weight_avg_exp or recipe.weight_avg_N else set()
+    wanted, found = (
+        options.values(Effect.MATHS, Effect.ROUNDING) | options.model_dump(include=cadence)
+        for options in (recipe, actual)
+    )
     return [
         Deviation(
             option=key,
@@ -30,7 +36,7 @@ def option_deviations(recipe: Options, actual: Options) -> list[Deviation]:
             actual=value,
             comparable=_is_comparable(key, recipe, actual),
         )
-        for key, value in actual.values(Effect.MATHS, Effect.ROUNDING).items()
+        for key, value in found.items()
         # An option that only one side uses follows from a difference that is listed already.
         if key in wanted and value != wanted[key]
     ]
