@@ -12,6 +12,8 @@ from pathlib import Path
 
 import yaml
 
+from reprotrain.project.creating import create_project
+
 ROOT = Path(__file__).parents[1]
 CLI = [sys.executable, "-m", "reprotrain"]
 DVC = [sys.executable, "-m", "dvc"]
@@ -63,15 +65,10 @@ def started(command, folder, output=subprocess.DEVNULL):
 
 
 def make_project(folder, source, experiments, start_from=None):
-    for name in ("stages", "flows", "configs"):
-        shutil.copytree(ROOT / name, folder / name)
-    (folder / ".dvc").mkdir()
-    for name in ("dvc.yaml", ".dvcignore", ".gitignore", ".dvc/config", ".dvc/.gitignore"):
-        shutil.copy(ROOT / name, folder / name)
+    create_project(folder)
     shutil.copytree(ROOT / "src/reprotrain", folder / "library/reprotrain")
     datasets = {"tiny": {"data_dir": str(source)}}
     write_params(folder, datasets=datasets, experiments=experiments, start_from=start_from or {})
-    subprocess.run(["git", "init", "--quiet"], cwd=folder, check=True)
     return folder
 
 

@@ -13,6 +13,10 @@ import pandas as pd
 import pytest
 from safetensors.numpy import load_file
 
+from reprotrain.project.outcomes import project_outcome
+from reprotrain.project.params import read_params
+from reprotrain.recipes.plan import Plan
+from reprotrain.report.baselines import Baseline
 from tests.processes import CLI, DVC, make_project, run, write_params
 from tests.sources import write_classes, write_idx
 
@@ -91,6 +95,29 @@ def test_report_code_and_claims_retrain_nothing(project):
     # The copied source has a new path, so it is prepared again, to the same content.
     assert stages_run(repro(project)) == {"prepare@tiny", "report"}
     assert verdicts(project) == ["not reproduced"] * 2
+
+
+def test_a_baseline_judges_later_runs_but_hides_no_claim(project, monkeypatch):
+    monkeypatch.chdir(project)
+    claims, plan = project / "configs/claims/tiny.yml", project / "outputs/plans/first/plan.json"
+    assert "its recipe's claim" in run([*CLI, "accept", "first"], project, status=2)
+    claims.write_text("")
+    run([*CLI, "accept", "first"], project)
+    assert re.search(
+        "first: reproduced.*baseline.*\nsecond: no claim", run([*CLI, "check"], project)
+    )
+
+    baseline = Baseline.load(path := project / "configs/claims/baselines/first.json")
+    shorter = Plan.load(plan).options.model_copy(update={"epochs": 0.5})
+    for change, reason in [
+        ({"claim": baseline.claim.model_copy(update={"value": 200})}, "not reproduced"),
+        ({"plan": baseline.plan.model_copy(update={"options": shorter})}, "the baseline has 0.5"),
+    ]:
+        baseline.model_copy(update=change).save(path)
+        assert reason in str(project_outcome(read_params(), "first"))
+    baseline.save(path)
+    claims.write_text(CLAIM.replace("floor: 0", "floor: 200"))
+    assert "error: first: not reproduced" in run([*CLI, "check", "first"], project, status=1)
 
 
 def test_a_new_seed_in_one_experiment_trains_only_that_seed(project):

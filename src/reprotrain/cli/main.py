@@ -22,6 +22,9 @@ def build_parsers() -> tuple[Parser, dict[str, Parser]]:
         usage = usage and f"reprotrain {name} {usage}"
         return commands.add_parser(name, help=summary, description=summary, usage=usage)
 
+    command("init", "Make a Git and DVC project; overwrites nothing").add_argument(
+        "folder", type=Path, metavar="DIR"
+    )
     command("recipes", "List the recipes and their claims").add_argument(
         "--config-path", type=Path, metavar="FILE", help="List this file's recipes"
     )
@@ -51,6 +54,12 @@ def build_parsers() -> tuple[Parser, dict[str, Parser]]:
     source = validate.add_argument_group("The data, if it is not in the cache")
     for key in ("data_dir", "validation_share", "split_seed", "skip_broken", "label_offset"):
         add_option_flag(source, key)
+
+    check = command("check", "Exit with 1 unless every claim is reproduced")
+    check.add_argument("experiments", nargs="*", metavar="EXPERIMENT", help="[all]")
+
+    accept = command("accept", "Make an experiment's result the baseline for its later runs")
+    accept.add_argument("experiment", metavar="EXPERIMENT")
 
     record = command("record", "Copy an experiment's evidence to reports/reproductions/")
     record.add_argument("experiment", metavar="EXPERIMENT")

@@ -8,6 +8,7 @@ from reprotrain.errors import InputError
 from reprotrain.project import paths
 from reprotrain.project.params import Params
 from reprotrain.recipes.plan import Plan
+from reprotrain.report.baselines import Baseline
 from reprotrain.report.claims import read_claims
 from reprotrain.report.outcome import Outcome, finished_run
 from reprotrain.report.tables import verdict_json
@@ -16,6 +17,16 @@ from reprotrain.runs.scores import VALIDATION_CSV
 
 
 def project_outcome(params: Params, name: str) -> Outcome:
+    outcome, baseline = _against_its_recipe(params, name), paths.baseline_file(name)
+    return Baseline.load(baseline).applied_to(outcome) if baseline.is_file() else outcome
+
+
+def accept_baseline(params: Params, name: str) -> Path:
+    Baseline.of(_against_its_recipe(params, name)).save(paths.baseline_file(name))
+    return paths.baseline_file(name)
+
+
+def _against_its_recipe(params: Params, name: str) -> Outcome:
     """Seeds whose results are missing, or are those of another plan, count as failed."""
     experiment = params.experiment(name)
     plan = Plan.load(paths.plan_file(name)) if paths.plan_file(name).is_file() else None

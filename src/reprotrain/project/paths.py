@@ -17,6 +17,10 @@ VALIDATION = _OUTPUTS / "validation"
 SCRATCH = _OUTPUTS / "scratch"
 
 
+def baseline_file(experiment: str) -> Path:
+    return CONFIGS / "claims" / "baselines" / f"{experiment}.json"
+
+
 def plan_file(experiment: str) -> Path:
     return PLANS / experiment / "plan.json"
 

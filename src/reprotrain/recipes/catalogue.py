@@ -9,6 +9,7 @@ from typing import Any
 from reprotrain.errors import InputError, unknown_name
 from reprotrain.recipes.settings import Settings, check_settings, overlay
 from reprotrain.recipes.yaml_files import read_mapping
+from reprotrain.template import template_folder
 
 MAX_INHERITANCE = 32
 
@@ -22,11 +23,9 @@ class Recipe:
 
 def configs_folder() -> Path:
     """The `configs/` of the project in the current folder, or else the one that we ship."""
-    package = Path(__file__).parents[1]
     if Path("dvc.yaml").is_file() and Path("configs/recipes").is_dir():
         return Path("configs")
-    in_wheel = package / "template" / "configs"
-    return in_wheel if in_wheel.is_dir() else package.parents[1] / "configs"
+    return template_folder() / "configs"
 
 
 def yaml_files(folder: Path) -> list[Path]:

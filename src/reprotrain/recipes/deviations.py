@@ -16,10 +16,11 @@ class Deviation(Record):
     recipe: Any
     actual: Any
     comparable: bool
+    reference: str = "recipe"
 
     def __str__(self) -> str:
         actual, recipe = ("unset" if side is None else side for side in (self.actual, self.recipe))
-        return f"{self.option} is {actual} where the recipe has {recipe}"
+        return f"{self.option} is {actual} where the {self.reference} has {recipe}"
 
 
 def option_deviations(recipe: Options, actual: Options) -> list[Deviation]:

@@ -13,6 +13,7 @@ _ORIGINS = {
     "published": "published",
     "plot": "read off a published plot",
     "measured": "measured by this project, not published",
+    "baseline": "an accepted baseline, not published",
 }
 
 
@@ -27,7 +28,9 @@ class Claim(Record):
     margin: NonNegativeFloat | None = None
     statistic: str
     weights: str = FINAL
-    origin: Annotated[Literal["published", "plot", "measured"], LOWER_CASE] = "published"
+    origin: Annotated[Literal["published", "plot", "measured", "baseline"], LOWER_CASE] = (
+        "published"
+    )
     source: str
     caveat: str | None = None
 

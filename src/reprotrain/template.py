@@ -1,0 +1,22 @@
+"""The files that make a project: the checkout's own, which the wheel carries too."""
+
+from pathlib import Path
+
+# pyproject.toml puts the same ones into the wheel.
+PARTS = (
+    "dvc.yaml",
+    "params.yaml",
+    "stages",
+    "flows",
+    "configs",
+    ".dvc/config",
+    ".dvc/.gitignore",
+    ".dvcignore",
+    ".gitignore",
+)
+
+
+def template_folder() -> Path:
+    package = Path(__file__).parent
+    in_wheel = package / "project_files"
+    return in_wheel if in_wheel.is_dir() else package.parents[1]

@@ -1,0 +1,29 @@
+import subprocess
+import tomllib
+from pathlib import Path
+
+from reprotrain.template import PARTS
+from tests.processes import ROOT
+
+
+def git(*arguments):
+    return subprocess.run(["git", "-C", "p", *arguments], capture_output=True, text=True).stdout
+
+
+def test_init_commits_its_own_files_and_overwrites_nothing(cli, monkeypatch):
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", "/dev/null")
+    Path("p").mkdir()
+    Path("p/params.yaml").write_text("mine")
+    assert "Kept your params.yaml" in cli("init p")
+    assert {"dvc.yaml", "stages/train.py", ".dvc/config"} <= set(git("ls-files").split())
+    Path("p/dvc.yaml").write_text("edited")
+    cli("init p")
+    assert git("status", "--short").splitlines() == [" M dvc.yaml", "?? params.yaml"]
+    assert Path("p/params.yaml").read_text() == "mine"
+    assert "is a file" in cli("init p/dvc.yaml", status=2)
+
+
+def test_the_wheel_carries_every_part_of_a_project():
+    build = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["hatch"]["build"]
+    expected = {part: f"reprotrain/project_files/{part}" for part in PARTS}
+    assert build["targets"]["wheel"]["force-include"] == expected
