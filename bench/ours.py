@@ -97,6 +97,7 @@ def main(folder: Path) -> None:
         "micro_batch_size": JOB["micro_batch"],
         "gradient_accumulation_count": JOB["accumulation"],
         "shards": JOB["shards"],
+        "pipeline_schedule": "Grouped" if JOB.get("grouped") else "Interleaved",
     }
     plan = make_plan(None, check_settings(settings, "bench"), store.manifest.summary)
     MEASURES[JOB["measure"]](plan, store, folder)

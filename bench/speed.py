@@ -15,6 +15,9 @@ _INPUT_ALONE = "our input pipeline alone"
 Jobs = dict[str, tuple[str, dict[str, Any]]]
 
 _TWO_SHARDS: Jobs = {"reprotrain, 2 shards": ("ours", {"measure": "speed", "shards": 2})}
+_GROUPED: Jobs = {
+    "reprotrain, 2 shards, Grouped": ("ours", {"measure": "speed", "shards": 2, "grouped": True})
+}
 _ONE_SHARD: Jobs = {"reprotrain, 1 shard": ("ours", {"measure": "speed", "shards": 1})}
 _TORCH: Jobs = {"PyTorch eager": ("torch_eager", {})}
 _KERAS: Jobs = {
@@ -26,7 +29,7 @@ _KERAS: Jobs = {
 def resnet(store: Path, rounds: int) -> None:
     work = {"model": RESNET, "store": store, "samples": 768}
     peers = _ONE_SHARD | _KERAS | _TORCH
-    _race(work | {"micro_batch": 8, "accumulation": 16}, _TWO_SHARDS | peers, rounds)
+    _race(work | {"micro_batch": 8, "accumulation": 16}, _TWO_SHARDS | _GROUPED | peers, rounds)
     _race(work | {"micro_batch": 32, "accumulation": 1}, peers, rounds)
 
 
