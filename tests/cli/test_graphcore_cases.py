@@ -62,7 +62,7 @@ def test_a_sixteen_ipu_recipe_folds_and_trains_on_real_jpegs(test_data, tmp_path
     flags = "--config B0-G16-LN_PN-Half_16IPU_2x8 --iterations 2 --logs-path run --data-dir"
     printed = run([*CLI, "train", *flags.split(), test_data / "data/imagenet-sample"], tmp_path)
     assert " Batch Size: 768" in printed
-    assert "not comparable" in printed.splitlines()[-1]
+    assert "no claim" in printed.splitlines()[-1]
     layout = json.loads((tmp_path / "run/run.json").read_text())["layout"]
     assert (layout["micro_batch_size"], layout["gradient_accumulation_count"]) == (24, 32)
     before, after = (load_file(tmp_path / f"run/{n}.safetensors") for n in ("ckpt-0", "weights"))

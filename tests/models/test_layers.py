@@ -73,9 +73,9 @@ def test_a_grouped_convolution_is_a_block_diagonal_one(groups, onednn, monkeypat
 
 
 @pytest.mark.parametrize("stride", [1, 2])
-@pytest.mark.parametrize("sides", [(1, 1), (2, 3), (4, 4)])
-def test_a_kernel_larger_than_its_input_is_padded_as_same(sides, stride):
-    layer, x = Conv("c", 6, 6, 5, glorot_uniform, stride=stride), X[:, : sides[0], : sides[1]]
+@pytest.mark.parametrize("shape", [(3, 1, 1), (3, 2, 3), (1, 4, 4)])
+def test_small_inputs_and_lone_samples_convolve_as_usual(shape, stride):
+    layer, x = Conv("c", 6, 6, 5, glorot_uniform, stride=stride), X[*map(slice, shape)]
     weights = random_weights(layer)
     expected = tf.nn.conv2d(x, weights["c/kernel"], stride, "SAME")
     np.testing.assert_allclose(layer(tf.constant(x), Call(weights, None, {})), expected, 1e-5)

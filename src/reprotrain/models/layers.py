@@ -54,7 +54,14 @@ class Conv:
         self._stride, self._groups = stride, groups
 
     def __call__(self, x: tf.Tensor, call: Call) -> tf.Tensor:
-        kernel, stride, groups = call.read(self.weights[0], x.dtype), self._stride, self._groups
+        kernel = call.read(self.weights[0], x.dtype)
+        if x.shape[0] == 1 and x.dtype == tf.float32 and uses_onednn():
+            # A lone sample gets oneDNN's reference code, which is hundreds of times slower.
+            return self._convolve(tf.pad(x, [(0, 1), (0, 0), (0, 0), (0, 0)]), kernel)[:1]
+        return self._convolve(x, kernel)
+
+    def _convolve(self, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        stride, groups = self._stride, self._groups
         if 1 < groups == x.shape[-1] == kernel.shape[-1]:
             depthwise = tf.reshape(kernel, (*kernel.shape[:2], groups, 1))
             return tf.nn.depthwise_conv2d(x, depthwise, (1, stride, stride, 1), "SAME")
