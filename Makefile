@@ -9,7 +9,7 @@ export PREFECT_SERVER_ANALYTICS_ENABLED := false
 .PHONY: run install test test-slow lint bench docs constraints
 
 run: install  ## Run the DAG as a Prefect flow, on an embedded server
-	PREFECT_HOME="$${PREFECT_HOME:-$$PWD/outputs/prefect}" $(BIN)/python flows/reproduce.py
+	PREFECT_HOME="$${PREFECT_HOME:-$$PWD/outputs/prefect}" $(BIN)/python flows/reproduce.py $(ARGS)
 
 install: .venv/installed
 
@@ -17,6 +17,7 @@ install: .venv/installed
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed; name one with PYTHON=...")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(PIP_INSTALL) --editable '.[dev]'
+	git rev-parse --git-dir >/dev/null 2>&1 || $(BIN)/dvc config --local core.no_scm true
 	touch $@
 
 test: install

@@ -24,6 +24,7 @@ stages:
         - outputs/fingerprints/datasets/${key}
       outs:
         - outputs/data/${key}: {persist: true}
+        - outputs/sources/${key}.json: {persist: true}
 
   # `deps` takes no optional key. So `resolve` depends on a folder into which this stage may
   # write, which makes a real edge from the earlier experiment.
@@ -90,6 +91,8 @@ stages:
       - outputs/plans
       - outputs/runs
       - outputs/validation
+      - outputs/failures
+      - reports/history/benchmarks
     params:
       - experiments
     outs:

@@ -1,80 +1,104 @@
 """The DAG of dvc.yaml as a Prefect flow: one task for each stage. DVC decides what is stale."""
 
+import argparse
 import atexit
-import os
-import signal
-import sys
-from pathlib import Path
 
-from reprotrain.errors import InputError, RunError, exit_on_error
+from pydantic import NonNegativeInt, PositiveInt
+
+from reprotrain.errors import InputError, RunError, exit_on_error, exit_on_signals
 from reprotrain.project import paths
-from reprotrain.project.graph import NO_USAGE_REPORTING, read_graph, reproduce_stage
-from reprotrain.project.outcomes import project_outcome
+from reprotrain.project.commands import Dvc
+from reprotrain.project.environment import configure_prefect
+from reprotrain.project.graph import REPORT, has_remote, last_stage, read_graph
+from reprotrain.project.lock import holding_project
+from reprotrain.project.outcomes import note_failure, project_outcome, require_reproduced
 from reprotrain.project.params import read_params
 
-# Prefect reads its settings when it is imported.
-os.environ.update(NO_USAGE_REPORTING)
-os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_ENABLED", "true")
-os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS", "180")
+configure_prefect()
 
-from prefect import State, flow, get_run_logger, task
-from prefect.artifacts import create_markdown_artifact
-from prefect.cache_policies import NO_CACHE
-from prefect.states import Completed, Failed
+from prefect import State, flow
+from prefect.states import Completed
 
-REPORT = "report"
-
-
-@task(task_run_name="{stage}", cache_policy=NO_CACHE)
-def run_stage(project: Path, stage: str) -> State:
-    # A state rather than an exception, for which Prefect would print a traceback.
-    try:
-        reproduce_stage(project, stage, show=get_run_logger().info)
-    except (InputError, RunError) as error:
-        return Failed(message=str(error), data=error)
-    return Completed()
+from reprotrain.scheduling.artifacts import publish_outcomes
+from reprotrain.scheduling.states import error_in, state_for
+from reprotrain.scheduling.tasks import Stages
 
 
 @flow(name="reproduce")
-def reproduce(project: Path = Path()) -> State:
-    """Bad input stops everything. A failed run stops only what needs it, and is reported."""
-    completed: dict[str, State] = {}
-    failure: Exception | None = None
-    for stage, upstream in read_graph(project).items():
-        if stage != REPORT and not upstream <= completed.keys():
-            continue
-        earlier = [completed[name] for name in upstream & completed.keys()]
-        state = run_stage(project, stage, return_state=True, wait_for=earlier)
-        if state.is_completed():
-            completed[stage] = state
-        elif isinstance(error := _error(state), InputError):
-            return Failed(message=str(error), data=error)
-        else:
-            failure = failure or error
-    if REPORT in completed:
-        summary = (project / paths.REPORTS / "report.md").read_text(encoding="utf-8")
-        create_markdown_artifact(summary, key="summary", description="Verdicts")
-    return Failed(message=str(failure), data=failure) if failure else Completed()
+def reproduce(
+    experiments: list[str] | None = None,
+    parallel: PositiveInt = 1,
+    force: bool = False,
+    check: bool = False,
+    retries: NonNegativeInt = 2,
+) -> State:
+    """Run the project's experiments and judge them.
+
+    Args:
+        experiments: Names from params.yaml; all, if none is given.
+        parallel: How many stages run at a time.
+        force: Train from the start, whatever is cached.
+        check: Fail unless every claim is reproduced.
+        retries: How often a crashed training resumes.
+    """
+    try:
+        with holding_project(), Dvc() as dvc:
+            chosen = read_params().chosen(experiments)
+            stages = Stages(dvc, read_graph(), parallel, retries, forced=chosen if force else ())
+            _run(stages, chosen, everything=not experiments)
+            if check:
+                require_reproduced([project_outcome(read_params(), name) for name in chosen])
+    except (InputError, RunError) as error:
+        return state_for(error)
+    return Completed()
 
 
-def _error(state: State) -> Exception:
-    result = state.result(raise_on_failure=False)
-    return result if isinstance(result, Exception) else RunError(state.message)
+def _run(stages: Stages, experiments: list[str], everything: bool) -> None:
+    preparing, training, reporting = stages.graph.phases([] if everything else experiments)
+    if remote := has_remote():
+        stages.pull()
+    stages.run(preparing)
+    for error in stages.errors.values():
+        if isinstance(error, InputError):
+            raise error
+    stages.run(training)
+    for name in experiments:
+        if obstacle := stages.obstacle(last_stage(name)):
+            note_failure(name, obstacle)
+    stages.run(reporting)
+    if remote:
+        stages.push()
+    if REPORT in stages.completed:
+        params = read_params()
+        publish_outcomes(
+            [project_outcome(params, n) for n in params.experiments if n in experiments]
+        )
+    if stages.errors:
+        raise next(iter(stages.errors.values()))
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("experiments", nargs="*", metavar="EXPERIMENT", help="[all]")
+    parser.add_argument("--parallel", type=int, default=1, help="Stages at a time [1]")
+    parser.add_argument("--force", action="store_true", help="Train anew, whatever is cached")
+    parser.add_argument("--check", action="store_true", help="Fail unless claims are reproduced")
+    parser.add_argument("--retries", type=int, default=2, help="For a crashed training [2]")
+    arguments = parser.parse_args()
+    if arguments.parallel < 1 or arguments.retries < 0:
+        parser.error("--parallel must be 1 or more, and --retries 0 or more")
     last_words: list[object] = []
     # Registered first, so that it prints after Prefect has logged its server's shutdown.
     atexit.register(lambda: print(*last_words, sep="\n"))
-    with exit_on_error():
-        # Bad input is refused before the server starts, which takes a while.
+    with exit_on_error(), exit_on_signals():
+        # Bad input and a busy project are refused before the server starts, which takes a while.
         params = read_params()
-        read_graph(Path())
-        state = reproduce(return_state=True)
-        failure = None if state.is_completed() else _error(state)
+        chosen = params.chosen(arguments.experiments)
+        read_graph()
+        with holding_project():
+            failure = error_in(reproduce(**vars(arguments), return_state=True))
         if not isinstance(failure, InputError):
-            last_words += ["", *(project_outcome(params, name) for name in params.experiments)]
+            last_words += ["", *(project_outcome(params, name) for name in chosen)]
             last_words.append(f"Report: {paths.REPORTS / 'report.html'}")
         if failure:
             raise failure

@@ -5,11 +5,14 @@ import sys
 from reprotrain.data.prepare import prepare
 from reprotrain.project import paths
 from reprotrain.project.params import read_params
+from reprotrain.project.sources import remember_source
 from reprotrain.project.stage import stage
 
 with stage(paths.PARAMS):
     name = sys.argv[1]
-    data = prepare(read_params().datasets[name], paths.DATA / name).manifest.summary
+    request = read_params().datasets[name]
+    data = prepare(request, paths.DATA / name).manifest.summary
+    remember_source(name, request)
     print(
         f"{data.name}: {data.train_samples:,} training and {data.validation_samples:,} "
         f"validation samples in {data.class_count} classes"

@@ -5,6 +5,6 @@ from reprotrain.project.stage import stage
 from reprotrain.project.survey import survey
 from reprotrain.report.claims import read_claims
 
-with stage():
+with stage(surveyed=False):
     read_claims()  # A broken claim should not come to light after the training.
     survey(read_params())

@@ -3,14 +3,14 @@
 import sys
 
 from reprotrain.atomic import write_file
-from reprotrain.data.store import MANIFEST, Store
+from reprotrain.data.store import Store
 from reprotrain.engine.evaluation import validate
 from reprotrain.project import paths
 from reprotrain.project.stage import stage
 from reprotrain.runs.folder import RunFolder
 
 name, dataset = sys.argv[1:]
-with stage(paths.DATA / dataset / MANIFEST, paths.code_file("validate")):
+with stage(paths.DATA / dataset, paths.RUNS / name, paths.code_file("validate")):
     store = Store(paths.DATA / dataset)
     for run in map(RunFolder, sorted((paths.RUNS / name).glob("seed-*"))):
         output = paths.validation_folder(name, run.record().seed)

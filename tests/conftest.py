@@ -8,7 +8,7 @@ from hypothesis import settings
 from reprotrain.data.prepare import prepare
 from reprotrain.data.request import DataRequest
 from reprotrain.engine.devices import Machine, open_devices
-from reprotrain.project.graph import NO_USAGE_REPORTING
+from reprotrain.project.environment import NO_USAGE_REPORTING
 from tests.sources import write_idx
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)

@@ -2,7 +2,6 @@
 
 import os
 import random
-import shutil
 import signal
 import subprocess
 import sys
@@ -10,9 +9,9 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import yaml
+import psutil
 
-from reprotrain.project.creating import create_project
+from reprotrain.project.lock import is_alive
 
 ROOT = Path(__file__).parents[1]
 CLI = [sys.executable, "-m", "reprotrain"]
@@ -64,18 +63,27 @@ def started(command, folder, output=subprocess.DEVNULL):
         process.wait()
 
 
-def make_project(folder, source, experiments, start_from=None):
-    create_project(folder)
-    shutil.copytree(ROOT / "src/reprotrain", folder / "library/reprotrain")
-    datasets = {"tiny": {"data_dir": str(source)}}
-    write_params(folder, datasets=datasets, experiments=experiments, start_from=start_from or {})
-    return folder
+def eventually(find, seconds=300):
+    """The first true result of `find`."""
+    deadline = time.monotonic() + seconds
+    while not (found := find()):
+        assert time.monotonic() < deadline
+        time.sleep(0.2)
+    return found
 
 
-def write_params(folder, **sections):
-    path = folder / "params.yaml"
-    existing = yaml.safe_load(path.read_text()) if path.exists() else {}
-    path.write_text(yaml.safe_dump(existing | sections, sort_keys=False))
+def descendants(process):
+    return psutil.Process(process.pid).children(recursive=True)
+
+
+def descendant(process, *words):
+    """The youngest one with these words in its command line."""
+    return [p for p in descendants(process) if is_alive(p) and {*words} <= {*p.cmdline()}][-1]
+
+
+def assert_all_end(processes):
+    assert processes
+    eventually(lambda: not any(map(is_alive, processes)), seconds=60)
 
 
 def logged_iteration(folder):

@@ -39,10 +39,17 @@ def used_files(modules: Iterable[str]) -> list[Path]:
 def code_fingerprint(modules: Iterable[str]) -> str:
     hashes = {}
     for path in used_files(modules):
-        # Git may check the same code out with other line ends.
-        content = path.read_bytes().replace(b"\r\n", b"\n")
-        hashes[path.relative_to(_PACKAGE).as_posix()] = hashlib.sha256(content).hexdigest()
+        hashes[path.relative_to(_PACKAGE).as_posix()] = _text_hash(path)
     return digest(hashes)
+
+
+def script_fingerprint(script: Path) -> str:
+    return digest([_text_hash(script), code_fingerprint(imported_by(script))])
+
+
+def _text_hash(path: Path) -> str:
+    # Git may check the same code out with other line ends.
+    return hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()
 
 
 def imported_by(script: Path) -> set[str]:

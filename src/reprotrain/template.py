@@ -6,6 +6,7 @@ from pathlib import Path
 PARTS = (
     "dvc.yaml",
     "params.yaml",
+    "prefect.yaml",
     "stages",
     "flows",
     "configs",
@@ -13,6 +14,7 @@ PARTS = (
     ".dvc/.gitignore",
     ".dvcignore",
     ".gitignore",
+    ".gitattributes",
 )
 
 

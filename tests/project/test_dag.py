@@ -5,11 +5,9 @@ import os
 import re
 import shutil
 import sqlite3
-import sys
 from contextlib import closing
 from pathlib import Path
 
-import pandas as pd
 import pytest
 from safetensors.numpy import load_file
 
@@ -17,52 +15,32 @@ from reprotrain.project.outcomes import project_outcome
 from reprotrain.project.params import read_params
 from reprotrain.recipes.plan import Plan
 from reprotrain.report.baselines import Baseline
-from tests.processes import CLI, DVC, make_project, run, write_params
-from tests.sources import write_classes, write_idx
-
-RECIPE = "tiny: {model_size: 8, micro_batch_size: 8, epochs: 1, warmup_epochs: 0}\n"
-CLAIM = "tiny: {floor: 0, statistic: any run, origin: measured, source: this test}\n"
-FLOW = [sys.executable, "flows/reproduce.py"]
-
-
-def experiments(**changes):
-    plain = {"recipe": "tiny", "dataset": "tiny", "seeds": [1]}
-    return {name: plain | changes.get(name, {}) for name in ("first", "second")}
+from tests.processes import CLI, DVC, run
+from tests.projects import (
+    CLAIM,
+    FLOW,
+    append,
+    experiments,
+    make_project,
+    repro,
+    seeds_trained,
+    stages_run,
+    tiny_project,
+    verdicts,
+    write_params,
+)
+from tests.sources import write_classes
 
 
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("project")
-    make_project(folder, "source", experiments())
-    write_idx(folder / "source")
-    (folder / "configs/recipes/tiny.yml").write_text(RECIPE)
-    (folder / "configs/claims/tiny.yml").write_text(CLAIM)
+    folder = tiny_project(tmp_path_factory.mktemp("project"))
     return folder, run(FLOW, folder)
 
 
 @pytest.fixture
 def project(finished, tmp_path):
     return shutil.copytree(finished[0], tmp_path / "project")
-
-
-def repro(project, *arguments, status=0):
-    return run([*DVC, "repro", *arguments], project, status)
-
-
-def stages_run(output):
-    return set(re.findall(r"Running stage '(.*)'", output)) - {"survey"}
-
-
-def seeds_trained(output):
-    return re.findall(r"Saved initial checkpoint to outputs/scratch/(\w+/seed-\d+)", output)
-
-
-def verdicts(project):
-    return pd.read_csv(project / "reports/summary.csv").verdict.tolist()
-
-
-def append(path, text):
-    path.write_text(path.read_text() + text)
 
 
 def test_the_flow_runs_a_task_for_each_stage_and_publishes_the_summary(finished):
@@ -161,7 +139,27 @@ def test_bad_input_leaves_earlier_outputs_whole(project):
     output = run(FLOW, project, status=2)
     assert "train-images-idx3-ubyte is truncated" in output
     assert "Traceback" not in output
+    assert output.count("Running stage 'prepare@tiny'") == 1
     assert outputs() == before
+
+
+def test_code_edited_after_the_survey_is_not_filed_under_its_old_fingerprint(project):
+    append(project / "library/reprotrain/report/verdict.py", "# edited\n")
+    output = repro(project, "--single-item", "--force", "report", status=255)
+    assert "the code of stages/report.py changed" in output
+
+
+@pytest.mark.slow
+def test_chosen_experiments_are_forced_side_by_side_and_checked(project):
+    assert seeds_trained(run([*FLOW, "second", "--force"], project)) == ["second/seed-1"]
+    (project / "configs/claims/tiny.yml").write_text(CLAIM.replace("floor: 0", "floor: 200"))
+    output = run([*FLOW, "--force", "--parallel", "2", "--check"], project, status=1)
+    assert sorted(seeds_trained(output)) == ["first/seed-1", "second/seed-1"]
+    assert re.findall(r"'train@\w+' - (Running|Finished)", output)[:2] == ["Running"] * 2
+    assert "error: first: not reproduced; second: not reproduced" in output
+    assert len(list(project.glob("reports/history/experiments/*"))) == 5
+    assert "val_acc over 3 runs" in (project / "reports/report.html").read_text()
+    assert stages_run(repro(project)) == set()
 
 
 @pytest.mark.slow
@@ -176,8 +174,10 @@ def test_after_dvc_the_flow_trains_nothing(project):
 def test_a_failed_experiment_stops_no_other_and_is_reported(project):
     diverging = {"overrides": {"abs_learning_rate": 1e38}}
     write_params(project, experiments=experiments(first=diverging, second={"seeds": [2]}))
-    run(FLOW, project, status=1)
+    run([*FLOW, "--retries", "0"], project, status=1)
     assert verdicts(project) == ["failed", "reproduced"]
+    assert "It stopped at train@first: the " in (project / "reports/report.md").read_text()
+    assert "first: failed" in run([*CLI, "check"], project, status=1)
 
 
 @pytest.mark.slow

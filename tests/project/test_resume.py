@@ -1,11 +1,22 @@
 """An interrupted train stage resumes exactly from its scratch folder."""
 
 import signal
+import subprocess
+from contextlib import contextmanager
 
-import psutil
 import pytest
 
-from tests.processes import DVC, kill_three_times, make_project, run, started, wait_for_iteration
+from tests.processes import (
+    DVC,
+    assert_all_end,
+    descendant,
+    descendants,
+    kill_three_times,
+    run,
+    started,
+    wait_for_iteration,
+)
+from tests.projects import FLOW, make_project
 from tests.sources import write_idx
 from tests.training import assert_same_run
 
@@ -37,7 +48,7 @@ def repro(experiment):
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
     source = write_idx(tmp_path_factory.mktemp("source"), train=4 * EPOCH)
-    names = ("unbroken", "killed", "orphaned")
+    names = ("unbroken", "killed", "SIGTERM", "SIGKILL", "flow", "crashed", "edited")
     folder = make_project(
         tmp_path_factory.mktemp("project"), source, dict.fromkeys(names, EXPERIMENT)
     )
@@ -55,13 +66,52 @@ def test_sigkill(project):
     assert_resumes_exactly(project, "killed")
 
 
+@contextmanager
+def training(command, project, name):
+    with started(command, project, output=subprocess.PIPE) as process:
+        wait_for_iteration(process, project / "outputs/scratch" / name, 10)
+        yield process
+
+
 @pytest.mark.slow
-def test_killing_dvc_alone_ends_the_trainer_too(project):
-    with started(repro("orphaned"), project) as process:
-        wait_for_iteration(process, project / "outputs/scratch/orphaned", 10)
-        children = psutil.Process(process.pid).children(recursive=True)
-        process.send_signal(signal.SIGKILL)
-        process.wait()
-        _, alive = psutil.wait_procs(children, timeout=30)
-        assert all(child.status() == psutil.STATUS_ZOMBIE for child in alive)
-    assert_resumes_exactly(project, "orphaned")
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGKILL"])
+def test_killing_dvc_alone_ends_the_trainer_too(project, name):
+    with training(repro(name), project, name) as dvc:
+        children = descendants(dvc)
+        dvc.send_signal(getattr(signal, name))
+        assert_all_end(children)
+    assert_resumes_exactly(project, name)
+
+
+@pytest.mark.slow
+def test_sigterm_to_the_flow_leaves_no_process(project):
+    with training([*FLOW, "flow"], project, "flow") as flow:
+        children = descendants(flow)
+        flow.terminate()
+        assert "stopped and saved" in flow.communicate()[0]
+        assert flow.returncode == 128 + signal.SIGTERM
+        assert_all_end(children)
+    assert_resumes_exactly(project, "flow")
+
+
+@pytest.mark.slow
+def test_the_flow_resumes_a_crashed_training_even_when_forced(project):
+    with training([*FLOW, "crashed", "--force"], project, "crashed") as flow:
+        descendant(flow, "stages/train.py").kill()
+        assert "Restoring training" in flow.communicate()[0]
+        assert flow.returncode == 0
+    assert_same_run(*(project / f"outputs/runs/{n}/seed-0" for n in ("crashed", "unbroken")))
+
+
+@pytest.mark.slow
+def test_a_busy_project_is_refused_and_an_edited_plan_is_not_cached(project):
+    with training(repro("edited"), project, "edited") as dvc:
+        (trainer := descendant(dvc, "stages/train.py")).suspend()
+        assert f"busy with another run, process {dvc.pid}" in run(FLOW, project, status=1)
+        assert "busy" in run(repro("unbroken"), project, status=255)
+        (seeds := project / "outputs/plans/edited/seeds.json").unlink()
+        seeds.write_text("[7]\n")
+        trainer.resume()
+        assert "seeds.json changed while the stage ran" in dvc.communicate()[0]
+    assert "train@edited" not in (project / "dvc.lock").read_text()
+    assert not any("runs/edited" in f.read_text() for f in project.glob(".dvc/cache/runs/*/*/*"))

@@ -65,6 +65,14 @@ def build_parsers() -> tuple[Parser, dict[str, Parser]]:
     record.add_argument("experiment", metavar="EXPERIMENT")
 
     _add_benchmark_flags(command("benchmark", "Run benchmarks.yml files in Graphcore's format"))
+
+    schedule = command("schedule", "Deploy prefect.yaml, and run a Prefect server and worker")
+    schedule.add_argument(
+        "--port",
+        type=int,
+        default=4200,
+        help="Unless PREFECT_API_URL is set [4200]",
+    )
     return parser, dict(commands.choices)
 
 

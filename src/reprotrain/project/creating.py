@@ -26,7 +26,10 @@ def create_project(folder: Path) -> list[Path]:
     new = [file for file in files if file not in kept]
     for file in new:
         (folder / file).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(source / file, folder / file)
+        content = (source / file).read_bytes()
+        if file == Path(".dvc/config"):  # The package may have been built from an archive.
+            content = content.replace(b"\n    no_scm = true\n", b"$Format:%n    no_scm = true$\n")
+        (folder / file).write_bytes(content)
     # In a repository of the user's, what to commit is their choice.
     if not (folder / ".git").exists():
         _first_commit(folder, new)

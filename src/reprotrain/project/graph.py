@@ -1,70 +1,73 @@
-"""The DAG as DVC reads it from dvc.yaml, and running one of its stages."""
+"""The DAG as DVC reads it from dvc.yaml."""
 
 import os
-import re
-import signal
-import subprocess
-import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from graphlib import TopologicalSorter
-from pathlib import Path
+from typing import Any
 
-from reprotrain.errors import InputError, RunError
+from reprotrain.errors import InputError
+from reprotrain.project.environment import NO_USAGE_REPORTING
 
-NO_USAGE_REPORTING = {
-    "DO_NOT_TRACK": "1",
-    "DVC_NO_ANALYTICS": "1",
-    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
-    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
-}
+SURVEY, REPORT = "survey", "report"
 
 
-def read_graph(root: Path) -> dict[str, set[str]]:
-    """Each stage with the stages that it waits for, those nearest the start first."""
+def train_stage(experiment: str) -> str:
+    return f"train@{experiment}"
+
+
+def last_stage(experiment: str) -> str:
+    return f"validate@{experiment}"
+
+
+def trained_by(stage: str) -> str | None:
+    kind, _, experiment = stage.partition("@")
+    return experiment if kind == "train" else None
+
+
+class Graph:
+    def __init__(self, parents: dict[str, set[str]]) -> None:
+        self.parents = parents
+        # Each stage with all that it needs, itself included. Those nearest the start come first.
+        self.needs: dict[str, set[str]] = {}
+        for stage in TopologicalSorter(parents).static_order():
+            self.needs[stage] = {stage}.union(*(self.needs[parent] for parent in parents[stage]))
+
+    def phases(self, experiments: Iterable[str]) -> tuple[list[str], list[str], list[str]]:
+        """The stages before any training, those up to the report, and the rest.
+
+        Where `experiments` names some, only what they need is run before the report.
+        """
+        wanted = set[str]().union(*(self.needs[last_stage(name)] for name in experiments))
+        reporting = [stage for stage, needs in self.needs.items() if REPORT in needs]
+        earlier = [s for s in self.needs if s not in reporting and (s in wanted or not wanted)]
+        training = [stage for stage in earlier if any(map(trained_by, self.needs[stage]))]
+        return [stage for stage in earlier if stage not in training], training, reporting
+
+
+def read_graph() -> Graph:
+    with _repository() as repo:
+        graph = repo.index.graph  # Its edges point upstream.
+        return Graph({stage.addressing: {s.addressing for s in graph[stage]} for stage in graph})
+
+
+def has_remote() -> bool:
+    with _repository() as repo:
+        return bool(repo.config["core"].get("remote"))
+
+
+@contextmanager
+def _repository() -> Iterator[Any]:
     os.environ.update(NO_USAGE_REPORTING)
     from dvc.exceptions import DvcException
     from dvc.repo import Repo
+    from dvc.scm import SCMError
 
     try:
-        with Repo(str(root)) as repo:
-            graph = repo.index.graph  # Its edges point upstream.
-            waits = {stage.addressing: {s.addressing for s in graph[stage]} for stage in graph}
+        with Repo() as repo:
+            yield repo
+    except SCMError as error:
+        raise InputError(f"{error}; run `dvc config --local core.no_scm true`") from None
     except DvcException as error:
         cause = f": {error.__cause__}" if error.__cause__ else ""
         raise InputError(f"DVC cannot read the project: {error}{cause}") from None
-    return {stage: waits[stage] for stage in TopologicalSorter(waits).static_order()}
-
-
-def reproduce_stage(root: Path, stage: str, show: Callable[[str], None]) -> None:
-    """Have DVC run `stage` if it is stale, and pass on its output line by line."""
-    environment = os.environ | NO_USAGE_REPORTING
-    environment["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
-    command = [sys.executable, "-m", "dvc", "--wait-for-lock", "repro", "--single-item", stage]
-    # DVC has one exit status for all failures, and names the stage's own in its last words.
-    status, message = None, ""
-    with subprocess.Popen(
-        command,
-        cwd=root,
-        env=environment,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        errors="replace",
-        start_new_session=True,
-    ) as process:
-        try:
-            for line in filter(None, map(str.rstrip, process.stdout or ())):
-                show(line)
-                if line.startswith("error: "):
-                    message = line.removeprefix("error: ")
-                elif found := re.match(r"ERROR: failed to reproduce .* exited with (\d+)$", line):
-                    status = int(found[1])
-        except BaseException:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGTERM)
-            raise
-    if process.returncode:
-        failure = InputError if status == InputError.exit_status else RunError
-        raise failure(f"{stage}: {message or 'it failed; its output is above'}")

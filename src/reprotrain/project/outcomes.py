@@ -1,10 +1,11 @@
 """Collecting a project's results for the report."""
 
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
 
 from reprotrain.atomic import replacing_folder, write_file
-from reprotrain.errors import InputError
+from reprotrain.errors import InputError, RunError
 from reprotrain.project import paths
 from reprotrain.project.params import Params
 from reprotrain.recipes.plan import Plan
@@ -12,6 +13,7 @@ from reprotrain.report.baselines import Baseline
 from reprotrain.report.claims import read_claims
 from reprotrain.report.outcome import Outcome, finished_run
 from reprotrain.report.tables import verdict_json
+from reprotrain.report.verdict import Verdict
 from reprotrain.runs.folder import RunFolder
 from reprotrain.runs.scores import VALIDATION_CSV
 
@@ -19,6 +21,17 @@ from reprotrain.runs.scores import VALIDATION_CSV
 def project_outcome(params: Params, name: str) -> Outcome:
     outcome, baseline = _against_its_recipe(params, name), paths.baseline_file(name)
     return Baseline.load(baseline).applied_to(outcome) if baseline.is_file() else outcome
+
+
+def require_reproduced(outcomes: Iterable[Outcome]) -> None:
+    passing = (Verdict.REPRODUCED, Verdict.NO_CLAIM)
+    if short := [o for o in outcomes if o.judgement.verdict not in passing]:
+        raise RunError("; ".join(f"{o.name}: {o.judgement.verdict}" for o in short))
+
+
+def note_failure(name: str, error: Exception) -> None:
+    """Until the next survey, so that results of an earlier run do not pass for this one's."""
+    write_file(paths.FAILURES / name, str(error))
 
 
 def accept_baseline(params: Params, name: str) -> Path:
@@ -37,13 +50,16 @@ def _against_its_recipe(params: Params, name: str) -> Outcome:
         )
         for seed in experiment.seeds
     )
+    note = paths.FAILURES / name
+    failure = note.read_text(encoding="utf-8") if note.is_file() else None
     return Outcome(
         name=name,
         plan=plan,
         claim=read_claims().get(experiment.recipe or ""),
         seeds=experiment.seeds,
-        runs=tuple(run for run in runs if run),
+        runs=() if failure else tuple(run for run in runs if run),
         command=f"dvc repro validate@{name}",
+        failure=failure,
     )
 
 

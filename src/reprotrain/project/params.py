@@ -1,6 +1,7 @@
 """params.yaml: the user's datasets and experiments."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
@@ -57,6 +58,10 @@ class Params:
         if name not in self.experiments:
             raise InputError(f"{PARAMS}: {unknown_name('experiment', name, self.experiments)}")
         return self.experiments[name]
+
+    def chosen(self, names: Iterable[str] | None) -> list[str]:
+        """The experiments of these names, or all if there is none."""
+        return list({name: self.experiment(name) for name in names or self.experiments})
 
     def recipe(self, name: str) -> Recipe | None:
         recipe = self.experiment(name).recipe

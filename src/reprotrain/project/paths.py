@@ -6,6 +6,10 @@ PARAMS = Path("params.yaml")
 CONFIGS = Path("configs")
 STAGES = Path("stages")
 REPORTS = Path("reports")
+RUN_HISTORY = REPORTS / "history" / "experiments"
+BENCHMARK_HISTORY = REPORTS / "history" / "benchmarks"
+DEPLOYMENTS = Path("prefect.yaml")
+LOCK = Path(".dvc", "tmp", "reprotrain.lock")
 
 _OUTPUTS = Path("outputs")
 FINGERPRINTS = _OUTPUTS / "fingerprints"
@@ -14,7 +18,18 @@ STARTS = _OUTPUTS / "starts"
 PLANS = _OUTPUTS / "plans"
 RUNS = _OUTPUTS / "runs"
 VALIDATION = _OUTPUTS / "validation"
+FAILURES = _OUTPUTS / "failures"
 SCRATCH = _OUTPUTS / "scratch"
+PREFECT_HOME = _OUTPUTS / "prefect"
+SERVER_LOG = PREFECT_HOME / "server.log"
+
+
+def in_project() -> bool:
+    return PARAMS.is_file() and (STAGES / "survey.py").is_file()
+
+
+def source_file(dataset: str) -> Path:
+    return _OUTPUTS / "sources" / f"{dataset}.json"
 
 
 def baseline_file(experiment: str) -> Path:

@@ -1,22 +1,24 @@
 """The DAG's first step: check the project, and write down what DVC cannot see for itself."""
 
+import shutil
 from pathlib import Path
 
 from reprotrain.atomic import replacing_folder, write_file
-from reprotrain.data.stamp import files_stamp, request_stamp
-from reprotrain.fingerprint import code_fingerprint, imported_by
+from reprotrain.data.stamp import files_stamp
+from reprotrain.fingerprint import script_fingerprint
 from reprotrain.project import paths
 from reprotrain.project.params import Params
+from reprotrain.project.sources import source_stamp
 from reprotrain.runs.checkpoints import weights_file
 
 
 def survey(params: Params) -> None:
     stamps = {
-        f"code/{script.stem}": code_fingerprint(imported_by(script))
+        f"code/{script.stem}": script_fingerprint(script)
         for script in paths.STAGES.glob("[!._]*.py")
     }
     for name, request in params.datasets.items():
-        stamps[f"datasets/{name}"] = request_stamp(request)
+        stamps[f"datasets/{name}"] = source_stamp(name, request)
     for name in params.experiments:
         init_path = params.settings(name).get("init_path") or ""
         from_file = init_path and name not in params.start_from
@@ -25,8 +27,15 @@ def survey(params: Params) -> None:
     with replacing_folder(paths.FINGERPRINTS) as folder:
         for name, stamp in stamps.items():
             write_file(folder / name, stamp + "\n")
+    shutil.rmtree(paths.FAILURES, ignore_errors=True)
     # Stages depend on these folders, whose content is optional; DVC needs them to exist.
-    for folder in (paths.RUNS, paths.VALIDATION):
+    for folder in (
+        paths.PLANS,
+        paths.RUNS,
+        paths.VALIDATION,
+        paths.FAILURES,
+        paths.BENCHMARK_HISTORY,
+    ):
         folder.mkdir(parents=True, exist_ok=True)
     for name in params.experiments:
         write_file(paths.STARTS / name / "from.txt", params.start_from.get(name, "") + "\n")

@@ -54,6 +54,12 @@ class Plan(StoredRecord):
         # Leaving defaults out keeps the identity when a later release adds an option.
         return digest([self.portable().model_dump(mode="json", exclude_defaults=True), seed, code])
 
+    def maths_hash(self) -> str:
+        """The same for plans whose results can be compared."""
+        changed = self.options.model_dump(mode="json", exclude_defaults=True)
+        maths = changed.keys() & self.options.values(Effect.MATHS).keys()
+        return digest([{key: changed[key] for key in maths}, self.data.content_hash])
+
     def resume_conditions(self) -> dict[str, object]:
         """What a run must share with a saved one to continue it. The layout is free."""
         conditions = self.options.values(Effect.MATHS, Effect.ROUNDING, Effect.RECORDS)

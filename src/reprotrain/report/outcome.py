@@ -48,6 +48,7 @@ class Outcome:
     seeds: tuple[int, ...]
     runs: tuple[Run, ...]
     command: str
+    failure: str | None = None
 
     @property
     def finished(self) -> bool:
@@ -107,6 +108,8 @@ class Outcome:
 
     @cached_property
     def judgement(self) -> Judgement:
+        if self.failure:
+            return Judgement(Verdict.FAILED, f"It stopped at {self.failure}.")
         if not self.finished:
             missing = sorted(set(self.seeds) - {run.record.seed for run in self.runs})
             return Judgement(Verdict.FAILED, f"No result for seed {', '.join(map(str, missing))}.")

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 
 import matplotlib
 import pandas as pd
+from matplotlib import dates
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from reprotrain.report.history import Entry
 from reprotrain.report.outcome import Outcome
 from reprotrain.report.tables import training_curves, validation_curves
 from reprotrain.runs.record import TimedStep
@@ -88,6 +90,20 @@ def timeline_plot(steps: Sequence[TimedStep]) -> str:
     return _finish(figure, axes)
 
 
+@_styled
+def history_plot(name: str, entries: Sequence[Entry]) -> str:
+    figure, axes = _figure((4.8, 2.3), "", name)
+    times = dates.date2num([entry.time for entry in entries])
+    values = [entry.figures[name] for entry in entries]
+    axes.plot(times, values, color=_BLUE, linewidth=1.4, marker="o", ms=3.5)
+    if times[0] == times[-1]:
+        axes.set_xlim(times[0] - 1, times[0] + 1)
+    axes.xaxis.set_major_locator(ticks := dates.AutoDateLocator(minticks=3, maxticks=7))
+    axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(ticks))
+    axes.ticklabel_format(axis="y", useOffset=False)
+    return _data_address(figure)
+
+
 def _figure(size: tuple[float, float], x_label: str, y_label: str) -> tuple[Figure, Axes]:
     figure = Figure(figsize=size, layout="constrained")
     axes = figure.add_subplot(xlabel=x_label, ylabel=y_label)
@@ -108,6 +124,10 @@ def _across_seeds(
 
 def _finish(figure: Figure, axes: Axes) -> str:
     axes.set_xlim(left=0)
+    return _data_address(figure)
+
+
+def _data_address(figure: Figure) -> str:
     svg = io.BytesIO()
     figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()

@@ -10,6 +10,7 @@ import jinja2
 from reprotrain.atomic import replacing_folder, write_file
 from reprotrain.recipes.fields import Effect
 from reprotrain.report import plots, tables
+from reprotrain.report.history import History, series
 from reprotrain.report.outcome import Outcome
 
 
@@ -18,7 +19,7 @@ def _markdown_text(value: object) -> str:
     return re.sub(r"([\\`*\[\]<>|&~]|\b_|_\b)", r"\\\1", " ".join(str(value).split()))
 
 
-def _render(name: str, outcomes: Sequence[Outcome]) -> str:
+def _render(name: str, **content: object) -> str:
     html = name.endswith(".html")
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("reprotrain.report"),
@@ -34,13 +35,20 @@ def _render(name: str, outcomes: Sequence[Outcome]) -> str:
         "whole": "{:,.0f}".format,
         "duration": lambda seconds: timedelta(seconds=round(seconds)),
     }
+    environment.globals |= {"plots": plots, "tables": tables, "series": series, "Effect": Effect}
     template = environment.get_template(f"{name}.jinja")
-    return template.render(outcomes=outcomes, plots=plots, tables=tables, Effect=Effect)
+    return template.render(content)
 
 
-def write_report(outcomes: Sequence[Outcome], folder: Path) -> Path:
+def write_report(
+    outcomes: Sequence[Outcome],
+    folder: Path,
+    past_runs: History | None = None,
+    benchmarks: History | None = None,
+) -> Path:
     """Returns the path of the HTML page."""
-    files = {name: _render(name, outcomes) for name in ("report.html", "report.md")}
+    content = {"outcomes": outcomes, "past_runs": past_runs or {}, "benchmarks": benchmarks or {}}
+    files = {name: _render(name, **content) for name in ("report.html", "report.md")}
     files["summary.csv"] = tables.summary_csv(outcomes)
     files["metrics.json"] = tables.metrics_json(outcomes)
     with replacing_folder(folder / "plots") as curves:
@@ -52,6 +60,6 @@ def write_report(outcomes: Sequence[Outcome], folder: Path) -> Path:
             if outcome.scores:
                 accuracy = tables.mean_curve(tables.validation_curves(outcome), outcome.metric)
                 write_file(curves / "accuracy" / f"{outcome.name}.csv", accuracy)
-    for name, content in files.items():
-        write_file(folder / name, content)
+    for name, text in files.items():
+        write_file(folder / name, text)
     return folder / "report.html"

@@ -7,6 +7,7 @@ import secrets
 import string
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 
@@ -113,7 +114,11 @@ class RunFolder:
         write_file(self.timeline_file, json.dumps(steps) + "\n")
 
     def finish(self, record: RunRecord, seconds: float) -> None:
-        ending = {"finished": True, "training_seconds": round(seconds, 1)}
+        ending = {
+            "finished": True,
+            "finished_at": datetime.now(UTC).replace(microsecond=0),
+            "training_seconds": round(seconds, 1),
+        }
         record.model_copy(update=ending).save(self.record_file)
         for snapshot in self.scratch.glob("snapshot-*"):
             snapshot.unlink()

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from pydantic import AwareDatetime
+
 from reprotrain.documents import Record, StoredRecord
 from reprotrain.runs.provenance import Provenance
 
@@ -39,4 +41,5 @@ class RunRecord(StoredRecord):
     layout: LayoutSummary
     provenance: Provenance
     finished: bool = False
+    finished_at: AwareDatetime | None = None
     training_seconds: float = 0

@@ -1,0 +1,44 @@
+"""`reprotrain schedule`"""
+
+import os
+import socket
+from argparse import Namespace
+
+from reprotrain.errors import InputError, exit_on_signals
+from reprotrain.project import paths
+from reprotrain.project.deployments import work_pools
+from reprotrain.project.environment import configure_prefect
+from reprotrain.project.graph import read_graph
+from reprotrain.project.params import read_params
+
+LOOPBACK = "127.0.0.1"
+
+
+def run(arguments: Namespace) -> None:
+    read_params()  # Bad input should show now, rather than at night.
+    read_graph()
+    pools, own_server = work_pools(), None
+    if not os.environ.get("PREFECT_API_URL"):
+        _require_free(arguments.port)
+        own_server = (LOOPBACK, arguments.port)
+        os.environ["PREFECT_API_URL"] = f"http://{LOOPBACK}:{arguments.port}/api"
+        os.environ.setdefault("PREFECT_HOME", str(paths.PREFECT_HOME.resolve()))
+        print("Starting a Prefect server", flush=True)
+    configure_prefect()
+    from reprotrain.scheduling.services import serve
+
+    with exit_on_signals():
+        serve(pools, own_server)
+
+
+def _require_free(port: int) -> None:
+    """Or we would deploy to whatever listens there."""
+    if not 0 < port < 2**16:
+        raise InputError(f"--port is {port}; it must be from 1 to 65535")
+    try:
+        socket.create_server((LOOPBACK, port)).close()
+    except OSError as error:
+        raise InputError(
+            f"cannot listen on port {port}: {os.strerror(error.errno or 0)}. "
+            "Give another --port, or set PREFECT_API_URL to use a server that is running"
+        ) from None

@@ -1,0 +1,25 @@
+"""The environment in which DVC and Prefect are started."""
+
+import os
+import sys
+from pathlib import Path
+
+NO_USAGE_REPORTING = {
+    "DO_NOT_TRACK": "1",
+    "DVC_NO_ANALYTICS": "1",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
+}
+
+
+def child_environment() -> dict[str, str]:
+    """Its `python` is this one, whether or not the environment is activated."""
+    path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
+    return os.environ | NO_USAGE_REPORTING | {"PATH": path}
+
+
+def configure_prefect() -> None:
+    """Call this before Prefect is imported, which is when it reads its settings."""
+    os.environ.update(NO_USAGE_REPORTING)
+    os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_ENABLED", "true")
+    os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS", "180")

@@ -1,0 +1,74 @@
+"""One run at a time in a project.
+
+A run is a process and all that descend from it. `dvc repro` cannot be made to hold a lock, so the
+lock is a file that names the run's first process, and is free once that has ended.
+"""
+
+import fcntl
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import IO
+
+import psutil
+
+from reprotrain.errors import RunError
+from reprotrain.project import paths
+
+
+class ProjectBusyError(RunError):
+    """Another run holds the project."""
+
+
+def is_alive(process: psutil.Process) -> bool:
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def claim_project(claimant: psutil.Process) -> psutil.Process:
+    """Returns the holder: `claimant`, or an ancestor of it that had the project already."""
+    with _lock_file() as file:
+        holder = _holder(file.read())
+        if holder is None:
+            file.truncate(0)
+            file.write(_identity(claimant))
+            return claimant
+    if holder not in (claimant, *claimant.parents()):
+        raise ProjectBusyError(f"the project is busy with another run, process {holder.pid}")
+    return holder
+
+
+@contextmanager
+def holding_project() -> Iterator[None]:
+    this = psutil.Process()
+    with _lock_file() as file:
+        had_it = _holder(file.read()) == this
+    holder = claim_project(this)
+    try:
+        yield
+    finally:
+        if holder == this and not had_it:
+            with _lock_file() as file:
+                file.truncate(0)
+
+
+@contextmanager
+def _lock_file() -> Iterator[IO[str]]:
+    paths.LOCK.parent.mkdir(parents=True, exist_ok=True)
+    with paths.LOCK.open("a+", errors="replace") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        file.seek(0)
+        yield file
+
+
+def _identity(process: psutil.Process) -> str:
+    # Process ids are reused. The time since boot, unlike the date, survives a change of the clock.
+    return f"{process.pid} {process.create_time() - psutil.boot_time():.2f}"
+
+
+def _holder(identity: str) -> psutil.Process | None:
+    with suppress(ValueError, psutil.Error):
+        process = psutil.Process(int(identity.partition(" ")[0]))
+        if _identity(process) == identity and is_alive(process):
+            return process
+    return None

@@ -1,0 +1,147 @@
+"""`reprotrain schedule`, with its real server and worker. The tests share them, in this order."""
+
+import json
+import socket
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from subprocess import Popen
+
+import httpx
+import pytest
+
+from tests.processes import (
+    CLI,
+    assert_all_end,
+    descendant,
+    descendants,
+    eventually,
+    logged_iteration,
+    started,
+    wait_for_iteration,
+)
+from tests.projects import ENDLESS, experiments, resumptions, tiny_project, verdicts, write_params
+
+pytestmark = pytest.mark.slow
+
+BENCHMARK = f"""
+printing:
+  cmd: {sys.executable} -c "print('tput=5')"
+  data: {{throughput: {{regexp: 'tput=(\\d+)'}}}}
+"""
+
+
+@dataclass
+class Schedule:
+    project: Path
+    process: Popen
+    api: httpx.Client
+
+    def find(self, what, **filters):
+        with suppress(httpx.TransportError):
+            return self.api.post(f"/{what}/filter", json=filters).raise_for_status().json()
+        return []
+
+    def deployment(self, name):
+        return self.find("deployments", deployments={"name": {"any_": [name]}})[0]["id"]
+
+    def start(self, name="nightly", **parameters):
+        address = f"/deployments/{self.deployment(name)}/create_flow_run"
+        return self.api.post(address, json={"parameters": parameters}).json()["id"]
+
+    def ending(self, run):
+        ended = {"type": {"any_": ["COMPLETED", "FAILED", "CRASHED", "CANCELLED"]}}
+        wanted = {"id": {"any_": [run]}, "state": ended}
+        return eventually(lambda: self.find("flow_runs", flow_runs=wanted))[0]["state"]
+
+    def artifacts(self, run):
+        found = self.find("artifacts", flow_runs={"id": {"any_": [run]}})
+        return {artifact["key"]: artifact["data"] for artifact in found}
+
+    def train(self, overrides):
+        write_params(self.project, experiments=experiments(first={"overrides": overrides}))
+        reached, run = logged_iteration(self.scratch), self.start(force=False, check=False)
+        wait_for_iteration(self.process, self.scratch, reached + 10)
+        return run
+
+    @property
+    def scratch(self):
+        return self.project / "outputs/scratch/first"
+
+
+@pytest.fixture(scope="module")
+def schedule(tmp_path_factory):
+    project = tiny_project(tmp_path_factory.mktemp("project"))
+    (project / "configs/benchmarks.yml").write_text(BENCHMARK)
+    deployments = (project / "prefect.yaml").read_text()
+    every_minute = deployments.replace("0 2 * * *", "* * * * *").replace("0 0 * * *", "0 0 29 2 *")
+    (project / "prefect.yaml").write_text(every_minute)
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    log = tmp_path_factory.mktemp("log") / "schedule.log"
+    with (
+        log.open("w") as output,
+        started([*CLI, "schedule", "--port", port], project, output) as process,
+        httpx.Client(base_url=f"http://127.0.0.1:{port}/api", timeout=60, trust_env=False) as api,
+    ):
+        try:
+            address = f"Prefect UI: http://127.0.0.1:{port}\n"
+            eventually(lambda: address in log.read_text() or process.poll() is not None)
+            assert process.poll() is None, log.read_text()
+            yield Schedule(project, process, api)
+        finally:
+            process.terminate()
+            process.wait()
+
+
+def test_a_schedule_fires_and_the_whole_dag_completes(schedule):
+    running = {"state": {"type": {"any_": ["RUNNING"]}}}
+    run = eventually(lambda: schedule.find("flow_runs", flow_runs=running))[0]
+    schedule.api.post(f"/deployments/{schedule.deployment('nightly')}/pause_deployment")
+    assert run["auto_scheduled"]
+    assert schedule.ending(run["id"])["type"] == "COMPLETED"
+    assert verdicts(schedule.project) == ["reproduced"] * 2
+    artifacts = schedule.artifacts(run["id"])
+    assert [row["verdict"] for row in json.loads(artifacts["verdicts"])] == ["reproduced"] * 2
+    assert artifacts["progress-first"] == 100
+    assert artifacts["accuracy-second"].startswith("data:image/svg")
+
+
+def test_the_benchmarks_run_as_a_deployment(schedule):
+    run = schedule.start("nightly-benchmarks")
+    assert schedule.ending(run)["type"] == "COMPLETED"
+    assert json.loads(schedule.artifacts(run)["benchmarks"])[0]["throughput"] == 5
+    assert "the newest is 5.0" in (schedule.project / "reports/report.html").read_text()
+
+
+def test_a_training_survives_a_restart_of_the_server(schedule):
+    run = schedule.train(ENDLESS | {"iterations": 1500})
+    trainer, server = (descendant(schedule.process, w) for w in ("stages/train.py", "server"))
+    server.kill()
+    wait_for_iteration(schedule.process, schedule.scratch, 1000)
+    assert trainer.is_running()
+    assert schedule.ending(run)["type"] == "COMPLETED"
+    assert descendant(schedule.process, "server") != server
+    assert resumptions(schedule.project) == 0
+
+
+def test_a_second_run_is_dropped_and_a_cancelled_one_leaves_no_process(schedule):
+    run = schedule.train(ENDLESS)
+    second = schedule.ending(schedule.start("nightly-benchmarks"))
+    assert second["type"] == "CANCELLED"
+    assert "busy" in second["message"]
+    processes = descendants(descendant(schedule.process, "worker"))
+    schedule.api.post(f"/flow_runs/{run}/set_state", json={"state": {"type": "CANCELLING"}})
+    assert schedule.ending(run)["type"] == "CANCELLED"
+    assert_all_end(processes)
+
+
+def test_the_next_run_resumes_and_stopping_the_command_ends_everything(schedule):
+    schedule.train(ENDLESS)
+    assert resumptions(schedule.project) == 1
+    processes, reached = descendants(schedule.process), logged_iteration(schedule.scratch)
+    schedule.process.terminate()
+    assert_all_end(processes)
+    snapshots = schedule.scratch.glob("*/scratch/snapshot-*")
+    assert max(int(file.stem.partition("-")[2]) for file in snapshots) >= reached
