@@ -52,6 +52,8 @@ def benchmark(
             stages = Stages(dvc, read_graph())
             stages.run([SURVEY, REPORT])
             require_passed(results)
+            if obstacle := stages.obstacle(REPORT):
+                raise obstacle
     except (InputError, RunError) as error:
         return state_for(error)
-    return state_for(error) if (error := stages.obstacle(REPORT)) else Completed()
+    return Completed()

@@ -37,10 +37,11 @@ def test_bad_params_are_named(tmp_path, monkeypatch, old, new, message):
         read_params()
 
 
-def test_a_stage_fails_if_its_input_is_edited_meanwhile(tmp_path, capsys):
+def test_a_stage_fails_if_its_input_is_edited_meanwhile(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     plan = tmp_path / "plan.json"
     plan.write_text("old")
-    with pytest.raises(SystemExit) as stop, stage(tmp_path):
+    with pytest.raises(SystemExit) as stop, stage(plan, surveyed=False):
         plan.write_text("new")
     assert stop.value.code == RunError.exit_status
     assert "plan.json changed while the stage ran" in capsys.readouterr().err

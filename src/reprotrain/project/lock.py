@@ -38,11 +38,15 @@ def claim_project(claimant: psutil.Process) -> psutil.Process:
     return holder
 
 
+def project_holder() -> psutil.Process | None:
+    with _lock_file() as file:
+        return _holder(file.read())
+
+
 @contextmanager
 def holding_project() -> Iterator[None]:
     this = psutil.Process()
-    with _lock_file() as file:
-        had_it = _holder(file.read()) == this
+    had_it = project_holder() == this
     holder = claim_project(this)
     try:
         yield

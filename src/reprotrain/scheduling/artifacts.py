@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import cast
 from uuid import UUID
 
 import httpx
@@ -73,7 +74,7 @@ class TrainingProgress:
                 artifacts.update_progress_artifact(self._artifact, percent)
             else:
                 key, title = _key("progress", self._experiment), f"`{self._experiment}`: training"
-                self._artifact = artifacts.create_progress_artifact(percent, key, title)
+                self._artifact = cast(UUID, artifacts.create_progress_artifact(percent, key, title))
         self._shown_at = time.monotonic()
 
 

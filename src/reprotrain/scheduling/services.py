@@ -18,7 +18,7 @@ from prefect.workers.process import ProcessWorker
 from reprotrain.errors import InputError, RunError
 from reprotrain.project import paths
 from reprotrain.project.environment import child_environment
-from reprotrain.project.lock import is_alive
+from reprotrain.project.lock import is_alive, project_holder
 
 _PREFECT = (sys.executable, "-m", "prefect", "--no-prompt")
 _SECONDS_TO_START, _SECONDS_TO_STOP = 300, 30
@@ -31,6 +31,7 @@ def serve(pools: list[str], own_server: tuple[str, int] | None) -> None:
         _deploy(pools)
         start = ("worker", "start", "--type", "process", "--install-policy", "never", "--pool")
         processes = [workers.enter_context(_service(*start, pool)) for pool in pools]
+        workers.callback(_stop_our_run)
         print(f"Prefect UI: {get_current_settings().ui_url}", flush=True)
         while all(worker.poll() is None for worker in processes):
             if own_server and server and server.poll() is not None:
@@ -96,6 +97,13 @@ def _service(*arguments: str, output: IO[bytes] | None = None) -> Iterator[subpr
         if process.poll() is None:
             _stop_with_descendants(psutil.Process(process.pid))
         process.wait()
+
+
+def _stop_our_run() -> None:
+    """Before its worker, which would give the training no time to save."""
+    with suppress(psutil.NoSuchProcess):
+        if (run := project_holder()) and psutil.Process() in run.parents():
+            _stop_with_descendants(run)
 
 
 def _stop_with_descendants(process: psutil.Process) -> None:

@@ -97,8 +97,9 @@ class Stages:
         named = _run_dvc.with_options(
             name=name.partition("@")[0], task_run_name=name, retries=retries
         )
+        earlier = [self.completed[parent] for parent in parents]
         return named.submit(
-            self.dvc, name, arguments, retries, wait_for=[self.completed[p] for p in parents]
+            self.dvc, name, arguments, retries, return_state=False, wait_for=earlier
         )
 
     def _finish(self, name: str, future: PrefectFuture[State]) -> None:
