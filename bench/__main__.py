@@ -1,17 +1,19 @@
 """`python -m bench [SUITE...]`"""
 
 import argparse
+import os
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from bench import memory, speed
-from bench.sources import cifar_store, jpeg_store
+from bench import memory, speed, workers
+from bench.sources import cifar_source, cifar_store, jpeg_store
 from reprotrain.errors import exit_on_error
 
 SUITES: dict[str, Callable[[Path], None]] = {
     "resnet": lambda at: speed.resnet(cifar_store(arguments.data_dir, at), arguments.rounds),
     "efficientnet": lambda at: speed.efficientnet(jpeg_store(at), arguments.rounds),
+    "workers": lambda at: workers.compare(cifar_source(arguments.data_dir, at)),
     "scaling": lambda at: memory.accumulation_scaling(cifar_store(arguments.data_dir, at)),
     "recomputation": lambda _: memory.recomputation(),
     "epochs": lambda _: memory.over_epochs(),
@@ -28,4 +30,5 @@ if unknown := set(arguments.suites) - set(SUITES):
 
 for name in arguments.suites or SUITES:
     with exit_on_error(), tempfile.TemporaryDirectory() as folder:
+        os.environ["REPROTRAIN_CACHE"] = str(Path(folder, "cache"))
         SUITES[name](Path(folder))

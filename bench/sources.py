@@ -14,14 +14,19 @@ from reprotrain.data.request import DataRequest
 _DISTINCT_JPEGS = 50
 
 
-def cifar_store(data_dir: str | None, folder: Path) -> Path:
+def cifar_source(data_dir: str | None, folder: Path) -> Path:
     if data_dir is None:
         random = np.random.default_rng(0)
         for name in (*CIFAR_10.train_files, CIFAR_10.test_file):
             records = random.integers(256, size=(10_000, 3073), dtype=np.uint8)
             records[:, 0] %= 10
             (folder / name).write_bytes(records.tobytes())
-    return prepare(DataRequest(data_dir=data_dir or str(folder)), folder / "store").folder
+    return Path(data_dir or folder)
+
+
+def cifar_store(data_dir: str | None, folder: Path) -> Path:
+    request = DataRequest(data_dir=str(cifar_source(data_dir, folder)))
+    return prepare(request, folder / "store").folder
 
 
 def write_jpegs(folder: Path, count: int) -> Path:

@@ -5,6 +5,7 @@ import sys
 
 from reprotrain.data.store import Store
 from reprotrain.engine.training import train
+from reprotrain.engine.workers import leading
 from reprotrain.project import paths
 from reprotrain.project.scratch import scratch_runs
 from reprotrain.project.stage import stage, unchanged
@@ -16,6 +17,10 @@ with stage(paths.PLANS / name, paths.code_file("train")):
     code = paths.code_file("train").read_text().strip()
     seeds = json.loads(paths.seeds_file(name).read_text())
     identities = {seed: plan.run_identity(seed, code) for seed in seeds}
-    with scratch_runs(name, identities) as folders, unchanged(paths.DATA / dataset):
+    with (
+        scratch_runs(name, identities) as folders,
+        unchanged(paths.DATA / dataset),
+        leading(plan, store, plan.options.workers) as group,
+    ):
         for seed, folder in folders.items():
-            train(plan, store, folder, seed, code=code)
+            train(plan, store, folder, seed, code=code, group=group)

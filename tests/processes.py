@@ -34,7 +34,8 @@ os.fsync = fsync
 def environment(folder):
     """A project's own copy of the library comes first, so that a test can edit code."""
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    return os.environ | {"PATH": path, "PYTHONPATH": str(folder / "library")}
+    libraries = os.pathsep.join(map(str, [folder / "library", ROOT / "src"]))
+    return os.environ | {"PATH": path, "PYTHONPATH": libraries}
 
 
 def run(command, folder, status=0):

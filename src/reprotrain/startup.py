@@ -26,10 +26,9 @@ def load_tensorflow() -> None:
     # Otherwise oneDNN plans each convolution's kernel gradient anew at every step.
     os.environ.setdefault("TF_MKL_OPTIMIZE_PRIMITIVE_MEMUSE", "false")
     os.environ.setdefault("KERAS_BACKEND", "tensorflow")
-    if "TF_CPP_MIN_LOG_LEVEL" in os.environ:
+    if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3":
         importlib.import_module("tensorflow")
     else:
-        os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
         _import_quietly("tensorflow")
         logging.getLogger("tensorflow").setLevel(logging.ERROR)
 

@@ -19,7 +19,7 @@ def sent(content, draws=None, boxes=b"", **settings):
     read = {"image": [content] * count, "boxes": [boxes] * count}
     reads = tf.data.Dataset.from_tensors(read if draws is None else read | {"draws": draws})
     transform = ImageNetTransform(known_options("imagenet", **settings))
-    return next(iter(transform.on_host(reads, count, draws is not None)))["image"].numpy()
+    return next(iter(transform.on_host(None, reads, count, draws is not None)))["image"].numpy()
 
 
 def ramps(height, width):

@@ -71,7 +71,9 @@ def test_experiments_in_the_workspace_and_in_the_queue(project):
     assert changes["first.verdict"] == {"old": "reproduced", "new": "not comparable"}
     plots = json.loads(dvc(project, "plots", "diff", "--json"))
     assert not plots.get("errors")
-    assert {*plots["data"]["reports/plots/loss"][0]["revisions"]} == {"HEAD", "workspace"}
+    assert [{*plot["revisions"]} for (plot,) in plots["data"].values()] == [
+        {"HEAD", "workspace"}
+    ] * 2
 
     dvc(project, "exp", "run", "--queue", "-S", "experiments.first.seeds=[5]", "-n", "queued")
     assert seeds_trained(dvc(project, "exp", "run", "--run-all")) == ["first/seed-5"]

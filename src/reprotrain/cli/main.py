@@ -51,6 +51,7 @@ def build_parsers() -> tuple[Parser, dict[str, Parser]]:
 
     validate = command("validate", "Score a finished run's checkpoints")
     validate.add_argument("run", type=Path, metavar="RUN")
+    add_option_flag(validate, "workers")
     source = validate.add_argument_group("The data, if it is not in the cache")
     for key in ("data_dir", "validation_share", "split_seed", "skip_broken", "label_offset"):
         add_option_flag(source, key)

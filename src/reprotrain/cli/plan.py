@@ -34,7 +34,9 @@ def run(arguments: Namespace) -> None:
     for part in (_headline(plan), _folding(plan, summary), _shards(summary)):
         console.print(part, end="\n")
         console.print()
-    console.print(f"Memory: about {decimal(layout.memory_needed())} beyond TensorFlow's own.")
+    console.print(
+        f"Memory: about {decimal(layout.memory_needed())} for a worker, beyond TensorFlow's own."
+    )
     if problem:
         console.print(f"It cannot train here: {problem}.")
     if len(plan.shards) > 1 and not plan.options.stated_splits:
@@ -60,15 +62,15 @@ def _folding(plan: Plan, layout: LayoutSummary) -> Table:
     options = plan.options
     devices = {shard.device for shard in layout.shards}
     rows = {
-        "Replicas": (options.replicas, 1),
+        "Replicas": (options.replicas, layout.workers),
         "Micro-batch": (options.micro_batch_size, layout.micro_batch_size),
         "Accumulation": (options.gradient_accumulation_count, layout.gradient_accumulation_count),
         "Global batch": (
             plan.global_batch_size,
-            layout.micro_batch_size * layout.gradient_accumulation_count,
+            layout.workers * layout.micro_batch_size * layout.gradient_accumulation_count,
         ),
         "Shards": (options.shards, len(layout.shards)),
-        "Devices": (options.shards * options.replicas, len(devices)),
+        "Devices": (options.shards * options.replicas, layout.workers * len(devices)),
         "Precision": (options.precision, layout.precision),
     }
     table = Table("", "Recipe", "This machine", box=None, pad_edge=False)

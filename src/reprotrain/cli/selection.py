@@ -2,7 +2,7 @@
 
 import os
 from argparse import Namespace
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from reprotrain.cli.flags import ORIGIN, written_options
@@ -34,6 +34,14 @@ class Selection:
         if not (wanted.get("data_dir") or (known and known.embedded)):
             wanted["data_dir"] = os.environ.get("DATA_DIR") or None
         return DataRequest(**wanted)
+
+    def with_workers(self, launched: int) -> "Selection":
+        if self.overrides.get("workers", launched) != launched:
+            raise InputError(
+                f"--workers is {self.overrides['workers']}, but the job that this process was "
+                f"started in has {launched}; leave it out"
+            )
+        return replace(self, overrides=self.overrides | {"workers": launched})
 
     def plan(self, data: DataSummary) -> Plan:
         if self.overrides.get("dataset", data.name) != data.name:

@@ -12,12 +12,16 @@ from reprotrain.data.prepare import find_cached, prepare_cached
 from reprotrain.errors import InputError
 from reprotrain.fingerprint import code_fingerprint
 from reprotrain.recipes.options import Options
+from reprotrain.replicas.job import launched_job
 from reprotrain.report.claims import read_claims
+from reprotrain.runs.board import Board
 from reprotrain.runs.folder import RunFolder
 
 
 def run(arguments: Namespace) -> None:
-    selection = select(arguments)
+    selection, job = select(arguments), launched_job()
+    if job:
+        selection = selection.with_workers(job.size)
     claims = read_claims()  # A broken claim should not come to light after the training.
     if selection.restored and "data_dir" not in selection.overrides:
         store = find_cached(selection.restored.data)
@@ -27,12 +31,21 @@ def run(arguments: Namespace) -> None:
 
     from reprotrain.engine.evaluation import validate
     from reprotrain.engine.training import train
+    from reprotrain.engine.workers import follow, leading
 
-    options, code = plan.options, code_fingerprint([train.__module__])
-    with _run_folder(options) as folder:
-        train(plan, store, folder, options.seed, code=code, restart=options.restart)
-        if options.validation:
-            validate(folder, store, folder.path)
+    if job and job.rank:
+        follow(plan, store, job)
+        return
+    options, code = plan.options, code_fingerprint([train.__module__, follow.__module__])
+    seed, logdir = options.seed, options.tensorboard_logdir
+    with _run_folder(options) as folder, leading(plan, store, options.workers, job) as group:
+        board = Board(Path(logdir), plan, seed) if logdir else None
+        train(
+            plan, store, folder, seed, code=code, restart=options.restart, group=group, board=board
+        )
+        for score in validate(folder, store, folder.path, group).rows if options.validation else ():
+            if board and not score.is_average:
+                board.add("validation", {"iteration": score.iteration} | score.metrics)
         print_verdict(folder, claims)
 
 

@@ -8,6 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+# CNTK's converter stores CIFAR's training images with this border, and its crops start from that.
+BORDER, BORDER_VALUE = 4, 128
+
 
 @dataclass(frozen=True)
 class LabelledImages:

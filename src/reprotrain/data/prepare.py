@@ -1,5 +1,6 @@
 """Preparation: read a source, store it and identify its content."""
 
+import fcntl
 from pathlib import Path
 
 from reprotrain.atomic import replacing_folder
@@ -33,7 +34,12 @@ def prepare_cached(request: DataRequest) -> Store:
     """Prepare into the user's cache, once for each state of a source."""
     request.check()
     folder = cache_folder() / "prepared" / request_stamp(request)[:16]
-    return Store(folder) if (folder / MANIFEST).is_file() else prepare(request, folder)
+    if (folder / MANIFEST).is_file():
+        return Store(folder)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with folder.with_name(f".{folder.name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # A job's workers all get here at once.
+        return Store(folder) if (folder / MANIFEST).is_file() else prepare(request, folder)
 
 
 def find_cached(summary: DataSummary) -> Store:

@@ -8,6 +8,7 @@ from reprotrain.data.idx import IdxReader
 from reprotrain.data.image_folders import holds_images, read_folders
 from reprotrain.data.image_table import find_tables, read_tables
 from reprotrain.data.images import EncodedDataset, PixelDataset
+from reprotrain.data.map_files import find_maps, read_maps
 from reprotrain.data.request import DataRequest
 from reprotrain.data.source import SourceFiles
 from reprotrain.data.tfrecords import find_shards, read_shards
@@ -34,6 +35,8 @@ def read_source(path: Path, request: DataRequest) -> PixelDataset | EncodedDatas
     """Where a folder holds several datasets, the one that is asked for is read."""
     if not path.exists():
         raise InputError(f"data_dir {path} does not exist")
+    if maps := find_maps(path):
+        return read_maps(maps, request)
     if request.dataset in (None, *LARGE_IMAGES) and (listed := _listed_images(path, request)):
         return listed
     images_first = request.dataset in LARGE_IMAGES and holds_images(path)
@@ -46,7 +49,7 @@ def read_source(path: Path, request: DataRequest) -> PixelDataset | EncodedDatas
     markers = ", ".join(f"{reader.files[0]} ({name})" for name, reader in PIXEL_READERS.items())
     raise InputError(
         f"{path} holds no data that reprotrain reads; looked for {markers}, "
-        "TFRecord shards, labels.csv or train.csv, and folders of images"
+        "TFRecord shards, labels.csv or train.csv, train_map.txt, and folders of images"
     )
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from reprotrain.data.image_table import find_tables, read_rows
 from reprotrain.data.listing import entries, walk
+from reprotrain.data.map_files import find_maps, read_lines
 from reprotrain.data.request import DataRequest
 from reprotrain.documents import digest
 
@@ -32,10 +33,18 @@ def request_stamp(request: DataRequest) -> str:
     return digest([settings, _source_stamp(absolute)])
 
 
+def _lists_stamp(lists: list[Path]) -> str:
+    """With the class list, which is beside them."""
+    beside = (entry.path for entry in entries(lists[0].parent) if entry.name.endswith(".txt"))
+    return files_stamp([*lists, *beside])
+
+
 def _source_stamp(path: Path) -> list[str]:
+    if maps := find_maps(path):
+        files = dict.fromkeys(line.file for map_file in maps for line in read_lines(map_file))
+        return [_lists_stamp(maps), files_stamp(files)]
     if tables := find_tables(path):
-        # A table may point anywhere. Its class list is beside it.
-        beside = (entry.path for entry in entries(tables[0].parent) if entry.name.endswith(".txt"))
+        # A table may point anywhere.
         listed = (row.path for table in tables for row in read_rows(table))
-        return [files_stamp([*tables, *beside]), files_stamp(listed)]
+        return [_lists_stamp(tables), files_stamp(listed)]
     return [files_stamp((entry.path for entry in walk(path)) if path.is_dir() else [path])]

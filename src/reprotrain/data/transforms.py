@@ -6,6 +6,7 @@ from typing import Protocol
 
 import tensorflow as tf
 
+from reprotrain.data.store import Store
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary
 
@@ -33,7 +34,9 @@ class Transform(Protocol):
     def sent_spec(self) -> tf.TensorSpec:
         """Of one image as it travels to the device."""
 
-    def on_host(self, reads: tf.data.Dataset, size: int, augment: bool) -> tf.data.Dataset:
+    def on_host(
+        self, store: Store, reads: tf.data.Dataset, size: int, augment: bool
+    ) -> tf.data.Dataset:
         """From reads of the store to batches of `size`, the last of which may be smaller."""
 
     def on_device(self, pixels: tf.Tensor, draws: tf.Tensor | None) -> tf.Tensor:
@@ -62,7 +65,9 @@ class SmallImageTransform:
     def sent_spec(self) -> tf.TensorSpec:
         return tf.TensorSpec(self.shape, tf.uint8)
 
-    def on_host(self, reads: tf.data.Dataset, size: int, augment: bool) -> tf.data.Dataset:
+    def on_host(
+        self, store: Store, reads: tf.data.Dataset, size: int, augment: bool
+    ) -> tf.data.Dataset:
         return reads.rebatch(size)
 
     def on_device(self, pixels: tf.Tensor, draws: tf.Tensor | None) -> tf.Tensor:
@@ -102,7 +107,9 @@ class ImageNetTransform:
         side = self.options.image_size
         return tf.TensorSpec((side, side, 3), tf.uint8 if self.options.eight_bit_io else tf.float32)
 
-    def on_host(self, reads: tf.data.Dataset, size: int, augment: bool) -> tf.data.Dataset:
+    def on_host(
+        self, store: Store, reads: tf.data.Dataset, size: int, augment: bool
+    ) -> tf.data.Dataset:
         @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
         def decoded(sample: Sample) -> Sample:
             image = self._random_window(sample) if augment else self._centre(sample["image"])

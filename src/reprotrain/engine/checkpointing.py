@@ -1,13 +1,12 @@
 """What happens at a checkpoint: saving, averaging, and retiring older ones."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache
 
 import numpy as np
 
 from reprotrain.data.store import Store
 from reprotrain.engine.evaluation import Evaluator
-from reprotrain.engine.program import Program
 from reprotrain.errors import RunError
 from reprotrain.recipes.counts import checkpoint_iterations
 from reprotrain.recipes.plan import Plan
@@ -20,13 +19,14 @@ from reprotrain.runs.tensor_files import Arrays
 class Checkpointer:
     def __init__(
         self,
-        program: Program,
+        evaluator: Callable[[], Evaluator],
         plan: Plan,
         store: Store,
         folder: RunFolder,
         say: Callable[[str], None],
     ) -> None:
-        self._program, self._plan, self._store = program, plan, store
+        self._plan, self._store = plan, store
+        self._evaluator = cache(evaluator)  # Only retiring a checkpoint needs one.
         self._folder, self._say = folder, say
         self.iterations = checkpoint_iterations(plan.counts)
         self.averages = Averages(plan)
@@ -53,7 +53,7 @@ class Checkpointer:
         for checkpoint in map(Checkpoint.at, saved[: -options.keep_ckpts]):
             path = self._folder.checkpoint(checkpoint.name)
             if path.exists() and checkpoint.iteration > 0:
-                score = self._evaluator.score(self._folder, checkpoint)
+                score = self._evaluator().score(self._folder, checkpoint)
                 score.save(self._folder.retired_score(checkpoint.name))
             path.unlink(missing_ok=True)
 
@@ -63,7 +63,3 @@ class Checkpointer:
         for name, average in self.averages.results().items():
             write_weights(self._folder.checkpoint(name), average, total, classes)
         write_weights(self._folder.weights, weights, total, classes)
-
-    @cached_property
-    def _evaluator(self) -> Evaluator:
-        return Evaluator(self._program, self._plan, self._store)

@@ -16,19 +16,24 @@ from reprotrain.engine.program import Program
 from reprotrain.errors import InputError
 from reprotrain.models.piece import Tensors, run_pieces
 from reprotrain.recipes.plan import Plan
+from reprotrain.replicas.group import Group
 from reprotrain.runs.checkpoints import Checkpoint, read_weights, validated_checkpoints
 from reprotrain.runs.folder import RunFolder
 from reprotrain.runs.scores import Score, Scores
+from reprotrain.runs.tensor_files import Arrays
+from reprotrain.tasks.task import ALONE, Evaluation, Peers
 
 _BATCHES_AT_ONCE = 2
 
 
 class Evaluator:
-    """Runs the whole model on one device, whatever layout trained it."""
+    """Runs the whole model on one device of each worker, whatever layout trained it."""
 
-    def __init__(self, program: Program, plan: Plan, store: Store) -> None:
-        self._program, self._plan, self._store = program, plan, store
-        machine = find_machine(plan.options.device)
+    def __init__(
+        self, program: Program, plan: Plan, store: Store, group: Group | None = None
+    ) -> None:
+        self._program, self._plan, self._store, self._group = program, plan, store, group
+        machine = find_machine(plan.options.device, group.job if group else None)
         self._device = open_devices(machine, count=1, busy=1)[0]
         dtype = choose_precision(plan.options, float16_is_fast=machine.kind == "GPU").compute
         pieces = [program.task.input_piece(dtype), *program.model.pieces]
@@ -39,13 +44,8 @@ class Evaluator:
     def score(self, folder: RunFolder, checkpoint: Checkpoint) -> Score:
         shapes = {weight.name: weight.shape for weight in self._program.model.weights}
         arrays = read_weights(folder.checkpoint(checkpoint.name), shapes)
-        with tf.device(self._device):
-            weights = {name: tf.constant(array) for name, array in arrays.items()}
         start = time.perf_counter()
-        batch_size = self._plan.options.validation_micro_batch_size
-        result = self._program.task.evaluate(
-            self._store, partial(self._predict, weights), batch_size
-        )
+        result = self.evaluate(arrays)
         return Score(
             name=checkpoint.name,
             iteration=checkpoint.iteration,
@@ -55,6 +55,22 @@ class Evaluator:
             seconds=time.perf_counter() - start,
             details=result.details,
         )
+
+    def evaluate(self, arrays: Arrays) -> Evaluation:
+        """With the first worker's weights."""
+        if not self._group:
+            return self._evaluate(arrays, ALONE)
+        with self._group.order("evaluate"):
+            return self._evaluate(self._group.broadcast(arrays), self._group)
+
+    def _evaluate(self, arrays: Arrays, peers: Peers) -> Evaluation:
+        with tf.device(self._device):
+            weights = {name: tf.constant(array) for name, array in arrays.items()}
+        predict, size = (
+            partial(self._predict, weights),
+            self._plan.options.validation_micro_batch_size,
+        )
+        return self._program.task.evaluate(self._store, predict, size, peers)
 
     def _predict(self, weights: Tensors, batches: Iterable[Tensors]) -> Iterator[Tensors]:
         def forward(batch: Tensors) -> Tensors:
@@ -71,7 +87,7 @@ class Evaluator:
             yield from (future.result() for future in pending)
 
 
-def validate(folder: RunFolder, store: Store, output: Path) -> Scores:
+def validate(folder: RunFolder, store: Store, output: Path, group: Group | None = None) -> Scores:
     """Score every checkpoint and average of a finished run, and write the results to `output`."""
     plan, record = folder.plan(), folder.record()
     if not record.finished:
@@ -86,7 +102,7 @@ def validate(folder: RunFolder, store: Store, output: Path) -> Scores:
         path = folder.checkpoint(checkpoint.name)
         if not (path.is_file() or folder.retired_score(checkpoint.name).is_file()):
             raise InputError(f"the checkpoint {path} is missing")
-    evaluator = Evaluator(Program.build(plan.options, plan.data), plan, store)
+    evaluator = Evaluator(Program.build(plan.options, plan.data), plan, store, group)
     rows = []
     for checkpoint in checkpoints:
         retired = folder.retired_score(checkpoint.name)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 from reprotrain.models.piece import Tensors
-from reprotrain.runs.record import TimedStep
+from reprotrain.runs.record import TimedStep, Traffic
 from reprotrain.runs.tensor_files import Arrays
 
 
@@ -13,6 +13,7 @@ class UpdateResult(NamedTuple):
     totals: dict[str, float]
     # False where the gradient was not finite, and the weights stayed as they were.
     applied: bool
+    traffic: Traffic = Traffic()
 
 
 class Executor(Protocol):

@@ -16,6 +16,7 @@ from reprotrain.engine.schedule import SCHEDULES, Step, most_in_flight
 from reprotrain.errors import InputError
 from reprotrain.models.piece import Role, Weight, weights_of
 from reprotrain.recipes.plan import Plan
+from reprotrain.replicas.job import Job, local_job
 from reprotrain.runs.record import LayoutSummary, ShardSummary
 
 # What a step holds beside the kept activations: their gradients and the kernels' scratch space.
@@ -60,6 +61,7 @@ class Layout:
     def summary(self) -> LayoutSummary:
         costs = [sum(estimated_cost(s.traced) for s in shard.segments) for shard in self.shards]
         return LayoutSummary(
+            workers=self.program.options.workers,
             precision=str(self.precision),
             micro_batch_size=self.program.samples,
             gradient_accumulation_count=self.program.micro_batches,
@@ -82,6 +84,8 @@ class Layout:
         slots = len(OPTIMISERS[self.program.options.optimiser].initial_slots)
         # The weight and its slots, then the gradient and its sum in float32.
         bytes_per_weight = (1 + slots) * self.precision.storage.size + 2 * 4
+        if self.program.options.workers > 1 and self.program.options.workers_are_maths:
+            bytes_per_weight += 2 * 4  # Two residuals, or a block's start and step.
         needs = [0] * len(self.shards)
         for shard in self.shards:
             largest = max(size_in_bytes(segment.traced.activations) for segment in shard.segments)
@@ -163,13 +167,17 @@ def fold(program: Program, shards: Groups, machine: Machine) -> Layout:
     return Layout(program, machine, precision, folded, steps)
 
 
-def plan_layout(plan: Plan) -> Layout:
-    program = Program.build(plan.options, plan.data)
-    return fold(program, plan.shards, find_machine(plan.options.device))
+def plan_layout(plan: Plan, job: Job | None = None) -> Layout:
+    """The first worker's. Without a job, all of the plan's workers are on this machine."""
+    program, job = (
+        Program.build(plan.options, plan.data),
+        job or local_job([0] * plan.options.workers),
+    )
+    return fold(program, plan.shards, find_machine(plan.options.device, job))
 
 
-def fitting_layout(plan: Plan) -> Layout:
-    layout = plan_layout(plan)
+def fitting_layout(plan: Plan, job: Job | None = None) -> Layout:
+    layout = plan_layout(plan, job)
     if problem := layout.memory_problem():
         raise InputError(problem)
     return layout

@@ -19,6 +19,7 @@ from reprotrain.recipes.plan import Plan
 from reprotrain.runs.folder import RunFolder
 from reprotrain.runs.history import History
 from reprotrain.runs.progress import Progress
+from reprotrain.runs.record import Traffic
 from reprotrain.runs.snapshots import Snapshot, Snapshots
 
 # Enough for dynamic loss scaling to come down from its largest factor.
@@ -37,11 +38,12 @@ class TrainingLoop:
         folder: RunFolder,
         executor: Executor,
         progress: Progress,
+        checkpointer: Checkpointer,
     ) -> None:
         self._program, self._plan, self._store, self._folder = program, plan, store, folder
         self._executor, self._progress = executor, progress
         self._history = History(plan, program.task.columns)
-        self._checkpointer = Checkpointer(program, plan, store, folder, progress.say)
+        self._checkpointer = checkpointer
         self._snapshots = Snapshots(folder.scratch)
         self._snapshot_time = time.monotonic()
         self._warned_of_stall = False
@@ -78,6 +80,10 @@ class TrainingLoop:
     def seconds(self) -> float:
         return self._history.state.total_time
 
+    @property
+    def traffic(self) -> Traffic:
+        return self._history.state.traffic
+
     def _resume(self) -> None:
         snapshot = self._snapshots.newest(warn=self._progress.warn)
         if snapshot is None:
@@ -96,6 +102,7 @@ class TrainingLoop:
     def _count(self, result: UpdateResult, seconds: float) -> None:
         self.done += 1
         self._history.add(result.totals if result.applied else {}, seconds)
+        self._history.state.traffic += result.traffic
         self._skipped_in_a_row = 0 if result.applied else self._skipped_in_a_row + 1
         if result.applied:
             return

@@ -1,9 +1,10 @@
-"""Update rules as pure functions of one weight, with TensorFlow 1's conventions.
+"""Update rules as pure functions of one weight, with TensorFlow 1's conventions or CNTK's.
 
 Keras's optimisers differ: they fold the rate into the momentum, start RMSprop's mean square at 0
 and decouple weight decay.
 """
 
+import math
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ class Point(NamedTuple):
     gradient: tf.Tensor
     slots: Tensors
     rate: tf.Tensor
+    epochs_done: tf.Tensor | int = 0
 
 
 class Optimiser(NamedTuple):
@@ -65,9 +67,22 @@ def _lars(options: Options, at: Point) -> tuple[tf.Tensor, Tensors]:
     return velocity, {"velocity": velocity}
 
 
+def _cntk_momentum(options: Options, at: Point) -> tuple[tf.Tensor, Tensors]:
+    """a = lr g, times 1 - mu at unit gain;  v = mu v + a;  w -= v, or mu v + a with Nesterov"""
+    mu = options.momentum
+    if constants := options.momentum_time_constants:
+        in_turn = [math.exp(-options.step_samples / c) if c else 0.0 for c in constants]
+        turn = sum(tf.cast(at.epochs_done >= end, tf.int32) for end in options.momentum_epochs)
+        mu = tf.constant(in_turn)[turn]
+    push = at.rate * (1 - mu if options.unit_gain else 1) * at.gradient
+    velocity = mu * at.slots["velocity"] + push
+    return mu * velocity + push if options.nesterov else velocity, {"velocity": velocity}
+
+
 OPTIMISERS = {
     "SGD": Optimiser({}, _sgd),
     "momentum": Optimiser({"velocity": 0}, _momentum),
     "RMSprop": Optimiser({"velocity": 0, "mean_square": 1}, _rmsprop),
     "LARS": Optimiser({"velocity": 0}, _lars),
+    "cntk_momentum": Optimiser({"velocity": 0}, _cntk_momentum),
 }

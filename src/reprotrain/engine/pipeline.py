@@ -18,7 +18,9 @@ from reprotrain.engine.segment import Flat, Segment
 from reprotrain.engine.update import Update
 from reprotrain.engine.variables import Variables, assign_variables, read_variables
 from reprotrain.models.piece import Tensors
-from reprotrain.runs.record import TimedStep
+from reprotrain.replicas.choice import choose_combiner
+from reprotrain.replicas.group import Group
+from reprotrain.runs.record import TimedStep, Traffic
 from reprotrain.runs.tensor_files import Arrays
 
 _LOSS_SCALE = "loss_scale"
@@ -51,8 +53,10 @@ class _Shard:
 
 
 class Pipeline:
-    def __init__(self, layout: Layout, devices: Sequence[str], seed: int) -> None:
-        self._program, self._devices = layout.program, devices
+    def __init__(
+        self, layout: Layout, devices: Sequence[str], seed: int, group: Group | None = None
+    ) -> None:
+        self._program, self._devices, self._group = layout.program, devices, group
         device_of = {name: devices[s.device] for s in layout.shards for name in s.pieces}
         self._variables = Variables(layout.program, device_of, layout.precision.storage, seed)
         self.shards = [
@@ -65,6 +69,7 @@ class Pipeline:
             for shard in layout.shards
         ]
         self._update = Update(layout.program, self._variables, seed)
+        self.combiner = choose_combiner(layout.program.options, group, self._variables.learner())
         self.loss_scale = LossScale.initial(layout.program.options, layout.precision)
         self._entry = layout.shards[0].segments[0].traced
         self._exit = layout.shards[-1].segments[-1].traced
@@ -98,9 +103,15 @@ class Pipeline:
             )
             if name != KEYS
         }
-        applied = self._update(rate, 1 / (loss_gradient * totals["loss/count"]), done)
+        before = self._traffic()
+        count = self.combiner.before_update(done, totals["loss/count"], loss_gradient)
+        applied = self._update(rate, 1 / (loss_gradient * count), done)
+        self.combiner.after_update(done + 1)
         self.loss_scale.record(applied)
-        return UpdateResult(totals, applied)
+        return UpdateResult(totals, applied, self._traffic() - before)
+
+    def _traffic(self) -> Traffic:
+        return self._group.traffic if self._group else Traffic()
 
     def _work(self, device: int, stream: Iterator[Tensors], seeds: Flat) -> None:
         try:
@@ -145,10 +156,10 @@ class Pipeline:
 
     def state(self) -> Arrays:
         scale = np.array([self.loss_scale.value, self.loss_scale.good_updates], np.float64)
-        return read_variables(self._variables.lasting) | {_LOSS_SCALE: scale}
+        return read_variables(self._variables.lasting | self.combiner.state) | {_LOSS_SCALE: scale}
 
     def load_state(self, state: Arrays) -> None:
-        assign_variables(self._variables.lasting, state)
+        assign_variables(self._variables.lasting | self.combiner.state, state)
         if self.loss_scale.dynamic:
             value, good_updates = state[_LOSS_SCALE]
             self.loss_scale = LossScale(float(value), True, int(good_updates))

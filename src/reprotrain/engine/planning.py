@@ -23,7 +23,7 @@ def make_plan(recipe: Recipe | None, overrides: Settings, data: DataSummary) -> 
     """Everything that could be wrong with an experiment is found here, before it trains."""
     settings = overlay(recipe.settings if recipe else {}, overrides)
     options = options_for(settings, data)
-    counts = derive_counts(options, data.train_samples)
+    counts = derive_counts(options, options.epoch_size or data.train_samples)
     program = Program.build(options, data)
     weights = program.model.weights
     interpreted = family(options.model).interpret(settings | {"dataset": data.name})
@@ -44,7 +44,7 @@ def make_plan(recipe: Recipe | None, overrides: Settings, data: DataSummary) -> 
         statistics=sum(w.size for w in weights if w.role is Role.STATISTIC),
         trained_weights=len(program.trained),
         shards=planned_shards(program),
-        deviations=deviations_from(recipe, options, data) if recipe else (),
+        deviations=deviations_from(recipe, options, data) if recipe else _unfoldable(options),
         unused=unused,
         init_hash=init_hash,
     )
@@ -77,7 +77,14 @@ def deviations_from(recipe: Recipe, options: Options, data: DataSummary) -> tupl
         counted = data.match == "counts"
         actual = "matched by counts and classes only" if counted else "other content"
         deviations.append(Deviation(option="data", recipe=named, actual=actual, comparable=counted))
-    return tuple(deviations)
+    return (*deviations, *_unfoldable(options))
+
+
+def _unfoldable(options: Options) -> tuple[Deviation, ...]:
+    if not options.lacks_workers:
+        return ()
+    name = f"the number of workers under {options.combining}"
+    return (Deviation(option=name, recipe=options.lanes, actual=options.workers, comparable=False),)
 
 
 def _data_defaults(data: DataSummary) -> Settings:

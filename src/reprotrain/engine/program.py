@@ -6,6 +6,7 @@ from functools import cached_property
 
 import tensorflow as tf
 
+from reprotrain.data.order import StreamShare
 from reprotrain.data.store import Store
 from reprotrain.engine.graphs import KEYS, Cut, Traced, trace_chain
 from reprotrain.errors import InputError
@@ -22,22 +23,26 @@ _PREFETCHED_MICRO_BATCHES = 8
 
 @dataclass(frozen=True)
 class Program:
-    """Replicas are folded: they become accumulation, and those that share a norm are joined."""
+    """One worker's share of the replicas, folded.
+
+    They become accumulation, and those that share a norm are joined.
+    """
 
     options: Options
     model: Model
     task: Task
+    epoch_size: int = 1
+    rank: int = 0
 
     @classmethod
-    def build(cls, options: Options, data: DataSummary) -> "Program":
-        return cls(
-            options, family(options.model).build(options, data), Classification(options, data)
-        )
+    def build(cls, options: Options, data: DataSummary, rank: int = 0) -> "Program":
+        model, task = family(options.model).build(options, data), Classification(options, data)
+        return cls(options, model, task, options.epoch_size or data.train_samples, rank)
 
     @property
     def joined(self) -> int:
         """How many of the recipe's micro-batches make up one of ours."""
-        return self.options.BN_span if self.options.batch_norm else 1
+        return self.options.replicas // self.options.lanes
 
     @property
     def samples(self) -> int:
@@ -45,12 +50,16 @@ class Program:
 
     @property
     def micro_batches(self) -> int:
-        return self.options.global_batch_size // self.samples
+        return self.options.global_batch_size // (self.samples * self.options.workers)
 
     @property
     def lanes(self) -> int:
         """Micro-batches go to this many folded replicas in turn. Each carries its own state."""
-        return self.options.replicas // self.joined
+        return self.options.lanes // self.options.workers
+
+    @property
+    def first_lane(self) -> int:
+        return self.rank * self.lanes
 
     @property
     def names(self) -> list[str]:
@@ -83,15 +92,17 @@ class Program:
 
     def stream(self, store: Store, seed: int, done: int) -> Iterator[Tensors]:
         """The micro-batches that follow `done` updates, each with its random keys."""
+        share = StreamShare(self.rank, self.options.workers, turn=self.lanes * self.samples)
 
         def with_keys(number: tf.Tensor, batch: Tensors) -> Tensors:
-            in_recipe = tf.cast(number * self.joined, tf.int32) + tf.range(self.joined)
+            in_job = share.position(number * self.samples) // self.samples
+            in_recipe = tf.cast(in_job * self.joined, tf.int32) + tf.range(self.joined)
             return batch | {
                 KEYS: tf.stack([tf.fill([self.joined], derive_seed(seed)), in_recipe], 1)
             }
 
         first = done * self.micro_batches
-        batches = self.task.training_batches(store, seed, first * self.samples, self.samples)
+        batches = self.task.training_batches(store, seed, first * self.samples, self.samples, share)
         keyed = batches.enumerate(first).map(with_keys)
         stream: Iterator[Tensors] = iter(keyed.prefetch(_PREFETCHED_MICRO_BATCHES))
         return stream

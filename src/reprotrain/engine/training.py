@@ -1,16 +1,23 @@
 """One run from start to finish: lay the plan out, claim the folder and drive the loop."""
 
+from functools import partial
 from pathlib import Path
 
 from reprotrain.data.store import Store
+from reprotrain.engine.checkpointing import Checkpointer
 from reprotrain.engine.devices import usable_cores
+from reprotrain.engine.evaluation import Evaluator
+from reprotrain.engine.executor import Executor
 from reprotrain.engine.layout import fitting_layout, fold, open_layout_devices, tuned_layout
 from reprotrain.engine.loop import TrainingLoop
 from reprotrain.engine.pipeline import Pipeline
 from reprotrain.engine.program import Program
+from reprotrain.engine.shared_executor import SharedExecutor
 from reprotrain.errors import InputError
 from reprotrain.recipes.fields import Effect
 from reprotrain.recipes.plan import Plan
+from reprotrain.replicas.group import Group
+from reprotrain.runs.board import Board
 from reprotrain.runs.checkpoints import read_weights
 from reprotrain.runs.folder import RunFolder
 from reprotrain.runs.progress import Progress
@@ -20,10 +27,20 @@ from reprotrain.runs.tensor_files import Arrays, arrays_hash
 
 
 def train(
-    plan: Plan, store: Store, folder: RunFolder, seed: int, *, code: str, restart: bool = False
+    plan: Plan,
+    store: Store,
+    folder: RunFolder,
+    seed: int,
+    *,
+    code: str,
+    restart: bool = False,
+    group: Group | None = None,
+    board: Board | None = None,
 ) -> None:
     """Train `plan` in `folder`, or continue the same run there. `code` fingerprints the code."""
-    layout = fitting_layout(plan)
+    layout = fitting_layout(plan, group.job if group else None)
+    if plan.options.workers != (group.size if group else 1):
+        raise ValueError(f"the plan is for {plan.options.workers} workers; see `leading`")
     initial = _initial_weights(plan, layout.program)
     with folder.claimed():
         if restart:
@@ -47,14 +64,21 @@ def train(
             provenance=Provenance.gather(code, usable_cores()),
         )
         folder.begin(plan, record)
-        progress = Progress(plan, folder.log)
+        progress = Progress(plan, folder.log, board)
         progress.introduce(record)
-        executor = Pipeline(layout, devices, seed)
+        executor: Executor = (
+            SharedExecutor(layout, devices, seed, group)
+            if group
+            else Pipeline(layout, devices, seed)
+        )
         if initial:
             executor.load_weights(initial)
-        loop = TrainingLoop(layout.program, plan, store, folder, executor, progress)
+        evaluator = partial(Evaluator, layout.program, plan, store, group)
+        checkpointer = Checkpointer(evaluator, plan, store, folder, progress.say)
+        loop = TrainingLoop(layout.program, plan, store, folder, executor, progress, checkpointer)
         loop.run(seed)
-        folder.finish(record, loop.seconds)
+        progress.sum_up(loop.seconds, loop.traffic)
+        folder.finish(record, loop.seconds, loop.traffic)
 
 
 def _initial_weights(plan: Plan, program: Program) -> Arrays | None:

@@ -40,14 +40,16 @@ class Update:
             if (total := self._variables.sums.get(weight.name)) is not None:
                 with tf.device(total.device):
                     if weight.role is Role.STATISTIC:
-                        self._follow(weight, total / self._program.micro_batches)
+                        self._follow(weight, total / self._program.micro_batches, done)
                     else:
                         self._descend(weight, total * gradient_factor, rate, done)
                     total.assign(tf.zeros(weight.shape), read_value=False)
         return []
 
-    def _follow(self, statistic: Weight, mean: tf.Tensor) -> None:
+    def _follow(self, statistic: Weight, mean: tf.Tensor, done: tf.Tensor) -> None:
         decay, moving = self._program.options.BN_decay, self._variables.weights[statistic.name]
+        if self._program.model.first_update_sets_statistics:
+            decay *= tf.cast(done > 0, tf.float32)
         moving.assign(decay * moving + (1 - decay) * mean, read_value=False)
 
     def _descend(
@@ -59,7 +61,8 @@ class Update:
         if options.weight_decay and weight.role not in self._program.model.undecayed:
             gradient += options.weight_decay * value
         slot_values = {slot: tf.cast(state, tf.float32) for slot, state in slots.items()}
-        point = Point(name, value, gradient, slot_values, rate)
+        epochs = tf.cast(done, tf.int64) * options.global_batch_size // self._program.epoch_size
+        point = Point(name, value, gradient, slot_values, rate, epochs)
         step, slot_values = OPTIMISERS[options.optimiser].step(options, point)
         self._store(variable, value - step, name, done)
         for slot, slot_value in slot_values.items():

@@ -7,13 +7,17 @@ import tensorflow as tf
 from reprotrain.engine.optimisers import OPTIMISERS
 from reprotrain.engine.program import Program
 from reprotrain.models.piece import Role, Weight
+from reprotrain.replicas.combining import Learner
 from reprotrain.runs.tensor_files import Arrays
+
+CARRIED = "carried/"
 
 
 class Variables:
     def __init__(
         self, program: Program, device_of: Mapping[str, str], storage: tf.DType, seed: int
     ) -> None:
+        self._program = program
         self.weights: dict[str, tf.Variable] = {}
         # Sums over an update's micro-batches: of gradients, or of a norm's batch statistics.
         self.sums: dict[str, tf.Variable] = {}
@@ -47,9 +51,20 @@ class Variables:
         named = dict(self.weights)
         for name, slots in self.slots.items():
             named |= {f"optimiser/{name}/{slot}": value for slot, value in slots.items()}
-        for number, lane in enumerate(self.carried):
-            named |= {f"carried/{number}/{name}": value for name, value in lane.items()}
+        for number, lane in enumerate(self.carried, self._program.first_lane):
+            named |= {f"{CARRIED}{number}/{name}": value for name, value in lane.items()}
         return named
+
+    def learner(self) -> Learner:
+        gradients = {name: self.sums[name] for name in self.slots}
+        statistics = {name: total for name, total in self.sums.items() if name not in gradients}
+        return Learner(self.weights, gradients, statistics, self._reset_slots)
+
+    def _reset_slots(self) -> None:
+        initial = OPTIMISERS[self._program.options.optimiser].initial_slots
+        for slots in self.slots.values():
+            for name, slot in slots.items():
+                slot.assign(tf.constant(initial[name], slot.dtype, slot.shape), read_value=False)
 
 
 def read_variables(variables: Mapping[str, tf.Variable]) -> Arrays:

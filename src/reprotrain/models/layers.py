@@ -26,32 +26,43 @@ def truncated_normal(deviation: float) -> Initialiser:
     return lambda seed: keras.initializers.TruncatedNormal(stddev=deviation, seed=seed)
 
 
+def normal(deviation: float) -> Initialiser:
+    return lambda seed: keras.initializers.RandomNormal(stddev=deviation, seed=seed)
+
+
+def he_normal(seed: int) -> keras.Initializer:
+    """Not truncated, unlike Keras's of that name."""
+    return keras.initializers.VarianceScaling(2, "fan_in", "untruncated_normal", seed)
+
+
 def glorot_uniform(seed: int) -> keras.Initializer:
     return keras.initializers.GlorotUniform(seed=seed)
 
 
 class Conv:
-    """A convolution with `SAME` padding and no bias. Each group is a run of channels."""
+    """A convolution with no bias. Each group is a run of channels."""
 
     def __init__(
         self,
         name: str,
         channels_in: int,
         channels_out: int,
-        size: int,
+        size: int | tuple[int, int],
         initialiser: Initialiser,
         *,
         stride: int = 1,
         groups: int = 1,
+        padding: str = "SAME",
     ) -> None:
         if channels_in % groups or channels_out % groups:
             raise InputError(
                 f"{name} has {channels_in} channels, which {groups} convolution groups do not "
                 "divide; choose another group_dim"
             )
-        shape = (size, size, channels_in // groups, channels_out)
+        sides = (size, size) if isinstance(size, int) else size
+        shape = (*sides, channels_in // groups, channels_out)
         self.weights = (Weight(f"{name}/kernel", shape, Role.KERNEL, initialiser),)
-        self._stride, self._groups = stride, groups
+        self._stride, self._groups, self._padding = stride, groups, padding
 
     def __call__(self, x: tf.Tensor, call: Call) -> tf.Tensor:
         kernel = call.read(self.weights[0], x.dtype)
@@ -61,14 +72,13 @@ class Conv:
         return self._convolve(x, kernel)
 
     def _convolve(self, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-        stride, groups = self._stride, self._groups
+        stride, groups, padding = self._stride, self._groups, self._padding
         if 1 < groups == x.shape[-1] == kernel.shape[-1]:
             depthwise = tf.reshape(kernel, (*kernel.shape[:2], groups, 1))
-            return tf.nn.depthwise_conv2d(x, depthwise, (1, stride, stride, 1), "SAME")
-        padding = "SAME"
-        if min(x.shape[1:3]) < kernel.shape[0]:
+            return tf.nn.depthwise_conv2d(x, depthwise, (1, stride, stride, 1), padding)
+        if padding == "SAME" and (x.shape[1] < kernel.shape[0] or x.shape[2] < kernel.shape[1]):
             # oneDNN has only a very slow gradient for a kernel that is larger than its input.
-            x, padding = _padded_as_same(x, kernel.shape[0], stride), "VALID"
+            x, padding = _padded_as_same(x, kernel.shape[:2], stride), "VALID"
         if groups == 1 or (x.dtype == tf.float32 and uses_onednn()):
             return tf.nn.conv2d(x, kernel, stride, padding)
         # TensorFlow's own CPU kernels have no gradient for groups.
@@ -76,18 +86,32 @@ class Conv:
         return tf.concat([tf.nn.conv2d(*part, stride, padding) for part in parts], -1)
 
 
-def _padded_as_same(x: tf.Tensor, size: int, stride: int) -> tf.Tensor:
-    totals = (max(size - 1 - (side - 1) % stride, 0) for side in x.shape[1:3])
+def _padded_as_same(x: tf.Tensor, sizes: tf.TensorShape, stride: int) -> tf.Tensor:
+    pairs = zip(sizes, x.shape[1:3], strict=True)
+    totals = (max(size - 1 - (side - 1) % stride, 0) for size, side in pairs)
     return tf.pad(x, [(0, 0), *((total // 2, total - total // 2) for total in totals), (0, 0)])
+
+
+class Bias:
+    def __init__(self, name: str, width: int, initial: float = 0) -> None:
+        self.weights = (Weight(f"{name}/bias", (width,), Role.BIAS, constant(initial)),)
+
+    def __call__(self, x: tf.Tensor, call: Call) -> tf.Tensor:
+        return tf.nn.bias_add(x, call.read(self.weights[0], x.dtype))
 
 
 class Dense:
     def __init__(
-        self, name: str, width_in: int, width_out: int, initialiser: Initialiser = glorot_uniform
+        self,
+        name: str,
+        width_in: int,
+        width_out: int,
+        initialiser: Initialiser = glorot_uniform,
+        bias: float = 0,
     ) -> None:
         self.weights = (
             Weight(f"{name}/kernel", (width_in, width_out), Role.KERNEL, initialiser),
-            Weight(f"{name}/bias", (width_out,), Role.BIAS, constant(0)),
+            Weight(f"{name}/bias", (width_out,), Role.BIAS, constant(bias)),
         )
 
     def __call__(self, x: tf.Tensor, call: Call) -> tf.Tensor:
@@ -166,8 +190,12 @@ def _swish_with_gradient(x: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor],
     return x * gate, lambda upstream: upstream * (tf.raw_ops.SigmoidGrad(y=gate, dy=x) + gate)
 
 
-def max_pool(padding: str) -> Layer:
-    return Apply(lambda x: tf.nn.max_pool2d(x, 3, 2, padding))
+def max_pool(padding: str, size: int = 3, stride: int = 2) -> Layer:
+    return Apply(lambda x: tf.nn.max_pool2d(x, size, stride, padding))
+
+
+def average_pool(padding: str, size: int = 3, stride: int = 2) -> Layer:
+    return Apply(lambda x: tf.nn.avg_pool2d(x, size, stride, padding))
 
 
 IDENTITY = Chain()

@@ -117,6 +117,8 @@ def layer_piece(name: str, layer: Layer) -> Piece:
 class Model:
     pieces: tuple[Piece, ...]
     undecayed: frozenset[Role] = frozenset()
+    # As in CNTK; otherwise moving statistics start from 0 and 1.
+    first_update_sets_statistics: bool = False
 
     @property
     def weights(self) -> tuple[Weight, ...]:

@@ -1,7 +1,18 @@
 """Model families by name."""
 
 from reprotrain.errors import InputError, unknown_name
-from reprotrain.models import efficientnet, resnet, resnext, squeezenet
+from reprotrain.models import (
+    alexnet,
+    bn_inception,
+    cntk_resnet,
+    convnet,
+    efficientnet,
+    inception_v3,
+    resnet,
+    resnext,
+    squeezenet,
+    vgg,
+)
 from reprotrain.models.family import Family
 
 FAMILIES = {
@@ -9,6 +20,12 @@ FAMILIES = {
     "resnext": resnext.FAMILY,
     "squeezenet": squeezenet.FAMILY,
     "efficientnet": efficientnet.FAMILY,
+    "convnet": convnet.FAMILY,
+    "cntk_resnet": cntk_resnet.FAMILY,
+    "bn_inception": bn_inception.FAMILY,
+    "alexnet": alexnet.FAMILY,
+    "vgg": vgg.FAMILY,
+    "inception_v3": inception_v3.FAMILY,
 }
 
 

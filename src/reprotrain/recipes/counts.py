@@ -11,6 +11,7 @@ from reprotrain.recipes.options import Options
 class Counts(Record):
     """All in weight updates, apart from `train_samples` and `epochs`."""
 
+    # In one epoch, which `epoch_size` may set apart from a pass over the data.
     train_samples: int
     epochs: float
     iterations: int
@@ -31,6 +32,7 @@ def derive_counts(options: Options, train_samples: int) -> Counts:
             f"the global batch of {batch:,} (micro_batch_size {options.micro_batch_size} x "
             f"gradient_accumulation_count {options.gradient_accumulation_count} x replicas "
             f"{options.replicas}) is larger than the {train_samples:,} training samples"
+            + (" of an epoch" if options.epoch_size else "")
             + ("" if options.iterations else ". For a trial run, give iterations")
         )
     # Fractions, because 0.57 * 100 falls just short of 57 in floating point.

@@ -25,6 +25,13 @@ Multiplier = Annotated[float, Field(gt=0, le=16)]
 HeldOut = Annotated[float, Field(gt=0, lt=1)]
 Names = Annotated[tuple[str, ...], LISTED]
 
+UNQUANTISED = 32
+MAX_WORKERS = 1024
+
+_GRAPHCORE_CROP = ("graphcore",)
+_CNTK_CROP = ("side", "area")
+_CNTK_MOMENTUM = ("cntk_momentum",)
+_BY_EPOCH = ("by_epoch",)
 _RESNEXT = ("resnext",)
 _EFFICIENTNET = ("efficientnet",)
 _REAL_DATA = (False,)
@@ -89,6 +96,9 @@ class Options(Record):
     top_width: Annotated[
         Width, About(MATHS, "Last convolution's width before scaling", model=_EFFICIENTNET)
     ] = 1280
+    auxiliary_loss_weight: Annotated[
+        NonNegativeFloat, About(MATHS, "Weight of the second head's loss", model=("inception_v3",))
+    ] = 0.3
 
     # Data
     dataset: Annotated[str, LOWER_CASE, About(MATHS, "A known dataset, else read off the data")]
@@ -110,14 +120,23 @@ class Options(Record):
         int, Field(gt=0, le=4096), About(MATHS, "Side that image files are resized to")
     ]
     normalise_input: Annotated[
-        bool, About(MATHS, "Divide by the channel deviations too", dataset=LARGE_IMAGES)
+        bool,
+        About(
+            MATHS,
+            "Divide by the channel deviations too",
+            dataset=LARGE_IMAGES,
+            crop=_GRAPHCORE_CROP,
+        ),
     ] = False
     eight_bit_io: Annotated[
         bool, About(MATHS, "Truncate resized pixels to 8 bits", dataset=LARGE_IMAGES)
     ] = False
     train_with_valid_preprocessing: Annotated[bool, About(MATHS, "Do not augment")] = False
     fused_preprocessing: Annotated[
-        bool, About(MATHS, "Add a fourth input channel of zeros", dataset=LARGE_IMAGES)
+        bool,
+        About(
+            MATHS, "Add a fourth input channel of zeros", dataset=LARGE_IMAGES, crop=_GRAPHCORE_CROP
+        ),
     ] = False
     validation_crop_share: Annotated[
         float,
@@ -127,8 +146,37 @@ class Options(Record):
     resize_method: Annotated[
         Literal["tf1_bilinear", "bilinear", "bicubic"],
         LOWER_CASE,
-        About(MATHS, "Interpolation; all but the first antialias", dataset=LARGE_IMAGES),
+        About(
+            MATHS,
+            "Interpolation; all but the first antialias",
+            dataset=LARGE_IMAGES,
+            crop=_GRAPHCORE_CROP,
+        ),
     ] = "tf1_bilinear"
+    crop: Annotated[
+        Literal["graphcore", "side", "area"],
+        LOWER_CASE,
+        About(MATHS, "Graphcore's transforms, or CNTK's with this kind of crop"),
+    ] = "graphcore"
+    crop_range: Annotated[
+        tuple[Share, ...],
+        LISTED,
+        About(MATHS, "Least and most of the side or area", crop=_CNTK_CROP),
+    ] = (0.8, 0.8)
+    colour_jitter: Annotated[
+        bool,
+        About(
+            MATHS, "Vary contrast, brightness and saturation", dataset=LARGE_IMAGES, crop=_CNTK_CROP
+        ),
+    ] = False
+    pixel_mean: Annotated[
+        tuple[NonNegativeFloat, ...],
+        LISTED,
+        About(MATHS, "Subtracted from R, G and B", dataset=LARGE_IMAGES, crop=_CNTK_CROP),
+    ] = (124, 117, 104)
+    pixel_scale: Annotated[
+        PositiveFloat, About(MATHS, "Factor on pixels after the mean", crop=_CNTK_CROP)
+    ] = 1.0
     mixup_alpha: Annotated[
         NonNegativeFloat,
         About(MATHS, "Mixup's Beta parameter; 0 is off", generated_data=_REAL_DATA),
@@ -153,18 +201,56 @@ class Options(Record):
     ]
     epochs: Annotated[PositiveFloat | None, About(MATHS, "Length in epochs")]
     iterations: Annotated[Count | None, About(MATHS, "Length in updates; beats epochs")] = None
+    epoch_size: Annotated[
+        Count | None, About(MATHS, "Samples in an epoch; else a pass over the data")
+    ] = None
+
+    # Combining replicas
+    quantization_bits: Annotated[
+        Literal[1, 2, 4, 8, 16, 32],
+        NUMBER_OR_NAME,
+        About(MATHS, "Bits of a gradient between workers"),
+    ] = 32
+    block_size: Annotated[
+        Count | None,
+        About(MATHS, "Block momentum: samples of all workers between synchronisations"),
+    ] = None
+    block_nesterov: Annotated[
+        bool, About(MATHS, "Start each block a step ahead", combining=("block momentum",))
+    ] = True
+    block_reset: Annotated[
+        bool, About(MATHS, "Clear the optimiser after a block", combining=("block momentum",))
+    ] = True
+    warm_start_samples: Annotated[
+        NonNegativeInt, About(MATHS, "Samples under plain all-reduce before either of these")
+    ] = 0
 
     # Loss and optimiser
     label_smoothing: Annotated[Probability, About(MATHS, "Target mass on the wrong classes")] = 0.0
     weight_decay: Annotated[NonNegativeFloat, About(MATHS, "Coupled L2 decay")]
     optimiser: Annotated[
-        Literal["SGD", "momentum", "RMSprop", "LARS"],
-        any_case("SGD", "momentum", "RMSprop", "LARS"),
+        Literal["SGD", "momentum", "RMSprop", "LARS", "cntk_momentum"],
+        any_case("SGD", "momentum", "RMSprop", "LARS", "cntk_momentum"),
         About(MATHS, "Update rule"),
     ] = "SGD"
     momentum: Annotated[
-        Probability, About(MATHS, "Momentum", optimiser=("momentum", "RMSprop", "LARS"))
+        Probability,
+        About(MATHS, "Momentum", optimiser=("momentum", "RMSprop", "LARS", *_CNTK_MOMENTUM)),
     ] = 0.9
+    momentum_time_constants: Annotated[
+        tuple[NonNegativeFloat, ...],
+        LISTED,
+        About(MATHS, "Momentum is exp(-batch / this); beats momentum", optimiser=_CNTK_MOMENTUM),
+    ] = ()
+    momentum_epochs: Annotated[
+        tuple[Count, ...],
+        LISTED,
+        About(MATHS, "Epochs after which the next of those holds", optimiser=_CNTK_MOMENTUM),
+    ] = ()
+    unit_gain: Annotated[
+        bool, About(MATHS, "Multiply the gradient by 1 - momentum", optimiser=_CNTK_MOMENTUM)
+    ] = True
+    nesterov: Annotated[bool, About(MATHS, "Nesterov's momentum", optimiser=_CNTK_MOMENTUM)] = False
     rmsprop_decay: Annotated[
         Probability | None, About(MATHS, "Decay of the mean square", optimiser=_RMSPROP)
     ] = None
@@ -199,7 +285,7 @@ class Options(Record):
         PositiveFloat | None, About(MATHS, "The rate itself; beats the exponent")
     ] = None
     lr_schedule: Annotated[
-        Literal["stepped", "cosine", "exponential", "polynomial_decay_lr"],
+        Literal["stepped", "cosine", "exponential", "polynomial_decay_lr", "by_epoch"],
         LOWER_CASE,
         About(MATHS, "Shape of the rate over time"),
     ] = "stepped"
@@ -211,7 +297,7 @@ class Options(Record):
         tuple[Share, ...], LISTED, About(MATHS, "Drops, as shares of the run", lr_schedule=_STEPPED)
     ]
     lr_decay_rate: Annotated[
-        Share, About(MATHS, "Factor at each drop", lr_schedule=_EXPONENTIAL)
+        Share, About(MATHS, "Factor at each drop", lr_schedule=_EXPONENTIAL + _BY_EPOCH)
     ] = 0.97
     lr_drops: Annotated[Count, About(MATHS, "Drops in the run", lr_schedule=_EXPONENTIAL)] = 146
     poly_lr_decay_power: Annotated[
@@ -222,6 +308,21 @@ class Options(Record):
     ] = 1e-5
     abs_end_learning_rate: Annotated[
         NonNegativeFloat | None, About(MATHS, "Last rate; beats the ratio", lr_schedule=_POLYNOMIAL)
+    ] = None
+    learning_rates: Annotated[
+        tuple[PositiveFloat, ...], LISTED, About(MATHS, "The rates in turn", lr_schedule=_BY_EPOCH)
+    ] = ()
+    learning_rate_epochs: Annotated[
+        tuple[Count, ...],
+        LISTED,
+        About(MATHS, "Epochs after which the next of those holds", lr_schedule=_BY_EPOCH),
+    ] = ()
+    learning_rate_samples: Annotated[
+        Count | None,
+        About(MATHS, "The batch that they are for; they grow with it", lr_schedule=_BY_EPOCH),
+    ] = None
+    lr_decay_epochs: Annotated[
+        Count | None, About(MATHS, "Epochs between drops by lr_decay_rate", lr_schedule=_BY_EPOCH)
     ] = None
 
     # Precision
@@ -247,6 +348,14 @@ class Options(Record):
     ] = False
 
     # Layout
+    workers: Annotated[
+        int, Field(gt=0, le=MAX_WORKERS), About(LAYOUT, "Processes that share the replicas")
+    ] = 1
+    worker_timeout: Annotated[
+        float,
+        Field(ge=1, le=86400),
+        About(LAYOUT, "Seconds that a worker may take to arrive or answer"),
+    ] = 120.0
     shards: Annotated[Count, About(LAYOUT, "Devices per replica in the recipe")] = 1
     pipeline: Annotated[bool, About(LAYOUT, "Implied by shards or splits")] = False
     pipeline_splits: Annotated[Names, About(LAYOUT, "Pieces to cut before, or 'auto'")] = ()
@@ -298,6 +407,7 @@ class Options(Record):
     ] = None
     logs_path: Annotated[str | None, About(RUN, "The run folder; resumed if it holds a run")] = None
     restore_path: Annotated[str | None, About(RUN, "Resume this run, with its options")] = None
+    tensorboard_logdir: Annotated[str | None, About(RUN, "Write TensorBoard's file here")] = None
     restart: Annotated[bool, About(RUN, "Discard the run in logs_path and begin again")] = False
     snapshot_seconds: Annotated[
         NonNegativeFloat, About(LAYOUT, "Longest time between resume snapshots")
@@ -359,7 +469,33 @@ class Options(Record):
 
     @property
     def padding_channels(self) -> int:
-        return int(self.fused_preprocessing and self.large_images)
+        return int(self.fused_preprocessing and not self.unmet_need("fused_preprocessing"))
+
+    @property
+    def lanes(self) -> int:
+        """Replicas, with those that pool their batch statistics counted as one."""
+        return self.replicas // (self.BN_span if self.batch_norm else 1)
+
+    @property
+    def combining(self) -> str:
+        if self.block_size:
+            return "block momentum"
+        bits = self.quantization_bits
+        return "all-reduce" if bits == UNQUANTISED else f"{bits}-bit SGD"
+
+    @property
+    def workers_are_maths(self) -> bool:
+        """All-reduce alone gives the same weights with any number of workers."""
+        return bool(self.block_size) or self.quantization_bits != UNQUANTISED
+
+    @property
+    def lacks_workers(self) -> bool:
+        return self.workers_are_maths and self.workers < self.lanes
+
+    @property
+    def step_samples(self) -> int:
+        """Samples behind one step of the optimiser. Under block momentum, workers step alone."""
+        return self.global_batch_size // (self.workers if self.block_size else 1)
 
     @property
     def batch(self) -> BatchConfig:

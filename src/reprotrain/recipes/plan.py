@@ -58,10 +58,13 @@ class Plan(StoredRecord):
         """The same for plans whose results can be compared."""
         changed = self.options.model_dump(mode="json", exclude_defaults=True)
         maths = changed.keys() & self.options.values(Effect.MATHS).keys()
+        maths |= changed.keys() & {"workers"} if self.options.workers_are_maths else set()
         return digest([{key: changed[key] for key in maths}, self.data.content_hash])
 
     def resume_conditions(self) -> dict[str, object]:
         """What a run must share with a saved one to continue it. The layout is free."""
         conditions = self.options.values(Effect.MATHS, Effect.ROUNDING, Effect.RECORDS)
         del conditions["init_path"]
+        if self.options.workers_are_maths:
+            conditions["workers"] = self.options.workers
         return conditions | {"the data": self.data.content_hash, "init_path": self.init_hash}

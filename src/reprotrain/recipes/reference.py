@@ -34,7 +34,7 @@ def flag(key: str) -> str:
 def describe_option(key: str) -> str:
     annotation, about = Options.model_fields[key].annotation, ABOUT[key]
     literals = [a for a in (annotation, *get_args(annotation)) if get_origin(a) is Literal]
-    choices = "".join(f": {', '.join(get_args(literal))}" for literal in literals)
+    choices = "".join(f": {', '.join(map(str, get_args(literal)))}" for literal in literals)
     needs = ", ".join(_describe_need(other, wanted) for other, wanted in about.needs)
     return about.help + choices + (f" ({needs})" if needs else "")
 
@@ -52,7 +52,7 @@ def describe_default(key: str) -> str:
     if isinstance(field.default, bool):
         return "on" if field.default else "off"
     if isinstance(field.default, tuple):
-        return " ".join(field.default) or "none"
+        return " ".join(map(str, field.default)) or "none"
     return "none" if field.default is None else str(field.default)
 
 

@@ -5,6 +5,7 @@ from reprotrain.recipes.batch import BatchConfig
 from reprotrain.recipes.fields import Effect
 from reprotrain.recipes.options import ABOUT, Options
 from reprotrain.recipes.settings import Settings
+from reprotrain.recipes.workers import check_workers
 
 MAX_MICRO_BATCHES = 65_536
 
@@ -17,6 +18,14 @@ def resolve_options(settings: Settings, defaults: Settings) -> Options:
         # LARS takes over the model's default decay.
         values = {"lars_weight_decay": defaults["weight_decay"]} | values
         values["weight_decay"] = settings.get("weight_decay", 0.0)
+    stated_rate = settings.keys() & {"abs_learning_rate", "base_learning_rate_exponent"}
+    if values.get("lr_schedule") == "by_epoch" and any(
+        settings[k] is not None for k in stated_rate
+    ):
+        raise InputError(
+            f"{stated_rate.pop()} has no part in lr_schedule by_epoch; give learning_rates, "
+            "or another lr_schedule"
+        )
     if values.get("abs_learning_rate"):
         values["base_learning_rate_exponent"] = None
     if values.get("shards", 1) > 1 or values.get("pipeline_splits"):
@@ -27,6 +36,9 @@ def resolve_options(settings: Settings, defaults: Settings) -> Options:
     options = Options.parse(values, "options")
     for check in (_check_norm, _check_mixing, _check_optimiser, _check_records, _check_hints):
         check(options)
+    check_workers(options)
+    _check_by_epoch(options)
+    _check_crop(options)
     if options.optimiser == "RMSprop":
         return options.model_copy(update={"rmsprop_decay": _rmsprop_decay(options)})
     return options
@@ -46,6 +58,11 @@ def unused_settings(settings: Settings, options: Options) -> dict[str, str]:
             unused[key] = "another option beats it"
         elif value != getattr(options, key):
             unused[key] = f"it resolves to {getattr(options, key)}"
+    for key in ("quantization_bits", "block_size", "warm_start_samples"):
+        if key in settings and options.lanes == 1:
+            unused[key] = "there is one replica"
+    if "warm_start_samples" in settings and not options.workers_are_maths:
+        unused["warm_start_samples"] = "it precedes quantisation or block momentum"
     return dict(sorted(unused.items()))
 
 
@@ -115,11 +132,36 @@ def _check_hints(options: Options) -> None:
 
 
 def _check_optimiser(options: Options) -> None:
-    if options.abs_learning_rate is None and options.base_learning_rate_exponent is None:
+    no_rate = options.abs_learning_rate is None and options.base_learning_rate_exponent is None
+    if no_rate and options.lr_schedule != "by_epoch":
         raise InputError(
             f"{options.model} on {options.dataset} has no default rate for {options.optimiser}; "
             "give base_learning_rate_exponent or abs_learning_rate"
         )
+
+
+def _check_by_epoch(options: Options) -> None:
+    lists = {"learning_rates": "learning_rate_epochs", "momentum_time_constants": "momentum_epochs"}
+    for key, ends_key in lists.items():
+        values, ends = getattr(options, key), getattr(options, ends_key)
+        if options.unmet_need(key) or not (values or key == "learning_rates"):
+            continue
+        if len(values) != len(ends) + 1 or list(ends) != sorted(set(ends)):
+            raise InputError(
+                f"{key} = {list(values)} needs one value more than {ends_key} = {list(ends)}, "
+                "which must rise"
+            )
+
+
+def _check_crop(options: Options) -> None:
+    if options.crop == "graphcore":
+        return
+    if len(options.crop_range) != 2 or not 0 < options.crop_range[0] <= options.crop_range[1]:
+        raise InputError(f"crop_range = {list(options.crop_range)} must be a low and a high share")
+    if options.crop == "area" and not options.large_images:
+        raise InputError(f"crop = 'area' is for image files, not for {options.dataset}")
+    if len(options.pixel_mean) not in (1, 3):
+        raise InputError(f"pixel_mean = {list(options.pixel_mean)} must be one value or three")
 
 
 def _check_records(options: Options) -> None:

@@ -27,6 +27,7 @@ _RIVALS = {
     "global_batch_size": "gradient_accumulation_count",
     "gradient_accumulation_count": "global_batch_size",
     "epochs": "iterations",
+    "momentum": "momentum_time_constants",
     "base_learning_rate_exponent": "abs_learning_rate",
     "poly_lr_end_ratio": "abs_end_learning_rate",
     "rmsprop_base_decay_exp": "rmsprop_decay",

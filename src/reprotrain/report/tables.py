@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from reprotrain.report.outcome import Outcome
-from reprotrain.runs.record import TimedStep
+from reprotrain.runs.record import TimedStep, Traffic
 from reprotrain.spreadsheets import csv_text
 
 MAX_CONFUSION_CLASSES = 20
@@ -16,6 +16,7 @@ MAX_CONFUSION_CLASSES = 20
 
 def summary_row(outcome: Outcome) -> dict[str, Any]:
     claim, plan, judgement = outcome.claim, outcome.plan, outcome.judgement
+    traffic = sum((run.record.traffic for run in outcome.runs), Traffic())
     numbers = {
         "measured": outcome.measured and outcome.measured.mean,
         "lower": outcome.measured and outcome.measured.lower,
@@ -36,6 +37,9 @@ def summary_row(outcome: Outcome) -> dict[str, Any]:
         "suspicious": judgement.suspicious,
         "reason": judgement.reason,
         "training_seconds": round(sum(run.record.training_seconds for run in outcome.runs), 1),
+        "workers": plan and plan.options.workers,
+        "sent_bytes": traffic.sent_bytes,
+        "waiting_seconds": round(traffic.waiting_seconds, 1),
     }
 
 

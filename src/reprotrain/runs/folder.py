@@ -14,7 +14,7 @@ from pathlib import Path
 from reprotrain.atomic import PARTIAL_SUFFIX, write_file
 from reprotrain.errors import InputError
 from reprotrain.recipes.plan import Plan
-from reprotrain.runs.record import RunRecord, TimedStep
+from reprotrain.runs.record import RunRecord, TimedStep, Traffic
 from reprotrain.runs.scores import VALIDATION_CSV, VALIDATION_JSON
 
 WEIGHTS_SUFFIX = ".safetensors"
@@ -113,11 +113,12 @@ class RunFolder:
     def save_timeline(self, steps: Sequence[TimedStep]) -> None:
         write_file(self.timeline_file, json.dumps(steps) + "\n")
 
-    def finish(self, record: RunRecord, seconds: float) -> None:
+    def finish(self, record: RunRecord, seconds: float, traffic: Traffic) -> None:
         ending = {
             "finished": True,
             "finished_at": datetime.now(UTC).replace(microsecond=0),
             "training_seconds": round(seconds, 1),
+            "traffic": traffic,
         }
         record.model_copy(update=ending).save(self.record_file)
         for snapshot in self.scratch.glob("snapshot-*"):

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict
 
 from reprotrain.atomic import write_file
 from reprotrain.recipes.plan import Plan
+from reprotrain.runs.record import Traffic
 
 Row = dict[str, float]
 
@@ -29,6 +30,7 @@ class HistoryState(BaseModel):
     # The windows of about the last epoch, then the one that is still open.
     windows: list[Window] = [Window()]
     total_time: float = 0
+    traffic: Traffic = Traffic()
 
 
 class History:

@@ -8,15 +8,17 @@ from pathlib import Path
 
 from rich import progress as bars
 from rich.console import Console
+from rich.filesize import decimal
 
 from reprotrain.recipes.plan import Plan
+from reprotrain.runs.board import Board
 from reprotrain.runs.history import Row
-from reprotrain.runs.record import RunRecord
+from reprotrain.runs.record import RunRecord, Traffic
 
 
 class Progress:
-    def __init__(self, plan: Plan, log: Path) -> None:
-        self._plan, self._log = plan, log
+    def __init__(self, plan: Plan, log: Path, board: Board | None = None) -> None:
+        self._plan, self._log, self._board = plan, log, board
         self._bar = bars.Progress(
             bars.TextColumn("epoch {task.fields[epoch]:.2f}"),
             bars.BarColumn(),
@@ -38,10 +40,17 @@ class Progress:
         self.say(
             f" Seed {record.seed}, {plan.counts.iterations} updates, precision {layout.precision}"
         )
+        if layout.workers > 1:
+            self.say(f" Workers: {layout.workers}, combined by {plan.options.combining}")
         for number, shard in enumerate(layout.shards):
             self.say(f" Shard {number} on {shard.device}: {shard.pieces[0]} to {shard.pieces[-1]}")
         for key, reason in plan.unused.items():
             self.say(f" Unused: {key} ({reason})")
+        if plan.options.lacks_workers:
+            self.warn(
+                f"{plan.options.combining} acts between workers, and {plan.options.lanes} replicas "
+                f"share {layout.workers}; --workers {plan.options.lanes} gives the stated maths"
+            )
         if plan.counts.warmup_iterations >= plan.counts.iterations:
             self.warn("the run ends before its warm-up does; warmup_epochs sets that")
 
@@ -64,6 +73,8 @@ class Progress:
         )
 
     def row(self, row: Row) -> None:
+        if self._board:
+            self._board.add("training", row)
         left = round((self._plan.counts.iterations - row["iteration"]) * row["it_time"])
         metrics = (f"{k.removesuffix('_batch')}={v:.4g}" for k, v in row.items() if "_batch" in k)
         line = (
@@ -73,6 +84,13 @@ class Progress:
         # The first update's time is mostly compilation, and says nothing of the rest.
         line += f", left={timedelta(seconds=left)}" if row["iteration"] > 1 else ""
         self.say(line) if self._bar.disable else self._record(line)
+
+    def sum_up(self, seconds: float, traffic: Traffic) -> None:
+        if traffic.sent_bytes:
+            self.say(
+                f"Worker 0 sent {decimal(traffic.sent_bytes)} and waited for "
+                f"{traffic.waiting_seconds:.1f} of {seconds:.1f} seconds"
+            )
 
     def say(self, line: str) -> None:
         print(line, flush=True)

@@ -27,12 +27,32 @@ class ShardSummary(Record):
 
 
 class LayoutSummary(Record):
-    """The layout after folding. Its micro-batch and accumulation are those of one replica."""
+    """The layout after folding. Its micro-batch and accumulation are those of one worker."""
 
+    workers: int = 1
     precision: str
     micro_batch_size: int
     gradient_accumulation_count: int
     shards: tuple[ShardSummary, ...]
+
+
+class Traffic(Record):
+    """Of the first worker. The bytes are those of the tensors, without gRPC's own."""
+
+    sent_bytes: int = 0
+    waiting_seconds: float = 0
+
+    def __add__(self, other: "Traffic") -> "Traffic":
+        return Traffic(
+            sent_bytes=self.sent_bytes + other.sent_bytes,
+            waiting_seconds=self.waiting_seconds + other.waiting_seconds,
+        )
+
+    def __sub__(self, other: "Traffic") -> "Traffic":
+        return Traffic(
+            sent_bytes=self.sent_bytes - other.sent_bytes,
+            waiting_seconds=self.waiting_seconds - other.waiting_seconds,
+        )
 
 
 class RunRecord(StoredRecord):
@@ -43,3 +63,4 @@ class RunRecord(StoredRecord):
     finished: bool = False
     finished_at: AwareDatetime | None = None
     training_seconds: float = 0
+    traffic: Traffic = Traffic()

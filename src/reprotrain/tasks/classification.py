@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from itertools import chain
 from types import MappingProxyType
 from typing import Any
 
@@ -9,15 +10,16 @@ import numpy as np
 import tensorflow as tf
 
 from reprotrain.data import mixing
+from reprotrain.data.cntk_transforms import cntk_transform
 from reprotrain.data.feeding import reads_at
-from reprotrain.data.order import stream_indices
+from reprotrain.data.order import WHOLE_STREAM, StreamShare, stream_indices
 from reprotrain.data.store import Store
 from reprotrain.data.transforms import transform_for
 from reprotrain.models.piece import Call, Piece, Tensors
 from reprotrain.randomness import random_words
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary
-from reprotrain.tasks.task import Evaluation, Predict
+from reprotrain.tasks.task import ALONE, Evaluation, Peers, Predict
 
 _LABEL = {"label": tf.TensorSpec((), tf.int32)}
 
@@ -26,25 +28,32 @@ class Classification:
     columns = MappingProxyType({"loss": "loss", "accuracy": "train_acc"})
 
     def __init__(self, options: Options, data: DataSummary) -> None:
-        self._options, self._transform = options, transform_for(options, data)
+        self._options = options
+        choose = transform_for if options.crop == "graphcore" else cntk_transform
+        self._transform = choose(options, data)
         # The one generated image stays as it is, where cropping would make it many.
         fixed = options.generated_data and options.large_images
         self._augment = not (options.train_with_valid_preprocessing or fixed)
         self._draws = {"draws": tf.TensorSpec((4,), tf.int32)}
         if options.mixes_images:
             self._draws["mixing"] = tf.TensorSpec((mixing.DRAWS,), tf.float32)
-        self.chance_loss = math.log(data.class_count)
+        heads = (
+            1 if options.unmet_need("auxiliary_loss_weight") else 1 + options.auxiliary_loss_weight
+        )
+        self.chance_loss = heads * math.log(data.class_count)
 
     def batch_spec(self, size: int) -> dict[str, tf.TensorSpec]:
         specs = {"image": self._transform.sent_spec} | _LABEL | self._draws
         return {name: tf.TensorSpec((size, *s.shape), s.dtype) for name, s in specs.items()}
 
-    def training_batches(self, store: Store, seed: int, start: int, size: int) -> tf.data.Dataset:
+    def training_batches(
+        self, store: Store, seed: int, start: int, size: int, share: StreamShare = WHOLE_STREAM
+    ) -> tf.data.Dataset:
         split = store.split("train")
         # Python is entered once for several micro-batches, to keep it out of the shards' way.
         length = size * max(self._transform.samples_per_read // size, 1)
 
-        def read(position: int) -> dict[str, Any]:
+        def read_span(position: int, length: int) -> dict[str, Any]:
             samples = split.take(stream_indices(seed, len(split), position, length))
             words = random_words(seed, "augmentation", position, length)
             samples["draws"] = (words >> np.uint64(33)).astype(np.int32)
@@ -52,9 +61,13 @@ class Classification:
                 samples["mixing"] = mixing.mixing_draws(self._options, seed, position, length)
             return samples
 
+        def read(own_position: int) -> dict[str, Any]:
+            spans = [read_span(*span) for span in share.spans(own_position, length)]
+            return {name: np.concatenate([span[name] for span in spans]) for name in specs}
+
         specs = self._transform.stored_specs | _LABEL | self._draws
         stored = reads_at(tf.data.Dataset.counter(start, length), read, specs)
-        return self._transform.on_host(stored, size, self._augment)
+        return self._transform.on_host(store, stored, size, self._augment)
 
     def input_piece(self, dtype: tf.DType) -> Piece:
         def compute(batch: Tensors, call: Call) -> Tensors:
@@ -77,8 +90,12 @@ class Classification:
             if "blend" in tensors:
                 targets = tensors["blend"] @ targets
             correct = tf.equal(tf.argmax(logits, 1, tf.int32), labels)
+            log_shares = tf.nn.log_softmax(logits)
+            if "auxiliary" in tensors:
+                auxiliary = tf.nn.log_softmax(tf.cast(tensors["auxiliary"], tf.float32))
+                log_shares += self._options.auxiliary_loss_weight * auxiliary
             return {
-                "loss/sum": -tf.reduce_sum(targets * tf.nn.log_softmax(logits)),
+                "loss/sum": -tf.reduce_sum(targets * log_shares),
                 "loss/count": tf.constant(samples, tf.float32),
                 "accuracy/sum": 100 * tf.reduce_sum(tf.cast(correct, tf.float32)),
                 "accuracy/count": tf.constant(samples, tf.float32),
@@ -86,18 +103,23 @@ class Classification:
 
         return Piece("loss", (), compute)
 
-    def evaluate(self, store: Store, predict: Predict, batch_size: int | None) -> Evaluation:
+    def evaluate(
+        self, store: Store, predict: Predict, batch_size: int | None, peers: Peers = ALONE
+    ) -> Evaluation:
         split, size = store.split("validation"), batch_size or self._transform.samples_per_read
-
+        first, end = (len(split) * rank // peers.size for rank in (peers.rank, peers.rank + 1))
         stored = reads_at(
-            tf.data.Dataset.range(0, len(split), size),
-            lambda start: split.take(np.arange(start, min(start + size, len(split)))),
+            tf.data.Dataset.range(first, end, size),
+            lambda start: split.take(np.arange(start, min(start + size, end))),
             self._transform.stored_specs | _LABEL,
         )
-        pairs: Counter[tuple[int, int]] = Counter()
-        for outputs in predict(self._transform.on_host(stored, size, augment=False)):
+        own: Counter[tuple[int, int]] = Counter()
+        for outputs in predict(self._transform.on_host(store, stored, size, augment=False)):
             predicted = np.argmax(outputs["x"], axis=1)
-            pairs.update(zip(outputs["label"].numpy().tolist(), predicted.tolist(), strict=True))
+            own.update(zip(outputs["label"].numpy().tolist(), predicted.tolist(), strict=True))
+        pairs: Counter[tuple[int, int]] = Counter()
+        for (label, guess), count in chain.from_iterable(peers.exchange(list(own.items()))):
+            pairs[label, guess] += count
         correct = sum(n for (label, guess), n in pairs.items() if label == guess)
         accuracy = 100 * correct / pairs.total()
         return Evaluation(

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 import tensorflow as tf
 
+from reprotrain.data.order import StreamShare
 from reprotrain.data.store import Store
 from reprotrain.models.piece import Piece, Tensors
 
@@ -16,6 +17,29 @@ class Evaluation(NamedTuple):
     columns: dict[str, float]
     samples: int
     details: dict[str, Any]
+
+
+class Peers(Protocol):
+    """The workers that share an evaluation."""
+
+    @property
+    def rank(self) -> int: ...
+
+    @property
+    def size(self) -> int: ...
+
+    def exchange(self, value: Any) -> list[Any]:
+        """Every worker's plain data, by rank."""
+
+
+class _Alone:
+    rank, size = 0, 1
+
+    def exchange(self, value: Any) -> list[Any]:
+        return [value]
+
+
+ALONE: Peers = _Alone()
 
 
 class Task(Protocol):
@@ -30,8 +54,10 @@ class Task(Protocol):
     def batch_spec(self, size: int) -> dict[str, tf.TensorSpec]:
         """What `training_batches` yields."""
 
-    def training_batches(self, store: Store, seed: int, start: int, size: int) -> tf.data.Dataset:
-        """The endless stream from sample position `start`, a function of seed and position."""
+    def training_batches(
+        self, store: Store, seed: int, start: int, size: int, share: StreamShare
+    ) -> tf.data.Dataset:
+        """A share of the endless stream from its sample `start`, decided by seed and position."""
 
     def input_piece(self, dtype: tf.DType) -> Piece:
         """From a batch to the model's input, with the targets alongside."""
@@ -39,5 +65,7 @@ class Task(Protocol):
     def loss_piece(self) -> Piece:
         """From the model's output to `<metric>/sum` and `<metric>/count` for every metric."""
 
-    def evaluate(self, store: Store, predict: Predict, batch_size: int | None) -> Evaluation:
-        """Score every validation sample once."""
+    def evaluate(
+        self, store: Store, predict: Predict, batch_size: int | None, peers: Peers
+    ) -> Evaluation:
+        """Score every validation sample once, on one of the workers."""

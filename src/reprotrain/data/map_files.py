@@ -1,0 +1,136 @@
+"""CNTK's map files: a path, a tab and a label on each line. A path may lead into a zip archive."""
+
+import io
+import os
+import re
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from reprotrain.data.checking import MAX_FILE_BYTES, Broken, check_all
+from reprotrain.data.image_files import checked_label, read_class_list
+from reprotrain.data.images import (
+    BORDER,
+    BORDER_VALUE,
+    EncodedDataset,
+    EncodedImage,
+    LabelledImages,
+    PixelDataset,
+    numbered_classes,
+)
+from reprotrain.data.listing import find
+from reprotrain.data.request import DataRequest
+from reprotrain.data.text_files import numbered_lines, read_text
+from reprotrain.errors import InputError
+from reprotrain.recipes.options import LARGE_IMAGES
+
+MAX_CLASSES = 2**16
+_TRAIN_MAP, _VALIDATION_MAPS = "train_map.txt", ("val_map.txt", "test_map.txt")
+_CIFAR_SIDE = 32
+# CNTK also allows a key before the path.
+_LINE = re.compile(r"(?:[^\t]*\t)??(?P<path>[^\t]+?)\s+(?P<label>\d{1,9})")
+_ZIP_ERRORS = (OSError, KeyError, zipfile.BadZipFile, zlib.error, RuntimeError, EOFError)
+
+
+class Line(NamedTuple):
+    file: str
+    # Within the file, if that is an archive.
+    member: str
+    label: int
+    origin: str
+
+
+def find_maps(path: Path) -> list[Path]:
+    """The training map and then the validation map, or neither."""
+    folder = path.parent if path.name.lower() == _TRAIN_MAP else path
+    if not (folder.is_dir() and (train := find([folder], [_TRAIN_MAP]))):
+        return []
+    if not (validation := find([folder], _VALIDATION_MAPS)):
+        raise InputError(f"{train} needs {' or '.join(_VALIDATION_MAPS)} beside it")
+    return [train, validation]
+
+
+def read_lines(map_file: Path) -> Iterator[Line]:
+    """Paths start from the map's folder, for which CNTK writes `...`."""
+    folder = str(map_file.parent)
+    for number, text in numbered_lines(read_text(map_file)):
+        origin = f"{map_file}, line {number}"
+        if not (found := _LINE.fullmatch(text)):
+            raise InputError(f"{origin}: expected a path, a tab and a label's number")
+        path = found["path"].replace("\\", "/").removeprefix(".../")
+        file, member = re.split(r"(?i)(?<=\.zip)@/?|$", path, maxsplit=1)
+        yield Line(os.path.join(folder, file), member, int(found["label"]), origin)  # noqa: PTH118
+
+
+def read_maps(maps: list[Path], request: DataRequest) -> PixelDataset | EncodedDataset:
+    splits, offset = [list(read_lines(map_file)) for map_file in maps], request.label_offset or 0
+    for map_file, lines in zip(maps, splits, strict=True):
+        if not lines:
+            raise InputError(f"{map_file} lists no images")
+    highest = max(line.label for lines in splits for line in lines) - offset
+    classes = read_class_list([maps[0].parent]) or numbered_classes(min(highest + 1, MAX_CLASSES))
+    if len(classes) < 2:
+        raise InputError(f"{maps[0]}: a classifier needs two classes")
+    train, validation = (
+        [n._replace(label=checked_label(n.label, offset, len(classes), n.origin)) for n in lines]
+        for lines in splits
+    )
+    if request.dataset not in LARGE_IMAGES and _is_converted_cifar(train[0]):
+        return PixelDataset(_pixels(train), _pixels(validation), classes)
+    return EncodedDataset(_images(train), _images(validation), classes)
+
+
+def _images(lines: Iterable[Line]) -> Iterator[EncodedImage]:
+    with ExitStack() as stack:
+        archives: dict[str, zipfile.ZipFile] = {}
+        for file, member, label, origin in lines:
+            if not member:
+                yield EncodedImage(f"{origin}: {file}", label, Path(file))
+                continue
+            where = f"{origin}: {file}@/{member}"
+            try:
+                if file not in archives:
+                    archives[file] = stack.enter_context(zipfile.ZipFile(file))
+                if archives[file].getinfo(member).file_size > MAX_FILE_BYTES:
+                    raise InputError(f"{where} is larger than {MAX_FILE_BYTES:,} bytes")
+                content = archives[file].read(member)
+            except _ZIP_ERRORS as error:
+                raise InputError(f"{where} is unreadable: {error}") from None
+            yield EncodedImage(where, label, content)
+
+
+def _is_converted_cifar(first: Line) -> bool:
+    """CNTK's converter writes each training image as a PNG file with a grey border."""
+    (checked,) = check_all(_images([first]))
+    return not isinstance(checked, Broken) and _without_border(_decoded(checked.image)) is not None
+
+
+def _decoded(content: bytes) -> np.ndarray:
+    return np.asarray(Image.open(io.BytesIO(content)).convert("RGB"))
+
+
+def _without_border(pixels: np.ndarray) -> np.ndarray | None:
+    inside = pixels[BORDER:-BORDER, BORDER:-BORDER]
+    if inside.shape[:2] != (_CIFAR_SIDE, _CIFAR_SIDE):
+        return None
+    framed = np.pad(inside, [[BORDER]] * 2 + [[0]], constant_values=BORDER_VALUE)
+    return inside if np.array_equal(framed, pixels) else None
+
+
+def _pixels(lines: list[Line]) -> LabelledImages:
+    images = np.empty((len(lines), _CIFAR_SIDE, _CIFAR_SIDE, 3), np.uint8)
+    for number, checked in enumerate(check_all(_images(lines))):
+        if isinstance(checked, Broken):
+            raise InputError(checked.problem)
+        pixels = _decoded(checked.image)
+        inside = pixels if pixels.shape == images.shape[1:] else _without_border(pixels)
+        if inside is None:
+            raise InputError(f"{lines[number].origin}: not a CIFAR image, unlike the first one")
+        images[number] = inside
+    return LabelledImages(images, np.array([line.label for line in lines], np.int32))

@@ -1,0 +1,116 @@
+"""The habits that CNTK's image models share."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import tensorflow as tf
+
+from reprotrain.errors import InputError
+from reprotrain.models.family import batch_tag
+from reprotrain.models.layers import (
+    RELU,
+    Apply,
+    Bias,
+    Chain,
+    Conv,
+    Dense,
+    Dropout,
+    glorot_uniform,
+    he_normal,
+)
+from reprotrain.models.norms import Affine, BatchNorm
+from reprotrain.models.piece import Initialiser, Layer, Model, Piece, Role, layer_piece
+from reprotrain.recipes.options import LARGE_IMAGES, Options
+from reprotrain.recipes.plan import DataSummary
+from reprotrain.recipes.settings import Settings
+
+_NORM_EPSILON, _NORM_TIME_CONSTANT = 1e-5, 4096
+_NORM_KEYS = ("batch_norm", "group_norm", "groups")
+
+
+def interpret(settings: Settings) -> Settings:
+    """Whether a model has batch norm is part of its design."""
+    return {key: value for key, value in settings.items() if key not in _NORM_KEYS}
+
+
+def defaults(settings: Settings, *, batch_norm: bool, **own: Any) -> Settings:
+    samples = settings.get("micro_batch_size", own["micro_batch_size"])
+    samples *= settings.get("gradient_accumulation_count", 1)
+    return {
+        "model_size": 1,
+        "batch_norm": batch_norm,
+        "group_norm": False,
+        "groups": 1,
+        "BN_decay": math.exp(-samples / _NORM_TIME_CONSTANT),
+        "crop": "side",
+        "precision": "32.32",
+        "optimiser": "cntk_momentum",
+        "lr_schedule": "by_epoch",
+        "base_learning_rate_exponent": None,
+        "warmup_epochs": 0,
+    } | own
+
+
+def for_files(settings: Settings, **values: Any) -> Settings:
+    """Defaults that hold only for image files, since stored pixels are not resized."""
+    return values if settings["dataset"] in LARGE_IMAGES else {}
+
+
+def run_name(options: Options) -> str:
+    size = "" if options.model_size == 1 else options.model_size
+    return f"{options.model}{size}_{batch_tag(options)}"
+
+
+def model(pieces: Iterable[Piece], undecayed: Iterable[Role] = ()) -> Model:
+    return Model(tuple(pieces), frozenset(undecayed), first_update_sets_statistics=True)
+
+
+def input_sides(options: Options, data: DataSummary, least: int) -> tuple[int, int]:
+    sides = data.image_shape[:2] if data.image_shape else (options.image_size,) * 2
+    if min(sides) < least:
+        raise InputError(
+            f"{options.model} needs images of {least} pixels or more, not {min(sides)}"
+        )
+    return sides[0], sides[1]
+
+
+def check_size(options: Options, *sizes: int) -> int:
+    if options.model_size not in sizes:
+        raise InputError(
+            f"model_size = {options.model_size!r}: {options.model} comes in size "
+            f"{' or '.join(map(str, sizes))}"
+        )
+    return int(options.model_size)
+
+
+def conv_norm(
+    name: str,
+    channels: int,
+    width: int,
+    size: int | tuple[int, int],
+    stride: int = 1,
+    padding: str = "SAME",
+) -> Layer:
+    conv = Conv(name, channels, width, size, he_normal, stride=stride, padding=padding)
+    return Chain(conv, BatchNorm(Affine(f"{name}/norm", width), _NORM_EPSILON))
+
+
+def conv_relu(name: str, channels: int, width: int) -> Layer:
+    return Chain(Conv(name, channels, width, 3, glorot_uniform), Bias(name, width), RELU)
+
+
+def dense_head(
+    options: Options,
+    widths: tuple[int, ...],
+    hidden: Initialiser = glorot_uniform,
+    last: Initialiser = glorot_uniform,
+    hidden_bias: float = 0,
+) -> list[Piece]:
+    """Dense layers from the first width, which is that of the flattened image, to the last."""
+    pieces = [layer_piece("flatten", Apply(lambda x: tf.reshape(x, [-1, widths[0]])))]
+    for number in range(1, len(widths) - 1):
+        dense = Dense(f"fc{number}", widths[number - 1], widths[number], hidden, hidden_bias)
+        dropout = Dropout("dropout", options.dropout_rate)
+        pieces.append(layer_piece(f"fc{number}", Chain(dense, RELU, dropout)))
+    return [*pieces, layer_piece("logits", Dense("logits", widths[-2], widths[-1], last))]

@@ -1,0 +1,56 @@
+"""CNTK's ResNet for CIFAR-10. Unlike Graphcore's, it widens its shortcuts by convolutions."""
+
+import math
+
+from reprotrain.models import cntk
+from reprotrain.models.family import Family
+from reprotrain.models.layers import GLOBAL_AVERAGE, IDENTITY, RELU, Chain, Dense, Residual, normal
+from reprotrain.models.piece import Layer, Model, Role, layer_piece
+from reprotrain.recipes.options import Options
+from reprotrain.recipes.plan import DataSummary
+from reprotrain.recipes.settings import Settings
+
+_WIDTHS = (16, 32, 64)
+
+
+def defaults(settings: Settings) -> Settings:
+    gentle_start = settings.get("model_size") == 110
+    return cntk.defaults(
+        settings,
+        batch_norm=True,
+        model_size=20,
+        micro_batch_size=128,
+        epochs=160,
+        crop_range=(0.8, 1),
+        weight_decay=1e-4,
+        learning_rates=(0.1, 1, 0.1, 0.01) if gentle_start else (1, 0.1, 0.01),
+        learning_rate_epochs=(1, 81, 121) if gentle_start else (80, 120),
+        learning_rate_samples=128,
+        momentum_time_constants=() if "momentum" in settings else (-128 / math.log(0.9),),
+    )
+
+
+def build(options: Options, data: DataSummary) -> Model:
+    blocks, channels = (cntk.check_size(options, 20, 110) - 2) // 6, _WIDTHS[0]
+    pieces = [layer_piece("b0", Chain(cntk.conv_norm("b0/conv", data.channels, channels, 3), RELU))]
+    for stage, width in enumerate(_WIDTHS, 1):
+        for index in range(blocks):
+            name = f"b{stage}/{index}"
+            pieces.append(layer_piece(name, _block(name, channels, width)))
+            channels = width
+    head = Chain(GLOBAL_AVERAGE, Dense("logits", channels, data.class_count, normal(0.01)))
+    return cntk.model([*pieces, layer_piece("logits", head)], undecayed=[Role.NORM])
+
+
+def _block(name: str, channels: int, width: int) -> Layer:
+    stride = width // channels
+    branch = Chain(
+        cntk.conv_norm(f"{name}/conv1", channels, width, 3, stride),
+        RELU,
+        cntk.conv_norm(f"{name}/conv2", width, width, 3),
+    )
+    widening = cntk.conv_norm(f"{name}/shortcut", channels, width, 1, stride)
+    return Chain(Residual(branch, widening if stride > 1 else IDENTITY), RELU)
+
+
+FAMILY = Family(defaults, build, cntk.run_name, cntk.interpret)

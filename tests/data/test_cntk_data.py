@@ -1,0 +1,114 @@
+"""CNTK's map files and image transforms."""
+
+import zipfile
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from reprotrain.data.cntk_transforms import FileTransform, cntk_transform
+from reprotrain.data.prepare import prepare
+from reprotrain.data.request import DataRequest
+from reprotrain.data.stamp import request_stamp
+from reprotrain.errors import InputError
+from tests.sources import image_bytes, noise, stored_samples, write_cifar10, write_files
+from tests.training import known_options, small_program
+
+PLAIN = {
+    "a b.jpg": 0,
+    "b.jpg": 1,
+    "train_map.txt": "a b.jpg\t0\nb.jpg\t2\n",
+    "val_map.txt": "b.jpg\t2",
+}
+
+
+def prepared(folder):
+    return prepare(DataRequest(data_dir=str(folder)), folder.with_name(f"{folder.name}-store"))
+
+
+def test_a_map_reads_alike_from_a_zip_and_as_windows_saves_it(tmp_path):
+    plain = write_files(tmp_path / "plain", PLAIN)
+    train = "\ufeff7\t...\\All.ZIP@\\in\\a b.jpg\t0\r\n\r\n8\tAll.ZIP@/in/b.jpg\t2 \r\n"
+    zipped = write_files(
+        tmp_path / "zipped", {"Train_Map.txt": train, "test_map.txt": "All.ZIP@/in/b.jpg 2"}
+    )
+    stamp = request_stamp(DataRequest(data_dir=str(zipped)))
+    with zipfile.ZipFile(zipped / "All.ZIP", "w") as archive:
+        for name in ("a b.jpg", "b.jpg"):
+            archive.write(plain / name, f"in/{name}")
+    assert request_stamp(DataRequest(data_dir=str(zipped))) != stamp
+    assert prepared(zipped).manifest == prepared(plain).manifest
+    assert prepared(plain).manifest.class_sizes["train"] == (1, 0, 1)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("b.jpg\tcat", "line 2: expected a path"),
+        ("gone.jpg\t1", "line 2: .*gone.jpg is unreadable"),
+        ("b.jpg\t70000", "line 2: label 70000 is outside"),
+        ("b.jpg.zip@/c.jpg\t1", "line 2: .*c.jpg is unreadable"),
+    ],
+)
+def test_a_bad_line_is_named(tmp_path, line, cause):
+    with pytest.raises(InputError, match=cause):
+        prepared(write_files(tmp_path / "s", PLAIN | {"train_map.txt": f"b.jpg\t0\n{line}"}))
+
+
+def test_cifar_as_cntk_converts_it_is_cifar(tmp_path):
+    original, files = prepared(write_cifar10(tmp_path / "binary", per_batch=10)), {}
+    for split, name, border in (("train", "train", 4), ("validation", "test", 0)):
+        samples = stored_samples(original, split)
+        for n, image in enumerate(samples["image"]):
+            framed = np.pad(image, [[border]] * 2 + [[0]], constant_values=128)
+            files[f"{name}/{n}.png"] = image_bytes(framed, "PNG")
+        lines = (f"{name}/{n}.png\t{label}\n" for n, label in enumerate(samples["label"]))
+        files[f"{name}_map.txt"] = "".join(lines)
+    converted = prepared(write_files(tmp_path / "converted", files))
+    assert converted.manifest.summary == original.manifest.summary
+
+
+@pytest.mark.parametrize(("share", "top", "left"), [(0.5, 1, 7), (0.75, 4, 2), (1, 0, 0)])
+def test_stored_pixels_are_framed_cropped_resized_mirrored_and_centred(tiny, share, top, left):
+    options = small_program(tiny, crop="side", crop_range=[share, share]).options
+    images, side = stored_samples(tiny, "train")["image"], round(16 * share)
+    read = {"image": images[:2], "draws": [[0, top, left, 0], [0, top, left, 1]]}
+    transform = cntk_transform(options, tiny.manifest.summary)
+    (batch,) = transform.on_host(tiny, tf.data.Dataset.from_tensors(read), 2, augment=True)
+    framed = np.pad(images[:2], [[0], [4], [4], [0]], constant_values=128)
+    first, second = tf.image.resize(framed[:, top : top + side, left : left + side], (8, 8))
+    expected = np.stack([first, second[:, ::-1]]) - images.mean(0)
+    np.testing.assert_allclose(batch["image"], expected, atol=1e-2)
+
+
+def sent(pixels, count, augment=True, **settings):
+    draws = np.random.default_rng(0).integers(2**31, size=(count, 4), dtype=np.int32)
+    read = {"image": [image_bytes(pixels, "PNG")] * count, "boxes": [b""] * count, "draws": draws}
+    transform = FileTransform(known_options("imagenet", model="vgg", **settings))
+    (batch,) = transform.on_host(None, tf.data.Dataset.from_tensors(read), count, augment)
+    return batch["image"].numpy()
+
+
+def test_evaluation_keeps_the_central_square():
+    pixels = noise(0, 40, 60)
+    (image,) = sent(pixels, 1, augment=False, image_size=20, validation_crop_share=0.5)
+    assert (image == pixels[10:30, 20:40]).all()
+
+
+@pytest.mark.parametrize("crop", ["side", "area"])
+def test_random_crops_span_their_range(crop):
+    rows, columns = np.mgrid[:100, :200]
+    ramps = np.stack([rows, columns, 0 * rows], -1).astype(np.uint8)
+    images = sent(ramps, 200, crop=crop, crop_range=[0.2, 0.3], image_size=128)
+    height, width = (np.ptp(images[..., channel], (1, 2)) + 1 for channel in (0, 1))
+    shares = height / 100 if crop == "side" else height * width / 20_000
+    assert (shares.min(), shares.max()) == pytest.approx((0.2, 0.3), abs=0.01)
+    aspects = (1, 1) if crop == "side" else (0.75, 1.33)
+    assert ((width / height).min(), (width / height).max()) == pytest.approx(aspects, abs=0.03)
+    assert 70 < (images[:, 0, 0, 1] > images[:, 0, -1, 1]).sum() < 130
+
+
+def test_jitter_moves_a_grey_by_contrast_and_brightness():
+    greys = sent(np.full((8, 8, 3), 100, np.uint8), 500, colour_jitter=True, image_size=4)
+    assert 37.5 <= greys.min() < 45
+    assert 155 < greys.max() <= 162.5
