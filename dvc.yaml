@@ -57,6 +57,7 @@ stages:
         - experiments.${key}
       outs:
         - outputs/plans/${key}: {persist: true}
+        - outputs/entries/${key}: {persist: true}
 
   train:
     foreach: ${experiments}
@@ -88,6 +89,7 @@ stages:
       - stages/report.py
       - configs/claims
       - outputs/fingerprints/code/report
+      - outputs/entries
       - outputs/plans
       - outputs/runs
       - outputs/validation

@@ -11,7 +11,7 @@ from reprotrain.project.commands import Dvc
 from reprotrain.project.environment import configure_prefect
 from reprotrain.project.graph import REPORT, has_remote, last_stage, read_graph
 from reprotrain.project.lock import holding_project
-from reprotrain.project.outcomes import note_failure, project_outcome, require_reproduced
+from reprotrain.project.outcomes import note_ending, project_outcome, require_reproduced
 from reprotrain.project.params import read_params
 
 configure_prefect()
@@ -58,13 +58,14 @@ def _run(stages: Stages, experiments: list[str], everything: bool) -> None:
     if remote := has_remote():
         stages.pull()
     stages.run(preparing)
-    for error in stages.errors.values():
-        if isinstance(error, InputError):
-            raise error
+    if bad_input := [e for e in stages.errors.values() if isinstance(e, InputError)]:
+        for name in experiments:
+            if obstacle := stages.obstacle(last_stage(name)):
+                note_ending(name, obstacle)
+        raise bad_input[0]
     stages.run(training)
     for name in experiments:
-        if obstacle := stages.obstacle(last_stage(name)):
-            note_failure(name, obstacle)
+        note_ending(name, stages.obstacle(last_stage(name)))
     stages.run(reporting)
     if remote:
         stages.push()

@@ -32,4 +32,5 @@ with stage(paths.PARAMS, paths.CONFIGS / "recipes"):
         fitting_layout(plan)  # Refuse now, before DVC removes the earlier runs.
     plan.save(paths.plan_file(name))
     write_file(paths.seeds_file(name), json.dumps(sorted(experiment.seeds)) + "\n")
+    write_file(paths.ENTRIES / name, params.entry_hash(name))
     print(f"{plan.parameters:,} parameters, {plan.counts.iterations:,} updates for each seed")

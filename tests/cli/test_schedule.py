@@ -17,7 +17,10 @@ def test_a_port_in_use_is_refused(cli, project):
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [("name: x", "lists no deployments"), ("deployments: [{name: a}]", "1 has no work_pool")],
+    [
+        ("name: x", "lists no deployments"),
+        ("deployments: [{name: a}]", "1 needs a name, and a work_pool"),
+    ],
 )
 def test_deployments_are_checked_before_a_server_starts(cli, project, text, cause):
     Path("prefect.yaml").write_text(text)

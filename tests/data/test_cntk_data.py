@@ -70,9 +70,10 @@ def test_cifar_as_cntk_converts_it_is_cifar(tmp_path):
 
 @pytest.mark.parametrize(("share", "top", "left"), [(0.5, 1, 7), (0.75, 4, 2), (1, 0, 0)])
 def test_stored_pixels_are_framed_cropped_resized_mirrored_and_centred(tiny, share, top, left):
-    options = small_program(tiny, crop="side", crop_range=[share, share]).options
+    options = small_program(tiny, crop="side", crop_range=[0.5, 1]).options
     images, side = stored_samples(tiny, "train")["image"], round(16 * share)
-    read = {"image": images[:2], "draws": [[0, top, left, 0], [0, top, left, 1]]}
+    draw = int((2 * share - 1) * (2**31 - 1))
+    read = {"image": images[:2], "draws": [[draw, top, left, 0], [draw, top, left, 1]]}
     transform = cntk_transform(options, tiny.manifest.summary)
     (batch,) = transform.on_host(tiny, tf.data.Dataset.from_tensors(read), 2, augment=True)
     framed = np.pad(images[:2], [[0], [4], [4], [0]], constant_values=128)

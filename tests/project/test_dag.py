@@ -98,6 +98,12 @@ def test_a_baseline_judges_later_runs_but_hides_no_claim(project, monkeypatch):
     assert "error: first: not reproduced" in run([*CLI, "check", "first"], project, status=1)
 
 
+def test_results_of_an_earlier_entry_are_not_judged(project):
+    write_params(project, experiments=experiments(first={"overrides": {"epochs": 2}}))
+    output = run([*CLI, "check"], project, status=1)
+    assert re.search("first: failed.*has changed since it ran.*\nsecond: reproduced", output)
+
+
 def test_a_new_seed_in_one_experiment_trains_only_that_seed(project):
     write_params(project, experiments=experiments(second={"seeds": [1, 2]}))
     output = repro(project)

@@ -55,7 +55,7 @@ def quantised_updates(group, gradients, bits, scales, warm_updates=0):
 @given(
     st.integers(2, 3),
     st.sampled_from([1, 2, 4, 8, 16]),
-    st.lists(st.integers(1, 7), min_size=1, max_size=3),
+    st.lists(st.integers(1, 7), max_size=3),
 )
 def test_applied_gradients_and_residuals_add_up_to_the_true_gradients(workers, bits, shape):
     true = np.random.default_rng(0).normal(size=(4, workers, *shape)).astype(np.float32)

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reprotrain.data.order import StreamShare
+from reprotrain.engine.rates import peak_rate
 from reprotrain.errors import InputError
 from reprotrain.replicas.job import Job, launched_job
 from tests.training import known_options, small_plan
@@ -95,3 +96,23 @@ def test_one_bit_replicas_on_fewer_workers_are_a_deviation(tiny):
     (deviation,) = small_plan(tiny, replicas=4, workers=2, quantization_bits=1).deviations
     assert (deviation.recipe, deviation.actual, deviation.comparable) == (4, 2, False)
     assert not small_plan(tiny, replicas=4, workers=2).deviations
+
+
+def test_only_maths_makes_a_run_another_one(tiny):
+    def identity(**settings):
+        return small_plan(tiny, replicas=2, **settings).run_identity(0, "code")
+
+    assert identity() == identity(workers=2, worker_timeout=5)
+    assert identity(block_size=16) != identity(block_size=16, workers=2)
+
+
+def test_under_block_momentum_the_rate_is_that_of_one_workers_batch():
+    assert peak_rate(known_options(replicas=8, workers=8, block_size=512)) == 32 * 2**-6
+
+
+def test_a_block_or_warm_start_that_outlasts_the_run_is_named(tiny):
+    for key, settings in {
+        "block_size": {"block_size": 97},
+        "quantization_bits": {"quantization_bits": 1, "warm_start_samples": 96},
+    }.items():
+        assert "the run ends" in small_plan(tiny, replicas=2, workers=2, **settings).unused[key]

@@ -6,7 +6,7 @@ from argparse import Namespace
 
 from reprotrain.errors import InputError, exit_on_signals
 from reprotrain.project import paths
-from reprotrain.project.deployments import work_pools
+from reprotrain.project.deployments import read_deployments
 from reprotrain.project.environment import configure_prefect
 from reprotrain.project.graph import read_graph
 from reprotrain.project.params import read_params
@@ -17,7 +17,7 @@ LOOPBACK = "127.0.0.1"
 def run(arguments: Namespace) -> None:
     read_params()  # Bad input should show now, rather than at night.
     read_graph()
-    pools, own_server = work_pools(), None
+    deployments, own_server = read_deployments(), None
     if not os.environ.get("PREFECT_API_URL"):
         _require_free(arguments.port)
         own_server = (LOOPBACK, arguments.port)
@@ -28,7 +28,7 @@ def run(arguments: Namespace) -> None:
     from reprotrain.scheduling.services import serve
 
     with exit_on_signals():
-        serve(pools, own_server)
+        serve(deployments, own_server)
 
 
 def _require_free(port: int) -> None:

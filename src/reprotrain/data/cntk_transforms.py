@@ -17,7 +17,7 @@ from reprotrain.data.transforms import ImageNetTransform, Sample, SmallImageTran
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary
 
-_DRAW_RANGE = 2**31
+_DRAW_RANGE = 2.0**31
 _AREA_TRIES, _LEAST_ASPECT = 10, 0.75
 _CONTRAST, _BRIGHTNESS, _SATURATION = 0.5, 0.125, 0.5
 
@@ -69,7 +69,7 @@ class BorderedTransform(SmallImageTransform):
         sides = np.array(self.shape[:2], np.float32)
         framed = sides + 2 * BORDER
         low, high = self.options.crop_range
-        share = _between(low, high, tf.cast(draws[:, :1] / _DRAW_RANGE, tf.float32))
+        share = _between(low, high, tf.cast(draws[:, :1], tf.float32) / _DRAW_RANGE)
         side = tf.maximum(tf.round(share * framed.min()), 1)
         start = tf.cast(draws[:, 1:3] % tf.cast(framed - side + 1, tf.int32), tf.float32)
         # The centres of the first and last output pixel, where OpenCV's resize has them.

@@ -7,6 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,7 +33,7 @@ from reprotrain.recipes.options import LARGE_IMAGES
 
 MAX_CLASSES = 2**16
 _TRAIN_MAP, _VALIDATION_MAPS = "train_map.txt", ("val_map.txt", "test_map.txt")
-_CIFAR_SIDE = 32
+_CIFAR_SIDE, _IMAGES_TRIED = 32, 16
 # CNTK also allows a key before the path.
 _LINE = re.compile(r"(?:[^\t]*\t)??(?P<path>[^\t]+?)\s+(?P<label>\d{1,9})")
 _ZIP_ERRORS = (OSError, KeyError, zipfile.BadZipFile, zlib.error, RuntimeError, EOFError)
@@ -81,7 +82,7 @@ def read_maps(maps: list[Path], request: DataRequest) -> PixelDataset | EncodedD
         [n._replace(label=checked_label(n.label, offset, len(classes), n.origin)) for n in lines]
         for lines in splits
     )
-    if request.dataset not in LARGE_IMAGES and _is_converted_cifar(train[0]):
+    if request.dataset not in LARGE_IMAGES and _is_converted_cifar(train):
         return PixelDataset(_pixels(train), _pixels(validation), classes)
     return EncodedDataset(_images(train), _images(validation), classes)
 
@@ -105,10 +106,10 @@ def _images(lines: Iterable[Line]) -> Iterator[EncodedImage]:
             yield EncodedImage(where, label, content)
 
 
-def _is_converted_cifar(first: Line) -> bool:
+def _is_converted_cifar(lines: list[Line]) -> bool:
     """CNTK's converter writes each training image as a PNG file with a grey border."""
-    (checked,) = check_all(_images([first]))
-    return not isinstance(checked, Broken) and _without_border(_decoded(checked.image)) is not None
+    readable = (c for c in check_all(_images(lines[:_IMAGES_TRIED])) if not isinstance(c, Broken))
+    return any(_without_border(_decoded(c.image)) is not None for c in islice(readable, 1))
 
 
 def _decoded(content: bytes) -> np.ndarray:
@@ -127,7 +128,7 @@ def _pixels(lines: list[Line]) -> LabelledImages:
     images = np.empty((len(lines), _CIFAR_SIDE, _CIFAR_SIDE, 3), np.uint8)
     for number, checked in enumerate(check_all(_images(lines))):
         if isinstance(checked, Broken):
-            raise InputError(checked.problem)
+            raise InputError(f"{checked.problem}. Mend it: none of CIFAR's images is skipped")
         pixels = _decoded(checked.image)
         inside = pixels if pixels.shape == images.shape[1:] else _without_border(pixels)
         if inside is None:

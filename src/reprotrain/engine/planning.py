@@ -30,6 +30,13 @@ def make_plan(recipe: Recipe | None, overrides: Settings, data: DataSummary) -> 
     unused = unused_settings({k: interpreted.get(k, v) for k, v in settings.items()}, options)
     if options.shards == 1 and options.stated_splits and not options.enable_recomputation:
         unused["pipeline_splits"] = "on one shard they only serve enable_recomputation"
+    samples = counts.iterations * options.global_batch_size
+    if options.workers_are_maths and options.warm_start_samples >= samples:
+        unused["block_size" if options.block_size else "quantization_bits"] = (
+            "the run ends within its warm start"
+        )
+    elif options.warm_start_samples + (options.block_size or 0) > samples and options.block_size:
+        unused["block_size"] = "the run ends within its first block, so the workers train apart"
     init_hash = None
     if options.init_path:
         shapes = {weight.name: weight.shape for weight in weights}

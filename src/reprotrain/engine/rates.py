@@ -10,7 +10,7 @@ from reprotrain.recipes.options import Options
 def peak_rate(options: Options) -> float:
     if options.abs_learning_rate is not None:
         return options.abs_learning_rate
-    return math.pow(2, options.base_learning_rate_exponent or 0) * options.global_batch_size
+    return math.pow(2, options.base_learning_rate_exponent or 0) * options.step_samples
 
 
 def _by_epoch(options: Options, epochs_done: int) -> float:

@@ -99,12 +99,16 @@ def _configure_devices(plan: Plan, job: Job) -> None:
 def _join(plan: Plan, store: Store, job: Job, has_ended: Callable[[int], bool]) -> Group:
     _configure_devices(plan, job)
     own = plan.resume_conditions() | plan.options.values(Effect.LAYOUT)
+    machine = find_machine(plan.options.device, job)
+    own_gpu = machine.kind == "GPU" and len(job.neighbours) <= find_machine("gpu").capacity
     own |= {
+        "the device": "a shared GPU" if machine.kind == "GPU" and not own_gpu else machine.kind,
         "the data": store.manifest.summary.content_hash,
         "seed": plan.options.seed,
         "the code": code_fingerprint([_MODULE]),
     }
-    group = Group(job, plan.options.worker_timeout, has_ended)
+    gpu = f"GPU:{machine.first_device}" if own_gpu else None
+    group = Group(job, plan.options.worker_timeout, has_ended, gpu)
     first, *others = group.exchange(own)
     for rank, theirs in enumerate(others, 1):
         for key in (key for key in first | theirs if first.get(key) != theirs.get(key)):

@@ -26,17 +26,16 @@ from reprotrain.recipes.plan import DataSummary
 from reprotrain.recipes.settings import Settings
 
 _NORM_EPSILON, _NORM_TIME_CONSTANT = 1e-5, 4096
-_NORM_KEYS = ("batch_norm", "group_norm", "groups")
+_FIXED = ("batch_norm", "group_norm", "groups", "fused_preprocessing")
 
 
 def interpret(settings: Settings) -> Settings:
-    """Whether a model has batch norm is part of its design."""
-    return {key: value for key, value in settings.items() if key not in _NORM_KEYS}
+    """A model's norms and input channels are part of its design."""
+    return {key: value for key, value in settings.items() if key not in _FIXED}
 
 
 def defaults(settings: Settings, *, batch_norm: bool, **own: Any) -> Settings:
     samples = settings.get("micro_batch_size", own["micro_batch_size"])
-    samples *= settings.get("gradient_accumulation_count", 1)
     return {
         "model_size": 1,
         "batch_norm": batch_norm,

@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Self
 
 from reprotrain.errors import InputError, RunError
-from reprotrain.project.environment import child_environment
+from reprotrain.project.environment import UNDER_A_FLOW, child_environment
 
 # For a trainer to end its update and save. A Prefect worker kills a cancelled flow after 30.
 _SECONDS_TO_STOP = 20
@@ -68,7 +68,7 @@ class Dvc:
                 raise RunError("the run was stopped")
             process = subprocess.Popen(
                 [sys.executable, "-m", "dvc", "--wait-for-lock", *arguments],
-                env=child_environment(),
+                env=child_environment() | {UNDER_A_FLOW: "1"},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,

@@ -5,15 +5,16 @@ from reprotrain.project.paths import DEPLOYMENTS
 from reprotrain.recipes.yaml_files import read_mapping
 
 
-def work_pools() -> list[str]:
+def read_deployments() -> list[tuple[str, str]]:
+    """Each one's name and work pool."""
     match read_mapping(DEPLOYMENTS):
         case {"deployments": [_, *_] as deployments}:
-            return list(dict.fromkeys(_pool(d, n) for n, d in enumerate(deployments, 1)))
+            return [_name_and_pool(d, number) for number, d in enumerate(deployments, 1)]
     raise InputError(f"{DEPLOYMENTS} lists no deployments")
 
 
-def _pool(deployment: object, number: int) -> str:
+def _name_and_pool(deployment: object, number: int) -> tuple[str, str]:
     match deployment:
-        case {"work_pool": {"name": str(name)}}:
-            return name
-    raise InputError(f"{DEPLOYMENTS}: deployment {number} has no work_pool with a name")
+        case {"name": str(name), "work_pool": {"name": str(pool)}}:
+            return name, pool
+    raise InputError(f"{DEPLOYMENTS}: deployment {number} needs a name, and a work_pool with one")

@@ -4,6 +4,7 @@ import os
 import sys
 from pathlib import Path
 
+UNDER_A_FLOW = "REPROTRAIN_FLOW"
 NO_USAGE_REPORTING = {
     "DO_NOT_TRACK": "1",
     "DVC_NO_ANALYTICS": "1",

@@ -29,9 +29,12 @@ def require_reproduced(outcomes: Iterable[Outcome]) -> None:
         raise RunError("; ".join(f"{o.name}: {o.judgement.verdict}" for o in short))
 
 
-def note_failure(name: str, error: Exception) -> None:
-    """Until the next survey, so that results of an earlier run do not pass for this one's."""
-    write_file(paths.FAILURES / name, str(error))
+def note_ending(name: str, error: Exception | None) -> None:
+    """So that the results of an earlier run do not pass for those of one that failed."""
+    if error:
+        write_file(paths.FAILURES / name, f"It stopped at {error}")
+    else:
+        (paths.FAILURES / name).unlink(missing_ok=True)
 
 
 def accept_baseline(params: Params, name: str) -> Path:
@@ -50,8 +53,7 @@ def _against_its_recipe(params: Params, name: str) -> Outcome:
         )
         for seed in experiment.seeds
     )
-    note = paths.FAILURES / name
-    failure = note.read_text(encoding="utf-8") if note.is_file() else None
+    failure = _why_results_are_void(params, name)
     return Outcome(
         name=name,
         plan=plan,
@@ -61,6 +63,15 @@ def _against_its_recipe(params: Params, name: str) -> Outcome:
         command=f"dvc repro validate@{name}",
         failure=failure,
     )
+
+
+def _why_results_are_void(params: Params, name: str) -> str | None:
+    note, resolved = paths.FAILURES / name, paths.ENTRIES / name
+    if note.is_file():
+        return note.read_text(encoding="utf-8")
+    if resolved.is_file() and resolved.read_text() != params.entry_hash(name):
+        return "Its entry or its recipe has changed since it ran"
+    return None
 
 
 def record_reproduction(params: Params, name: str) -> Path:

@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field, field_validator
 
 from reprotrain.data.known import KNOWN
 from reprotrain.data.request import DataRequest
-from reprotrain.documents import Record
+from reprotrain.documents import Record, digest
 from reprotrain.errors import InputError, concerning, unknown_name
 from reprotrain.project.paths import PARAMS
 from reprotrain.recipes.catalogue import Catalogue, Recipe
@@ -71,6 +71,12 @@ class Params:
     def settings(self, name: str) -> Settings:
         recipe = self.recipe(name)
         return overlay(recipe.settings if recipe else {}, self.experiment(name).overrides)
+
+    def entry_hash(self, name: str) -> str:
+        """Of all that this file and the recipes say of an experiment, but for its seeds."""
+        experiment = self.experiment(name)
+        parts = [experiment.recipe, experiment.dataset, self.start_from.get(name)]
+        return digest([*parts, self.settings(name)])
 
     @cached_property
     def _catalogue(self) -> Catalogue:

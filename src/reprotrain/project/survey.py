@@ -1,5 +1,6 @@
 """The DAG's first step: check the project, and write down what DVC cannot see for itself."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from reprotrain.atomic import replacing_folder, write_file
 from reprotrain.data.stamp import files_stamp
 from reprotrain.fingerprint import script_fingerprint
 from reprotrain.project import paths
+from reprotrain.project.environment import UNDER_A_FLOW
 from reprotrain.project.params import Params
 from reprotrain.project.sources import source_stamp
 from reprotrain.runs.checkpoints import weights_file
@@ -27,9 +29,11 @@ def survey(params: Params) -> None:
     with replacing_folder(paths.FINGERPRINTS) as folder:
         for name, stamp in stamps.items():
             write_file(folder / name, stamp + "\n")
-    shutil.rmtree(paths.FAILURES, ignore_errors=True)
+    if UNDER_A_FLOW not in os.environ:  # A flow clears those of the experiments that it runs.
+        shutil.rmtree(paths.FAILURES, ignore_errors=True)
     # Stages depend on these folders, whose content is optional; DVC needs them to exist.
     for folder in (
+        paths.ENTRIES,
         paths.PLANS,
         paths.RUNS,
         paths.VALIDATION,

@@ -45,7 +45,8 @@ def option_deviations(recipe: Options, actual: Options) -> list[Deviation]:
 
 def _is_comparable(key: str, recipe: Options, actual: Options) -> bool:
     if key in _FOLDABLE:
-        return recipe.global_batch_size == actual.global_batch_size
+        same_batch = recipe.global_batch_size == actual.global_batch_size
+        return same_batch and not actual.workers_are_maths
     if key == "precision":
         return actual.precision > recipe.precision
     if key in ("stochastic_rounding", "offload_fp32_weight_copy"):

@@ -51,8 +51,13 @@ class Plan(StoredRecord):
 
     def run_identity(self, seed: int, code: str) -> str:
         """Differs whenever the plan, the seed or the training code does."""
+        free = {"worker_timeout", "snapshot_seconds"}
+        free |= set() if self.options.workers_are_maths else {"workers"}
         # Leaving defaults out keeps the identity when a later release adds an option.
-        return digest([self.portable().model_dump(mode="json", exclude_defaults=True), seed, code])
+        plan = self.portable().model_dump(
+            mode="json", exclude={"options": free}, exclude_defaults=True
+        )
+        return digest([plan, seed, code])
 
     def maths_hash(self) -> str:
         """The same for plans whose results can be compared."""

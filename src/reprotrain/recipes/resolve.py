@@ -71,7 +71,7 @@ def _rmsprop_decay(options: Options) -> float:
         return options.rmsprop_decay
     if options.rmsprop_base_decay_exp is None:
         raise InputError("optimiser RMSprop needs rmsprop_decay or rmsprop_base_decay_exp")
-    decay = 1 - options.global_batch_size * 2**options.rmsprop_base_decay_exp
+    decay = 1 - options.step_samples * 2**options.rmsprop_base_decay_exp
     if decay <= 0:
         raise InputError(
             f"rmsprop_base_decay_exp = {options.rmsprop_base_decay_exp:g} gives a decay of "

@@ -21,7 +21,11 @@ _SECONDS_TO_PART = 5
 
 
 class Group:
-    def __init__(self, job: Job, timeout: float, has_ended: Callable[[int], bool]) -> None:
+    def __init__(
+        self, job: Job, timeout: float, has_ended: Callable[[int], bool], gpu: str | None
+    ) -> None:
+        """Sums run on `gpu`, if this worker has one to itself."""
+        self._gpu = gpu
         self.job, self.rank, self.size = job, job.rank, job.size
         self.traffic = Traffic()
         self._instances: dict[Hashable, int] = {}
@@ -35,12 +39,11 @@ class Group:
         self._timeout, self._watch = 0, Watch(job, timeout)
 
     def sum(self, values: tf.Tensor) -> tf.Tensor:
-        on_gpu = "GPU" in values.device
         return self._call(
             tf.raw_ops.CollectiveReduceV2,
             values,
             2 * (self.size - 1) / self.size,
-            on_gpu=on_gpu,
+            on_gpu=bool(self._gpu),
             merge_op="Add",
             final_op="Id",
             ordering_token=[],
@@ -125,7 +128,7 @@ class Group:
         self, op: Callable[..., tf.Tensor], key: Hashable, on_gpu: bool = False, **more: Any
     ) -> tf.Tensor:
         try:
-            with tf.device(more["input"].device if on_gpu else _HOST):
+            with tf.device(self._gpu if on_gpu else _HOST):
                 return op(
                     group_size=self.size,
                     group_key=1 + on_gpu,

@@ -23,7 +23,7 @@ class _Gradient:
     own choice, a kernel's width, is too short to compress."""
 
     def __init__(self, total: tf.Variable, group: Collectives, bits: int) -> None:
-        self.total, self.length, self.bits = total, (total.shape or [1])[-1], bits
+        self.total, self.length, self.bits = total, (total.shape.as_list() or [1])[-1], bits
         self.stripes = stripe_sizes(total.shape.num_elements() // self.length, group.size)
         with tf.device(total.device):
             self.first_residual = tf.Variable(tf.zeros((sum(self.stripes), self.length)))

@@ -42,6 +42,7 @@ class Baseline(StoredRecord):
         for what, accepted, actual in (
             ("the data", self.plan.data.content_hash, plan.data.content_hash),
             ("the starting weights", self.plan.init_hash, plan.init_hash),
+            ("workers", *(p.resume_conditions().get("workers") for p in (self.plan, plan))),
         ):
             if accepted != actual:
                 deviations.append(

@@ -109,7 +109,7 @@ class Outcome:
     @cached_property
     def judgement(self) -> Judgement:
         if self.failure:
-            return Judgement(Verdict.FAILED, f"It stopped at {self.failure}.")
+            return Judgement(Verdict.FAILED, f"{self.failure}.")
         if not self.finished:
             missing = sorted(set(self.seeds) - {run.record.seed for run in self.runs})
             return Judgement(Verdict.FAILED, f"No result for seed {', '.join(map(str, missing))}.")

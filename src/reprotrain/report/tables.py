@@ -37,7 +37,7 @@ def summary_row(outcome: Outcome) -> dict[str, Any]:
         "suspicious": judgement.suspicious,
         "reason": judgement.reason,
         "training_seconds": round(sum(run.record.training_seconds for run in outcome.runs), 1),
-        "workers": plan and plan.options.workers,
+        "workers": max((run.record.layout.workers for run in outcome.runs), default=None),
         "sent_bytes": traffic.sent_bytes,
         "waiting_seconds": round(traffic.waiting_seconds, 1),
     }

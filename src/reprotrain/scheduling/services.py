@@ -1,5 +1,6 @@
 """A Prefect server and workers for one project, kept running."""
 
+import logging
 import subprocess
 import sys
 import time
@@ -24,11 +25,13 @@ _PREFECT = (sys.executable, "-m", "prefect", "--no-prompt")
 _SECONDS_TO_START, _SECONDS_TO_STOP = 300, 30
 
 
-def serve(pools: list[str], own_server: tuple[str, int] | None) -> None:
-    """Deploy prefect.yaml and work on `pools` until interrupted."""
+def serve(deployments: list[tuple[str, str]], own_server: tuple[str, int] | None) -> None:
+    """Deploy prefect.yaml and work on its pools until interrupted."""
+    pools = sorted({pool for _, pool in deployments})
     with ExitStack() as servers, ExitStack() as workers:
         server = servers.enter_context(_server(*own_server)) if own_server else None
         _deploy(pools)
+        _name_leftovers(deployments, pools)
         start = ("worker", "start", "--type", "process", "--install-policy", "never", "--pool")
         processes = [workers.enter_context(_service(*start, pool)) for pool in pools]
         workers.callback(_stop_our_run)
@@ -60,6 +63,19 @@ def _deploy(pools: list[str]) -> None:
     if done.returncode:
         last_words = "\n".join((done.stdout + done.stderr).strip().splitlines()[-8:])
         raise InputError(f"Prefect cannot deploy {paths.DEPLOYMENTS}:\n{last_words}")
+
+
+def _name_leftovers(deployments: list[tuple[str, str]], pools: list[str]) -> None:
+    """Deploying only ever adds, and somebody may have made these on purpose."""
+    with get_client(sync_client=True) as client:
+        for found in client.read_deployments():
+            listed = (found.name, found.work_pool_name) in deployments
+            if found.work_pool_name in pools and not (listed or found.paused):
+                logging.getLogger(__name__).warning(
+                    "%s is not in %s, yet still runs; pause or delete it in the UI",
+                    found.name,
+                    paths.DEPLOYMENTS,
+                )
 
 
 @contextmanager
