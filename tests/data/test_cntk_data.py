@@ -30,7 +30,7 @@ def test_a_map_reads_alike_from_a_zip_and_as_windows_saves_it(tmp_path):
     plain = write_files(tmp_path / "plain", PLAIN)
     train = "\ufeff7\t...\\All.ZIP@\\in\\a b.jpg\t0\r\n\r\n8\tAll.ZIP@/in/b.jpg\t2 \r\n"
     zipped = write_files(
-        tmp_path / "zipped", {"Train_Map.txt": train, "test_map.txt": "All.ZIP@/in/b.jpg 2"}
+        tmp_path / "zipped", {"Train_Map.txt": train, "test_map.txt": '"All.ZIP@/in/b.jpg" "2.0"'}
     )
     stamp = request_stamp(DataRequest(data_dir=str(zipped)))
     with zipfile.ZipFile(zipped / "All.ZIP", "w") as archive:

@@ -34,8 +34,8 @@ from reprotrain.recipes.options import LARGE_IMAGES
 MAX_CLASSES = 2**16
 _TRAIN_MAP, _VALIDATION_MAPS = "train_map.txt", ("val_map.txt", "test_map.txt")
 _CIFAR_SIDE, _IMAGES_TRIED = 32, 16
-# CNTK also allows a key before the path.
-_LINE = re.compile(r"(?:[^\t]*\t)??(?P<path>[^\t]+?)\s+(?P<label>\d{1,9})")
+# CNTK also allows a key before the path. Spreadsheets add quotes, and write 3 as 3.0.
+_LINE = re.compile(r'(?:[^\t]*\t)??"?(?P<path>[^\t]+?)"?\s+"?(?P<label>\d{1,9})(?:\.0+)?"?')
 _ZIP_ERRORS = (OSError, KeyError, zipfile.BadZipFile, zlib.error, RuntimeError, EOFError)
 
 

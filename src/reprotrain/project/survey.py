@@ -41,5 +41,7 @@ def survey(params: Params) -> None:
         paths.BENCHMARK_HISTORY,
     ):
         folder.mkdir(parents=True, exist_ok=True)
+    for folder in (paths.FAILURES, paths.BENCHMARK_HISTORY):
+        (folder / ".keep").touch()  # DVC warns of an empty one.
     for name in params.experiments:
         write_file(paths.STARTS / name / "from.txt", params.start_from.get(name, "") + "\n")

@@ -69,6 +69,7 @@ class TrainingProgress:
             self._show(100 * self._begun / self._seeds)
 
     def _show(self, percent: float) -> None:
+        percent = round(percent, 1)
         with _if_the_server_answers():
             if self._artifact:
                 artifacts.update_progress_artifact(self._artifact, percent)
