@@ -25,7 +25,7 @@ def _own_environment(tmp_path_factory):
     os.environ.update(
         NO_USAGE_REPORTING,
         REPROTRAIN_CACHE=str(tmp_path_factory.mktemp("cache")),
-        PREFECT_HOME=str(tmp_path_factory.mktemp("prefect")),
+        PREFECT_HOME=str(tmp_path_factory.mktemp("prefect") / "not/made/yet"),
         DVC_SITE_CACHE_DIR=str(tmp_path_factory.mktemp("dvc")),
     )
 

@@ -22,6 +22,8 @@ def child_environment() -> dict[str, str]:
 def configure_prefect() -> None:
     """Call this before Prefect is imported, which is when it reads its settings."""
     os.environ.update(NO_USAGE_REPORTING)
+    if home := os.environ.get("PREFECT_HOME"):  # Prefect would not make its parents.
+        Path(home).expanduser().mkdir(parents=True, exist_ok=True)
     os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_ENABLED", "true")
     os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS", "180")
     os.environ.setdefault("PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT", "false")
