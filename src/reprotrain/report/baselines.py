@@ -39,10 +39,13 @@ class Baseline(StoredRecord):
         if not (plan := outcome.plan) or _has_its_recipes_claim(outcome):
             return outcome
         deviations = option_deviations(self.plan.options, plan.options)
+        accepted_workers, workers = (
+            p.options.workers if p.options.workers_are_maths else None for p in (self.plan, plan)
+        )
         for what, accepted, actual in (
             ("the data", self.plan.data.content_hash, plan.data.content_hash),
             ("the starting weights", self.plan.init_hash, plan.init_hash),
-            ("workers", *(p.resume_conditions().get("workers") for p in (self.plan, plan))),
+            ("workers", accepted_workers, workers),
         ):
             if accepted != actual:
                 deviations.append(
