@@ -15,5 +15,7 @@ with stage(paths.PARAMS):
     remember_source(name, request)
     print(
         f"{data.name}: {data.train_samples:,} training and {data.validation_samples:,} "
-        f"validation samples in {data.class_count} classes"
+        f"validation {data.sample_name}"
+        + f" in {data.class_count} classes"
+        * (data.class_count > 0)
     )

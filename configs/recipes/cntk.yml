@@ -1,4 +1,4 @@
-# CNTK's image examples. Rates, momentum and crops are the models' defaults, which
+# CNTK's examples. Rates, momentum and crops are the models' defaults, which
 # `reprotrain plan --config NAME` shows. CNTK's minibatch is global, so replicas divide it.
 # Without batch norm that changes no maths, and those recipes come divided.
 
@@ -66,3 +66,19 @@ cntk_inception_v3:
   model: inception_v3
   dataset: imagenet
   epochs_per_ckpt: 10
+
+cntk_speech_lstm:
+  description: CNTK's speech LSTM for AN4, with one stream of 250 frames for each of two workers
+  model: speech_lstm
+  dataset: an4
+  replicas: 2
+  epoch_size: 50000
+  epochs_per_ckpt: 10
+
+cntk_seq2seq:
+  description: CNTK's letters-to-phonemes model for CMUDict, minibatch 72 tokens
+  model: seq2seq
+  dataset: cmudict
+  replicas: 2
+  micro_batch_size: 36
+  epoch_size: 908241

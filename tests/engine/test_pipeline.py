@@ -172,7 +172,7 @@ def test_state_is_carried_for_each_replica_and_several_tensors_cross_a_cut(tiny,
     def join(tensors, call):
         return tensors | {"x": tensors["x"] + 2 * tensors["extra"]}
 
-    model = Model((Piece("first", (bias,), remember, {"seen": ()}), Piece("second", (), join)))
+    model = Model((Piece("first", (bias,), remember, {"seen": (4,)}), Piece("second", (), join)))
     settings = {"replicas": 2, "gradient_accumulation_count": 3, "weight_decay": 0, **layout}
     program = replace(small_program(tiny, **settings), model=model)
     pipeline, stream = pipeline_for(program), program.stream(tiny, seed=1, done=0)

@@ -5,6 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from reprotrain.data.order import StreamShare
+
 
 def reads_at(
     positions: tf.data.Dataset,
@@ -29,3 +31,18 @@ def reads_at(
         }
 
     return positions.map(tf.autograph.experimental.do_not_convert(as_tensors))
+
+
+def micro_batches(
+    read: Callable[[int], Mapping[str, Any]],
+    specs: Mapping[str, tf.TensorSpec],
+    start: int,
+    size: int,
+    share: StreamShare,
+) -> tf.data.Dataset:
+    """`read` returns the whole micro-batch that stands at a position of the job's stream."""
+
+    def one(own_position: int) -> dict[str, Any]:
+        return {name: value[None] for name, value in read(share.position(own_position)).items()}
+
+    return reads_at(tf.data.Dataset.counter(start, size), one, specs).unbatch()

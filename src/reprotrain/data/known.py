@@ -21,6 +21,8 @@ class KnownDataset:
     # Official address -> SHA-256 of the file.
     downloads: dict[str, str] = field(default_factory=dict)
     embedded: Path | None = None
+    feature_count: int | None = None
+    longest_word: int | None = None
 
     @property
     def summary(self) -> DataSummary:
@@ -32,6 +34,8 @@ class KnownDataset:
             class_count=self.class_count,
             train_samples=self.train_samples,
             validation_samples=self.validation_samples,
+            feature_count=self.feature_count,
+            longest_word=self.longest_word,
         )
 
 
@@ -128,6 +132,25 @@ _DATASETS = (
         train_samples=1_281_167,
         validation_samples=50_000,
         class_sizes={"validation": (50,) * 1000},
+    ),
+    # With every eighth speaker held out.
+    KnownDataset(
+        "an4",
+        image_shape=None,
+        class_count=132,
+        train_samples=222_862,
+        validation_samples=29_872,
+        feature_count=33,
+    ),
+    # CNTK's training and test splits.
+    KnownDataset(
+        "cmudict",
+        image_shape=None,
+        class_count=69,
+        train_samples=1_034_378,
+        validation_samples=122_209,
+        content_hash="ea64f67f72084e72cac5e4971e54462e0a5c8489bd0c84f538fb132c7e065dc7",
+        longest_word=24,
     ),
 )
 KNOWN = {dataset.name: dataset for dataset in _DATASETS}

@@ -29,7 +29,7 @@ from reprotrain.data.listing import find
 from reprotrain.data.request import DataRequest
 from reprotrain.data.text_files import numbered_lines, read_text
 from reprotrain.errors import InputError
-from reprotrain.recipes.options import LARGE_IMAGES
+from reprotrain.recipes.datasets import LARGE_IMAGES
 
 MAX_CLASSES = 2**16
 _TRAIN_MAP, _VALIDATION_MAPS = "train_map.txt", ("val_map.txt", "test_map.txt")

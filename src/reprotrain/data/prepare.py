@@ -6,14 +6,16 @@ from pathlib import Path
 from reprotrain.atomic import replacing_folder
 from reprotrain.data.download import cache_folder, download
 from reprotrain.data.generated import generate
-from reprotrain.data.images import EncodedDataset, PixelDataset
+from reprotrain.data.images import PixelDataset
 from reprotrain.data.known import KNOWN, known_dataset
-from reprotrain.data.readers import read_source
+from reprotrain.data.readers import Dataset, read_source
 from reprotrain.data.request import DataRequest
+from reprotrain.data.rows import RowDataset, write_rows
 from reprotrain.data.stamp import request_stamp
 from reprotrain.data.store import MANIFEST, Manifest, Store
 from reprotrain.data.writing import write_encoded, write_pixels
 from reprotrain.errors import InputError
+from reprotrain.recipes.datasets import Kind
 from reprotrain.recipes.plan import DataSummary
 
 
@@ -24,6 +26,8 @@ def prepare(request: DataRequest, folder: Path) -> Store:
     with replacing_folder(folder) as partial:
         if isinstance(dataset, PixelDataset):
             manifest = write_pixels(partial, dataset)
+        elif isinstance(dataset, RowDataset):
+            manifest = write_rows(partial, dataset)
         else:
             manifest = write_encoded(partial, dataset, request.skip_broken)
         _identified(manifest, request).save(partial / MANIFEST)
@@ -62,7 +66,7 @@ def describe(request: DataRequest) -> DataSummary:
     return known_dataset(request.dataset or "").summary
 
 
-def _read(request: DataRequest) -> PixelDataset | EncodedDataset:
+def _read(request: DataRequest) -> Dataset:
     if request.path:
         return read_source(request.path, request)
     known = known_dataset(request.dataset or "")
@@ -78,16 +82,18 @@ def _identified(manifest: Manifest, request: DataRequest) -> Manifest:
     if like and request.generated_data:
         stand_in = hashed | {"match": "generated", "validation_samples": 1}
         return manifest.model_copy(update={"summary": like.summary.model_copy(update=stand_in)})
-    for known in KNOWN.values():
+    for known in (known for known in KNOWN.values() if known.summary.kind is found.kind):
         reference = known.summary.model_copy(update=hashed)
         same_counts = reference.model_copy(update={"name": found.name, "match": "none"}) == found
         same_sizes = known.class_sizes and known.class_sizes.items() <= manifest.class_sizes.items()
-        if same_counts and (same_sizes or known.content_hash == found.content_hash):
+        # Totals of frames are telling enough, and other kinds have no sizes of classes.
+        by_totals = found.kind is not Kind.IMAGES and not known.content_hash
+        if same_counts and (same_sizes or by_totals or known.content_hash == found.content_hash):
             classes = known.classes or manifest.classes
             return manifest.model_copy(update={"summary": reference, "classes": classes})
     # Other content keeps the name that was asked for, if it has that dataset's form. Graphcore's
     # command lines say `imagenet` for any image files.
-    same_shape = like and like.image_shape == found.image_shape
+    same_shape = like and (like.summary.kind, like.image_shape) == (found.kind, found.image_shape)
     if like and same_shape and (like.class_count == found.class_count or not like.image_shape):
         return manifest.model_copy(update={"summary": found.model_copy(update={"name": like.name})})
     return manifest

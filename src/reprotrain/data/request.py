@@ -8,8 +8,8 @@ from pydantic import NonNegativeInt
 from reprotrain.data.known import known_dataset
 from reprotrain.documents import Record
 from reprotrain.errors import InputError
-from reprotrain.recipes.fields import LOWER_CASE
-from reprotrain.recipes.options import OWN_IMAGES, OWN_PIXELS, HeldOut, Seed
+from reprotrain.recipes.datasets import OWN_NAMES
+from reprotrain.recipes.fields import LOWER_CASE, HeldOut, Seed
 
 
 class DataRequest(Record):
@@ -30,7 +30,7 @@ class DataRequest(Record):
         return None
 
     def check(self) -> None:
-        if self.dataset and not (self.dataset in (OWN_PIXELS, OWN_IMAGES) and self.path):
+        if self.dataset and not (self.dataset in OWN_NAMES and self.path):
             known_dataset(self.dataset)
         elif self.generated_data:
             raise InputError("generated_data needs a dataset to stand in for")

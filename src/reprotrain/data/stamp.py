@@ -5,9 +5,11 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from reprotrain.data.htk import find_scripts, read_script
 from reprotrain.data.image_table import find_tables, read_rows
 from reprotrain.data.listing import entries, walk
 from reprotrain.data.map_files import find_maps, read_lines
+from reprotrain.data.pronunciations import find_dictionaries
 from reprotrain.data.request import DataRequest
 from reprotrain.documents import digest
 
@@ -47,4 +49,10 @@ def _source_stamp(path: Path) -> list[str]:
         # A table may point anywhere.
         listed = (row.path for table in tables for row in read_rows(table))
         return [_lists_stamp(tables), files_stamp(listed)]
-    return [files_stamp((entry.path for entry in walk(path)) if path.is_dir() else [path])]
+    if scripts := find_scripts(path):
+        archives = dict.fromkeys(u.file for script in scripts for u in read_script(script))
+        return [files_stamp(entry.path for entry in entries(path)), files_stamp(archives)]
+    if path.is_dir():
+        return [files_stamp(entry.path for entry in walk(path))]
+    # A dictionary's vocabulary is beside it.
+    return [files_stamp(find_dictionaries(path.parent) if find_dictionaries(path) else [path])]

@@ -57,14 +57,18 @@ class Store:
         self.folder = folder
         self.manifest = Manifest.load(folder / MANIFEST)
 
-    def split(self, name: str) -> LabelledImages | EncodedImages:
+    def batches(self, split: str) -> list[pa.RecordBatch]:
         """Views into the file, which is read as samples are asked for."""
-        path, shape = split_file(self.folder, name), self.manifest.summary.image_shape
+        path = split_file(self.folder, split)
         try:
             file = pa.ipc.open_file(pa.memory_map(str(path)))
-            batches = [file.get_batch(number) for number in range(file.num_record_batches)]
+            return [file.get_batch(number) for number in range(file.num_record_batches)]
         except (OSError, pa.ArrowInvalid) as error:
             raise InputError(f"{path} is damaged ({error}); delete {self.folder}") from None
+
+    def split(self, name: str) -> LabelledImages | EncodedImages:
+        """Of images."""
+        batches, shape = self.batches(name), self.manifest.summary.image_shape
         if shape is None:
             return EncodedImages(batches)
         images = batches[0]["image"].values.to_numpy().reshape(-1, *shape)

@@ -5,21 +5,23 @@ import logging
 import math
 import sys
 import time
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Sized
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 from rich.console import Console
 from rich.progress import track
 
-from reprotrain.data.checking import Broken, Checked, check_all
-from reprotrain.data.images import EncodedDataset, EncodedImage, PixelDataset
+from reprotrain.data.checking import Broken, check_all
+from reprotrain.data.images import EncodedDataset, PixelDataset
 from reprotrain.data.store import DIGEST_BYTES, Manifest, split_file
 from reprotrain.errors import InputError
-from reprotrain.recipes.options import OWN_IMAGES, OWN_PIXELS
+from reprotrain.recipes.datasets import OWN_IMAGES, OWN_PIXELS
 from reprotrain.recipes.plan import DataSummary
 
+T = TypeVar("T")
 logger = logging.getLogger(__name__)
 
 _BYTES_PER_BATCH = 2**23
@@ -56,9 +58,10 @@ def write_encoded(folder: Path, dataset: EncodedDataset, skip_broken: bool) -> M
     content, sizes, skipped = hashlib.sha256(), {}, list[Broken]()
     for name, images in {"train": dataset.train, "validation": dataset.validation}.items():
         digests, sizes[name] = [], [0] * len(dataset.classes)
-        whole = _whole(check_all(_with_progress(images, name)), skipped if skip_broken else None)
+        checked = check_all(with_progress(images, f"Preparing {name} images"))
+        whole = unbroken(checked, skipped if skip_broken else None)
         with pa.ipc.new_file(str(split_file(folder, name)), _ENCODED) as writer:
-            for batch in _batches(whole):
+            for batch in in_batches(whole, lambda image: len(image.image)):
                 writer.write_batch(pa.record_batch(list(zip(*batch, strict=True)), _ENCODED))
                 for image in batch:
                     digests.append(image.digest)
@@ -72,9 +75,10 @@ def write_encoded(folder: Path, dataset: EncodedDataset, skip_broken: bool) -> M
     return manifest.model_copy(update={"skipped_images": len(skipped)})
 
 
-def _whole(results: Iterable[Checked | Broken], skipped: list[Broken] | None) -> Iterator[Checked]:
+def unbroken(results: Iterable[T | Broken], skipped: list[Broken] | None) -> Iterator[T]:
+    """Without a list to leave them in, the first broken one is an error."""
     for result in results:
-        if isinstance(result, Checked):
+        if not isinstance(result, Broken):
             yield result
         elif skipped is None:
             raise InputError(f"{result.problem}. Mend it, or set skip_broken (--skip-broken)")
@@ -83,11 +87,11 @@ def _whole(results: Iterable[Checked | Broken], skipped: list[Broken] | None) ->
             skipped.append(result)
 
 
-def _batches(images: Iterable[Checked]) -> Iterator[list[Checked]]:
+def in_batches(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
     batch, size = [], 0
-    for image in images:
-        batch.append(image)
-        size += len(image.image)
+    for item in items:
+        batch.append(item)
+        size += size_of(item)
         if size >= _BYTES_PER_BATCH:
             yield batch
             batch, size = [], 0
@@ -95,18 +99,18 @@ def _batches(images: Iterable[Checked]) -> Iterator[list[Checked]]:
         yield batch
 
 
-def _with_progress(images: Iterable[EncodedImage], split: str) -> Iterator[EncodedImage]:
+def with_progress(items: Iterable[T], title: str) -> Iterator[T]:
     """On standard error, since `plan --json` may prepare data too."""
-    title, total = f"Preparing {split} images", len(images) if isinstance(images, Sized) else None
+    total = len(items) if isinstance(items, Sized) else None
     if sys.stderr.isatty():
-        yield from track(images, title, total, console=Console(stderr=True), transient=True)
+        yield from track(items, title, total, console=Console(stderr=True), transient=True)
         return
     shown = time.monotonic()
-    for done, image in enumerate(images):
+    for done, item in enumerate(items):
         if time.monotonic() - shown > _SECONDS_BETWEEN_LINES:
             print(f"{title}: {done:,}{f' of {total:,}' if total else ''}", file=sys.stderr)
             shown = time.monotonic()
-        yield image
+        yield item
 
 
 def _manifest(

@@ -31,13 +31,11 @@ def size_in_bytes(tensors: Iterable[tf.Tensor]) -> int:
 
 
 class Traced:
-    def __init__(
-        self, pieces: Sequence[Piece], entry: Cut, samples: int, trained: Collection[str]
-    ) -> None:
+    def __init__(self, pieces: Sequence[Piece], entry: Cut, trained: Collection[str]) -> None:
         self.pieces = pieces
         self.graph = tf.Graph()
         with self.graph.as_default():
-            self._trace_forward(entry, samples, trained)
+            self._trace_forward(entry, trained)
             forward_ops = set(self.graph.get_operations())
             self._trace_backward(entry, trained)
         varying = _downstream(self.graph, self.sources)
@@ -55,12 +53,12 @@ class Traced:
         """With the weights, these decide everything else: enough to recompute from."""
         return [*self.inputs.values(), *self.state.values()]
 
-    def _trace_forward(self, entry: Cut, samples: int, trained: Collection[str]) -> None:
+    def _trace_forward(self, entry: Cut, trained: Collection[str]) -> None:
         placeholder = tf.compat.v1.placeholder
         self.weights = {w.name: placeholder(tf.float32, w.shape) for w in weights_of(self.pieces)}
         self.inputs = {name: placeholder(s.dtype, s.shape) for name, s in entry.specs.items()}
         self.state = {
-            name: placeholder(tf.float32, (samples, *shape))
+            name: placeholder(tf.float32, shape)
             for piece in self.pieces
             for name, shape in piece.state_shapes.items()
         }
@@ -99,7 +97,10 @@ class Traced:
         self.input_gradients = dict(zip(entry.differentiable, dense[len(weights) :], strict=True))
 
     def flops(self) -> int:
-        """Multiplications and additions in the convolutions and matrix products of both passes."""
+        """Multiplications and additions in the convolutions and matrix products of both passes.
+
+        Those within a loop are not counted.
+        """
         return sum(map(_flops, self.graph.get_operations()))
 
     def call(self, feeds: Mapping[str, tf.Tensor], fetches: Sequence[tf.Tensor]) -> list[tf.Tensor]:
@@ -111,10 +112,10 @@ class Traced:
 
 
 def trace_chain(
-    groups: Iterable[Sequence[Piece]], entry: Cut, samples: int, trained: Collection[str]
+    groups: Iterable[Sequence[Piece]], entry: Cut, trained: Collection[str]
 ) -> Iterator[Traced]:
     for pieces in groups:
-        traced = Traced(pieces, entry, samples, trained)
+        traced = Traced(pieces, entry, trained)
         entry = traced.exit
         yield traced
 
@@ -143,7 +144,10 @@ def _flops(op: tf.Operation) -> int:
             kernel, image = op.outputs[0], op.inputs[2]
         case "MatMul":
             inner = op.inputs[0].shape[0 if op.get_attr("transpose_a") else 1]
-            return int(2 * inner * op.outputs[0].shape.num_elements())
+            return 2 * int(inner or 0) * int(op.outputs[0].shape.num_elements() or 0)
+        case "BatchMatMulV2":
+            inner = op.inputs[0].shape[-2 if op.get_attr("adj_x") else -1]
+            return 2 * int(inner or 0) * int(op.outputs[0].shape.num_elements() or 0)
         case _:
             return 0
     if not (op.outputs[0].consumers() or op.type != "Conv2DBackpropInput"):

@@ -105,7 +105,7 @@ class Pipeline:
         }
         before = self._traffic()
         count = self.combiner.before_update(done, totals["loss/count"], loss_gradient)
-        applied = self._update(rate, 1 / (loss_gradient * count), done)
+        applied = self._update(rate, done, count, loss_gradient)
         self.combiner.after_update(done + 1)
         self.loss_scale.record(applied)
         return UpdateResult(totals, applied, self._traffic() - before)

@@ -7,7 +7,7 @@ from reprotrain.engine.layout import planned_shards
 from reprotrain.engine.program import Program
 from reprotrain.errors import InputError
 from reprotrain.models.piece import Role
-from reprotrain.models.registry import family
+from reprotrain.models.registry import default_model, family
 from reprotrain.recipes.catalogue import Recipe
 from reprotrain.recipes.counts import derive_counts
 from reprotrain.recipes.deviations import Deviation, option_deviations
@@ -59,9 +59,12 @@ def make_plan(recipe: Recipe | None, overrides: Settings, data: DataSummary) -> 
 
 def options_for(settings: Settings, data: DataSummary) -> Options:
     """The data has the last word on which dataset it is."""
-    model = family(settings.get("model", "resnet"))
+    name = settings.get("model", default_model(data.kind))
+    if (model := family(name)).kind is not data.kind:
+        raise InputError(f"model {name} learns from {model.kind}, but {data.name} is {data.kind}")
+    generated = data.match == "generated"
     settings = model.interpret(
-        settings | {"dataset": data.name, "generated_data": data.match == "generated"}
+        settings | {"model": name, "dataset": data.name, "generated_data": generated}
     )
     options = resolve_options(settings, _data_defaults(data) | model.defaults(settings))
     if data.image_shape and options.image_size != data.image_shape[0]:

@@ -15,7 +15,7 @@ from reprotrain.models.registry import family
 from reprotrain.randomness import derive_seed
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary
-from reprotrain.tasks.classification import Classification
+from reprotrain.tasks.registry import TASKS
 from reprotrain.tasks.task import Task
 
 _PREFETCHED_MICRO_BATCHES = 8
@@ -36,7 +36,7 @@ class Program:
 
     @classmethod
     def build(cls, options: Options, data: DataSummary, rank: int = 0) -> "Program":
-        model, task = family(options.model).build(options, data), Classification(options, data)
+        model, task = family(options.model).build(options, data), TASKS[data.kind](options, data)
         return cls(options, model, task, options.epoch_size or data.train_samples, rank)
 
     @property
@@ -88,7 +88,7 @@ class Program:
         pieces[-1].append(self.task.loss_piece())
         keys = {KEYS: tf.TensorSpec((self.joined, 2), tf.int32)}
         entry = Cut(self.task.batch_spec(self.samples) | keys)
-        return trace_chain(pieces, entry, self.samples, self.trained)
+        return trace_chain(pieces, entry, self.trained)
 
     def stream(self, store: Store, seed: int, done: int) -> Iterator[Tensors]:
         """The micro-batches that follow `done` updates, each with its random keys."""

@@ -1,5 +1,7 @@
 """The weight update that follows once the pipeline has drained."""
 
+from typing import NamedTuple
+
 import tensorflow as tf
 
 from reprotrain.engine.optimisers import OPTIMISERS, Point
@@ -7,8 +9,41 @@ from reprotrain.engine.precision import round_stochastically
 from reprotrain.engine.program import Program
 from reprotrain.engine.segment import Flat, compile_flat
 from reprotrain.engine.variables import Variables
-from reprotrain.models.piece import Role, Weight
+from reprotrain.models.piece import Role, Tensors, Weight
 from reprotrain.randomness import derive_seed
+
+
+class Moment(NamedTuple):
+    """The numbers that belong to one update."""
+
+    rate: tf.Tensor
+    done: tf.Tensor
+    # Of the terms in the loss.
+    terms: tf.Tensor
+
+
+def updated(
+    program: Program, weight: Weight, value: tf.Tensor, slots: Tensors, mean: tf.Tensor, at: Moment
+) -> tuple[tf.Tensor, Tensors]:
+    """A weight's next value and slots, in float32, from its mean gradient or batch statistic."""
+    options = program.options
+    if weight.role is Role.STATISTIC:
+        decay = options.BN_decay
+        if program.model.first_update_sets_statistics:
+            decay *= tf.cast(at.done > 0, tf.float32)
+        return decay * value + (1 - decay) * mean, {}
+    optimiser, gradient, start = OPTIMISERS[options.optimiser], mean, value
+    if options.gradient_clip:
+        gradient = tf.clip_by_value(gradient, -options.gradient_clip, options.gradient_clip)
+    if options.weight_decay and weight.role not in program.model.undecayed:
+        if optimiser.decouples_decay:
+            start *= 1 - at.rate * options.weight_decay
+        else:
+            gradient += options.weight_decay * value
+    epochs = tf.cast(at.done, tf.int64) * options.global_batch_size // program.epoch_size
+    point = Point(weight.name, value, gradient, slots, at.rate, epochs, at.terms)
+    step, slots = optimiser.step(options, point)
+    return start - step, slots
 
 
 class Update:
@@ -16,13 +51,18 @@ class Update:
         self._program, self._variables, self._seed = program, variables, seed
         scalar, integer = tf.TensorSpec((), tf.float32), tf.TensorSpec((), tf.int32)
         self._is_finite = compile_flat(self._trace_is_finite, [])
-        self._apply = compile_flat(self._trace_apply, [scalar, scalar, integer])
+        self._apply = compile_flat(self._trace_apply, [scalar, scalar, integer, scalar])
 
-    def __call__(self, rate: float, gradient_factor: float, done: int) -> bool:
-        """Apply the sums and clear them. If any is not finite, change nothing and return False."""
+    def __call__(self, rate: float, done: int, terms: float, scale: float) -> bool:
+        """Apply the sums and clear them. If any is not finite, change nothing and return False.
+
+        The gradients are summed over `terms`, and multiplied by `scale`.
+        """
         if self._is_finite([])[0]:
-            scalars = (tf.constant(value, tf.float32) for value in (rate, gradient_factor))
-            self._apply([*scalars, tf.constant(done, tf.int32)])
+            factor, rate, terms = (
+                tf.constant(v, tf.float32) for v in (1 / (scale * terms), rate, terms)
+            )
+            self._apply([factor, rate, tf.constant(done, tf.int32), terms])
             return True
         for total in self._variables.sums.values():
             total.assign(tf.zeros_like(total))
@@ -35,38 +75,25 @@ class Update:
                 totals.append(tf.reduce_sum(total))
         return [tf.math.is_finite(tf.add_n(totals))]
 
-    def _trace_apply(self, rate: tf.Tensor, gradient_factor: tf.Tensor, done: tf.Tensor) -> Flat:
+    def _trace_apply(self, gradient_factor: tf.Tensor, *moment: tf.Tensor) -> Flat:
         for weight in self._program.model.weights:
             if (total := self._variables.sums.get(weight.name)) is not None:
                 with tf.device(total.device):
-                    if weight.role is Role.STATISTIC:
-                        self._follow(weight, total / self._program.micro_batches, done)
-                    else:
-                        self._descend(weight, total * gradient_factor, rate, done)
+                    statistic = weight.role is Role.STATISTIC
+                    factor = 1 / self._program.micro_batches if statistic else gradient_factor
+                    self._move(weight, total * factor, Moment(*moment))
                     total.assign(tf.zeros(weight.shape), read_value=False)
         return []
 
-    def _follow(self, statistic: Weight, mean: tf.Tensor, done: tf.Tensor) -> None:
-        decay, moving = self._program.options.BN_decay, self._variables.weights[statistic.name]
-        if self._program.model.first_update_sets_statistics:
-            decay *= tf.cast(done > 0, tf.float32)
-        moving.assign(decay * moving + (1 - decay) * mean, read_value=False)
-
-    def _descend(
-        self, weight: Weight, gradient: tf.Tensor, rate: tf.Tensor, done: tf.Tensor
-    ) -> None:
-        options, name = self._program.options, weight.name
-        variable, slots = self._variables.weights[name], self._variables.slots[name]
+    def _move(self, weight: Weight, mean: tf.Tensor, at: Moment) -> None:
+        name = weight.name
+        variable, slots = self._variables.weights[name], self._variables.slots.get(name, {})
         value = tf.cast(variable.read_value(), tf.float32)
-        if options.weight_decay and weight.role not in self._program.model.undecayed:
-            gradient += options.weight_decay * value
-        slot_values = {slot: tf.cast(state, tf.float32) for slot, state in slots.items()}
-        epochs = tf.cast(done, tf.int64) * options.global_batch_size // self._program.epoch_size
-        point = Point(name, value, gradient, slot_values, rate, epochs)
-        step, slot_values = OPTIMISERS[options.optimiser].step(options, point)
-        self._store(variable, value - step, name, done)
-        for slot, slot_value in slot_values.items():
-            self._store(slots[slot], slot_value, f"{name}/{slot}", done)
+        states = {slot: tf.cast(state.read_value(), tf.float32) for slot, state in slots.items()}
+        value, states = updated(self._program, weight, value, states, mean, at)
+        self._store(variable, value, name, at.done)
+        for slot, state in states.items():
+            self._store(slots[slot], state, f"{name}/{slot}", at.done)
 
     def _store(self, variable: tf.Variable, value: tf.Tensor, name: str, done: tf.Tensor) -> None:
         if variable.dtype == tf.float16 and self._program.options.stochastic_rounding:

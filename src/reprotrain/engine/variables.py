@@ -29,7 +29,7 @@ class Variables:
                     self._add(program, weight, storage, seed)
                 for lane in self.carried:
                     for name, shape in piece.state_shapes.items():
-                        lane[name] = tf.Variable(tf.zeros((program.samples, *shape)))
+                        lane[name] = tf.Variable(tf.zeros(shape))
 
     def _add(self, program: Program, weight: Weight, storage: tf.DType, seed: int) -> None:
         statistic = weight.role is Role.STATISTIC
@@ -40,10 +40,8 @@ class Variables:
             return
         self.sums[weight.name] = tf.Variable(tf.zeros(weight.shape))
         if not statistic:
-            self.slots[weight.name] = {
-                slot: tf.Variable(tf.constant(start, storage, weight.shape))
-                for slot, start in OPTIMISERS[program.options.optimiser].initial_slots.items()
-            }
+            slots = OPTIMISERS[program.options.optimiser].first_slots(weight.shape, storage)
+            self.slots[weight.name] = {slot: tf.Variable(start) for slot, start in slots.items()}
 
     @property
     def lasting(self) -> dict[str, tf.Variable]:
@@ -64,7 +62,9 @@ class Variables:
         initial = OPTIMISERS[self._program.options.optimiser].initial_slots
         for slots in self.slots.values():
             for name, slot in slots.items():
-                slot.assign(tf.constant(initial[name], slot.dtype, slot.shape), read_value=False)
+                slot.assign(
+                    tf.constant(initial.get(name, 0), slot.dtype, slot.shape), read_value=False
+                )
 
 
 def read_variables(variables: Mapping[str, tf.Variable]) -> Arrays:

@@ -1,4 +1,4 @@
-"""The habits that CNTK's image models share."""
+"""The habits that CNTK's models share."""
 
 import math
 from collections.abc import Iterable
@@ -21,10 +21,12 @@ from reprotrain.models.layers import (
 )
 from reprotrain.models.norms import Affine, BatchNorm
 from reprotrain.models.piece import Initialiser, Layer, Model, Piece, Role, layer_piece
-from reprotrain.recipes.options import LARGE_IMAGES, Options
+from reprotrain.recipes.datasets import LARGE_IMAGES
+from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary
 from reprotrain.recipes.settings import Settings
 
+MAX_LSTM_WIDTH = 8192
 _NORM_EPSILON, _NORM_TIME_CONSTANT = 1e-5, 4096
 _FIXED = ("batch_norm", "group_norm", "groups", "fused_preprocessing")
 
@@ -49,6 +51,26 @@ def defaults(settings: Settings, *, batch_norm: bool, **own: Any) -> Settings:
         "base_learning_rate_exponent": None,
         "warmup_epochs": 0,
     } | own
+
+
+def sequence_defaults(settings: Settings, **own: Any) -> Settings:
+    if "learning_rates" in settings:
+        own.pop("learning_rate_epochs", None)
+    shared = {
+        "optimiser": "FSAdaGrad",
+        "momentum_time_constants": () if "momentum" in settings else (1100,),
+        "weight_decay": 0,
+    }
+    return defaults(settings, batch_norm=False, **shared | own) | {"crop": "graphcore"}
+
+
+def lstm_width(options: Options) -> int:
+    if not isinstance(options.model_size, int) or not 0 < options.model_size <= MAX_LSTM_WIDTH:
+        raise InputError(
+            f"model_size = {options.model_size!r}: for {options.model} it is the LSTMs' width, "
+            f"from 1 to {MAX_LSTM_WIDTH}"
+        )
+    return options.model_size
 
 
 def for_files(settings: Settings, **values: Any) -> Settings:

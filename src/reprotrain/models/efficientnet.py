@@ -23,7 +23,8 @@ from reprotrain.models.layers import (
 )
 from reprotrain.models.norms import Affine, BatchNorm, GroupNorm, Proxy
 from reprotrain.models.piece import Call, Layer, Model, Piece, Role, layer_piece
-from reprotrain.recipes.options import LARGE_IMAGES, Options
+from reprotrain.recipes.datasets import LARGE_IMAGES
+from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary
 from reprotrain.recipes.settings import Settings
 

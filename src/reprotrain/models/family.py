@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from reprotrain.models.piece import Model
+from reprotrain.recipes.datasets import Kind
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary
 from reprotrain.recipes.settings import Settings
@@ -20,6 +21,7 @@ class Family(NamedTuple):
     run_name: Callable[[Options], str]
     # The settings as this family reads them. One that it drops is shown as unused.
     interpret: Callable[[Settings], Settings] = dict
+    kind: Kind = Kind.IMAGES
 
 
 def replica_tag(options: Options) -> str:

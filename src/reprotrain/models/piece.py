@@ -68,7 +68,7 @@ class Piece:
     name: str
     weights: tuple[Weight, ...]
     compute: Callable[[Tensors, Call], Tensors]
-    # Shapes, for one sample, of what it carries from a micro-batch to the replica's next one.
+    # Shapes of what it carries from a micro-batch to the replica's next one.
     state_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
 
 
@@ -94,15 +94,17 @@ def fold_name(keys: tf.Tensor, name: str) -> tf.Tensor:
     return keys + tf.constant([derive_seed(name), 0], keys.dtype)
 
 
-def weights_of(parts: Iterable["Piece | Layer"]) -> tuple[Weight, ...]:
+class Weighted(Protocol):
+    @property
+    def weights(self) -> tuple[Weight, ...]: ...
+
+
+def weights_of(parts: Iterable[Weighted]) -> tuple[Weight, ...]:
     """In order, and once each even when shared."""
     return tuple(dict.fromkeys(weight for part in parts for weight in part.weights))
 
 
-class Layer(Protocol):
-    @property
-    def weights(self) -> tuple[Weight, ...]: ...
-
+class Layer(Weighted, Protocol):
     def __call__(self, x: tf.Tensor, call: Call) -> tf.Tensor: ...
 
 

@@ -10,10 +10,13 @@ from reprotrain.models import (
     inception_v3,
     resnet,
     resnext,
+    seq2seq,
+    speech_lstm,
     squeezenet,
     vgg,
 )
 from reprotrain.models.family import Family
+from reprotrain.recipes.datasets import Kind
 
 FAMILIES = {
     "resnet": resnet.FAMILY,
@@ -26,7 +29,13 @@ FAMILIES = {
     "alexnet": alexnet.FAMILY,
     "vgg": vgg.FAMILY,
     "inception_v3": inception_v3.FAMILY,
+    "speech_lstm": speech_lstm.FAMILY,
+    "seq2seq": seq2seq.FAMILY,
 }
+
+
+def default_model(kind: Kind) -> str:
+    return next(name for name, family in FAMILIES.items() if family.kind is kind)
 
 
 def family(name: str) -> Family:

@@ -5,7 +5,8 @@ from functools import partial
 from reprotrain.models import resnet
 from reprotrain.models.family import Family
 from reprotrain.models.piece import Model
-from reprotrain.recipes.options import LARGE_IMAGES, Options
+from reprotrain.recipes.datasets import LARGE_IMAGES
+from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary
 from reprotrain.recipes.settings import Settings
 

@@ -15,8 +15,8 @@ from reprotrain.documents import Record, digest
 from reprotrain.errors import InputError, concerning, unknown_name
 from reprotrain.project.paths import PARAMS
 from reprotrain.recipes.catalogue import Catalogue, Recipe
-from reprotrain.recipes.fields import LISTED, Effect
-from reprotrain.recipes.options import ABOUT, Seed
+from reprotrain.recipes.fields import LISTED, Effect, Seed
+from reprotrain.recipes.options import ABOUT
 from reprotrain.recipes.settings import Settings, check_settings, overlay
 from reprotrain.recipes.yaml_files import read_mapping
 

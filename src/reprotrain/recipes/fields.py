@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field
+
+from reprotrain.recipes.datasets import Kind
 
 
 class Effect(StrEnum):
@@ -53,3 +55,19 @@ def _size(value: Any) -> Any:
 LISTED = BeforeValidator(_listed)
 LOWER_CASE = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 NUMBER_OR_NAME = BeforeValidator(_size)
+
+MATHS, ROUNDING, LAYOUT, RECORDS, RUN, HINT, NOTHING = Effect
+
+Count = Annotated[int, Field(gt=0, lt=2**31)]
+Seed = Annotated[int, Field(ge=0, lt=2**63)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Probability = Annotated[float, Field(ge=0, lt=1)]
+Exponent = Annotated[float, Field(ge=-64, le=16)]
+Width = Annotated[int, Field(gt=0, le=2**16)]
+Frames = Annotated[int, Field(gt=0, le=64)]
+Multiplier = Annotated[float, Field(gt=0, le=16)]
+HeldOut = Annotated[float, Field(gt=0, lt=1)]
+Names = Annotated[tuple[str, ...], LISTED]
+
+# For an option that needs data of one kind.
+IMAGES, VIDEO = (Kind.IMAGES,), (Kind.VIDEO,)

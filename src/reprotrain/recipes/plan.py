@@ -4,6 +4,7 @@ from typing import Literal
 
 from reprotrain.documents import Record, StoredRecord, digest
 from reprotrain.recipes.counts import Counts
+from reprotrain.recipes.datasets import SAMPLE_NAMES, Kind, kind_of
 from reprotrain.recipes.deviations import Deviation
 from reprotrain.recipes.fields import Effect
 from reprotrain.recipes.options import Options
@@ -16,11 +17,23 @@ class DataSummary(Record):
     # How the data is known to be `name`. "none" is data that only resembles it, or is custom.
     match: Literal["hash", "counts", "generated", "none"]
     content_hash: str | None
-    # None for image files, which have any size and are decoded to RGB.
+    # Of stored pixels. Image files have any size, and are decoded to RGB.
     image_shape: tuple[int, int, int] | None
     class_count: int
     train_samples: int
     validation_samples: int
+    # Of one frame of speech.
+    feature_count: int | None = None
+    # Tokens in the training set's longest word.
+    longest_word: int | None = None
+
+    @property
+    def kind(self) -> Kind:
+        return kind_of(self.name)
+
+    @property
+    def sample_name(self) -> str:
+        return SAMPLE_NAMES[self.kind]
 
     @property
     def channels(self) -> int:

@@ -1,7 +1,8 @@
 """Which numbers of workers, and which ways to combine them, a recipe allows."""
 
 from reprotrain.errors import InputError
-from reprotrain.recipes.options import UNQUANTISED, Options
+from reprotrain.recipes.options import Options
+from reprotrain.recipes.schema.learning import UNQUANTISED
 
 
 def check_workers(options: Options) -> None:

@@ -2,7 +2,8 @@
 
 import math
 
-from reprotrain.recipes.options import UNQUANTISED, Options
+from reprotrain.recipes.options import Options
+from reprotrain.recipes.schema.learning import UNQUANTISED
 from reprotrain.replicas.block_momentum import BlockMomentum
 from reprotrain.replicas.combining import AllReduce, Collectives, Combiner, Learner
 from reprotrain.replicas.quantised import Quantised

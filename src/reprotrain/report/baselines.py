@@ -24,7 +24,6 @@ class Baseline(StoredRecord):
         several = measured.seeds > 1
         claim = Claim(
             metric=outcome.metric,
-            lower_is_better=bool(outcome.claim and outcome.claim.lower_is_better),
             value=round(measured.mean, 3),
             deviation=round(measured.deviation, 3) if several else None,
             statistic=f"the mean of seed{'s' * several} {', '.join(map(str, outcome.values))}",

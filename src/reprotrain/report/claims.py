@@ -1,6 +1,6 @@
 """Claims: the number that a recipe is said to reach, and what exactly that number is."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import NonNegativeFloat, PositiveFloat, model_validator
 
@@ -13,6 +13,7 @@ _ORIGINS = {
     "published": "published",
     "plot": "read off a published plot",
     "measured": "measured by this project, not published",
+    "target": "a target that this project set, not published",
     "baseline": "an accepted baseline, not published",
 }
 
@@ -28,11 +29,16 @@ class Claim(Record):
     margin: NonNegativeFloat | None = None
     statistic: str
     weights: str = FINAL
-    origin: Annotated[Literal["published", "plot", "measured", "baseline"], LOWER_CASE] = (
-        "published"
-    )
+    origin: Annotated[
+        Literal["published", "plot", "measured", "target", "baseline"], LOWER_CASE
+    ] = "published"
     source: str
     caveat: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _direction_of_metric(cls, stated: dict[str, Any]) -> dict[str, Any]:
+        return {"lower_is_better": str(stated.get("metric")).endswith(("error", "rank"))} | stated
 
     @model_validator(mode="after")
     def _one_target(self) -> Self:

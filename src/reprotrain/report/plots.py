@@ -36,13 +36,20 @@ _STYLE = {
 }
 _styled = matplotlib.rc_context(_STYLE)  # type: ignore[arg-type]
 _HALF_PAGE = (4.8, 3.2)
+_LABELS = {
+    "val_acc": "top-1 accuracy (%)",
+    "val_frame_error": "frame error (%)",
+    "val_word_error": "word error (%)",
+    "val_t2v_R1": "text-to-video recall at 1 (%)",
+}
 
 
 @_styled
 def accuracy_plot(outcome: Outcome) -> str:
-    figure, axes = _figure(_HALF_PAGE, "epoch", "top-1 accuracy (%)")
+    figure, axes = _figure(_HALF_PAGE, "epoch", _LABELS.get(outcome.metric, outcome.metric))
     training = training_curves(outcome).query("iteration > 1")
-    _across_seeds(axes, training, "train_acc_batch", "training", _ORANGE, marker="")
+    if (twin := f"train_{outcome.metric.removeprefix('val_')}_batch") in training:
+        _across_seeds(axes, training, twin, "training", _ORANGE, marker="")
     _across_seeds(axes, validation_curves(outcome), outcome.metric, "validation", _BLUE, marker="o")
     if claim := outcome.claim:
         label = "claim" if claim.origin == "published" else f"claim ({claim.origin_text})"
@@ -52,7 +59,7 @@ def accuracy_plot(outcome: Outcome) -> str:
             level = claim.floor if claim.value is None else claim.value
             axes.axhline(level or 0, color=_GREEN, linestyle="--", linewidth=1.2, label=label)
     if axes.get_legend_handles_labels()[0]:
-        axes.legend(loc="lower right")
+        axes.legend(loc="best")
     return _finish(figure, axes)
 
 

@@ -24,7 +24,7 @@ class Progress:
             bars.BarColumn(),
             bars.TaskProgressColumn(),
             bars.TextColumn("loss {task.fields[loss]:.3f}"),
-            bars.TextColumn("{task.fields[speed]:,.0f} images/s"),
+            bars.TextColumn("{task.fields[speed]:,.0f} " + f"{plan.data.sample_name}/s"),
             bars.TimeRemainingColumn(elapsed_when_finished=True),
             console=Console(),
             disable=not sys.stdout.isatty(),
@@ -35,7 +35,8 @@ class Progress:
     def introduce(self, record: RunRecord) -> None:
         plan, layout = self._plan, record.layout
         self.say(f" Batch Size: {plan.global_batch_size}")
-        self.say(f" Image Size: {plan.options.image_size}x{plan.options.image_size}")
+        if not plan.options.unmet_need("image_size"):
+            self.say(f" Image Size: {plan.options.image_size}x{plan.options.image_size}")
         self.say(f" Total Parameters:{plan.parameters}")
         self.say(
             f" Seed {record.seed}, {plan.counts.iterations} updates, precision {layout.precision}"
@@ -79,7 +80,7 @@ class Progress:
         metrics = (f"{k.removesuffix('_batch')}={v:.4g}" for k, v in row.items() if "_batch" in k)
         line = (
             f"iteration={row['iteration']}, epoch={row['epoch']:.2f}, lr={row['lr']:.4g}, "
-            f"{', '.join(metrics)}, tput={row['img_per_sec']:.1f} images/s"
+            f"{', '.join(metrics)}, tput={row['img_per_sec']:.1f} {self._plan.data.sample_name}/s"
         )
         # The first update's time is mostly compilation, and says nothing of the rest.
         line += f", left={timedelta(seconds=left)}" if row["iteration"] > 1 else ""

@@ -2,7 +2,6 @@
 
 import math
 from collections import Counter
-from itertools import chain
 from types import MappingProxyType
 from typing import Any
 
@@ -19,6 +18,7 @@ from reprotrain.models.piece import Call, Piece, Tensors
 from reprotrain.randomness import random_words
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary
+from reprotrain.tasks.confusion import Confusion
 from reprotrain.tasks.task import ALONE, Evaluation, Peers, Predict
 
 _LABEL = {"label": tf.TensorSpec((), tf.int32)}
@@ -117,17 +117,7 @@ class Classification:
         for outputs in predict(self._transform.on_host(store, stored, size, augment=False)):
             predicted = np.argmax(outputs["x"], axis=1)
             own.update(zip(outputs["label"].numpy().tolist(), predicted.tolist(), strict=True))
-        pairs: Counter[tuple[int, int]] = Counter()
-        for (label, guess), count in chain.from_iterable(peers.exchange(list(own.items()))):
-            pairs[label, guess] += count
-        correct = sum(n for (label, guess), n in pairs.items() if label == guess)
-        accuracy = 100 * correct / pairs.total()
-        return Evaluation(
-            # Nothing is padded, so upstream's accuracy before its padding correction is the same.
-            columns={"val_acc": accuracy, "raw_acc": accuracy},
-            samples=pairs.total(),
-            details={
-                "classes": store.manifest.classes,
-                "confusion": [[*pair, n] for pair, n in sorted(pairs.items())],
-            },
-        )
+        confusion = Confusion.pooled(own, peers)
+        # Nothing is padded, so upstream's accuracy before its padding correction is the same.
+        columns = dict.fromkeys(("val_acc", "raw_acc"), confusion.accuracy)
+        return Evaluation(columns, confusion.samples, confusion.details(store))

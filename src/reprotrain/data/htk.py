@@ -1,0 +1,154 @@
+"""Speech in HTK's formats: feature files, script files, master label files and a state list."""
+
+import os
+import re
+import struct
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reprotrain.data.listing import entries
+from reprotrain.data.master_labels import Labels, read_labels, read_states, utterance_key
+from reprotrain.data.request import DataRequest
+from reprotrain.data.rows import Row, RowDataset
+from reprotrain.data.text_files import numbered_lines, read_text
+from reprotrain.errors import InputError
+from reprotrain.recipes.datasets import Kind
+
+MAX_FRAMES = 2**16
+_HEADER_BYTES, _COMPRESSED, _CHECKSUMMED = 12, 0o2000, 0o10000
+_HELD_OUT = 1 / 8
+_VALIDATION_NAME = re.compile(r"(?<![a-z])(cv|val|valid|validation|dev|test)(?![a-z])")
+_SCRIPT_LINE = re.compile(
+    r"(?:([^=]+?)\s*=\s*)?([^=\[\]]+?)(?:\[\s*(\d{1,10})\s*,\s*(\d{1,10})\s*\])?"
+)
+
+
+class Utterance(NamedTuple):
+    where: str
+    name: str
+    file: Path
+    # The first frame, and the one after the last. None is the whole file.
+    span: tuple[int, int] | None
+
+    @property
+    def speaker(self) -> str:
+        """The middle of AN4's `cen5-fjam-b`; else the folder; else the utterance is its own."""
+        path = PurePosixPath(utterance_key(self.name))
+        parts = path.name.split("-")
+        return parts[1] if len(parts) == 3 else path.parent.name or path.name
+
+
+def files_ending(folder: Path, suffix: str) -> list[Path]:
+    found = entries(folder) if folder.is_dir() else []
+    return [Path(entry.path) for entry in found if entry.name.lower().endswith(suffix)]
+
+
+def find_scripts(path: Path) -> list[Path]:
+    return files_ending(path, ".scp")
+
+
+def read_script(path: Path) -> Iterator[Utterance]:
+    for number, line in numbered_lines(read_text(path)):
+        where, match = f"{path}, line {number}", _SCRIPT_LINE.fullmatch(line[:4096])
+        if not match or "\0" in line:
+            raise InputError(f"{where}: expected NAME=FILE[FIRST,LAST], got {line[:80]!r}")
+        file = match[2].replace("\\", "/").removeprefix(".../")
+        span = (int(match[3]), int(match[4]) + 1) if match[3] else None
+        yield Utterance(where, match[1] or file, path.parent / file, span)
+
+
+def read_speech(scripts: Sequence[Path], request: DataRequest) -> RowDataset:
+    folder = scripts[0].parent
+    lists, label_files = files_ending(folder, ".list"), files_ending(folder, ".mlf")
+    lists = [path for path in lists if "state" in path.name.lower()] or lists
+    if len(lists) != 1 or not label_files:
+        raise InputError(f"{folder} needs one state list (state.list) and labels (*.mlf)")
+    states = read_states(lists[0])
+    labels = read_labels(label_files, states, lists[0])
+    held = [script for script in scripts if _VALIDATION_NAME.search(script.stem.lower())]
+    train = [u for script in scripts if script not in held for u in read_script(script)]
+    validation = [u for script in held for u in read_script(script)]
+    if not train:
+        raise InputError(f"{folder} has no script file that lists training utterances")
+    if not held:
+        train, validation = _split_by_speaker(train, request)
+    width = _FeatureFile.at(train[0]).width
+    rows = (_rows(utterances, labels, width) for utterances in (train, validation))
+    return RowDataset(Kind.SPEECH, *rows, classes=states, feature_count=width)
+
+
+def _split_by_speaker(
+    utterances: Sequence[Utterance], request: DataRequest
+) -> tuple[list[Utterance], list[Utterance]]:
+    speakers = sorted({utterance.speaker for utterance in utterances})
+    if len(speakers) < 2:
+        raise InputError(f"{speakers[0]} is the only speaker, so none can be held out; add dev.scp")
+    stride = min(max(round(1 / (request.validation_share or _HELD_OUT)), 2), len(speakers))
+    held = set(speakers[request.split_seed % stride :: stride])
+    return (
+        [utterance for utterance in utterances if utterance.speaker not in held],
+        [utterance for utterance in utterances if utterance.speaker in held],
+    )
+
+
+def _rows(
+    utterances: Sequence[Utterance], labels: Mapping[str, Labels], width: int
+) -> Iterator[Row]:
+    for utterance in utterances:
+        where, key = utterance.where, utterance_key(utterance.name)
+        own = labels.get(key) or labels.get(f"*/{key.rpartition('/')[2]}")
+        if own is None:
+            raise InputError(f"{where}: no master label file has {utterance.name}")
+        features = _FeatureFile.at(utterance).read(utterance)
+        if features.shape[1] != width:
+            raise InputError(f"{where}: {features.shape[1]} features a frame, not {width}")
+        if own.frames != len(features):
+            raise InputError(
+                f"{where}: {len(features)} frames of features, but {own.frames} of labels "
+                f"at {own.where}"
+            )
+        yield Row(len(features), {"features": features.tobytes(), "labels": own.array().tobytes()})
+
+
+@dataclass(frozen=True)
+class _FeatureFile:
+    byte_order: str
+    frames: int
+    width: int
+
+    @classmethod
+    def at(cls, utterance: Utterance) -> "_FeatureFile":
+        where = f"{utterance.where}: {utterance.file}"
+        if not os.path.isfile(utterance.file):  # noqa: PTH113 (Path raises on a very long name)
+            raise InputError(f"{where} is missing")
+        with utterance.file.open("rb") as file:
+            header = file.read(_HEADER_BYTES).ljust(_HEADER_BYTES, b"\0")
+        size = utterance.file.stat().st_size
+        # Either byte order occurs, and only the right one explains the file's size.
+        for order in "><":
+            frames, _, frame_bytes, kind = struct.unpack(f"{order}iihH", header)
+            expected = _HEADER_BYTES + frames * frame_bytes + (2 if kind & _CHECKSUMMED else 0)
+            if frames > 0 and frame_bytes % 4 == 0 and size == expected and not kind & _COMPRESSED:
+                return cls(order, frames, frame_bytes // 4)
+        raise InputError(f"{where} is truncated, or is not an uncompressed HTK feature file")
+
+    def read(self, utterance: Utterance) -> NDArray[np.float32]:
+        first, end = utterance.span or (0, self.frames)
+        if not first < end <= min(self.frames, first + MAX_FRAMES):
+            raise InputError(
+                f"{utterance.where}: frames {first} to {end - 1} are not from 1 to {MAX_FRAMES:,} "
+                f"of the {self.frames:,} in {utterance.file}"
+            )
+        offset, count = _HEADER_BYTES + 4 * first * self.width, (end - first) * self.width
+        values = np.fromfile(utterance.file, f"{self.byte_order}f4", count, offset=offset)
+        features = values.astype("<f4").reshape(-1, self.width)
+        if (bad := np.flatnonzero(~np.isfinite(features).all(1))).size:
+            raise InputError(
+                f"{utterance.where}: frame {first + bad[0]} of {utterance.file} is not finite"
+            )
+        return features

@@ -1,0 +1,33 @@
+"""The kinds of data, and the names that datasets of each kind go by."""
+
+from enum import StrEnum
+
+
+class Kind(StrEnum):
+    IMAGES = "images"
+    SPEECH = "speech"
+    SPELLING = "spelling"
+    VIDEO = "video"
+
+
+# A user's own images are pixels of one size, or files of any size. Other data is named by its kind.
+OWN_PIXELS, OWN_IMAGES = "custom", "images"
+OWN_NAMES = (OWN_PIXELS, *map(str, Kind))
+# Datasets that get the ImageNet models, defaults and transforms.
+LARGE_IMAGES = ("imagenet", OWN_IMAGES)
+SPEECH = ("an4", "speech")
+SPELLING = ("cmudict", "spelling")
+VIDEO = ("webvid", "msr-vtt", "moving-shapes", "video")
+
+# What batches and epochs count.
+SAMPLE_NAMES = {
+    Kind.IMAGES: "images",
+    Kind.SPEECH: "frames",
+    Kind.SPELLING: "tokens",
+    Kind.VIDEO: "clips",
+}
+
+
+def kind_of(dataset: str) -> Kind:
+    by_kind = {Kind.SPEECH: SPEECH, Kind.SPELLING: SPELLING, Kind.VIDEO: VIDEO}
+    return next((kind for kind, names in by_kind.items() if dataset in names), Kind.IMAGES)

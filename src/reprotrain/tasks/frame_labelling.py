@@ -1,0 +1,140 @@
+"""Speech: an HMM state for every frame, learnt by truncated back-propagation through time."""
+
+import math
+from collections import Counter
+from functools import cache, lru_cache
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from reprotrain.data.feeding import micro_batches
+from reprotrain.data.order import WHOLE_STREAM, StreamShare
+from reprotrain.data.rows import Rows
+from reprotrain.data.sequences import Packing, Reel, groups_within, padded
+from reprotrain.data.store import Store
+from reprotrain.models.piece import Call, Piece, Tensors
+from reprotrain.recipes.options import Options
+from reprotrain.recipes.plan import DataSummary
+from reprotrain.tasks.confusion import Confusion
+from reprotrain.tasks.labelling import labelling_loss
+from reprotrain.tasks.task import ALONE, Evaluation, Peers, Predict
+
+_VALIDATION_FRAMES = 8192
+
+
+class FrameLabelling:
+    """A micro-batch is the next window of each of a replica's streams, frame by frame."""
+
+    columns = MappingProxyType({"loss": "loss", "error": "train_frame_error"})
+
+    def __init__(self, options: Options, data: DataSummary) -> None:
+        self._options, self._features = options, data.feature_count or 0
+        self.chance_loss = math.log(data.class_count)
+
+    def batch_spec(self, size: int) -> dict[str, tf.TensorSpec]:
+        width = self._features * (2 * self._options.context_frames + 1)
+        return {
+            "x": tf.TensorSpec((size, width), tf.float32),
+            "label": tf.TensorSpec((size,), tf.int32),
+            "continues": tf.TensorSpec((size, 1), tf.float32),
+        }
+
+    def training_batches(
+        self, store: Store, seed: int, start: int, size: int, share: StreamShare = WHOLE_STREAM
+    ) -> tf.data.Dataset:
+        rows, length = Rows(store, "train"), self._options.truncation_length
+        replicas, streams = self._options.replicas, size // length
+        reel = cache(lambda number: Reel(rows.samples, seed, number, replicas * streams))
+
+        def window(stream: int, first: int) -> list[NDArray[Any]]:
+            parts = []
+            for row, begin in reel(stream).overlapping(first, first + length):
+                frames = np.arange(max(first - begin, 0), first + length - begin)
+                frames = frames[frames < rows.samples[row]]
+                continues = (frames > 0).astype(np.float32)[:, np.newaxis]
+                labels = rows.array(row, "labels")[frames]
+                parts.append((self._in_context(store, rows, row, frames), labels, continues))
+            return [np.concatenate(column) for column in zip(*parts, strict=True)]
+
+        def read(position: int) -> dict[str, Any]:
+            number, replica = divmod(position // size, replicas)
+            windows = [window(replica * streams + n, number * length) for n in range(streams)]
+            columns = (np.stack(column, axis=1) for column in zip(*windows, strict=True))
+            return {
+                name: column.reshape(size, *column.shape[2:])
+                for name, column in zip(specs, columns, strict=True)
+            }
+
+        specs = self.batch_spec(size)
+        return micro_batches(read, specs, start, size, share)
+
+    def _in_context(self, store: Store, rows: Rows, row: int, frames: Any) -> NDArray[np.float32]:
+        """Each frame between its neighbours, oldest first. An utterance's edge frames repeat."""
+        features = rows.array(row, "features", "<f4").reshape(-1, self._features)
+        reach = self._options.context_frames
+        around = np.add.outer(frames, np.arange(-reach, reach + 1)).clip(0, len(features) - 1)
+        joined = features[around]
+        if self._options.standardise_features:
+            mean, deviation = _moments(store)
+            joined = (joined - mean) / deviation
+        return joined.reshape(len(frames), -1)
+
+    def input_piece(self, dtype: tf.DType) -> Piece:
+        def compute(batch: Tensors, call: Call) -> Tensors:
+            tensors = batch | {"x": tf.cast(batch["x"], dtype)}
+            if not call.training:
+                return tensors
+            size, length = batch["x"].shape[0], self._options.truncation_length
+            return tensors | {
+                "continues": tf.cast(batch["continues"], dtype),
+                "sizes": tf.fill([length], size // length),
+                "mask": tf.ones(size),
+            }
+
+        return Piece("input", (), compute)
+
+    def loss_piece(self) -> Piece:
+        return labelling_loss()
+
+    def evaluate(
+        self, store: Store, predict: Predict, batch_size: int | None, peers: Peers = ALONE
+    ) -> Evaluation:
+        """On whole utterances."""
+        rows = Rows(store, "validation")
+        longest = int(rows.samples.max())
+        capacity = max(batch_size or _VALIDATION_FRAMES, longest)
+
+        def batch(group: NDArray[np.int64]) -> Tensors:
+            packing = Packing.of(rows.samples[group])
+            frames = [self._in_context(store, rows, r, np.arange(rows.samples[r])) for r in group]
+            labels = np.concatenate([rows.array(row, "labels") for row in group])
+            return {
+                "x": tf.constant(padded(np.concatenate(frames)[packing.sources], capacity)),
+                "label": tf.constant(padded(labels[packing.sources], capacity, -1)),
+                "sizes": tf.constant(padded(packing.sizes, longest)),
+            }
+
+        groups = groups_within(rows.samples, capacity)[peers.rank :: peers.size]
+        own: Counter[tuple[int, int]] = Counter()
+        for outputs in predict(map(batch, groups)):
+            labels, guesses = outputs["label"].numpy(), np.argmax(outputs["x"], axis=1)
+            own.update(zip(labels[labels >= 0].tolist(), guesses.tolist(), strict=False))
+        confusion = Confusion.pooled(own, peers)
+        columns = {"val_frame_error": 100 - confusion.accuracy}
+        return Evaluation(columns, confusion.samples, confusion.details(store))
+
+
+@lru_cache(maxsize=1)
+def _moments(store: Store) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """Each feature's mean and deviation over the training frames."""
+    rows, width = Rows(store, "train"), store.manifest.summary.feature_count or 0
+    sums = np.zeros((2, width))
+    for row in range(len(rows)):
+        features = rows.array(row, "features", "<f4").reshape(-1, width).astype(np.float64)
+        sums += features.sum(0), np.square(features).sum(0)
+    mean, mean_square = sums / rows.samples.sum()
+    deviation = np.sqrt(np.maximum(mean_square - mean**2, 0))
+    return mean.astype(np.float32), np.where(deviation > 0, deviation, 1).astype(np.float32)

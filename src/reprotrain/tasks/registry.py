@@ -1,0 +1,17 @@
+"""The task for each kind of data."""
+
+from collections.abc import Callable
+
+from reprotrain.recipes.datasets import Kind
+from reprotrain.recipes.options import Options
+from reprotrain.recipes.plan import DataSummary
+from reprotrain.tasks.classification import Classification
+from reprotrain.tasks.frame_labelling import FrameLabelling
+from reprotrain.tasks.spelling import Spelling
+from reprotrain.tasks.task import Task
+
+TASKS: dict[Kind, Callable[[Options, DataSummary], Task]] = {
+    Kind.IMAGES: Classification,
+    Kind.SPEECH: FrameLabelling,
+    Kind.SPELLING: Spelling,
+}
