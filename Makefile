@@ -24,6 +24,7 @@ test: install
 	$(BIN)/pytest -m 'not slow' --numprocesses 2 --dist loadfile
 
 test-slow: install
+	$(PIP_INSTALL) --editable '.[reference]'
 	$(BIN)/pytest -m slow
 
 lint: install

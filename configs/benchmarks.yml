@@ -1,4 +1,4 @@
-# `reprotrain benchmark` runs these; docs/benchmarks.md has the format. None needs a dataset.
+# `reprotrain benchmark` runs these; docs/benchmarks.md has the format.
 
 log_options: &log
   data:
@@ -28,3 +28,33 @@ efficientnet_b0_gen:
     reprotrain train --config B0-G16-LN_PN-Half_16IPU_2x8 --generated-data
     --replicas 1 --global-batch-size 96
     --iterations 4 --log-freq 1 --no-validation --no-logs
+
+# Frozen in Time. Those named *_conv need WebVid/ and MSRVTT/ in $DATASETS_DIR, and run in order.
+
+frozen_gen:
+  <<: *log
+  description: One frame at full size, from random weights and on a generated clip
+  cmd: >-
+    reprotrain train --model frozen_in_time --dataset webvid --generated-data --shards 8
+    --pipeline-schedule Sequential --enable-recomputation --gradient-accumulation-count 15
+    --iterations 3 --log-freq 1 --no-validation --no-logs
+
+frozen_1f_real_conv: &curriculum
+  <<: *log
+  timeout: null
+  description: The curriculum's first step
+  cmd: reprotrain train --config frozen_1f --data-dir $DATASETS_DIR --skip-broken --logs-path logs/frozen_1f
+
+frozen_2f_real_conv:
+  <<: *curriculum
+  description: Its second step
+  cmd: >-
+    reprotrain train --config frozen_2f --data-dir $DATASETS_DIR --skip-broken
+    --init-path logs/frozen_1f --logs-path logs/frozen_2f
+
+frozen_4f_real_conv:
+  <<: *curriculum
+  description: Its third step
+  cmd: >-
+    reprotrain train --config frozen_4f --data-dir $DATASETS_DIR --skip-broken
+    --init-path logs/frozen_2f --logs-path logs/frozen_4f

@@ -2,10 +2,12 @@
 
 import difflib
 import errno
+import importlib
 import signal
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from types import ModuleType
 
 
 class InputError(ValueError):
@@ -28,6 +30,16 @@ def unknown_name(what: str, name: str, known: Iterable[str]) -> str:
     if nearest:
         return f"unknown {what} {name!r}; the nearest known one is {by_folded[nearest[0]]!r}"
     return f"unknown {what} {name!r}; known: {', '.join(by_folded.values()) or 'none'}"
+
+
+def require_extra(module: str, extra: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise InputError(
+            f"this needs {module}; install reprotrain with its `{extra}` extra, "
+            f"as in pip install '.[{extra}]'"
+        ) from None
 
 
 @contextmanager

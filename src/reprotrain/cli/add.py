@@ -32,7 +32,7 @@ def run(arguments: Namespace) -> None:
     experiment = Experiment.parse(entry, ORIGIN)
     if earlier:  # Its weights do not exist yet.
         selection = replace(selection, overrides=selection.overrides | {"init_path": None})
-    deviations = selection.plan(data).deviations
+    deviations = selection.plan(data, download=False).deviations
     name = arguments.name or as_name(name)
     add_experiment(name, experiment, request.model_copy(update={"dataset": data.name}), earlier)
     print(f"Added {name} to {PARAMS}. `dvc repro` trains it and gives its verdict.")

@@ -20,7 +20,7 @@ def run(arguments: Namespace) -> None:
     request = selection.data_request
     if request.dataset in KNOWN and "data_dir" not in selection.overrides:
         request = request.model_copy(update={"data_dir": None})
-    plan = selection.plan(describe(request))
+    plan = selection.plan(describe(request), download=False)
 
     from reprotrain.engine.layout import plan_layout
 

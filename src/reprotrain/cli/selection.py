@@ -31,7 +31,7 @@ class Selection:
     def data_request(self) -> DataRequest:
         wanted = {k: v for k, v in self.settings.items() if k in DataRequest.model_fields}
         known = KNOWN.get(wanted.get("dataset", ""))
-        if not (wanted.get("data_dir") or (known and known.embedded)):
+        if not (wanted.get("data_dir") or (known and (known.embedded or known.drawn))):
             wanted["data_dir"] = os.environ.get("DATA_DIR") or None
         return DataRequest(**wanted)
 
@@ -43,7 +43,7 @@ class Selection:
             )
         return replace(self, overrides=self.overrides | {"workers": launched})
 
-    def plan(self, data: DataSummary) -> Plan:
+    def plan(self, data: DataSummary, download: bool = True) -> Plan:
         if self.overrides.get("dataset", data.name) != data.name:
             raise InputError(
                 f"--dataset is {self.overrides['dataset']}, but "
@@ -51,7 +51,7 @@ class Selection:
             )
         from reprotrain.engine.planning import make_plan
 
-        plan = make_plan(self.recipe, self.overrides, data)
+        plan = make_plan(self.recipe, self.overrides, data, download=download)
         if not self.restored:
             return plan
         history = {key: getattr(self.restored, key) for key in ("recipe", "deviations", "unused")}

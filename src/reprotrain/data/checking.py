@@ -1,11 +1,7 @@
-"""Decoding every image once, on all cores, so that none can fail hours into a training."""
+"""Decoding every image once, so that none can fail hours into a training."""
 
 import hashlib
 import io
-import os
-from collections import deque
-from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,7 +18,6 @@ _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM")
 # What TensorFlow decodes to the same RGB as Pillow. Anything else is stored as an RGB PNG.
 _KEPT = {("JPEG", "RGB"), ("JPEG", "L"), ("MPO", "RGB"), ("PNG", "RGB"), ("PNG", "L")}
 _JPEG_START, _JPEG_SCAN, _JPEG_END = b"\xff\xd8", b"\xff\xda", b"\xff\xd9"
-_WAITING_PER_THREAD = 4
 
 
 class Checked(NamedTuple):
@@ -37,21 +32,11 @@ class Broken(NamedTuple):
     problem: str
 
 
-def check_all(images: Iterable[EncodedImage]) -> Iterator[Checked | Broken]:
-    """In order, with a bounded number in memory. Pillow decodes without holding Python's lock."""
-    cores = os.cpu_count() or 1
-    waiting: deque[Future[Checked | Broken]] = deque()
-    with ThreadPoolExecutor(cores) as threads:
-        for image in images:
-            waiting.append(threads.submit(_check, image))
-            if len(waiting) > _WAITING_PER_THREAD * cores:
-                yield waiting.popleft().result()
-        yield from (future.result() for future in waiting)
-
-
-def _check(image: EncodedImage) -> Checked | Broken:
+def check_image(image: EncodedImage) -> Checked | Broken:
     try:
-        content = _read(image.content) if isinstance(image.content, Path) else image.content
+        content = image.content
+        if isinstance(content, Path):
+            content = read_plain_file(content, MAX_FILE_BYTES)
         stored = _decodable(content)
     except UnidentifiedImageError:
         return Broken(f"{image.where} is not an image in one of {', '.join(_FORMATS)}")
@@ -62,9 +47,9 @@ def _check(image: EncodedImage) -> Checked | Broken:
     return Checked(stored, image.label, image.boxes, digest.digest())
 
 
-def _read(path: Path) -> bytes:
-    if path.stat().st_size > MAX_FILE_BYTES or not path.is_file():
-        raise ValueError(f"it is not a plain file of at most {MAX_FILE_BYTES:,} bytes")
+def read_plain_file(path: Path, limit: int) -> bytes:
+    if path.stat().st_size > limit or not path.is_file():
+        raise ValueError(f"it is not a plain file of at most {limit:,} bytes")
     return path.read_bytes()
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from reprotrain.data.known import KnownDataset
 from reprotrain.errors import InputError
+from reprotrain.recipes.datasets import Kind
 
 _TIMEOUT_SECONDS = 30
 
@@ -20,7 +21,8 @@ def download(dataset: KnownDataset) -> Path:
     import pooch  # Slow to import, and seldom needed.
 
     if not dataset.downloads:
-        raise InputError(f"{dataset.name} cannot be downloaded; give data_dir or generated_data")
+        stand_in = " or generated_data" * (dataset.summary.kind in (Kind.IMAGES, Kind.VIDEO))
+        raise InputError(f"{dataset.name} cannot be downloaded; give data_dir{stand_in}")
     folder = cache_folder() / "downloads" / dataset.name
     for url, sha256 in dataset.downloads.items():
         try:

@@ -13,18 +13,29 @@ from reprotrain.data.images import (
     numbered_classes,
 )
 from reprotrain.data.known import KnownDataset
+from reprotrain.data.rows import RowDataset
+from reprotrain.data.video_files import write_mp4
+from reprotrain.data.video_sources import Clip, video_dataset
+from reprotrain.errors import InputError
+from reprotrain.recipes.datasets import Kind
 
 _MEAN, _DEVIATION = 127, 60
-_FILE_SHAPE = (256, 256, 3)
+_FILE_SHAPE, _CLIP_FRAMES = (256, 256, 3), 4
 
 
-def generate(like: KnownDataset) -> PixelDataset | EncodedDataset:
+def generate(like: KnownDataset) -> PixelDataset | EncodedDataset | RowDataset:
+    if (kind := like.summary.kind) in (Kind.SPEECH, Kind.SPELLING):
+        raise InputError(f"generated_data stands in for images and video, not for {kind}")
     # RandomState, because NumPy promises never to change its stream.
     random = np.random.RandomState(0)
     noise = random.standard_normal((1, *(like.image_shape or _FILE_SHAPE)))
     while (outside := np.abs(noise) > 2).any():
         noise[outside] = random.standard_normal(outside.sum())
     pixels = (_MEAN + _DEVIATION * noise).astype(np.uint8)
+    if kind is Kind.VIDEO:
+        write_mp4(file := io.BytesIO(), [pixels[0]] * _CLIP_FRAMES, _FILE_SHAPE[0])
+        clips = [Clip("the generated clip", file.getvalue(), ["noise that stands still"])]
+        return video_dataset(clips, clips, lax=False)
     labels = random.randint(like.class_count - 1, size=1).astype(np.int32)
     classes = like.classes or numbered_classes(like.class_count)
     if like.image_shape:

@@ -21,6 +21,8 @@ class KnownDataset:
     # Official address -> SHA-256 of the file.
     downloads: dict[str, str] = field(default_factory=dict)
     embedded: Path | None = None
+    # Made when it is prepared.
+    drawn: bool = False
     feature_count: int | None = None
     longest_word: int | None = None
 
@@ -151,6 +153,21 @@ _DATASETS = (
         validation_samples=122_209,
         content_hash="ea64f67f72084e72cac5e4971e54462e0a5c8489bd0c84f538fb132c7e065dc7",
         longest_word=24,
+    ),
+    # About this many clips, validated on MSR-VTT's test set.
+    KnownDataset(
+        "webvid", image_shape=None, class_count=0, train_samples=2_500_000, validation_samples=1000
+    ),
+    KnownDataset(
+        "msr-vtt", image_shape=None, class_count=0, train_samples=9000, validation_samples=1000
+    ),
+    KnownDataset(
+        "moving-shapes",
+        image_shape=None,
+        class_count=0,
+        train_samples=2048,
+        validation_samples=128,
+        drawn=True,
     ),
 )
 KNOWN = {dataset.name: dataset for dataset in _DATASETS}

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from reprotrain.data.checking import MAX_FILE_BYTES, Broken, check_all
+from reprotrain.data.checking import MAX_FILE_BYTES, Broken, check_image
 from reprotrain.data.image_files import checked_label, read_class_list
 from reprotrain.data.images import (
     BORDER,
@@ -26,6 +26,7 @@ from reprotrain.data.images import (
     numbered_classes,
 )
 from reprotrain.data.listing import find
+from reprotrain.data.parallel import in_parallel
 from reprotrain.data.request import DataRequest
 from reprotrain.data.text_files import numbered_lines, read_text
 from reprotrain.errors import InputError
@@ -108,7 +109,11 @@ def _images(lines: Iterable[Line]) -> Iterator[EncodedImage]:
 
 def _is_converted_cifar(lines: list[Line]) -> bool:
     """CNTK's converter writes each training image as a PNG file with a grey border."""
-    readable = (c for c in check_all(_images(lines[:_IMAGES_TRIED])) if not isinstance(c, Broken))
+    readable = (
+        c
+        for c in in_parallel(check_image, _images(lines[:_IMAGES_TRIED]))
+        if not isinstance(c, Broken)
+    )
     return any(_without_border(_decoded(c.image)) is not None for c in islice(readable, 1))
 
 
@@ -126,7 +131,7 @@ def _without_border(pixels: np.ndarray) -> np.ndarray | None:
 
 def _pixels(lines: list[Line]) -> LabelledImages:
     images = np.empty((len(lines), _CIFAR_SIDE, _CIFAR_SIDE, 3), np.uint8)
-    for number, checked in enumerate(check_all(_images(lines))):
+    for number, checked in enumerate(in_parallel(check_image, _images(lines))):
         if isinstance(checked, Broken):
             raise InputError(f"{checked.problem}. Mend it: none of CIFAR's images is skipped")
         pixels = _decoded(checked.image)

@@ -8,11 +8,13 @@ from reprotrain.data.download import cache_folder, download
 from reprotrain.data.generated import generate
 from reprotrain.data.images import PixelDataset
 from reprotrain.data.known import KNOWN, known_dataset
+from reprotrain.data.moving_shapes import moving_shapes
 from reprotrain.data.readers import Dataset, read_source
 from reprotrain.data.request import DataRequest
 from reprotrain.data.rows import RowDataset, write_rows
 from reprotrain.data.stamp import request_stamp
 from reprotrain.data.store import MANIFEST, Manifest, Store
+from reprotrain.data.video_sources import video_dataset
 from reprotrain.data.writing import write_encoded, write_pixels
 from reprotrain.errors import InputError
 from reprotrain.recipes.datasets import Kind
@@ -72,6 +74,10 @@ def _read(request: DataRequest) -> Dataset:
     known = known_dataset(request.dataset or "")
     if request.generated_data:
         return generate(known)
+    if known.drawn:
+        counts = {"train": known.train_samples, "validation": known.validation_samples}
+        train, validation = (moving_shapes(*split) for split in counts.items())
+        return video_dataset(train, validation, lax=False)
     return read_source(known.embedded or download(known), request)
 
 
@@ -86,8 +92,8 @@ def _identified(manifest: Manifest, request: DataRequest) -> Manifest:
         reference = known.summary.model_copy(update=hashed)
         same_counts = reference.model_copy(update={"name": found.name, "match": "none"}) == found
         same_sizes = known.class_sizes and known.class_sizes.items() <= manifest.class_sizes.items()
-        # Totals of frames are telling enough, and other kinds have no sizes of classes.
-        by_totals = found.kind is not Kind.IMAGES and not known.content_hash
+        # Other kinds have no sizes of classes. Their totals decide, for the name that is asked for.
+        by_totals = known is like and found.kind is not Kind.IMAGES and not known.content_hash
         if same_counts and (same_sizes or by_totals or known.content_hash == found.content_hash):
             classes = known.classes or manifest.classes
             return manifest.model_copy(update={"summary": reference, "classes": classes})

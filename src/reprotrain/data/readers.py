@@ -15,6 +15,7 @@ from reprotrain.data.request import DataRequest
 from reprotrain.data.rows import RowDataset
 from reprotrain.data.source import SourceFiles
 from reprotrain.data.tfrecords import find_shards, read_shards
+from reprotrain.data.video_sources import find_video_roots, read_videos
 from reprotrain.errors import InputError
 from reprotrain.recipes.datasets import LARGE_IMAGES, Kind, kind_of
 
@@ -39,6 +40,7 @@ PIXEL_READERS: dict[str, PixelReader] = {
 _ROW_READERS = {
     Kind.SPEECH: (find_scripts, read_speech, "*.scp"),
     Kind.SPELLING: (find_dictionaries, read_pronunciations, "cmudict*, *.dict or *.ctf"),
+    Kind.VIDEO: (find_video_roots, read_videos, "the layouts of WebVid and MSR-VTT"),
 }
 
 

@@ -7,6 +7,7 @@ from typing import Protocol
 import tensorflow as tf
 
 from reprotrain.data.store import Store
+from reprotrain.recipes.datasets import IMAGENET_DEVIATION, IMAGENET_MEAN
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary
 
@@ -17,7 +18,6 @@ _PADDING = 4
 _PIXELS_PER_READ = 2**17
 _FILES_PER_READ = 16
 _IMAGENET_PIXEL_MEAN = (123.68, 116.78, 103.94)
-_IMAGENET_MEAN, _IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 class Transform(Protocol):
@@ -122,7 +122,7 @@ class ImageNetTransform:
     def on_device(self, pixels: tf.Tensor, draws: tf.Tensor | None) -> tf.Tensor:
         images = tf.cast(pixels, tf.float32)
         if self.options.normalise_input:
-            images = (images / 255 - _IMAGENET_MEAN) / _IMAGENET_DEVIATION
+            images = imagenet_standardised(images)
         else:
             images -= _IMAGENET_PIXEL_MEAN
         extra = self.options.padding_channels
@@ -171,6 +171,10 @@ class ImageNetTransform:
             return tf.compat.v1.image.resize_bilinear(image[tf.newaxis], sides)[0]
         resized = tf.image.resize(image, sides, self.options.resize_method, antialias=True)
         return tf.clip_by_value(resized, 0, 255)
+
+
+def imagenet_standardised(images: tf.Tensor) -> tf.Tensor:
+    return (images / 255 - IMAGENET_MEAN) / IMAGENET_DEVIATION
 
 
 def transform_for(options: Options, data: DataSummary) -> Transform:

@@ -14,8 +14,9 @@ import pyarrow as pa
 from rich.console import Console
 from rich.progress import track
 
-from reprotrain.data.checking import Broken, check_all
+from reprotrain.data.checking import Broken, check_image
 from reprotrain.data.images import EncodedDataset, PixelDataset
+from reprotrain.data.parallel import in_parallel
 from reprotrain.data.store import DIGEST_BYTES, Manifest, split_file
 from reprotrain.errors import InputError
 from reprotrain.recipes.datasets import OWN_IMAGES, OWN_PIXELS
@@ -58,7 +59,7 @@ def write_encoded(folder: Path, dataset: EncodedDataset, skip_broken: bool) -> M
     content, sizes, skipped = hashlib.sha256(), {}, list[Broken]()
     for name, images in {"train": dataset.train, "validation": dataset.validation}.items():
         digests, sizes[name] = [], [0] * len(dataset.classes)
-        checked = check_all(with_progress(images, f"Preparing {name} images"))
+        checked = in_parallel(check_image, with_progress(images, f"Preparing {name} images"))
         whole = unbroken(checked, skipped if skip_broken else None)
         with pa.ipc.new_file(str(split_file(folder, name)), _ENCODED) as writer:
             for batch in in_batches(whole, lambda image: len(image.image)):

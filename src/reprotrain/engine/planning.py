@@ -1,11 +1,11 @@
 """Resolving a recipe, its overrides and its data into a plan."""
 
-from pathlib import Path
-
 from reprotrain.data.known import KNOWN
 from reprotrain.engine.layout import planned_shards
 from reprotrain.engine.program import Program
+from reprotrain.engine.starting import starting_weights
 from reprotrain.errors import InputError
+from reprotrain.hub import is_hub_name
 from reprotrain.models.piece import Role
 from reprotrain.models.registry import default_model, family
 from reprotrain.recipes.catalogue import Recipe
@@ -15,12 +15,16 @@ from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary, Plan
 from reprotrain.recipes.resolve import resolve_options, unused_settings
 from reprotrain.recipes.settings import Settings, overlay
-from reprotrain.runs.checkpoints import read_weights
 from reprotrain.runs.tensor_files import arrays_hash
 
 
-def make_plan(recipe: Recipe | None, overrides: Settings, data: DataSummary) -> Plan:
-    """Everything that could be wrong with an experiment is found here, before it trains."""
+def make_plan(
+    recipe: Recipe | None, overrides: Settings, data: DataSummary, *, download: bool = True
+) -> Plan:
+    """Everything that could be wrong with an experiment is found here, before it trains.
+
+    Without `download`, pretrained weights go unchecked, and the plan is only fit to be shown.
+    """
     settings = overlay(recipe.settings if recipe else {}, overrides)
     options = options_for(settings, data)
     counts = derive_counts(options, options.epoch_size or data.train_samples)
@@ -37,10 +41,9 @@ def make_plan(recipe: Recipe | None, overrides: Settings, data: DataSummary) -> 
         )
     elif options.warm_start_samples + (options.block_size or 0) > samples and options.block_size:
         unused["block_size"] = "the run ends within its first block, so the workers train apart"
-    init_hash = None
-    if options.init_path:
-        shapes = {weight.name: weight.shape for weight in weights}
-        init_hash = arrays_hash(read_weights(Path(options.init_path), shapes))
+    sources = (options.init_path, options.text_model, options.video_model)
+    at_hand = download or not any(source and is_hub_name(source) for source in sources)
+    start = starting_weights(options, program.model) if at_hand else {}
     return Plan(
         recipe=recipe.name if recipe else None,
         options=options,
@@ -53,7 +56,7 @@ def make_plan(recipe: Recipe | None, overrides: Settings, data: DataSummary) -> 
         shards=planned_shards(program),
         deviations=deviations_from(recipe, options, data) if recipe else _unfoldable(options),
         unused=unused,
-        init_hash=init_hash,
+        init_hash=arrays_hash(start) if start else None,
     )
 
 

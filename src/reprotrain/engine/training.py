@@ -1,7 +1,6 @@
 """One run from start to finish: lay the plan out, claim the folder and drive the loop."""
 
 from functools import partial
-from pathlib import Path
 
 from reprotrain.data.store import Store
 from reprotrain.engine.checkpointing import Checkpointer
@@ -13,12 +12,12 @@ from reprotrain.engine.loop import TrainingLoop
 from reprotrain.engine.pipeline import Pipeline
 from reprotrain.engine.program import Program
 from reprotrain.engine.shared_executor import SharedExecutor
+from reprotrain.engine.starting import starting_weights
 from reprotrain.errors import InputError
 from reprotrain.recipes.fields import Effect
 from reprotrain.recipes.plan import Plan
 from reprotrain.replicas.group import Group
 from reprotrain.runs.board import Board
-from reprotrain.runs.checkpoints import read_weights
 from reprotrain.runs.folder import RunFolder
 from reprotrain.runs.progress import Progress
 from reprotrain.runs.provenance import Provenance
@@ -72,7 +71,7 @@ def train(
             else Pipeline(layout, devices, seed)
         )
         if initial:
-            executor.load_weights(initial)
+            executor.load_weights(executor.weights() | initial)
         evaluator = partial(Evaluator, layout.program, plan, store, group)
         checkpointer = Checkpointer(evaluator, plan, store, folder, progress.say)
         loop = TrainingLoop(layout.program, plan, store, folder, executor, progress, checkpointer)
@@ -81,13 +80,15 @@ def train(
         folder.finish(record, loop.seconds, loop.traffic)
 
 
-def _initial_weights(plan: Plan, program: Program) -> Arrays | None:
-    if not plan.options.init_path:
-        return None
-    shapes = {weight.name: weight.shape for weight in program.model.weights}
-    weights = read_weights(Path(plan.options.init_path), shapes)
-    if arrays_hash(weights) != plan.init_hash:
-        raise InputError(f"init_path {plan.options.init_path} has changed since the plan was made")
+def _initial_weights(plan: Plan, program: Program) -> Arrays:
+    weights = starting_weights(plan.options, program.model)
+    if weights and arrays_hash(weights) != plan.init_hash:
+        source = (
+            f"init_path {plan.options.init_path}"
+            if plan.options.init_path
+            else "a pretrained model"
+        )
+        raise InputError(f"{source} has changed since the plan was made")
     return weights
 
 

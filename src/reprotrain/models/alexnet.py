@@ -6,7 +6,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from reprotrain.models import cntk
-from reprotrain.models.family import Family
+from reprotrain.models.family import Family, with_fixed_norms
 from reprotrain.models.layers import RELU, Apply, Bias, Chain, Conv, max_pool, normal
 from reprotrain.models.piece import Layer, Model, layer_piece
 from reprotrain.recipes.options import Options
@@ -75,4 +75,4 @@ def build(options: Options, data: DataSummary) -> Model:
     return cntk.model([*pieces, *head])
 
 
-FAMILY = Family(defaults, build, cntk.run_name, cntk.interpret)
+FAMILY = Family(defaults, build, cntk.run_name, with_fixed_norms)

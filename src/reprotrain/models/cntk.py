@@ -28,12 +28,6 @@ from reprotrain.recipes.settings import Settings
 
 MAX_LSTM_WIDTH = 8192
 _NORM_EPSILON, _NORM_TIME_CONSTANT = 1e-5, 4096
-_FIXED = ("batch_norm", "group_norm", "groups", "fused_preprocessing")
-
-
-def interpret(settings: Settings) -> Settings:
-    """A model's norms and input channels are part of its design."""
-    return {key: value for key, value in settings.items() if key not in _FIXED}
 
 
 def defaults(settings: Settings, *, batch_norm: bool, **own: Any) -> Settings:

@@ -3,7 +3,7 @@
 import math
 
 from reprotrain.models import cntk
-from reprotrain.models.family import Family
+from reprotrain.models.family import Family, with_fixed_norms
 from reprotrain.models.layers import Chain, max_pool
 from reprotrain.models.piece import Model, Piece, layer_piece
 from reprotrain.recipes.options import Options
@@ -42,4 +42,4 @@ def build(options: Options, data: DataSummary) -> Model:
     return cntk.model([*pieces, *head])
 
 
-FAMILY = Family(defaults, build, cntk.run_name, cntk.interpret)
+FAMILY = Family(defaults, build, cntk.run_name, with_fixed_norms)

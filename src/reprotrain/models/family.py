@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from reprotrain.models.piece import Model
+from reprotrain.models.piece import Arrays, Model
 from reprotrain.recipes.datasets import Kind
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary
@@ -22,6 +22,16 @@ class Family(NamedTuple):
     # The settings as this family reads them. One that it drops is shown as unused.
     interpret: Callable[[Settings], Settings] = dict
     kind: Kind = Kind.IMAGES
+    # The weights that it takes from the published models that the options name.
+    pretrained: Callable[[Options], Arrays] = lambda _: {}
+    # How it takes over the weights of an earlier run.
+    inherit: Callable[[Options, Arrays], Arrays] = lambda _, arrays: arrays
+
+
+def with_fixed_norms(settings: Settings) -> Settings:
+    """For a family whose norms and input channels are part of its design."""
+    fixed = ("batch_norm", "group_norm", "groups", "fused_preprocessing")
+    return {key: value for key, value in settings.items() if key not in fixed}
 
 
 def replica_tag(options: Options) -> str:

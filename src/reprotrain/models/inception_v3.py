@@ -2,7 +2,7 @@
 
 from reprotrain.models import cntk
 from reprotrain.models.branches import Fork, Path, Unit, assemble
-from reprotrain.models.family import Family
+from reprotrain.models.family import Family, with_fixed_norms
 from reprotrain.models.layers import (
     GLOBAL_AVERAGE,
     Chain,
@@ -118,4 +118,4 @@ def _second_head(channels: int, classes: int) -> Piece:
     return Piece("auxiliary", head.weights, compute)
 
 
-FAMILY = Family(defaults, build, cntk.run_name, cntk.interpret)
+FAMILY = Family(defaults, build, cntk.run_name, with_fixed_norms)

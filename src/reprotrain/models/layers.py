@@ -116,7 +116,11 @@ class Dense:
 
     def __call__(self, x: tf.Tensor, call: Call) -> tf.Tensor:
         kernel, bias = (call.read(weight, x.dtype) for weight in self.weights)
-        return tf.nn.bias_add(tf.matmul(x, kernel), bias)
+        if x.shape.rank == 2:
+            return tf.nn.bias_add(tf.matmul(x, kernel), bias)
+        # A batch of products would make a kernel gradient for each sample.
+        rows = self(tf.reshape(x, (-1, x.shape[-1])), call)
+        return tf.reshape(rows, (-1, *x.shape[1:-1], rows.shape[-1]))
 
 
 class Dropout:

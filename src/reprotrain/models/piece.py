@@ -7,10 +7,12 @@ from enum import Enum, auto
 from typing import Any, NamedTuple, Protocol
 
 import tensorflow as tf
+from numpy.typing import NDArray
 
 from reprotrain.randomness import derive_seed
 
 Tensors = dict[str, tf.Tensor]
+Arrays = dict[str, NDArray[Any]]
 # From a seed to a Keras initialiser.
 Initialiser = Callable[[int], Callable[[tuple[int, ...]], Any]]
 

@@ -7,6 +7,7 @@ from reprotrain.models import (
     cntk_resnet,
     convnet,
     efficientnet,
+    frozen_in_time,
     inception_v3,
     resnet,
     resnext,
@@ -31,6 +32,7 @@ FAMILIES = {
     "inception_v3": inception_v3.FAMILY,
     "speech_lstm": speech_lstm.FAMILY,
     "seq2seq": seq2seq.FAMILY,
+    "frozen_in_time": frozen_in_time.FAMILY,
 }
 
 

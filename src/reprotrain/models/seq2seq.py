@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from reprotrain.errors import InputError
 from reprotrain.models import cntk
-from reprotrain.models.family import Family
+from reprotrain.models.family import Family, with_fixed_norms
 from reprotrain.models.layers import Chain, Dense, glorot_uniform
 from reprotrain.models.piece import Call, Model, Piece, Role, Tensors, Weight, weights_of
 from reprotrain.models.recurrence import Lstm, Stabiliser, State, scan
@@ -175,4 +175,4 @@ class _Decoder:
         return decoded[:, 1:]
 
 
-FAMILY = Family(defaults, build, cntk.run_name, cntk.interpret, Kind.SPELLING)
+FAMILY = Family(defaults, build, cntk.run_name, with_fixed_norms, Kind.SPELLING)

@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from reprotrain.errors import InputError
 from reprotrain.models import cntk
-from reprotrain.models.family import Family
+from reprotrain.models.family import Family, with_fixed_norms
 from reprotrain.models.layers import Dense
 from reprotrain.models.piece import Call, Model, Piece, Tensors, layer_piece
 from reprotrain.models.recurrence import Lstm, State, scan
@@ -64,4 +64,4 @@ def _layer(name: str, width_in: int, width: int, streams: int) -> Piece:
     return Piece(name, lstm.weights, compute, dict.fromkeys(carried, (streams, width)))
 
 
-FAMILY = Family(defaults, build, cntk.run_name, cntk.interpret, Kind.SPEECH)
+FAMILY = Family(defaults, build, cntk.run_name, with_fixed_norms, Kind.SPEECH)

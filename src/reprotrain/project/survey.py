@@ -7,6 +7,7 @@ from pathlib import Path
 from reprotrain.atomic import replacing_folder, write_file
 from reprotrain.data.stamp import files_stamp
 from reprotrain.fingerprint import script_fingerprint
+from reprotrain.hub import is_hub_name, is_pretrained, local_files
 from reprotrain.project import paths
 from reprotrain.project.environment import UNDER_A_FLOW
 from reprotrain.project.params import Params
@@ -22,10 +23,7 @@ def survey(params: Params) -> None:
     for name, request in params.datasets.items():
         stamps[f"datasets/{name}"] = source_stamp(name, request)
     for name in params.experiments:
-        init_path = params.settings(name).get("init_path") or ""
-        from_file = init_path and name not in params.start_from
-        stamp = files_stamp([weights_file(Path(init_path))]) if from_file else init_path
-        stamps[f"experiments/{name}"] = stamp
+        stamps[f"experiments/{name}"] = _experiment_stamp(params, name)
     with replacing_folder(paths.FINGERPRINTS) as folder:
         for name, stamp in stamps.items():
             write_file(folder / name, stamp + "\n")
@@ -45,3 +43,17 @@ def survey(params: Params) -> None:
         (folder / ".keep").touch()  # DVC warns of an empty one.
     for name in params.experiments:
         write_file(paths.STARTS / name / "from.txt", params.start_from.get(name, "") + "\n")
+
+
+def _experiment_stamp(params: Params, name: str) -> str:
+    """Of the files outside the DAG that it reads."""
+    settings, stamps = params.settings(name), []
+    for key in ("init_path", "text_model", "video_model"):
+        if not (source := settings.get(key)):
+            continue
+        if is_hub_name(source) or (key == "init_path" and name in params.start_from):
+            stamps.append(source)
+        else:
+            files = local_files(source) if is_pretrained(source) else [weights_file(Path(source))]
+            stamps.append(files_stamp(files))
+    return " ".join(stamps)

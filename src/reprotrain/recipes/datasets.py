@@ -15,6 +15,7 @@ OWN_PIXELS, OWN_IMAGES = "custom", "images"
 OWN_NAMES = (OWN_PIXELS, *map(str, Kind))
 # Datasets that get the ImageNet models, defaults and transforms.
 LARGE_IMAGES = ("imagenet", OWN_IMAGES)
+IMAGENET_MEAN, IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 SPEECH = ("an4", "speech")
 SPELLING = ("cmudict", "spelling")
 VIDEO = ("webvid", "msr-vtt", "moving-shapes", "video")

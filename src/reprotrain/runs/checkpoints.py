@@ -45,20 +45,28 @@ def weights_file(path: Path) -> Path:
     )
 
 
-def read_weights(path: Path, shapes: Mapping[str, tuple[int, ...]]) -> Arrays:
-    """Exactly the weights in `shapes`, or an error that names the first misfit."""
+def read_any_weights(path: Path) -> Arrays:
     path = weights_file(path)
     if not path.is_file():
         raise InputError(f"the checkpoint {path} is missing")
     try:
-        arrays, _ = read_arrays(path)
+        return read_arrays(path)[0]
     except DamagedFileError as error:
         raise InputError(str(error)) from None
+
+
+def check_fit(origin: object, arrays: Arrays, shapes: Mapping[str, tuple[int, ...]]) -> None:
     for name in [*shapes, *arrays]:
         held = arrays[name].shape if name in arrays else None
         if held != shapes.get(name):
             raise InputError(
-                f"{path} does not fit the model: {name} is {held or 'absent'} in the file "
+                f"{origin} does not fit the model: {name} is {held or 'absent'} in the file "
                 f"and {shapes.get(name, 'absent')} in the model"
             )
+
+
+def read_weights(path: Path, shapes: Mapping[str, tuple[int, ...]]) -> Arrays:
+    """Exactly the weights in `shapes`, or an error that names the first misfit."""
+    arrays = read_any_weights(path)
+    check_fit(weights_file(path), arrays, shapes)
     return {name: arrays[name].astype(np.float32, copy=False) for name in shapes}

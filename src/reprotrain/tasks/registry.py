@@ -7,6 +7,7 @@ from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary
 from reprotrain.tasks.classification import Classification
 from reprotrain.tasks.frame_labelling import FrameLabelling
+from reprotrain.tasks.retrieval import Retrieval
 from reprotrain.tasks.spelling import Spelling
 from reprotrain.tasks.task import Task
 
@@ -14,4 +15,5 @@ TASKS: dict[Kind, Callable[[Options, DataSummary], Task]] = {
     Kind.IMAGES: Classification,
     Kind.SPEECH: FrameLabelling,
     Kind.SPELLING: Spelling,
+    Kind.VIDEO: Retrieval,
 }

@@ -1,0 +1,33 @@
+"""The weights that a run starts from, where they do not come from its seed."""
+
+from pathlib import Path
+
+import numpy as np
+
+from reprotrain.errors import InputError
+from reprotrain.hub import is_pretrained
+from reprotrain.models.piece import Model
+from reprotrain.models.registry import family
+from reprotrain.recipes.options import Options
+from reprotrain.runs.checkpoints import check_fit, read_any_weights
+from reprotrain.runs.tensor_files import Arrays
+
+
+def starting_weights(options: Options, model: Model) -> Arrays:
+    """A classifier for another number of classes is left out, and so starts from the seed."""
+    source, own = options.init_path, family(options.model)
+    shapes = {weight.name: weight.shape for weight in model.weights}
+    if source and not is_pretrained(source):
+        arrays = own.inherit(options, read_any_weights(Path(source)))
+    elif arrays := own.pretrained(options):
+        shapes = {name: shape for name, shape in shapes.items() if name in arrays}
+    elif source:
+        raise InputError(f"init_path {source} is a pretrained model, which only a resnet can take")
+    else:
+        return {}
+    for weight in model.pieces[-1].weights:
+        held = arrays[weight.name].shape if weight.name in arrays else weight.shape
+        if held != weight.shape and held[:-1] == weight.shape[:-1]:
+            del arrays[weight.name], shapes[weight.name]
+    check_fit(source or "the pretrained model", arrays, shapes)
+    return {name: np.ascontiguousarray(arrays[name], np.float32) for name in shapes}
