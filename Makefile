@@ -6,7 +6,7 @@ export DO_NOT_TRACK := 1
 export DVC_NO_ANALYTICS := 1
 export PREFECT_SERVER_ANALYTICS_ENABLED := false
 
-.PHONY: run install test test-slow lint bench docs constraints
+.PHONY: run install test test-slow test-ipu lint bench docs constraints
 
 run: install  ## Run the DAG as a Prefect flow, on an embedded server
 	PREFECT_HOME="$${PREFECT_HOME:-$$PWD/outputs/prefect}" $(BIN)/python flows/reproduce.py $(ARGS)
@@ -26,6 +26,10 @@ test: install
 test-slow: install
 	$(PIP_INSTALL) --editable '.[reference]'
 	$(BIN)/pytest -m slow
+
+test-ipu: install  ## On real IPUs, with the SDK's Python in REPROTRAIN_IPU_PYTHON
+	@test -n "$$REPROTRAIN_IPU_PYTHON" || { echo "Set REPROTRAIN_IPU_PYTHON; see docs/ipu.md"; exit 2; }
+	$(BIN)/pytest tests/ipu/test_training.py --real-ipus
 
 lint: install
 	$(BIN)/ruff check .

@@ -13,19 +13,19 @@ from bench import workload
 from reprotrain.data.prepare import prepare
 from reprotrain.data.request import DataRequest
 from reprotrain.data.store import Store
-from reprotrain.engine.layout import fitting_layout, open_layout_devices, tuned_layout
+from reprotrain.engine.layout import open_layout_devices, plan_layout, tuned_layout
 from reprotrain.engine.pipeline import Pipeline
 from reprotrain.engine.planning import make_plan
-from reprotrain.engine.training import train
 from reprotrain.recipes.plan import Plan
 from reprotrain.recipes.settings import check_settings
 from reprotrain.runs.folder import RunFolder
+from reprotrain.training import train
 
 JOB = workload.job()
 
 
 def _updates(plan: Plan, store: Store) -> Callable[[int], object]:
-    layout = fitting_layout(plan)
+    layout = plan_layout(plan)
     devices = open_layout_devices(layout)
     layout = tuned_layout(layout, devices[0])
     pipeline, stream = Pipeline(layout, devices, seed=0), layout.program.stream(store, 0, done=0)
@@ -39,14 +39,14 @@ def speed(plan: Plan, store: Store, _: Path) -> None:
 
 
 def input_alone(plan: Plan, store: Store, _: Path) -> None:
-    layout = fitting_layout(plan)
+    layout = plan_layout(plan)
     open_layout_devices(layout)
     stream, count = layout.program.stream(store, 0, done=0), JOB["samples"] // JOB["micro_batch"]
     workload.serve_rounds(lambda: sum(1 for _ in islice(stream, count)))
 
 
 def flops(plan: Plan, *_: object) -> None:
-    layout = fitting_layout(plan).summary()
+    layout = plan_layout(plan).summary()
     workload.answer(sum(shard.flops for shard in layout.shards) / layout.micro_batch_size)
 
 
@@ -59,7 +59,7 @@ def footprint(plan: Plan, store: Store, _: Path) -> None:
             "ready": ready,
             "idle_bytes": idle_bytes,
             "peak_bytes": workload.peak_bytes(),
-            "planned_bytes": sum(shard.activation_bytes for shard in fitting_layout(plan).shards),
+            "planned_bytes": sum(shard.activation_bytes for shard in plan_layout(plan).shards),
         }
     )
 

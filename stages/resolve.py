@@ -6,13 +6,13 @@ from dataclasses import replace
 
 from reprotrain.atomic import write_file
 from reprotrain.data.store import Store
-from reprotrain.engine.layout import fitting_layout
 from reprotrain.engine.planning import make_plan
 from reprotrain.errors import concerning
 from reprotrain.project import paths
 from reprotrain.project.params import read_params
 from reprotrain.project.stage import stage
 from reprotrain.recipes.plan import Plan
+from reprotrain.training import backend_for
 
 with stage(paths.PARAMS, paths.CONFIGS / "recipes"):
     name, params = sys.argv[1], read_params()
@@ -29,7 +29,7 @@ with stage(paths.PARAMS, paths.CONFIGS / "recipes"):
         overrides |= start
     with concerning(f"{paths.PARAMS}: experiments.{name}"):
         plan = make_plan(recipe, overrides, data).portable()
-        fitting_layout(plan)  # Refuse now, before DVC removes the earlier runs.
+        backend_for(plan).check()  # Refuse now, before DVC removes the earlier runs.
     plan.save(paths.plan_file(name))
     write_file(paths.seeds_file(name), json.dumps(sorted(experiment.seeds)) + "\n")
     write_file(paths.ENTRIES / name, params.entry_hash(name))

@@ -4,12 +4,12 @@ import json
 import sys
 
 from reprotrain.data.store import Store
-from reprotrain.engine.training import train
 from reprotrain.engine.workers import leading
 from reprotrain.project import paths
 from reprotrain.project.scratch import scratch_runs
 from reprotrain.project.stage import stage, unchanged
 from reprotrain.recipes.plan import Plan
+from reprotrain.training import train
 
 name, dataset = sys.argv[1:]
 with stage(paths.PLANS / name, paths.code_file("train")):

@@ -18,6 +18,10 @@ settings.load_profile("quick")
 open_devices(Machine("CPU", capacity=4, memory=2**40), count=4, busy=4)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--real-ipus", action="store_true", help="Use the SDK, not the test double")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _own_environment(tmp_path_factory):
     os.environ.pop("DATA_DIR", None)

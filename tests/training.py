@@ -9,9 +9,9 @@ from reprotrain.engine.layout import fold, open_layout_devices, planned_shards
 from reprotrain.engine.pipeline import Pipeline
 from reprotrain.engine.planning import make_plan, options_for
 from reprotrain.engine.program import Program
-from reprotrain.engine.training import train
 from reprotrain.recipes.settings import check_settings, overlay
 from reprotrain.runs.folder import RunFolder
+from reprotrain.training import train
 
 FOUR_CORES = Machine("CPU", capacity=4, memory=2**40)
 SMALL = {

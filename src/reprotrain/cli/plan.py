@@ -1,7 +1,9 @@
 """`reprotrain plan`"""
 
 import json
+import shlex
 from argparse import Namespace
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 from rich.filesize import decimal
@@ -14,6 +16,10 @@ from reprotrain.recipes.fields import Effect
 from reprotrain.recipes.plan import Plan
 from reprotrain.runs.record import LayoutSummary
 
+if TYPE_CHECKING:
+    from reprotrain.engine.backend import LocalBackend
+    from reprotrain.ipu.backend import IpuBackend
+
 
 def run(arguments: Namespace) -> None:
     selection = select(arguments)
@@ -22,29 +28,53 @@ def run(arguments: Namespace) -> None:
         request = request.model_copy(update={"data_dir": None})
     plan = selection.plan(describe(request), download=False)
 
-    from reprotrain.engine.layout import plan_layout
+    from reprotrain.engine.backend import LocalBackend
+    from reprotrain.ipu.backend import IpuBackend
 
-    layout = plan_layout(plan)
-    summary, problem = layout.summary(), layout.memory_problem()
+    if plan.options.device == "ipu":
+        summary, (facts, remarks) = (ipus := IpuBackend(plan)).summary(), _on_ipus(plan, ipus)
+    else:
+        summary, (facts, remarks) = (local := LocalBackend(plan)).summary(), _here(plan, local)
     if arguments.json:
-        here = summary.model_dump() | {"memory_bytes": layout.memory_needed(), "problem": problem}
+        here = summary.model_dump() | facts
         print(json.dumps(plan.model_dump(mode="json") | {"this_machine": here}, indent=2))
         return
     console = Console(markup=False, emoji=False, highlight=False)
-    for part in (_headline(plan), _folding(plan, summary), _shards(summary)):
+    for part in (_headline(plan), _folding(plan, summary, facts.get("ipu")), _shards(summary)):
         console.print(part, end="\n")
         console.print()
-    console.print(
-        f"Memory: about {decimal(layout.memory_needed())} for a worker, beyond TensorFlow's own."
-    )
-    if problem:
-        console.print(f"It cannot train here: {problem}.")
-    if len(plan.shards) > 1 and not plan.options.stated_splits:
-        console.print("These splits are estimated. A run times the pieces and may move them.")
+    console.print(*remarks, sep="\n", soft_wrap=True)
     for deviation in plan.deviations:
         console.print(f"{'Noted' if deviation.comparable else 'Not comparable'}: {deviation}")
     for key, reason in plan.unused.items():
         console.print(f"Unused: {key} ({reason})")
+
+
+def _here(plan: Plan, backend: "LocalBackend") -> tuple[dict[str, Any], list[str]]:
+    needed, problem = backend.layout.memory_needed(), backend.layout.memory_problem()
+    remarks = [f"Memory: about {decimal(needed)} for a worker, beyond TensorFlow's own."]
+    if problem:
+        remarks.append(f"It cannot train here: {problem}.")
+    if len(plan.shards) > 1 and not plan.options.stated_splits:
+        remarks.append("These splits are estimated. A run times the pieces and may move them.")
+    return {"memory_bytes": needed, "problem": problem}, remarks
+
+
+def _on_ipus(plan: Plan, backend: "IpuBackend") -> tuple[dict[str, Any], list[str]]:
+    from reprotrain.ipu.sdk import INTERPRETER_VARIABLE, named_interpreter, runner_command
+
+    settings, interpreter = backend.settings, named_interpreter(plan.options)
+    command = runner_command(interpreter or f"${INTERPRETER_VARIABLE}", settings)
+    plain = settings.model_dump(mode="json")
+    shown = {key: value for key, value in plain.items() if key != "config"}
+    shown |= {f"IPUConfig.{key}": value for key, value in settings.config.items()}
+    remarks = [
+        f"IPUs: {settings.ipus}, which is {settings.ipus_per_replica} for each replica.",
+        *(f"  {key} = {json.dumps(value)}" for key, value in shown.items()),
+        f"Graphs: {', '.join(backend.export.graphs)}",
+        f"Command: {shlex.join(command) if interpreter else ' '.join(command)}",
+    ]
+    return {"ipu": plain | {"command": command}}, remarks
 
 
 def _headline(plan: Plan) -> str:
@@ -58,19 +88,23 @@ def _headline(plan: Plan) -> str:
     )
 
 
-def _folding(plan: Plan, layout: LayoutSummary) -> Table:
+def _folding(plan: Plan, layout: LayoutSummary, ipu: dict[str, Any] | None) -> Table:
     options = plan.options
+    replicas = ipu["replicas"] if ipu else layout.workers
     devices = {shard.device for shard in layout.shards}
     rows = {
-        "Replicas": (options.replicas, layout.workers),
+        "Replicas": (options.replicas, replicas),
         "Micro-batch": (options.micro_batch_size, layout.micro_batch_size),
         "Accumulation": (options.gradient_accumulation_count, layout.gradient_accumulation_count),
         "Global batch": (
             plan.global_batch_size,
-            layout.workers * layout.micro_batch_size * layout.gradient_accumulation_count,
+            replicas * layout.micro_batch_size * layout.gradient_accumulation_count,
         ),
         "Shards": (options.shards, len(layout.shards)),
-        "Devices": (options.shards * options.replicas, layout.workers * len(devices)),
+        "Devices": (
+            options.shards * options.replicas,
+            ipu["ipus"] if ipu else replicas * len(devices),
+        ),
         "Precision": (options.precision, layout.precision),
     }
     table = Table("", "Recipe", "This machine", box=None, pad_edge=False)

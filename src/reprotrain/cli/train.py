@@ -30,8 +30,8 @@ def run(arguments: Namespace) -> None:
     plan = selection.plan(store.manifest.summary)
 
     from reprotrain.engine.evaluation import validate
-    from reprotrain.engine.training import train
     from reprotrain.engine.workers import follow, leading
+    from reprotrain.training import train
 
     if job and job.rank:
         follow(plan, store, job)

@@ -40,7 +40,8 @@ def clip_pixels(
     pixels, present = np.zeros((frames, side, side, 3), np.uint8), np.zeros(frames, np.float32)
     for slot, image in enumerate(decode_frames(content, frame_numbers(length, frames, choices))):
         box = crop_box(image.size, options.least_crop_area, tries)
-        pixels[slot], present[slot] = image.resize((side, side), Image.Resampling.BILINEAR, box), 1
+        pixels[slot] = np.asarray(image.resize((side, side), Image.Resampling.BILINEAR, box))
+        present[slot] = 1
     return pixels[:, :, ::-1] if mirror else pixels, present
 
 

@@ -78,8 +78,8 @@ def read_speech(scripts: Sequence[Path], request: DataRequest) -> RowDataset:
     if not held:
         train, validation = _split_by_speaker(train, request)
     width = _FeatureFile.at(train[0]).width
-    rows = (_rows(utterances, labels, width) for utterances in (train, validation))
-    return RowDataset(Kind.SPEECH, *rows, classes=states, feature_count=width)
+    rows = [_rows(utterances, labels, width) for utterances in (train, validation)]
+    return RowDataset(Kind.SPEECH, rows[0], rows[1], classes=states, feature_count=width)
 
 
 def _split_by_speaker(

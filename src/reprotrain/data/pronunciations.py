@@ -55,8 +55,8 @@ def read_pronunciations(files: Sequence[Path], request: DataRequest) -> RowDatas
     used = {symbol for entry in (*train, *validation) for symbol in entry.letters + entry.phonemes}
     symbols = symbols or tuple(sorted(used | {"<s/>"}))
     numbers = {symbol: number for number, symbol in enumerate(symbols)}
-    rows = ([_row(entry, numbers, mapping) for entry in split] for split in (train, validation))
-    return RowDataset(Kind.SPELLING, *rows, classes=symbols)
+    rows = [[_row(entry, numbers, mapping) for entry in split] for split in (train, validation)]
+    return RowDataset(Kind.SPELLING, rows[0], rows[1], classes=symbols)
 
 
 def _roles(candidates: Sequence[Path], files: Sequence[Path]) -> tuple[Path, Path | None]:

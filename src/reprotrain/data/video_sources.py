@@ -67,8 +67,8 @@ def read_videos(roots: Sequence[Path], request: DataRequest) -> RowDataset:
 
 def video_dataset(train: Sequence[Clip], validation: Sequence[Clip], lax: bool) -> RowDataset:
     require_extra("av", "video")
-    rows = (unbroken(in_parallel(_row, c), [] if lax else None) for c in (train, validation))
-    return RowDataset(Kind.VIDEO, *rows)
+    rows = [unbroken(in_parallel(_row, c), [] if lax else None) for c in (train, validation)]
+    return RowDataset(Kind.VIDEO, rows[0], rows[1])
 
 
 def _row(clip: Clip) -> Row | Broken:

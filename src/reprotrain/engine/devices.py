@@ -16,7 +16,7 @@ _CGROUP_MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/mem
 
 @dataclass(frozen=True)
 class Machine:
-    kind: str  # "CPU" or "GPU"
+    kind: str  # "CPU", "GPU" or "IPU"
     # How many devices can work at once: cores, or GPUs.
     capacity: int
     # Bytes in all for CPU devices, which share them; bytes on each GPU.
@@ -32,7 +32,7 @@ def usable_cores() -> int:
 
 
 def find_machine(device: str, job: Job | None = None) -> Machine:
-    """This process's share of the machine."""
+    """This process's share of the machine. Beside IPUs, that is the host which validates."""
     machine = _whole_machine(device)
     if job is None:
         return machine

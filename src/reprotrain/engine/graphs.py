@@ -31,8 +31,10 @@ def size_in_bytes(tensors: Iterable[tf.Tensor]) -> int:
 
 
 class Traced:
-    def __init__(self, pieces: Sequence[Piece], entry: Cut, trained: Collection[str]) -> None:
-        self.pieces = pieces
+    def __init__(
+        self, pieces: Sequence[Piece], entry: Cut, trained: Collection[str], plain: bool
+    ) -> None:
+        self.pieces, self._plain = pieces, plain
         self.graph = tf.Graph()
         with self.graph.as_default():
             self._trace_forward(entry, trained)
@@ -64,7 +66,7 @@ class Traced:
         }
         tensors = dict(self.inputs)
         keys = tensors.pop(KEYS)
-        result = run_pieces(self.pieces, self.weights, tensors, keys, self.state)
+        result = run_pieces(self.pieces, self.weights, tensors, keys, self.state, self._plain)
         self.outputs: Tensors = result.tensors | {KEYS: keys}
         self.statistics = {name: s for name, s in result.statistics.items() if name in trained}
         self.new_state = {name: tf.cast(s, tf.float32) for name, s in result.state.items()}
@@ -112,10 +114,10 @@ class Traced:
 
 
 def trace_chain(
-    groups: Iterable[Sequence[Piece]], entry: Cut, trained: Collection[str]
+    groups: Iterable[Sequence[Piece]], entry: Cut, trained: Collection[str], plain: bool
 ) -> Iterator[Traced]:
     for pieces in groups:
-        traced = Traced(pieces, entry, trained)
+        traced = Traced(pieces, entry, trained, plain)
         entry = traced.exit
         yield traced
 

@@ -15,6 +15,7 @@ from reprotrain.engine.program import Program
 from reprotrain.engine.schedule import SCHEDULES, Step, most_in_flight
 from reprotrain.errors import InputError
 from reprotrain.models.piece import Role, Weight, weights_of
+from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import Plan
 from reprotrain.replicas.job import Job, local_job
 from reprotrain.runs.record import LayoutSummary, ShardSummary
@@ -146,9 +147,9 @@ def tuned_layout(layout: Layout, device: str) -> Layout:
 def fold(program: Program, shards: Groups, machine: Machine) -> Layout:
     """Neighbouring shards share a device where there are too few. No device is touched."""
     options = program.options
-    precision = choose_precision(options, float16_is_fast=machine.kind == "GPU")
+    precision = choose_precision(options, float16_is_fast=machine.kind != "CPU")
     steps = SCHEDULES[options.pipeline_schedule](len(shards), program.micro_batches)
-    devices = min(len(shards), machine.capacity)
+    devices, _ = device_counts(options, len(shards), machine)
     groups = [[pieces] for pieces in shards] if len(shards) > 1 else [_one_shard_segments(program)]
     graphs = list(program.trace([group for shard in groups for group in shard], precision.compute))
     # The very last segment's backward step follows its forward step at once.
@@ -176,16 +177,16 @@ def plan_layout(plan: Plan, job: Job | None = None) -> Layout:
     return fold(program, plan.shards, find_machine(plan.options.device, job))
 
 
-def fitting_layout(plan: Plan, job: Job | None = None) -> Layout:
-    layout = plan_layout(plan, job)
-    if problem := layout.memory_problem():
-        raise InputError(problem)
-    return layout
+def device_counts(options: Options, shards: int, machine: Machine) -> tuple[int, int]:
+    """How many devices the shards take, and how many of those work at the same time."""
+    count = min(shards, machine.capacity)
+    micro_batches = options.gradient_accumulation_count * options.lanes // options.workers
+    return count, 1 if options.pipeline_schedule == "Sequential" else min(count, micro_batches)
 
 
 def open_layout_devices(layout: Layout) -> list[str]:
-    count = layout.shards[-1].device + 1
-    return open_devices(layout.machine, count, busy=min(count, layout.shards[0].in_flight))
+    counts = device_counts(layout.program.options, len(layout.shards), layout.machine)
+    return open_devices(layout.machine, *counts)
 
 
 def _one_shard_segments(program: Program) -> Sequence[tuple[str, ...]]:

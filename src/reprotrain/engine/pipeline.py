@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from queue import SimpleQueue
 
-import numpy as np
 import tensorflow as tf
 
 from reprotrain.engine.executor import UpdateResult
@@ -22,8 +21,6 @@ from reprotrain.replicas.choice import choose_combiner
 from reprotrain.replicas.group import Group
 from reprotrain.runs.record import TimedStep, Traffic
 from reprotrain.runs.tensor_files import Arrays
-
-_LOSS_SCALE = "loss_scale"
 
 
 class _Shard:
@@ -155,14 +152,12 @@ class Pipeline:
         assign_variables(self._variables.weights, weights)
 
     def state(self) -> Arrays:
-        scale = np.array([self.loss_scale.value, self.loss_scale.good_updates], np.float64)
-        return read_variables(self._variables.lasting | self.combiner.state) | {_LOSS_SCALE: scale}
+        variables = self._variables.lasting | self.combiner.state
+        return read_variables(variables) | self.loss_scale.state()
 
     def load_state(self, state: Arrays) -> None:
         assign_variables(self._variables.lasting | self.combiner.state, state)
-        if self.loss_scale.dynamic:
-            value, good_updates = state[_LOSS_SCALE]
-            self.loss_scale = LossScale(float(value), True, int(good_updates))
+        self.loss_scale.load_state(state)
 
     def timeline(self) -> list[TimedStep]:
         origin = min((step.start for step in self._timeline), default=0)

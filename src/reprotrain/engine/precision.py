@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import tensorflow as tf
 
 from reprotrain.recipes.options import Options
+from reprotrain.runs.tensor_files import Arrays
 
 GROWTH_INTERVAL = 2000
+_STATE_NAME = "loss_scale"
 _SCALE_RANGE = (1.0, 2.0**24)
 _SMALLEST_FLOAT16_STEP = 2.0**-24
 _FLOAT16_FRACTION_BITS = 10
@@ -44,6 +47,13 @@ class LossScale:
         if precision.compute == tf.float32:
             return cls(1.0, dynamic=False)
         return cls(options.loss_scaling, options.dynamic_loss_scaling)
+
+    def state(self) -> Arrays:
+        return {_STATE_NAME: np.array([self.value, self.good_updates], np.float64)}
+
+    def load_state(self, state: Arrays) -> None:
+        if self.dynamic:
+            self.value, self.good_updates = float(state[_STATE_NAME][0]), int(state[_STATE_NAME][1])
 
     def record(self, finite: bool) -> None:
         if not self.dynamic:

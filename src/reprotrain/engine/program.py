@@ -33,6 +33,8 @@ class Program:
     task: Task
     epoch_size: int = 1
     rank: int = 0
+    # See `Call.plain`.
+    plain: bool = False
 
     @classmethod
     def build(cls, options: Options, data: DataSummary, rank: int = 0) -> "Program":
@@ -88,7 +90,7 @@ class Program:
         pieces[-1].append(self.task.loss_piece())
         keys = {KEYS: tf.TensorSpec((self.joined, 2), tf.int32)}
         entry = Cut(self.task.batch_spec(self.samples) | keys)
-        return trace_chain(pieces, entry, self.trained)
+        return trace_chain(pieces, entry, self.trained, self.plain)
 
     def stream(self, store: Store, seed: int, done: int) -> Iterator[Tensors]:
         """The micro-batches that follow `done` updates, each with its random keys."""

@@ -48,7 +48,7 @@ class Variables:
         """What outlives an update, under names that no layout changes."""
         named = dict(self.weights)
         for name, slots in self.slots.items():
-            named |= {f"optimiser/{name}/{slot}": value for slot, value in slots.items()}
+            named |= {slot_name(name, slot): value for slot, value in slots.items()}
         for number, lane in enumerate(self.carried, self._program.first_lane):
             named |= {f"{CARRIED}{number}/{name}": value for name, value in lane.items()}
         return named
@@ -65,6 +65,10 @@ class Variables:
                 slot.assign(
                     tf.constant(initial.get(name, 0), slot.dtype, slot.shape), read_value=False
                 )
+
+
+def slot_name(weight: str, slot: str) -> str:
+    return f"optimiser/{weight}/{slot}"
 
 
 def read_variables(variables: Mapping[str, tf.Variable]) -> Arrays:

@@ -10,7 +10,7 @@ from subprocess import Popen
 from reprotrain.data.store import Store
 from reprotrain.engine.devices import configure_devices, find_machine
 from reprotrain.engine.evaluation import Evaluator
-from reprotrain.engine.layout import fold, open_layout_devices
+from reprotrain.engine.layout import device_counts, fold, open_layout_devices
 from reprotrain.engine.program import Program
 from reprotrain.engine.shared_executor import SharedExecutor
 from reprotrain.errors import InputError, RunError, exit_on_error
@@ -26,8 +26,11 @@ _MODULE = "reprotrain.engine.workers"
 
 @contextmanager
 def leading(plan: Plan, store: Store, count: int, job: Job | None = None) -> Iterator[Group | None]:
-    """Be the first worker of `job`, or of `count` started here. A lone one has no group."""
-    if job is None and count == 1:
+    """Be the first worker of `job`, or of `count` started here. A lone one has no group.
+
+    Nor has one on IPUs, where the workers are instances of the runner.
+    """
+    if job is None and (count == 1 or plan.options.device == "ipu"):
         yield None
         return
     with ExitStack() as stack:
@@ -89,17 +92,12 @@ def _obey(plan: Plan, store: Store, group: Group, stop_request: threading.Event)
                 return str(reason)
 
 
-def _configure_devices(plan: Plan, job: Job) -> None:
-    machine = find_machine(plan.options.device, job)
-    count = min(len(plan.shards), machine.capacity)
-    at_once = plan.options.pipeline_schedule != "Sequential"
-    configure_devices(machine, count, busy=count if at_once else 1)
-
-
 def _join(plan: Plan, store: Store, job: Job, has_ended: Callable[[int], bool]) -> Group:
-    _configure_devices(plan, job)
-    own = plan.resume_conditions() | plan.options.values(Effect.LAYOUT)
+    if plan.options.device == "ipu":
+        raise InputError("on IPUs, start one process; --workers has it start poprun's instances")
     machine = find_machine(plan.options.device, job)
+    configure_devices(machine, *device_counts(plan.options, len(plan.shards), machine))
+    own = plan.resume_conditions() | plan.options.values(Effect.LAYOUT)
     own_gpu = machine.kind == "GPU" and len(job.neighbours) <= find_machine("gpu").capacity
     own |= {
         "the device": "a shared GPU" if machine.kind == "GPU" and not own_gpu else machine.kind,

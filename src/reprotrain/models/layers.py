@@ -66,16 +66,18 @@ class Conv:
 
     def __call__(self, x: tf.Tensor, call: Call) -> tf.Tensor:
         kernel = call.read(self.weights[0], x.dtype)
-        if x.shape[0] == 1 and x.dtype == tf.float32 and uses_onednn():
+        if x.shape[0] == 1 and x.dtype == tf.float32 and uses_onednn() and not call.plain:
             # A lone sample gets oneDNN's reference code, which is hundreds of times slower.
             return self._convolve(tf.pad(x, [(0, 1), (0, 0), (0, 0), (0, 0)]), kernel)[:1]
-        return self._convolve(x, kernel)
+        return self._convolve(x, kernel, call.plain)
 
-    def _convolve(self, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+    def _convolve(self, x: tf.Tensor, kernel: tf.Tensor, plain: bool = False) -> tf.Tensor:
         stride, groups, padding = self._stride, self._groups, self._padding
         if 1 < groups == x.shape[-1] == kernel.shape[-1]:
             depthwise = tf.reshape(kernel, (*kernel.shape[:2], groups, 1))
             return tf.nn.depthwise_conv2d(x, depthwise, (1, stride, stride, 1), padding)
+        if plain:
+            return tf.nn.conv2d(x, kernel, stride, padding)
         if padding == "SAME" and (x.shape[1] < kernel.shape[0] or x.shape[2] < kernel.shape[1]):
             # oneDNN has only a very slow gradient for a kernel that is larger than its input.
             x, padding = _padded_as_same(x, kernel.shape[:2], stride), "VALID"

@@ -50,6 +50,8 @@ class Call:
     keys: tf.Tensor | None
     state: Tensors
     statistics: Tensors = field(default_factory=dict)
+    # The graph is to run elsewhere, so it takes no detour around this TensorFlow's slow kernels.
+    plain: bool = False
 
     @property
     def training(self) -> bool:
@@ -80,13 +82,14 @@ def run_pieces(
     tensors: Tensors,
     keys: tf.Tensor | None = None,
     state: Tensors | None = None,
+    plain: bool = False,
 ) -> Result:
     """Apply consecutive pieces. Nothing is written: statistics and new state are returned."""
     statistics: Tensors = {}
     carried = dict(state or {})
     for piece in pieces:
         own_keys = None if keys is None else fold_name(keys, piece.name)
-        call = Call(weights, own_keys, carried, statistics)
+        call = Call(weights, own_keys, carried, statistics, plain)
         tensors = piece.compute(tensors, call)
     return Result(tensors, statistics, carried)
 

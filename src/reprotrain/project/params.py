@@ -118,6 +118,10 @@ def check_overrides(written: dict[str, Any], origin: str) -> Settings:
             raise InputError(
                 f"{origin}: {key} is not an override; it goes under {_BELONGS_UNDER[key]}"
             )
+        if key == "ipu_python":
+            raise InputError(
+                f"{origin}: ipu_python belongs to a machine; set $REPROTRAIN_IPU_PYTHON"
+            )
         if ABOUT[key].effect is Effect.RUN:
             raise InputError(f"{origin}: {key} is for `reprotrain train`; the DAG chooses folders")
     return overrides

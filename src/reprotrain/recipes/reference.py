@@ -12,7 +12,7 @@ EFFECT_TITLES = {
     Effect.LAYOUT: "Options that change only the layout",
     Effect.RECORDS: "Options that change what is recorded",
     Effect.RUN: "Options of one run",
-    Effect.IPU_HINT: "IPU hints: accepted, recorded and shown as unused",
+    Effect.IPU_HINT: "IPU hints: shown as unused on other devices",
     Effect.NOTHING: "Accepted, and shown as unused because",
 }
 

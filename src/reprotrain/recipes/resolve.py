@@ -48,7 +48,7 @@ def unused_settings(settings: Settings, options: Options) -> dict[str, str]:
     """Stated options that have no effect, each with the reason."""
     unused = {}
     for key, value in settings.items():
-        if ABOUT[key].effect is Effect.IPU_HINT:
+        if ABOUT[key].effect is Effect.IPU_HINT and options.device != "ipu":
             unused[key] = "only an IPU uses it"
         elif ABOUT[key].effect is Effect.NOTHING:
             unused[key] = ABOUT[key].help[0].lower() + ABOUT[key].help[1:]

@@ -76,7 +76,7 @@ class FrameLabelling:
         features = rows.array(row, "features", "<f4").reshape(-1, self._features)
         reach = self._options.context_frames
         around = np.add.outer(frames, np.arange(-reach, reach + 1)).clip(0, len(features) - 1)
-        joined = features[around]
+        joined: NDArray[np.float32] = features[around]
         if self._options.standardise_features:
             mean, deviation = _moments(store)
             joined = (joined - mean) / deviation

@@ -74,8 +74,15 @@ class RunningOptions(Record):
     # One run on one machine
     seed: Annotated[Seed, About(RUN, "Seed of weights, order, augmentation and dropout")] = 0
     device: Annotated[
-        Literal["auto", "cpu", "gpu"], LOWER_CASE, About(LAYOUT, "Kind of device to run on")
+        Literal["auto", "cpu", "gpu", "ipu"], LOWER_CASE, About(LAYOUT, "Kind of device to run on")
     ] = "auto"
+    ipus: Annotated[
+        Count | None,
+        About(LAYOUT, "Most IPUs to use; further replicas fold", device=("ipu",)),
+    ] = None
+    ipu_python: Annotated[
+        str | None, About(RUN, "The Poplar SDK's Python ($REPROTRAIN_IPU_PYTHON)", device=("ipu",))
+    ] = None
     logs: Annotated[bool, About(RUN, "Keep the run folder")] = True
     log_dir: Annotated[str, About(RUN, "Where new run folders go")] = "logs"
     name_suffix: Annotated[

@@ -3,17 +3,15 @@
 from functools import partial
 
 from reprotrain.data.store import Store
+from reprotrain.engine.backend import Backend, LocalBackend
 from reprotrain.engine.checkpointing import Checkpointer
 from reprotrain.engine.devices import usable_cores
 from reprotrain.engine.evaluation import Evaluator
-from reprotrain.engine.executor import Executor
-from reprotrain.engine.layout import fitting_layout, fold, open_layout_devices, tuned_layout
 from reprotrain.engine.loop import TrainingLoop
-from reprotrain.engine.pipeline import Pipeline
 from reprotrain.engine.program import Program
-from reprotrain.engine.shared_executor import SharedExecutor
 from reprotrain.engine.starting import starting_weights
 from reprotrain.errors import InputError
+from reprotrain.ipu.backend import IpuBackend
 from reprotrain.recipes.fields import Effect
 from reprotrain.recipes.plan import Plan
 from reprotrain.replicas.group import Group
@@ -23,6 +21,10 @@ from reprotrain.runs.progress import Progress
 from reprotrain.runs.provenance import Provenance
 from reprotrain.runs.record import RunRecord
 from reprotrain.runs.tensor_files import Arrays, arrays_hash
+
+
+def backend_for(plan: Plan, group: Group | None = None) -> Backend:
+    return IpuBackend(plan) if plan.options.device == "ipu" else LocalBackend(plan, group)
 
 
 def train(
@@ -37,10 +39,9 @@ def train(
     board: Board | None = None,
 ) -> None:
     """Train `plan` in `folder`, or continue the same run there. `code` fingerprints the code."""
-    layout = fitting_layout(plan, group.job if group else None)
-    if plan.options.workers != (group.size if group else 1):
-        raise ValueError(f"the plan is for {plan.options.workers} workers; see `leading`")
-    initial = _initial_weights(plan, layout.program)
+    backend = backend_for(plan, group)
+    backend.check()
+    initial = _initial_weights(plan, backend.program)
     with folder.claimed():
         if restart:
             folder.clear()
@@ -49,33 +50,26 @@ def train(
         if earlier and earlier.finished:
             print("Training had already finished there", flush=True)
             return
-        devices = open_layout_devices(layout)
+        shards = None
         if earlier and _same_layout_options(folder.plan(), plan):
-            # Splits that were timed once are kept, since other ones could round differently.
             shards = tuple(shard.pieces for shard in earlier.layout.shards)
-            layout = fold(layout.program, shards, layout.machine)
-        else:
-            layout = tuned_layout(layout, devices[0])
-        record = RunRecord(
-            identity=plan.run_identity(seed, code),
-            seed=seed,
-            layout=layout.summary(),
-            provenance=Provenance.gather(code, usable_cores()),
-        )
-        folder.begin(plan, record)
-        progress = Progress(plan, folder.log, board)
-        progress.introduce(record)
-        executor: Executor = (
-            SharedExecutor(layout, devices, seed, group)
-            if group
-            else Pipeline(layout, devices, seed)
-        )
-        if initial:
-            executor.load_weights(executor.weights() | initial)
-        evaluator = partial(Evaluator, layout.program, plan, store, group)
-        checkpointer = Checkpointer(evaluator, plan, store, folder, progress.say)
-        loop = TrainingLoop(layout.program, plan, store, folder, executor, progress, checkpointer)
-        loop.run(seed)
+        with backend.started(seed, shards) as executor:
+            record = RunRecord(
+                identity=plan.run_identity(seed, code),
+                seed=seed,
+                layout=backend.summary(),
+                provenance=Provenance.gather(code, usable_cores()),
+            )
+            folder.begin(plan, record)
+            progress = Progress(plan, folder.log, board)
+            progress.introduce(record)
+            if initial:
+                executor.load_weights(executor.weights() | initial)
+            program = backend.program
+            evaluator = partial(Evaluator, program, plan, store, group)
+            checkpointer = Checkpointer(evaluator, plan, store, folder, progress.say)
+            loop = TrainingLoop(program, plan, store, folder, executor, progress, checkpointer)
+            loop.run(seed)
         progress.sum_up(loop.seconds, loop.traffic)
         folder.finish(record, loop.seconds, loop.traffic)
 

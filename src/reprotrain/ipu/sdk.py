@@ -1,0 +1,113 @@
+"""The Poplar SDK's interpreter: finding it, checking it and starting the runner in it."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from reprotrain.errors import InputError, RunError
+from reprotrain.ipu.runner import start
+from reprotrain.ipu.runner.wire import SOCKET, Wire
+from reprotrain.ipu.settings import IpuSettings
+from reprotrain.recipes.options import Options
+
+INTERPRETER_VARIABLE = "REPROTRAIN_IPU_PYTHON"
+_PACKAGE = "reprotrain_ipu_runner"
+_CHECK_SECONDS, _EXIT_SECONDS = 300, 30
+
+
+def named_interpreter(options: Options) -> str | None:
+    return options.ipu_python or os.environ.get(INTERPRETER_VARIABLE) or None
+
+
+def runner_command(interpreter: str, settings: IpuSettings) -> list[str]:
+    """It runs in the export's folder."""
+    command = [interpreter, "-m", _PACKAGE]
+    if settings.instances == 1:
+        return command
+    counts = {
+        "--num-instances": settings.instances,
+        "--num-replicas": settings.replicas,
+        "--ipus-per-replica": settings.ipus_per_replica,
+    }
+    return ["poprun", *(str(word) for pair in counts.items() for word in pair), *command]
+
+
+@contextmanager
+def runner_folder() -> Iterator[Path]:
+    """A private one with a copy of the runner, so that the SDK sees nothing else of ours."""
+    with TemporaryDirectory(prefix="reprotrain-ipu-") as name:
+        ignored = shutil.ignore_patterns("__pycache__")
+        shutil.copytree(Path(start.__file__).parent, Path(name, _PACKAGE), ignore=ignored)
+        yield Path(name)
+
+
+def checked_interpreter(options: Options) -> str:
+    if not (named := named_interpreter(options)):
+        raise InputError(
+            "device = 'ipu' needs the Python that has the Poplar SDK's TensorFlow. "
+            f"Name it in ${INTERPRETER_VARIABLE}, or with --ipu-python"
+        )
+    if not (found := shutil.which(Path(named).expanduser())):
+        raise InputError(f"the Poplar SDK's interpreter {named} is not a program")
+    if options.workers > 1 and not shutil.which("poprun"):
+        raise InputError(
+            f"workers = {options.workers} needs poprun; source the SDK's enable script"
+        )
+    interpreter = str(Path(found).absolute())  # Resolving a link would leave its environment.
+    with runner_folder() as folder:
+        try:
+            check = subprocess.run(
+                [interpreter, "-m", _PACKAGE, start.CHECK],
+                cwd=folder,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=_CHECK_SECONDS,
+            )
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise InputError(f"the Poplar SDK's interpreter {named} did not run: {error}") from None
+    if check.returncode or start.READY.encode() not in check.stdout:
+        lines = check.stderr.decode(errors="replace").strip().splitlines() or ["it is not Python"]
+        raise InputError(f"{named} is not the Poplar SDK's interpreter: {lines[-1]}")
+    return interpreter
+
+
+@contextmanager
+def running(interpreter: str, settings: IpuSettings, folder: Path) -> Iterator[list[Wire]]:
+    """A connection to each instance, by its index. They end when it closes."""
+    flags = " ".join([os.environ.get("TF_POPLAR_FLAGS", ""), *settings.poplar_flags]).strip()
+    with socket.socket(socket.AF_UNIX) as listener, ExitStack() as stack:
+        listener.bind(str(folder / SOCKET))
+        listener.listen(settings.instances)
+        listener.settimeout(0.2)
+        # In a session of its own, so that after Ctrl-C it still hands over the last state.
+        process = subprocess.Popen(
+            runner_command(interpreter, settings),
+            cwd=folder,
+            env=os.environ | {"TF_POPLAR_FLAGS": flags},
+            stdin=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        stack.callback(_end, process)
+        wires: dict[int, Wire] = {}
+        while len(wires) < settings.instances:
+            if process.poll() is not None:
+                raise RunError(f"the IPU runner ended with status {process.returncode}; see above")
+            with suppress(TimeoutError):
+                wire = Wire(listener.accept()[0])
+                stack.callback(wire.close)
+                wires[wire.receive()[0]["instance"]] = wire
+        yield [wires[index] for index in range(settings.instances)]
+
+
+def _end(process: "subprocess.Popen[bytes]") -> None:
+    try:
+        process.wait(_EXIT_SECONDS)
+    except subprocess.TimeoutExpired:
+        os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
