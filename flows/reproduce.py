@@ -9,9 +9,9 @@ from reprotrain.errors import InputError, RunError, exit_on_error, exit_on_signa
 from reprotrain.project import paths
 from reprotrain.project.commands import Dvc
 from reprotrain.project.environment import configure_prefect
-from reprotrain.project.graph import REPORT, has_remote, last_stage, read_graph
+from reprotrain.project.graph import read_graph
 from reprotrain.project.lock import holding_project
-from reprotrain.project.outcomes import note_ending, project_outcome, require_reproduced
+from reprotrain.project.outcomes import project_outcome, require_reproduced
 from reprotrain.project.params import read_params
 
 configure_prefect()
@@ -19,7 +19,7 @@ configure_prefect()
 from prefect import State, flow
 from prefect.states import Completed
 
-from reprotrain.scheduling.artifacts import publish_outcomes
+from reprotrain.scheduling.reproducing import run_experiments
 from reprotrain.scheduling.states import error_in, state_for
 from reprotrain.scheduling.tasks import Stages
 
@@ -45,37 +45,12 @@ def reproduce(
         with holding_project(), Dvc() as dvc:
             chosen = read_params().chosen(experiments)
             stages = Stages(dvc, read_graph(), parallel, retries, forced=chosen if force else ())
-            _run(stages, chosen, everything=not experiments)
+            outcomes = run_experiments(stages, chosen, everything=not experiments)
             if check:
-                require_reproduced([project_outcome(read_params(), name) for name in chosen])
+                require_reproduced(outcomes)
     except (InputError, RunError) as error:
         return state_for(error)
     return Completed()
-
-
-def _run(stages: Stages, experiments: list[str], everything: bool) -> None:
-    preparing, training, reporting = stages.graph.phases([] if everything else experiments)
-    if remote := has_remote():
-        stages.pull()
-    stages.run(preparing)
-    if bad_input := [e for e in stages.errors.values() if isinstance(e, InputError)]:
-        for name in experiments:
-            if obstacle := stages.obstacle(last_stage(name)):
-                note_ending(name, obstacle)
-        raise bad_input[0]
-    stages.run(training)
-    for name in experiments:
-        note_ending(name, stages.obstacle(last_stage(name)))
-    stages.run(reporting)
-    if remote:
-        stages.push()
-    if REPORT in stages.completed:
-        params = read_params()
-        publish_outcomes(
-            [project_outcome(params, n) for n in params.experiments if n in experiments]
-        )
-    if stages.errors:
-        raise next(iter(stages.errors.values()))
 
 
 def main() -> None:

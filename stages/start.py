@@ -3,6 +3,7 @@
 import sys
 
 from reprotrain.errors import InputError
+from reprotrain.hub import is_pretrained
 from reprotrain.project import paths
 from reprotrain.project.params import read_params
 from reprotrain.project.scratch import link_or_copy
@@ -13,7 +14,10 @@ with stage(paths.PARAMS):
     name, params = sys.argv[1], read_params()
     earlier = params.start_from[name]
     run = paths.run_folder(earlier, params.experiment(earlier).seeds[0])
-    weights = weights_file(run / (params.settings(name).get("init_path") or ""))
+    named = params.settings(name).get("init_path") or ""
+    # A pretrained model is what the earlier experiment itself started from.
+    inherited = named == params.settings(earlier).get("init_path") and is_pretrained(named)
+    weights = weights_file(run if inherited else run / named)
     if not weights.is_file():
         raise InputError(f"{name} starts from {weights}, which {earlier} did not write")
     paths.start_weights(name).unlink(missing_ok=True)

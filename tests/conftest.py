@@ -9,7 +9,9 @@ from reprotrain.data.prepare import prepare
 from reprotrain.data.request import DataRequest
 from reprotrain.engine.devices import Machine, open_devices
 from reprotrain.project.environment import NO_USAGE_REPORTING
+from tests.sequence_sources import write_dictionary, write_speech
 from tests.sources import write_idx
+from tests.video_sources import write_webvid
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
@@ -57,3 +59,23 @@ def real_cifar(test_data, tmp_path_factory):
     folder = tmp_path_factory.mktemp("cifar")
     subprocess.run(["bash", test_data / "data/unpack-cifar10", folder], check=True)
     return folder
+
+
+def _prepared(write, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("prepared")
+    return prepare(DataRequest(data_dir=str(write(folder / "source"))), folder / "store")
+
+
+@pytest.fixture(scope="session")
+def speech(tmp_path_factory):
+    return _prepared(write_speech, tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def words(tmp_path_factory):
+    return _prepared(write_dictionary, tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def clips(tmp_path_factory):
+    return _prepared(write_webvid, tmp_path_factory)

@@ -6,6 +6,9 @@ import struct
 import numpy as np
 from PIL import Image
 
+from reprotrain.data.prepare import prepare
+from reprotrain.data.request import DataRequest
+
 
 def idx_bytes(array):
     header = bytes([0, 0, 8, array.ndim]) + struct.pack(f">{array.ndim}I", *array.shape)
@@ -64,6 +67,11 @@ def write_classes(folder, sizes, first_seed=0):
     return write_files(folder, {name: seed for seed, name in enumerate(names, first_seed)})
 
 
+def prepared(source, **settings):
+    request = DataRequest(data_dir=str(source), **settings)
+    return prepare(request, source.with_name(f"{source.name}-store"))
+
+
 def stored_samples(store, split):
     images = store.split(split)
     return images.take(np.arange(len(images)))
@@ -71,3 +79,12 @@ def stored_samples(store, split):
 
 def stored_pixels(store, split):
     return [np.asarray(Image.open(io.BytesIO(c))) for c in stored_samples(store, split)["image"]]
+
+
+def replace_in(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new, 1))
+
+
+def resave_as_windows_does(path):
+    path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b" \r\n\r\n"))

@@ -74,3 +74,12 @@ def assert_same_run(actual, expected):
         assert (actual / name).read_bytes() == (expected / name).read_bytes(), name
     rows = [pd.read_csv(run / "training.csv", dtype=str) for run in (actual, expected)]
     pd.testing.assert_frame_equal(*(frame.drop(columns=TIMINGS) for frame in rows))
+
+
+def random_weights(model, spread=0.3):
+    """None is left at a start, such as 0 or 1, that would hide a mistake."""
+    random = np.random.default_rng(0)
+    return {
+        w.name: np.float32(w.initial_value(0) + spread * random.standard_normal(w.shape))
+        for w in model.weights
+    }

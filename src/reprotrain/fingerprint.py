@@ -4,6 +4,7 @@ import ast
 import hashlib
 from collections.abc import Iterable
 from functools import cache
+from importlib.util import resolve_name
 from pathlib import Path
 
 import grimp
@@ -39,25 +40,26 @@ def used_files(modules: Iterable[str]) -> list[Path]:
 def code_fingerprint(modules: Iterable[str]) -> str:
     hashes = {}
     for path in used_files(modules):
-        hashes[path.relative_to(_PACKAGE).as_posix()] = _text_hash(path)
+        hashes[path.relative_to(_PACKAGE).as_posix()] = text_hash(path)
     return digest(hashes)
 
 
 def script_fingerprint(script: Path) -> str:
-    return digest([_text_hash(script), code_fingerprint(imported_by(script))])
+    return digest([text_hash(script), code_fingerprint(imported_by(script))])
 
 
-def _text_hash(path: Path) -> str:
+def text_hash(path: Path) -> str:
     # Git may check the same code out with other line ends.
     return hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()
 
 
-def imported_by(script: Path) -> set[str]:
-    """Names that a script imports, of which some are modules."""
+def imported_by(script: Path, package: str = "") -> set[str]:
+    """Names that a script, or a module of `package`, imports. Some of them are modules."""
     names: set[str] = set()
-    for node in ast.walk(ast.parse(script.read_bytes())):
+    for node in ast.walk(ast.parse(script.read_bytes(), script.name)):
         if isinstance(node, ast.Import):
             names.update(alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and node.module:
-            names.update([node.module, *(f"{node.module}.{alias.name}" for alias in node.names)])
+        elif isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            names.update([module, *(f"{module}.{alias.name}" for alias in node.names)])
     return names

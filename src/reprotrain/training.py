@@ -20,7 +20,7 @@ from reprotrain.runs.folder import RunFolder
 from reprotrain.runs.progress import Progress
 from reprotrain.runs.provenance import Provenance
 from reprotrain.runs.record import RunRecord
-from reprotrain.runs.tensor_files import Arrays, arrays_hash
+from reprotrain.runs.tensor_files import Arrays, arrays_hash, write_arrays
 
 
 def backend_for(plan: Plan, group: Group | None = None) -> Backend:
@@ -61,9 +61,13 @@ def train(
                 provenance=Provenance.gather(code, usable_cores()),
             )
             folder.begin(plan, record)
+            if fitted := backend.program.task.fitted(store):
+                write_arrays(folder.fitted_file, fitted, {})
             progress = Progress(plan, folder.log, board)
             progress.introduce(record)
             if initial:
+                if plan.options.init_path and len(initial) < len(backend.program.model.weights):
+                    progress.say(f" A new head for {plan.data.class_count} classes")
                 executor.load_weights(executor.weights() | initial)
             program = backend.program
             evaluator = partial(Evaluator, program, plan, store, group)

@@ -1,4 +1,4 @@
-"""The image cases of CNTK's distributed tests, each on two real workers."""
+"""The cases of CNTK's distributed tests, each on two real workers."""
 
 import json
 import math
@@ -10,6 +10,7 @@ import yaml
 from safetensors.numpy import load_file
 
 from tests.processes import CLI, run
+from tests.sequence_sources import write_an4
 from tests.sources import write_cifar10, write_files
 from tests.workers import free_addresses
 
@@ -30,6 +31,12 @@ RECIPES = {
     "vgg16": "cntk_vgg16",
     "vgg19": "cntk_vgg19",
 }
+SEQUENCE_RECIPES = {
+    "htk_lstm_1bit": "cntk_speech_lstm",
+    "htk_lstm_block_momentum": "cntk_speech_lstm",
+    "seq2seq_1bit": "cntk_seq2seq",
+    "seq2seq_block_momentum": "cntk_seq2seq",
+}
 UNDER_MPIEXEC = "resnet20_1bit"
 # ConvNet runs as given, on the real data. The others run this many updates at most, on stand-ins.
 MOST_UPDATES = 4
@@ -37,16 +44,17 @@ MOST_UPDATES = 4
 
 @pytest.fixture(scope="module")
 def cases(test_data):
-    cases = yaml.safe_load((test_data / "cases/cntk_cases.yaml").read_text())["cases"]
-    images = {case["id"]: case for case in cases if case["dataset"] not in ("an4", "cmudict")}
-    assert images.keys() == RECIPES.keys()
-    return images
+    listed = yaml.safe_load((test_data / "cases/cntk_cases.yaml").read_text())["cases"]
+    by_name = {case["id"]: case for case in listed}
+    assert by_name.keys() == (RECIPES | SEQUENCE_RECIPES).keys()
+    return by_name
 
 
 def train(name, case, source, folder, *more):
     per_worker = case["minibatch"] // (1 if case["block_size"] else 2)
+    per_worker -= per_worker % 250 if case["dataset"] == "an4" else 0  # Whole streams.
     flags = (
-        f"--config {RECIPES[name]} --replicas 2 --micro-batch-size {per_worker} --restart "
+        f"--config {(RECIPES | SEQUENCE_RECIPES)[name]} --replicas 2 --micro-batch-size {per_worker} --restart "
         f"--epochs {case['epochs']} --epoch-size {case['epoch_size']} --logs-path run "
         f"--quantization-bits {case['quantization_bits']} --tensorboard-logdir board"
     )
@@ -92,3 +100,22 @@ def test_a_case_trains_when_shortened(name, cases, tmp_path):
     before, after = (load_file(tmp_path / f"run/{n}.safetensors") for n in ("ckpt-0", "weights"))
     assert all((before[name] != after[name]).any() for name in before if "kernel" in name)
     shutil.rmtree(tmp_path / "run")  # VGG's is 1.6 GB.
+
+
+@pytest.mark.parametrize("name", SEQUENCE_RECIPES)
+def test_a_sequence_case_runs_as_given(name, cases, test_data, tmp_path):
+    case, source, flags = cases[name], tmp_path / "source", ["--ckpts-per-epoch", 0]
+    if case["dataset"] == "an4":
+        write_an4(test_data / "data/an4", source)
+        metric, flags = "val_frame_error", [*flags, "--standardise-features"]
+    else:
+        # CNTK trains in the file's order, and its shorter evaluation reads these test words.
+        shutil.copytree(test_data / "data/cmudict", source, ignore=shutil.ignore_patterns("*test*"))
+        lines = (test_data / "data/cmudict/cmudict-0.7b.test").read_text().splitlines(True)
+        write_files(source, {"cmudict.test": "".join(lines[:1067])})
+        metric, flags = "val_token_error", [*flags, "--no-shuffle"]
+    error = train(name, case, source, tmp_path, *flags)[metric] / 100
+    print(name, error)
+    assert abs(error - case["expected_error"]) <= case["tolerance"]
+    losses = pd.read_csv(tmp_path / "run/training.csv").loss_batch
+    assert losses.iloc[-1] < losses.iloc[0]

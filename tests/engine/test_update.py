@@ -3,13 +3,16 @@
 import math
 from dataclasses import replace
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
+from reprotrain.engine.optimisers import OPTIMISERS
 from reprotrain.engine.precision import GROWTH_INTERVAL, LossScale, round_stochastically
+from reprotrain.engine.program import Program
 from reprotrain.engine.rates import learning_rate
-from reprotrain.engine.update import Update
+from reprotrain.engine.update import Moment, Update, updated
 from reprotrain.engine.variables import Variables
 from reprotrain.models.layers import constant
 from reprotrain.models.piece import Model, Piece, Role, Weight
@@ -157,3 +160,43 @@ def test_dynamic_scaling_grows_again_and_static_scaling_never_moves():
         dynamic.record(finite)
         static.record(finite)
     assert (dynamic.value, static.value) == (16, 8)
+
+
+def rule_steps(options, gradients, counts, rate):
+    """One weight's values under the engine's rule."""
+    program = Program(options, Model(()), task=None)
+    weight = Weight("w", (3,), Role.KERNEL, initialiser=None)
+    value, slots = tf.ones(3), OPTIMISERS[options.optimiser].first_slots((3,), tf.float32)
+    for done, (gradient, count) in enumerate(zip(gradients, counts, strict=True)):
+        moment = Moment(tf.constant(rate), tf.constant(done), tf.constant(count, tf.float32))
+        value, slots = updated(program, weight, value, slots, np.float32(gradient), moment)
+        yield value.numpy()
+
+
+GRADIENTS = np.array([[0.5, 1e-4, 0], [-9, 2e-4, 0], [0.1, -1e-4, 0.3]])
+
+
+def test_fsadagrad_clips_the_sum_and_counts_each_updates_own_samples():
+    counts, w, c, a, v = [70, 55, 81], 1, 0, 0, 0
+    options = known_options("cmudict")
+    for mean, n, actual in zip(
+        GRADIENTS, counts, rule_steps(options, GRADIENTS, counts, 0.001), strict=True
+    ):
+        m, q, g = np.exp(-n / 1100), np.exp(-n / 720_000), np.clip(n * mean, -2.3 * n, 2.3 * n)
+        c, a = q * c + (1 - q) * n, q * a + (1 - q) * g**2
+        v = m * v + (1 - m) * g * np.minimum(10, np.sqrt(c) / np.sqrt(a + 1e-300))
+        w = w - 0.001 * v
+        np.testing.assert_allclose(actual, w, atol=2e-7)
+
+
+def test_adamw_equals_kerass():
+    theirs = keras.optimizers.AdamW(0.01, weight_decay=0.2, beta_1=0.98, beta_2=0.9, epsilon=1e-12)
+    options, variable = (
+        known_options("webvid", adam_epsilon=1e-12),
+        keras.Variable(np.ones(3, "float32")),
+    )
+    for gradient, actual in zip(
+        GRADIENTS, rule_steps(options, GRADIENTS, [1] * 3, 0.01), strict=True
+    ):
+        theirs.apply([tf.constant(gradient, tf.float32)], [variable])
+        np.testing.assert_allclose(actual, variable.numpy(), atol=1e-6)

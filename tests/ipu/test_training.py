@@ -8,14 +8,12 @@ import pandas as pd
 import pytest
 from safetensors.numpy import load_file
 
-from reprotrain.data.prepare import prepare
-from reprotrain.data.request import DataRequest
 from reprotrain.engine.backend import LocalBackend
 from reprotrain.ipu.backend import IpuBackend
 from tests.processes import run
 from tests.projects import repro, tiny_project, verdicts
 from tests.training import assert_close, small_plan
-from tests.video_sources import TINY_FROZEN, write_webvid
+from tests.video_sources import TINY_FROZEN
 from tests.workers import command
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("sdk")]
@@ -102,11 +100,10 @@ def test_replicas_match_the_engines(tiny, layout):
     assert_alike(tiny, gradient_accumulation_count=2, iterations=3, **layout)
 
 
-def test_frozen_in_time_matches_the_engines(tmp_path):
-    store = prepare(DataRequest(data_dir=str(write_webvid(tmp_path / "clips"))), tmp_path / "store")
+def test_frozen_in_time_matches_the_engines(clips):
     # A key's bias has no gradient but rounding noise, which AdamW's usual epsilon would magnify.
     settings = {"optimiser": "AdamW", "adam_epsilon": 1e-3, "shards": 3, "iterations": 3}
-    assert_alike(store, [0.001] * 3, **TINY_FROZEN | settings)
+    assert_alike(clips, [0.001] * 3, **TINY_FROZEN | settings)
 
 
 def test_float16_stays_near_the_engines_and_dropout_runs(tiny):

@@ -43,6 +43,9 @@ def build_parsers() -> tuple[Parser, dict[str, Parser]]:
     recipe_usage = "[--config NAME] [--config-path FILE] [OPTIONS]"
     plan = command("plan", "Show what would run, and how on this machine", recipe_usage)
     plan.add_argument("--json", action="store_true", help="Print one JSON object")
+    plan.add_argument(
+        "--estimate", action="store_true", help="Time a few updates, for the duration and memory"
+    )
     train = command("train", "Prepare, train and validate one run; needs no project", recipe_usage)
     for resolving in (plan, train):
         resolving.add_argument("--config", metavar="NAME", help="Start from this recipe")
@@ -63,7 +66,22 @@ def build_parsers() -> tuple[Parser, dict[str, Parser]]:
     accept.add_argument("experiment", metavar="EXPERIMENT")
 
     record = command("record", "Copy an experiment's evidence to reports/reproductions/")
-    record.add_argument("experiment", metavar="EXPERIMENT")
+    record.add_argument(
+        "experiment", nargs="?", metavar="EXPERIMENT", help="[only renew the table]"
+    )
+    record.add_argument("--costs", action="store_true", help="Count each claim's operations anew")
+
+    predict = command("predict", "Print the likeliest classes of image files")
+    export = command("export", "Write a SavedModel that takes image files' bytes")
+    for serving in (predict, export):
+        serving.add_argument("run", type=Path, metavar="RUN", help="A run's or experiment's folder")
+        serving.add_argument("--weights", default="final", metavar="NAME", help="[final]")
+    predict.add_argument("files", type=Path, nargs="+", metavar="FILE")
+    predict.add_argument("--top", type=int, default=3, metavar="N", help="Classes to show [3]")
+    predict.add_argument("--json", action="store_true", help="Print a JSON line for each file")
+    export.add_argument(
+        "--output", type=Path, default=Path("saved_model"), metavar="DIR", help="[saved_model]"
+    )
 
     _add_benchmark_flags(command("benchmark", "Run benchmarks.yml files in Graphcore's format"))
 

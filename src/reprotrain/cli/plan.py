@@ -11,13 +11,16 @@ from rich.table import Table
 
 from reprotrain.cli.selection import select
 from reprotrain.data.known import KNOWN
-from reprotrain.data.prepare import describe
+from reprotrain.data.prepare import describe, prepare_cached
+from reprotrain.data.request import DataRequest
 from reprotrain.recipes.fields import Effect
 from reprotrain.recipes.plan import Plan
+from reprotrain.report.record import span
 from reprotrain.runs.record import LayoutSummary
 
 if TYPE_CHECKING:
     from reprotrain.engine.backend import LocalBackend
+    from reprotrain.estimating import Estimate
     from reprotrain.ipu.backend import IpuBackend
 
 
@@ -28,6 +31,9 @@ def run(arguments: Namespace) -> None:
         request = request.model_copy(update={"data_dir": None})
     plan = selection.plan(describe(request), download=False)
 
+    # First, so that it starts as a training does.
+    measured = _estimate(plan, selection.data_request) if arguments.estimate else None
+
     from reprotrain.engine.backend import LocalBackend
     from reprotrain.ipu.backend import IpuBackend
 
@@ -35,6 +41,14 @@ def run(arguments: Namespace) -> None:
         summary, (facts, remarks) = (ipus := IpuBackend(plan)).summary(), _on_ipus(plan, ipus)
     else:
         summary, (facts, remarks) = (local := LocalBackend(plan)).summary(), _here(plan, local)
+    if measured:
+        facts["estimate"] = measured.model_dump() | {"seconds": round(measured.seconds, 1)}
+        remarks.append(
+            f"Estimate, from {measured.timed_updates} updates: {span(measured.seconds)} for each "
+            f"seed ({span(measured.starting_seconds)} to start, {span(measured.training_seconds)} "
+            f"of training, {span(measured.validation_seconds)} of validation), "
+            f"and {decimal(measured.peak_bytes)} of memory at the peak."
+        )
     if arguments.json:
         here = summary.model_dump() | facts
         print(json.dumps(plan.model_dump(mode="json") | {"this_machine": here}, indent=2))
@@ -48,6 +62,21 @@ def run(arguments: Namespace) -> None:
         console.print(f"{'Noted' if deviation.comparable else 'Not comparable'}: {deviation}")
     for key, reason in plan.unused.items():
         console.print(f"Unused: {key} ({reason})")
+
+
+def _estimate(plan: Plan, request: DataRequest) -> "Estimate":
+    from reprotrain.engine.workers import leading
+    from reprotrain.estimating import estimate, trial_plan
+
+    # A known dataset that is not at hand has a stand-in of its form.
+    known = KNOWN.get(request.dataset or "")
+    stand_in = known and not (request.path or known.embedded or known.drawn)
+    store = prepare_cached(
+        request.model_copy(update={"generated_data": True}) if stand_in else request
+    )
+    trial = trial_plan(plan)
+    with leading(trial, store, plan.options.workers) as group:
+        return estimate(plan, trial, store, group)
 
 
 def _here(plan: Plan, backend: "LocalBackend") -> tuple[dict[str, Any], list[str]]:

@@ -36,7 +36,10 @@ def _against_claimed_recipe(plan: Plan, claims: Mapping[str, Claim]) -> Plan:
     catalogue = Catalogue()
     for name in [plan.recipe] if plan.recipe in claims else claims:
         try:
-            deviations = deviations_from(catalogue.recipe(name or ""), plan.options, plan.data)
+            recipe = catalogue.recipe(name or "")
+            if name != plan.recipe and recipe.settings.get("init_path") != plan.options.init_path:
+                continue  # Resolving it might ask Hugging Face.
+            deviations = deviations_from(recipe, plan.options, plan.data)
         except InputError:
             continue  # The claim's recipe is gone or broken.
         if name == plan.recipe or all(deviation.comparable for deviation in deviations):

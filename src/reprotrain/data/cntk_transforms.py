@@ -13,7 +13,14 @@ from numpy.typing import NDArray
 
 from reprotrain.data.images import BORDER, BORDER_VALUE, LabelledImages
 from reprotrain.data.store import Store
-from reprotrain.data.transforms import ImageNetTransform, Sample, SmallImageTransform, Transform
+from reprotrain.data.transforms import (
+    Fitted,
+    ImageNetTransform,
+    Sample,
+    SmallImageTransform,
+    Transform,
+)
+from reprotrain.errors import InputError
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary
 
@@ -51,8 +58,7 @@ class BorderedTransform(SmallImageTransform):
     def on_host(
         self, store: Store, reads: tf.data.Dataset, size: int, augment: bool
     ) -> tf.data.Dataset:
-        # The one generated image is its own mean, and would vanish.
-        mean = BORDER_VALUE if self.options.generated_data else _mean_image(store)
+        mean = self.fitted(store)["mean"]
 
         @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
         def centred(batch: Sample) -> Sample:
@@ -61,6 +67,16 @@ class BorderedTransform(SmallImageTransform):
             return batch | {"image": images - mean}
 
         return reads.map(centred).rebatch(size)
+
+    def fitted(self, store: Store) -> Fitted:
+        if self.options.generated_data:  # The one image is its own mean, and would vanish.
+            return {"mean": np.full(self.shape, BORDER_VALUE, np.float32)}
+        return {"mean": _mean_image(store)}
+
+    def from_file(self, content: tf.Tensor, fitted: Fitted) -> tf.Tensor:
+        if "mean" not in fitted:
+            raise InputError("the run's preprocessing.safetensors, with its mean image, is missing")
+        return super().from_file(content, fitted) - fitted["mean"]
 
     def on_device(self, pixels: tf.Tensor, draws: tf.Tensor | None) -> tf.Tensor:
         return pixels * self.options.pixel_scale

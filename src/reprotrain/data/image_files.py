@@ -116,6 +116,8 @@ def checked_label(number: int, offset: int, class_count: int, where: str) -> int
 def _held_out(files: list[tuple[int, str]], request: DataRequest) -> list[list[tuple[int, str]]]:
     """Evenly spaced picks from the shuffled classes in a row, so each class gives its share."""
     share = Fraction(str(request.validation_share or DEFAULT_VALIDATION_SHARE))
+    if share == 1:
+        return [[], files]
     count = min(max(round(share * len(files)), 1), len(files) - 1)
     if not count:
         raise InputError(f"{request.path} has one image, which cannot be split")

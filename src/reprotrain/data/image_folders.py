@@ -39,7 +39,15 @@ def holds_images(folder: Path) -> bool:
 def read_folders(folder: Path, request: DataRequest) -> EncodedDataset:
     nearby = _descend(folder)
     train_folder, held_out = _split_folders(nearby[0])
-    if not (train := _by_class(train_folder)):
+    train = _by_class(train_folder)
+    if (
+        not train
+        and request.validation_share == 1
+        and (labels := find([folder, folder.parent], _LABEL_FILES))
+    ):
+        classes = read_class_list([folder, folder.parent])
+        return assemble(_flat(folder, labels, classes), [], classes, request)
+    if not train:
         raise InputError(
             f"{train_folder} has no class folders with images. Put each class in a folder of its "
             "own (unpack ImageNet's archives), or give a CSV of paths and labels"

@@ -90,6 +90,8 @@ def _identified(manifest: Manifest, request: DataRequest) -> Manifest:
         return manifest.model_copy(update={"summary": like.summary.model_copy(update=stand_in)})
     for known in (known for known in KNOWN.values() if known.summary.kind is found.kind):
         reference = known.summary.model_copy(update=hashed)
+        if not found.train_samples:  # A validation set alone can be recognised too.
+            reference = reference.model_copy(update={"train_samples": 0})
         same_counts = reference.model_copy(update={"name": found.name, "match": "none"}) == found
         same_sizes = known.class_sizes and known.class_sizes.items() <= manifest.class_sizes.items()
         # Other kinds have no sizes of classes. Their totals decide, for the name that is asked for.

@@ -2,9 +2,10 @@
 
 import os
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import tensorflow as tf
+from numpy.typing import NDArray
 
 from reprotrain.data.store import Store
 from reprotrain.recipes.datasets import IMAGENET_DEVIATION, IMAGENET_MEAN
@@ -12,6 +13,7 @@ from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary
 
 Sample = dict[str, tf.Tensor]
+Fitted = dict[str, NDArray[Any]]
 
 _PADDING = 4
 # Pixels fetched from the store at once, which is also the default validation batch.
@@ -42,6 +44,12 @@ class Transform(Protocol):
     def on_device(self, pixels: tf.Tensor, draws: tf.Tensor | None) -> tf.Tensor:
         """float32 model input."""
 
+    def fitted(self, store: Store) -> Fitted:
+        """What it takes from the training images."""
+
+    def from_file(self, content: tf.Tensor, fitted: Fitted) -> tf.Tensor:
+        """One encoded image as the host would send it in evaluation."""
+
 
 @dataclass(frozen=True)
 class SmallImageTransform:
@@ -69,6 +77,14 @@ class SmallImageTransform:
         self, store: Store, reads: tf.data.Dataset, size: int, augment: bool
     ) -> tf.data.Dataset:
         return reads.rebatch(size)
+
+    def fitted(self, store: Store) -> Fitted:
+        return {}
+
+    def from_file(self, content: tf.Tensor, fitted: Fitted) -> tf.Tensor:
+        image = tf.cast(tf.io.decode_image(content, 3, expand_animations=False), tf.float32)
+        image = tf.image.resize(image, self.shape[:2], antialias=True)
+        return tf.round(tf.image.rgb_to_grayscale(image) if self.shape[2] == 1 else image)
 
     def on_device(self, pixels: tf.Tensor, draws: tf.Tensor | None) -> tf.Tensor:
         images = tf.cast(pixels, tf.float32)
@@ -121,12 +137,17 @@ class ImageNetTransform:
 
     def on_device(self, pixels: tf.Tensor, draws: tf.Tensor | None) -> tf.Tensor:
         images = tf.cast(pixels, tf.float32)
-        if self.options.normalise_input:
-            images = imagenet_standardised(images)
-        else:
-            images -= _IMAGENET_PIXEL_MEAN
+        if not self.options.raw_pixels:
+            standardise = self.options.normalise_input
+            images = imagenet_standardised(images) if standardise else images - _IMAGENET_PIXEL_MEAN
         extra = self.options.padding_channels
         return tf.pad(images, [[0, 0], [0, 0], [0, 0], [0, extra]]) if extra else images
+
+    def fitted(self, store: Store) -> Fitted:
+        return {}
+
+    def from_file(self, content: tf.Tensor, fitted: Fitted) -> tf.Tensor:
+        return self._centre(content)
 
     def _random_window(self, sample: Sample) -> tf.Tensor:
         content, draws = sample["image"], sample["draws"]
@@ -179,5 +200,6 @@ def imagenet_standardised(images: tf.Tensor) -> tf.Tensor:
 
 def transform_for(options: Options, data: DataSummary) -> Transform:
     if data.image_shape:
-        return SmallImageTransform(data.image_shape, standardise=not options.generated_data)
+        as_stored = options.generated_data or options.raw_pixels
+        return SmallImageTransform(data.image_shape, standardise=not as_stored)
     return ImageNetTransform(options)

@@ -67,7 +67,7 @@ def write_encoded(folder: Path, dataset: EncodedDataset, skip_broken: bool) -> M
                 for image in batch:
                     digests.append(image.digest)
                     sizes[name][image.label] += 1
-        if not digests:
+        if not digests and (name == "validation" or images):
             raise InputError(f"the {name} split has no readable image")
         content.update(len(digests).to_bytes(8) + b"".join(sorted(digests)))
     manifest = _manifest(dataset.classes, sizes, content.hexdigest(), image_shape=None)

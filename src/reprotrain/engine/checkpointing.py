@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 
@@ -38,7 +39,7 @@ class Checkpointer:
                 f"{self._folder.path} are kept. Try a lower learning rate"
             )
         path = self._folder.checkpoint(Checkpoint.at(iteration).name)
-        write_weights(path, weights, iteration, self._store.manifest.classes)
+        self._write(path, weights, iteration)
         if iteration == 0:
             self._say(f"Saved initial checkpoint to {path}")
         else:
@@ -58,8 +59,11 @@ class Checkpointer:
             path.unlink(missing_ok=True)
 
     def finish(self, weights: Arrays) -> None:
-        total, classes = self._plan.counts.iterations, self._store.manifest.classes
+        total = self._plan.counts.iterations
         self.retire(total)
         for name, average in self.averages.results().items():
-            write_weights(self._folder.checkpoint(name), average, total, classes)
-        write_weights(self._folder.weights, weights, total, classes)
+            self._write(self._folder.checkpoint(name), average, total)
+        self._write(self._folder.weights, weights, total)
+
+    def _write(self, path: Path, weights: Arrays, iteration: int) -> None:
+        write_weights(path, weights, iteration, self._store.manifest.classes, self._plan.options)

@@ -59,11 +59,11 @@ class Evaluator:
     def evaluate(self, arrays: Arrays) -> Evaluation:
         """With the first worker's weights."""
         if not self._group:
-            return self._evaluate(arrays, ALONE)
+            return self.evaluate_share(arrays, ALONE)
         with self._group.order("evaluate"):
-            return self._evaluate(self._group.broadcast(arrays), self._group)
+            return self.evaluate_share(self._group.broadcast(arrays), self._group)
 
-    def _evaluate(self, arrays: Arrays, peers: Peers) -> Evaluation:
+    def evaluate_share(self, arrays: Arrays, peers: Peers) -> Evaluation:
         with tf.device(self._device):
             weights = {name: tf.constant(array) for name, array in arrays.items()}
         predict, size = (

@@ -4,7 +4,6 @@ Keeping the backward pass in the same graph shows exactly which activations it r
 nothing else, are what a shard holds between its forward and backward steps.
 """
 
-import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -99,11 +98,8 @@ class Traced:
         self.input_gradients = dict(zip(entry.differentiable, dense[len(weights) :], strict=True))
 
     def flops(self) -> int:
-        """Multiplications and additions in the convolutions and matrix products of both passes.
-
-        Those within a loop are not counted.
-        """
-        return sum(map(_flops, self.graph.get_operations()))
+        """Of both passes."""
+        return graph_flops(self.graph)
 
     def call(self, feeds: Mapping[str, tf.Tensor], fetches: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         """Inside a `tf.function`, compute `fetches` given values for the named tensors."""
@@ -136,6 +132,11 @@ def _downstream(
     return reached
 
 
+def graph_flops(graph: tf.Graph) -> int:
+    """Multiplications and additions in its convolutions and matrix products, outside any loop."""
+    return sum(map(_flops, graph.get_operations()))
+
+
 def _flops(op: tf.Operation) -> int:
     match op.type:
         case "Conv2D" | "DepthwiseConv2dNative":
@@ -154,4 +155,4 @@ def _flops(op: tf.Operation) -> int:
             return 0
     if not (op.outputs[0].consumers() or op.type != "Conv2DBackpropInput"):
         return 0  # The gradient of the images, which nobody asks for.
-    return int(2 * kernel.shape.num_elements() * math.prod(image.shape[:-1]))
+    return int(2 * kernel.shape.num_elements() * (image.shape[:-1].num_elements() or 0))

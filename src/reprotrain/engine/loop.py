@@ -56,7 +56,10 @@ class TrainingLoop:
         self._resume()
         rows, checkpoints = set(log_iterations(plan.counts)), set(self._checkpointer.iterations)
         events = sorted(rows | checkpoints)
-        stream = self._program.stream(self._store, seed, self.done)
+        # A run that only validates may have no training data.
+        stream = (
+            self._program.stream(self._store, seed, self.done) if checkpoints - {0} else iter(())
+        )
         call_length = 1
         with _stop_requests() as stop, self._progress.showing(self.done):
             while self.done < plan.counts.iterations:

@@ -3,11 +3,12 @@
 from reprotrain.data.known import KNOWN
 from reprotrain.engine.layout import planned_shards
 from reprotrain.engine.program import Program
-from reprotrain.engine.starting import starting_weights
+from reprotrain.engine.starting import implied_settings, starting_weights
 from reprotrain.errors import InputError
 from reprotrain.hub import is_hub_name
 from reprotrain.models.piece import Role
 from reprotrain.models.registry import default_model, family
+from reprotrain.own_code import is_own_model, source_hash
 from reprotrain.recipes.catalogue import Recipe
 from reprotrain.recipes.counts import derive_counts
 from reprotrain.recipes.deviations import Deviation, option_deviations
@@ -44,6 +45,11 @@ def make_plan(
     sources = (options.init_path, options.text_model, options.video_model)
     at_hand = download or not any(source and is_hub_name(source) for source in sources)
     start = starting_weights(options, program.model) if at_hand else {}
+    if start and not counts.iterations and options.init_path and len(start) < len(weights):
+        raise InputError(
+            f"epochs = 0 only validates, but {options.init_path} is not for {data.class_count} "
+            "classes. A classes.txt beside the data can list all of the model's"
+        )
     return Plan(
         recipe=recipe.name if recipe else None,
         options=options,
@@ -57,6 +63,7 @@ def make_plan(
         deviations=deviations_from(recipe, options, data) if recipe else _unfoldable(options),
         unused=unused,
         init_hash=arrays_hash(start) if start else None,
+        model_hash=source_hash(options.model) if is_own_model(options.model) else None,
     )
 
 
@@ -69,7 +76,8 @@ def options_for(settings: Settings, data: DataSummary) -> Options:
     settings = model.interpret(
         settings | {"model": name, "dataset": data.name, "generated_data": generated}
     )
-    options = resolve_options(settings, _data_defaults(data) | model.defaults(settings))
+    defaults = _data_defaults(data) | model.defaults(settings) | implied_settings(settings)
+    options = resolve_options(settings, defaults)
     if data.image_shape and options.image_size != data.image_shape[0]:
         raise InputError(
             f"image_size = {options.image_size}, but {data.name} images are "

@@ -8,9 +8,9 @@ import tensorflow as tf
 
 from reprotrain.data.order import StreamShare
 from reprotrain.data.store import Store
-from reprotrain.engine.graphs import KEYS, Cut, Traced, trace_chain
+from reprotrain.engine.graphs import KEYS, Cut, Traced, graph_flops, trace_chain
 from reprotrain.errors import InputError
-from reprotrain.models.piece import Model, Piece, Role, Tensors
+from reprotrain.models.piece import Model, Piece, Role, Tensors, run_pieces
 from reprotrain.models.registry import family
 from reprotrain.randomness import derive_seed
 from reprotrain.recipes.options import Options
@@ -70,10 +70,13 @@ class Program:
     @cached_property
     def trained(self) -> frozenset[str]:
         """The weights that change, moving statistics included."""
+        if not self.model.weights:
+            raise InputError(f"{self.options.model} has no weights")
         trained: set[str] = set()
         for part in self.options.variable_filter or ("",):
             # Graphcore's names begin with `all/`, and filters may too.
             matches = [w for w in self.model.weights if part in f"all/{w.name}"]
+            matches = [weight for weight in matches if weight.role is not Role.FIXED]
             if all(weight.role is Role.STATISTIC for weight in matches):
                 raise InputError(
                     f"variable_filter: no trainable weight has {part!r} in its name; "
@@ -91,6 +94,18 @@ class Program:
         keys = {KEYS: tf.TensorSpec((self.joined, 2), tf.int32)}
         entry = Cut(self.task.batch_spec(self.samples) | keys)
         return trace_chain(pieces, entry, self.trained, self.plain)
+
+    def forward_flops(self) -> int:
+        """Of one micro-batch in training."""
+        with tf.Graph().as_default() as graph:
+            weights = {w.name: tf.zeros(w.shape) for w in self.model.weights}
+            specs = self.task.batch_spec(self.samples).items()
+            batch = {name: tf.zeros(spec.shape, spec.dtype) for name, spec in specs}
+            keys = tf.zeros((self.joined, 2), tf.int32)
+            pieces = [self.task.input_piece(tf.float32), *self.model.pieces]
+            state = {n: tf.zeros(s) for piece in pieces for n, s in piece.state_shapes.items()}
+            run_pieces(pieces, weights, batch, keys, state, plain=True)
+        return graph_flops(graph)
 
     def stream(self, store: Store, seed: int, done: int) -> Iterator[Tensors]:
         """The micro-batches that follow `done` updates, each with its random keys."""

@@ -6,11 +6,23 @@ import numpy as np
 
 from reprotrain.errors import InputError
 from reprotrain.hub import is_pretrained
+from reprotrain.models import timm_resnet
 from reprotrain.models.piece import Model
 from reprotrain.models.registry import family
 from reprotrain.recipes.options import Options
-from reprotrain.runs.checkpoints import check_fit, read_any_weights
+from reprotrain.recipes.settings import Settings, check_settings
+from reprotrain.runs.checkpoints import check_fit, read_any_weights, read_details
 from reprotrain.runs.tensor_files import Arrays
+
+
+def implied_settings(settings: Settings) -> Settings:
+    """How a pretrained ResNet is built and fed, which passes on to the runs that follow it."""
+    source = settings.get("init_path")
+    if not source or settings["model"] != "resnet":
+        return {}
+    if is_pretrained(source):
+        return timm_resnet.implied_settings(source)
+    return check_settings(read_details(Path(source)).get("settings", {}), source)
 
 
 def starting_weights(options: Options, model: Model) -> Arrays:
@@ -20,7 +32,8 @@ def starting_weights(options: Options, model: Model) -> Arrays:
     if source and not is_pretrained(source):
         arrays = own.inherit(options, read_any_weights(Path(source)))
     elif arrays := own.pretrained(options):
-        shapes = {name: shape for name, shape in shapes.items() if name in arrays}
+        # An encoder may start a part of the model, but an init_path stands for all of it.
+        shapes = {name: shape for name, shape in shapes.items() if source or name in arrays}
     elif source:
         raise InputError(f"init_path {source} is a pretrained model, which only a resnet can take")
     else:

@@ -28,7 +28,7 @@ def updated(
     """A weight's next value and slots, in float32, from its mean gradient or batch statistic."""
     options = program.options
     if weight.role is Role.STATISTIC:
-        decay = options.BN_decay
+        decay = options.BN_decay if weight.momentum is None else weight.momentum
         if program.model.first_update_sets_statistics:
             decay *= tf.cast(at.done > 0, tf.float32)
         return decay * value + (1 - decay) * mean, {}

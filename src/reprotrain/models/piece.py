@@ -13,6 +13,8 @@ from reprotrain.randomness import derive_seed
 
 Tensors = dict[str, tf.Tensor]
 Arrays = dict[str, NDArray[Any]]
+# A tensor of this name is added to each sample's loss.
+PENALTY = "penalty"
 # From a seed to a Keras initialiser.
 Initialiser = Callable[[int], Callable[[tuple[int, ...]], Any]]
 
@@ -22,6 +24,7 @@ class Role(Enum):
     BIAS = auto()
     NORM = auto()
     STATISTIC = auto()  # Follows a moving average rather than a gradient.
+    FIXED = auto()
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,8 @@ class Weight:
     shape: tuple[int, ...]
     role: Role
     initialiser: Initialiser = field(compare=False)
+    # Of a statistic that does not follow `BN_decay`.
+    momentum: float | None = None
 
     @property
     def size(self) -> int:

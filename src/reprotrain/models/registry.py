@@ -9,6 +9,7 @@ from reprotrain.models import (
     efficientnet,
     frozen_in_time,
     inception_v3,
+    own,
     resnet,
     resnext,
     seq2seq,
@@ -17,6 +18,7 @@ from reprotrain.models import (
     vgg,
 )
 from reprotrain.models.family import Family
+from reprotrain.own_code import is_own_model
 from reprotrain.recipes.datasets import Kind
 
 FAMILIES = {
@@ -41,6 +43,8 @@ def default_model(kind: Kind) -> str:
 
 
 def family(name: str) -> Family:
+    if is_own_model(name):
+        return own.FAMILY
     if name not in FAMILIES:
         raise InputError(unknown_name("model", name, FAMILIES))
     return FAMILIES[name]

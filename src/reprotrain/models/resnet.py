@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import tensorflow as tf
 
 from reprotrain.errors import InputError
+from reprotrain.models import timm_resnet
 from reprotrain.models.family import (
     IMAGENET_RATE_EXPONENTS,
     Family,
@@ -27,7 +28,7 @@ from reprotrain.models.layers import (
     variance_scaling,
 )
 from reprotrain.models.norms import Affine, BatchNorm, GroupNorm
-from reprotrain.models.piece import Layer, Model, Role, layer_piece
+from reprotrain.models.piece import Arrays, Layer, Model, Role, layer_piece
 from reprotrain.recipes.datasets import LARGE_IMAGES
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary
@@ -135,13 +136,21 @@ class Network:
         undecayed = {Role.NORM} if options.large_images else set()
         return Model(tuple(pieces), frozenset(undecayed))
 
+    @property
+    def _centred(self) -> bool:
+        """As torchvision pads. At a stride of 2, TensorFlow pads less before than after."""
+        stated = self.options.resnet_variant == "torchvision"
+        return stated and not self.options.unmet_need("resnet_variant")
+
     def _output_width(self, stage: int) -> int:
         return (self.width << stage) * (_BOTTLENECK_EXPANSION if self.bottleneck_width else 1)
 
     def _stem(self, channels: int) -> Layer:
         if not self.options.large_images:
             return Chain(self._conv_norm("b0/conv", channels, self.width, 3), RELU)
-        return Chain(self._conv_norm("b0/conv", channels, self.width, 7, 2), RELU, max_pool("SAME"))
+        # After a ReLU, padding with zeros changes no maximum.
+        pool = Chain(_padding(1), max_pool("VALID")) if self._centred else max_pool("SAME")
+        return Chain(self._conv_norm("b0/conv", channels, self.width, 7, 2), RELU, pool)
 
     def _block(self, name: str, channels: int, stage: int, opens_stage: bool) -> Layer:
         width, stride = self._output_width(stage), 2 if opens_stage and stage else 1
@@ -162,7 +171,8 @@ class Network:
                 self._conv_norm(f"{name}/conv2", width, width, 3),
             )
         shortcut: Layer = IDENTITY
-        if opens_stage and (self.options.large_images or self.bottleneck_width):
+        projects = channels != width if self._centred else opens_stage
+        if projects and (self.options.large_images or self.bottleneck_width):
             shortcut = self._conv_norm(f"{name}/shortcut", channels, width, 1, stride)
         elif stride > 1:
             shortcut = Apply(lambda x: _subsample_and_widen(x, stride, width))
@@ -179,11 +189,18 @@ class Network:
         scale: float = 1,
     ) -> Layer:
         lecun = variance_scaling(1, "fan_in")
-        conv = Conv(name, channels, width, size, lecun, stride=stride, groups=groups)
+        conv: Layer = Conv(name, channels, width, size, lecun, stride=stride, groups=groups)
+        if self._centred and min(stride, size) > 1:
+            unpadded = Conv(name, channels, width, size, lecun, stride=stride, padding="VALID")
+            conv = Chain(_padding(size // 2), unpadded)
         affine = Affine(f"{name}/norm", width, initial_scale=scale)
         if self.options.batch_norm:
             return Chain(conv, BatchNorm(affine, _BATCH_NORM_EPSILON))
         return Chain(conv, GroupNorm(affine, self.options.groups, _GROUP_NORM_EPSILON))
+
+
+def _padding(pixels: int) -> Layer:
+    return Apply(lambda x: tf.pad(x, [(0, 0), (pixels, pixels), (pixels, pixels), (0, 0)]))
 
 
 def _subsample_and_widen(x: tf.Tensor, stride: int, channels: int) -> tf.Tensor:
@@ -192,4 +209,10 @@ def _subsample_and_widen(x: tf.Tensor, stride: int, channels: int) -> tf.Tensor:
     return tf.pad(kept, [[0, 0], [0, 0], [0, 0], [0, channels - x.shape[-1]]])
 
 
-FAMILY = Family(defaults, build, run_name)
+def pretrained(options: Options) -> Arrays:
+    if options.init_path and not options.large_images:
+        raise InputError(f"{options.init_path} takes image files, which {options.dataset} is not")
+    return timm_resnet.weights(options.init_path) if options.init_path else {}
+
+
+FAMILY = Family(defaults, build, run_name, pretrained=pretrained)

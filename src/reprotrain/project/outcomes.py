@@ -12,6 +12,7 @@ from reprotrain.recipes.plan import Plan
 from reprotrain.report.baselines import Baseline
 from reprotrain.report.claims import read_claims
 from reprotrain.report.outcome import Outcome, finished_run
+from reprotrain.report.record import VERDICT
 from reprotrain.report.tables import verdict_json
 from reprotrain.report.verdict import Verdict
 from reprotrain.runs.folder import RunFolder
@@ -79,10 +80,10 @@ def record_reproduction(params: Params, name: str) -> Path:
     outcome = project_outcome(params, name)
     if not outcome.finished:
         raise InputError(f"experiment {name} has not finished; run `dvc repro` first")
-    destination = paths.REPORTS / "reproductions" / name
+    destination = paths.REPRODUCTIONS / name
     with replacing_folder(destination) as folder:
         shutil.copyfile(paths.plan_file(name), folder / "plan.json")
-        write_file(folder / "verdict.json", verdict_json(outcome))
+        write_file(folder / VERDICT, verdict_json(outcome))
         for run in outcome.runs:
             (seed_folder := folder / run.folder.path.name).mkdir()
             validation = paths.validation_folder(name, run.record.seed) / VALIDATION_CSV

@@ -8,6 +8,7 @@ STAGES = Path("stages")
 REPORTS = Path("reports")
 RUN_HISTORY = REPORTS / "history" / "experiments"
 BENCHMARK_HISTORY = REPORTS / "history" / "benchmarks"
+REPRODUCTIONS = REPORTS / "reproductions"
 DEPLOYMENTS = Path("prefect.yaml")
 LOCK = Path(".dvc", "tmp", "reprotrain.lock")
 

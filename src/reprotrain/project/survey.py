@@ -6,8 +6,10 @@ from pathlib import Path
 
 from reprotrain.atomic import replacing_folder, write_file
 from reprotrain.data.stamp import files_stamp
+from reprotrain.errors import concerning
 from reprotrain.fingerprint import script_fingerprint
 from reprotrain.hub import is_hub_name, is_pretrained, local_files
+from reprotrain.own_code import is_own_model, source_hash
 from reprotrain.project import paths
 from reprotrain.project.environment import UNDER_A_FLOW
 from reprotrain.project.params import Params
@@ -56,4 +58,7 @@ def _experiment_stamp(params: Params, name: str) -> str:
         else:
             files = local_files(source) if is_pretrained(source) else [weights_file(Path(source))]
             stamps.append(files_stamp(files))
+    if is_own_model(model := settings.get("model", "")):
+        with concerning(f"{paths.PARAMS}: experiments.{name}"):
+            stamps.append(source_hash(model))
     return " ".join(stamps)

@@ -23,7 +23,24 @@ class Counts(Record):
     checkpoint_offset: int
 
 
+_NO_TRAINING = Counts(
+    train_samples=1,
+    epochs=0,
+    iterations=0,
+    iterations_per_epoch=1,
+    warmup_iterations=0,
+    log_interval=1,
+    call_length=1,
+    checkpoint_interval=0,
+    checkpoint_offset=0,
+)
+
+
 def derive_counts(options: Options, train_samples: int) -> Counts:
+    if not (options.epochs or options.iterations):
+        return _NO_TRAINING
+    if not train_samples:
+        raise InputError("the data has no training samples; epochs = 0 only validates")
     batch = options.global_batch_size
     per_epoch = max(train_samples // batch, 1)
     # A length in updates asks for a trial, where an update may go through the data several times.

@@ -66,7 +66,7 @@ Exponent = Annotated[float, Field(ge=-64, le=16)]
 Width = Annotated[int, Field(gt=0, le=2**16)]
 Frames = Annotated[int, Field(gt=0, le=64)]
 Multiplier = Annotated[float, Field(gt=0, le=16)]
-HeldOut = Annotated[float, Field(gt=0, lt=1)]
+HeldOut = Annotated[float, Field(gt=0, le=1)]
 Names = Annotated[tuple[str, ...], LISTED]
 
 # For an option that needs data of one kind.

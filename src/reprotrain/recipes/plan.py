@@ -53,6 +53,8 @@ class Plan(StoredRecord):
     deviations: tuple[Deviation, ...]
     unused: dict[str, str]
     init_hash: str | None = None
+    # Of the source of a user's own model.
+    model_hash: str | None = None
 
     def epoch(self, iteration: int) -> float:
         return self.global_batch_size * iteration / self.counts.train_samples
@@ -85,4 +87,6 @@ class Plan(StoredRecord):
         del conditions["init_path"]
         if self.options.workers_are_maths:
             conditions["workers"] = self.options.workers
+        if self.model_hash:
+            conditions["the model's source"] = self.model_hash
         return conditions | {"the data": self.data.content_hash, "init_path": self.init_hash}

@@ -14,6 +14,8 @@ def resolve_options(settings: Settings, defaults: Settings) -> Options:
     values = defaults | settings | _norm_choice(settings)
     if values.get("iterations") and "epochs" not in settings:
         values["epochs"] = None
+    if values.get("epochs") == 0 and not values.get("iterations"):
+        values |= {"weight_avg_exp": (), "weight_avg_N": (), "keep_ckpts": None}
     if values.get("optimiser") == "LARS":
         # LARS takes over the model's default decay.
         values = {"lars_weight_decay": defaults["weight_decay"]} | values
@@ -167,6 +169,9 @@ def _check_crop(options: Options) -> None:
 def _check_records(options: Options) -> None:
     if options.epochs is None and options.iterations is None:
         raise InputError("give epochs or iterations")
+    given = options.init_path or options.text_model or options.video_model
+    if not (options.epochs or options.iterations or given):
+        raise InputError("epochs = 0 only validates, so it needs the weights of an init_path")
     if options.epochs_per_ckpt and options.ckpts_per_epoch != 1:
         raise InputError(
             f"epochs_per_ckpt = {options.epochs_per_ckpt} and ckpts_per_epoch = "

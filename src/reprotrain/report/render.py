@@ -14,12 +14,18 @@ from reprotrain.report.history import History, series
 from reprotrain.report.outcome import Outcome
 
 
+class _Verbatim(str):
+    """For a link or a code span, where Markdown has no escapes."""
+
+
 def _markdown_text(value: object) -> str:
+    if isinstance(value, _Verbatim):
+        return re.sub(r"[`|()\n]", "", value)
     # An underscore inside a word is not emphasis, and names are full of them.
     return re.sub(r"([\\`*\[\]<>|&~]|\b_|_\b)", r"\\\1", " ".join(str(value).split()))
 
 
-def _render(name: str, **content: object) -> str:
+def render(name: str, **content: object) -> str:
     html = name.endswith(".html")
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("reprotrain.report"),
@@ -31,6 +37,7 @@ def _render(name: str, **content: object) -> str:
         keep_trailing_newline=True,
     )
     environment.filters |= {
+        "verbatim": _Verbatim,
         "points": "{:.2f}".format,
         "whole": "{:,.0f}".format,
         "duration": lambda seconds: timedelta(seconds=round(seconds)),
@@ -48,15 +55,16 @@ def write_report(
 ) -> Path:
     """Returns the path of the HTML page."""
     content = {"outcomes": outcomes, "past_runs": past_runs or {}, "benchmarks": benchmarks or {}}
-    files = {name: _render(name, **content) for name in ("report.html", "report.md")}
+    files = {name: render(name, **content) for name in ("report.html", "report.md")}
     files["summary.csv"] = tables.summary_csv(outcomes)
     files["metrics.json"] = tables.metrics_json(outcomes)
     with replacing_folder(folder / "plots") as curves:
         for kind in ("loss", "accuracy"):
             (curves / kind).mkdir()
         for outcome in (outcome for outcome in outcomes if outcome.runs):
-            loss = tables.mean_curve(tables.training_curves(outcome), "loss_batch")
-            write_file(curves / "loss" / f"{outcome.name}.csv", loss)
+            if not (training := tables.training_curves(outcome)).empty:
+                loss = tables.mean_curve(training, "loss_batch")
+                write_file(curves / "loss" / f"{outcome.name}.csv", loss)
             if outcome.scores:
                 accuracy = tables.mean_curve(tables.validation_curves(outcome), outcome.metric)
                 write_file(curves / "accuracy" / f"{outcome.name}.csv", accuracy)

@@ -1,17 +1,31 @@
 """Weights on disk: float32, under names and shapes that no layout changes."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from reprotrain.errors import InputError
 from reprotrain.recipes.counts import checkpoint_iterations
+from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import Plan
 from reprotrain.runs.averages import Averages
 from reprotrain.runs.folder import WEIGHTS_SUFFIX, RunFolder
 from reprotrain.runs.tensor_files import Arrays, DamagedFileError, read_arrays, write_arrays
+
+# What a pretrained model's weights need, and their shapes do not show.
+_OF_PRETRAINED = {
+    "model_size",
+    "resnet_variant",
+    "batch_norm",
+    "group_norm",
+    "image_size",
+    "normalise_input",
+    "resize_method",
+    "validation_crop_share",
+}
 
 
 class Checkpoint(NamedTuple):
@@ -29,8 +43,20 @@ def validated_checkpoints(plan: Plan) -> list[Checkpoint]:
     return [*map(Checkpoint.at, checkpoint_iterations(plan.counts)), *averages]
 
 
-def write_weights(path: Path, weights: Arrays, iteration: int, classes: Sequence[str]) -> None:
-    write_arrays(path, weights, {"iteration": iteration, "classes": list(classes)})
+def write_weights(
+    path: Path, weights: Arrays, iteration: int, classes: Sequence[str], options: Options
+) -> None:
+    details: dict[str, Any] = {"iteration": iteration, "classes": list(classes)}
+    if options.resnet_variant != "graphcore":
+        details["settings"] = options.model_dump(mode="json", include=_OF_PRETRAINED)
+    write_arrays(path, weights, details)
+
+
+def read_details(path: Path) -> dict[str, Any]:
+    """What was saved beside the weights. A problem with the file is named when those are read."""
+    with suppress(DamagedFileError):
+        return read_arrays(weights_file(path))[1]
+    return {}
 
 
 def weights_file(path: Path) -> Path:

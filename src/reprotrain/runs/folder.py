@@ -16,6 +16,7 @@ from reprotrain.errors import InputError
 from reprotrain.recipes.plan import Plan
 from reprotrain.runs.record import RunRecord, TimedStep, Traffic
 from reprotrain.runs.scores import VALIDATION_CSV, VALIDATION_JSON
+from reprotrain.runs.tensor_files import Arrays, DamagedFileError, read_arrays
 
 WEIGHTS_SUFFIX = ".safetensors"
 
@@ -48,6 +49,7 @@ class RunFolder:
         self.training_csv = path / "training.csv"
         self.log = path / "log.txt"
         self.weights = path / f"weights{WEIGHTS_SUFFIX}"
+        self.fitted_file = path / f"preprocessing{WEIGHTS_SUFFIX}"
         self.scratch = path / "scratch"
 
     @classmethod
@@ -58,6 +60,14 @@ class RunFolder:
             path = parent / f"{name}_v{version('reprotrain')}_{tag}"
             if not path.exists():
                 return cls(path)
+
+    @classmethod
+    def at(cls, path: Path) -> "RunFolder":
+        """An existing run. An experiment's folder stands for its lowest seed."""
+        seeds = sorted(path.glob("seed-*/plan.json"), key=lambda p: (len(str(p)), p))
+        folder = cls(seeds[0].parent if seeds else path)
+        folder.plan()
+        return folder
 
     def checkpoint(self, name: str) -> Path:
         return self.path / f"{name}{WEIGHTS_SUFFIX}"
@@ -74,7 +84,15 @@ class RunFolder:
         return RunRecord.load(self.record_file)
 
     def timeline(self) -> list[TimedStep]:
-        return [TimedStep(*step) for step in json.loads(self.timeline_file.read_bytes())]
+        steps = json.loads(self.timeline_file.read_bytes()) if self.timeline_file.exists() else []
+        return [TimedStep(*step) for step in steps]
+
+    def fitted(self) -> Arrays:
+        """What preprocessing took from the training data, if anything."""
+        try:
+            return read_arrays(self.fitted_file)[0] if self.fitted_file.exists() else {}
+        except DamagedFileError as error:
+            raise InputError(str(error)) from None
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -142,4 +160,4 @@ class RunFolder:
             VALIDATION_JSON,
         )
         matched = (path for pattern in patterns for path in self.path.glob(pattern))
-        return [self.training_csv, self.weights, self.timeline_file, *matched]
+        return [self.training_csv, self.weights, self.timeline_file, self.fitted_file, *matched]

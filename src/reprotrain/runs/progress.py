@@ -52,7 +52,7 @@ class Progress:
                 f"{plan.options.combining} acts between workers, and {plan.options.lanes} replicas "
                 f"share {layout.workers}; --workers {plan.options.lanes} gives the stated maths"
             )
-        if plan.counts.warmup_iterations >= plan.counts.iterations:
+        if plan.counts.warmup_iterations >= plan.counts.iterations > 0:
             self.warn("the run ends before its warm-up does; warmup_epochs sets that")
 
     @contextmanager

@@ -14,7 +14,8 @@ from reprotrain.data.feeding import reads_at
 from reprotrain.data.order import WHOLE_STREAM, StreamShare, stream_indices
 from reprotrain.data.store import Store
 from reprotrain.data.transforms import transform_for
-from reprotrain.models.piece import Call, Piece, Tensors
+from reprotrain.errors import InputError
+from reprotrain.models.piece import PENALTY, Arrays, Call, Piece, Tensors
 from reprotrain.randomness import random_words
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary
@@ -28,7 +29,7 @@ class Classification:
     columns = MappingProxyType({"loss": "loss", "accuracy": "train_acc"})
 
     def __init__(self, options: Options, data: DataSummary) -> None:
-        self._options = options
+        self._options, self._classes = options, data.class_count
         choose = transform_for if options.crop == "graphcore" else cntk_transform
         self._transform = choose(options, data)
         # The one generated image stays as it is, where cropping would make it many.
@@ -69,6 +70,19 @@ class Classification:
         stored = reads_at(tf.data.Dataset.counter(start, length), read, specs)
         return self._transform.on_host(store, stored, size, self._augment)
 
+    def fitted(self, store: Store) -> Arrays:
+        return self._transform.fitted(store)
+
+    def from_files(self, contents: tf.Tensor, fitted: Arrays) -> tf.Tensor:
+        """The model's input for encoded images, as validation would make it."""
+        spec = self._transform.sent_spec
+
+        def sent(content: tf.Tensor) -> tf.Tensor:
+            image = tf.cast(self._transform.from_file(content, fitted), spec.dtype)
+            return tf.ensure_shape(image, spec.shape)
+
+        return self._transform.on_device(tf.map_fn(sent, contents, fn_output_signature=spec), None)
+
     def input_piece(self, dtype: tf.DType) -> Piece:
         def compute(batch: Tensors, call: Call) -> Tensors:
             draws = batch["draws"] if call.training and self._augment else None
@@ -83,6 +97,11 @@ class Classification:
     def loss_piece(self) -> Piece:
         def compute(tensors: Tensors, call: Call) -> Tensors:
             logits, labels = tf.cast(tensors["x"], tf.float32), tensors["label"]
+            if logits.shape.rank != 2 or logits.shape[1] < self._classes:
+                raise InputError(
+                    f"{self._options.model} gives {logits.shape[1:]} for each image, "
+                    f"where {self._classes} classes need a logit each"
+                )
             samples, width = logits.shape
             smoothing = self._options.label_smoothing
             # The true class gets none of the smoothing mass, unlike in Keras.
@@ -94,8 +113,9 @@ class Classification:
             if "auxiliary" in tensors:
                 auxiliary = tf.nn.log_softmax(tf.cast(tensors["auxiliary"], tf.float32))
                 log_shares += self._options.auxiliary_loss_weight * auxiliary
+            loss = -tf.reduce_sum(targets * log_shares)
             return {
-                "loss/sum": -tf.reduce_sum(targets * log_shares),
+                "loss/sum": loss + samples * tensors[PENALTY] if PENALTY in tensors else loss,
                 "loss/count": tf.constant(samples, tf.float32),
                 "accuracy/sum": 100 * tf.reduce_sum(tf.cast(correct, tf.float32)),
                 "accuracy/count": tf.constant(samples, tf.float32),

@@ -15,7 +15,7 @@ from reprotrain.data.order import WHOLE_STREAM, StreamShare
 from reprotrain.data.rows import Rows
 from reprotrain.data.sequences import Packing, Reel, groups_within, padded
 from reprotrain.data.store import Store
-from reprotrain.models.piece import Call, Piece, Tensors
+from reprotrain.models.piece import Arrays, Call, Piece, Tensors
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary
 from reprotrain.tasks.confusion import Confusion
@@ -81,6 +81,11 @@ class FrameLabelling:
             mean, deviation = _moments(store)
             joined = (joined - mean) / deviation
         return joined.reshape(len(frames), -1)
+
+    def fitted(self, store: Store) -> Arrays:
+        if not self._options.standardise_features:
+            return {}
+        return dict(zip(("mean", "deviation"), _moments(store), strict=True))
 
     def input_piece(self, dtype: tf.DType) -> Piece:
         def compute(batch: Tensors, call: Call) -> Tensors:

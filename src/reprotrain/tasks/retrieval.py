@@ -20,7 +20,7 @@ from reprotrain.data.rows import Rows
 from reprotrain.data.sequences import padded
 from reprotrain.data.store import Store
 from reprotrain.data.transforms import imagenet_standardised
-from reprotrain.models.piece import Call, Piece, Tensors
+from reprotrain.models.piece import Arrays, Call, Piece, Tensors
 from reprotrain.randomness import random_uniforms
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary
@@ -78,6 +78,9 @@ class Retrieval:
 
         columns = zip(*in_parallel(sample, range(len(indices))), strict=True)
         return dict(zip(("pixels", "present", "tokens"), map(np.stack, columns), strict=True))
+
+    def fitted(self, store: Store) -> Arrays:
+        return {}
 
     def input_piece(self, dtype: tf.DType) -> Piece:
         def compute(batch: Tensors, call: Call) -> Tensors:

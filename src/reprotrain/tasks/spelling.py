@@ -16,7 +16,7 @@ from reprotrain.data.pronunciations import END
 from reprotrain.data.rows import Rows
 from reprotrain.data.sequences import Packing, Reel, groups_within, padded
 from reprotrain.data.store import Store
-from reprotrain.models.piece import Piece, Tensors
+from reprotrain.models.piece import Arrays, Piece, Tensors
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary
 from reprotrain.tasks.labelling import labelling_loss
@@ -60,6 +60,9 @@ class Spelling:
             return _packed(rows, words, size + self._longest, self._longest)[0]
 
         return micro_batches(read, self.batch_spec(size), start, size, share)
+
+    def fitted(self, store: Store) -> Arrays:
+        return {}
 
     def input_piece(self, dtype: tf.DType) -> Piece:
         return Piece("input", (), lambda batch, _: batch | {"mask": tf.cast(batch["mask"], dtype)})

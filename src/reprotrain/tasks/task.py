@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from reprotrain.data.order import StreamShare
 from reprotrain.data.store import Store
-from reprotrain.models.piece import Piece, Tensors
+from reprotrain.models.piece import Arrays, Piece, Tensors
 
 # Runs the model in evaluation mode over batches, and yields its outputs in order.
 Predict = Callable[[Iterable[Tensors]], Iterator[Tensors]]
@@ -58,6 +58,9 @@ class Task(Protocol):
         self, store: Store, seed: int, start: int, size: int, share: StreamShare
     ) -> tf.data.Dataset:
         """A share of the endless stream from its sample `start`, decided by seed and position."""
+
+    def fitted(self, store: Store) -> Arrays:
+        """What its preprocessing takes from the training data. It is saved beside the weights."""
 
     def input_piece(self, dtype: tf.DType) -> Piece:
         """From a batch to the model's input, with the targets alongside."""

@@ -36,7 +36,7 @@ class DataOptions(Record):
     generated_data: Annotated[bool, About(MATHS, "Repeat one random example")] = False
     validation_share: Annotated[
         HeldOut | None,
-        About(RUN, "Held out where there is no validation set; else 0.1", source=_FILES),
+        About(RUN, "Held out where there is no validation set; 1 is all", source=_FILES),
     ] = None
     split_seed: Annotated[Seed, About(RUN, "Seed of that split", source=_FILES)] = 0
     skip_broken: Annotated[
@@ -59,6 +59,10 @@ class DataOptions(Record):
             dataset=LARGE_IMAGES,
             crop=_GRAPHCORE_CROP,
         ),
+    ] = False
+    raw_pixels: Annotated[
+        bool,
+        About(MATHS, "Hand the model pixels from 0 to 255", kind=IMAGES, crop=_GRAPHCORE_CROP),
     ] = False
     eight_bit_io: Annotated[
         bool, About(MATHS, "Truncate resized pixels to 8 bits", dataset=LARGE_IMAGES)

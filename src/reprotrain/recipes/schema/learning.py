@@ -45,7 +45,7 @@ class LearningOptions(Record):
     global_batch_size: Annotated[
         Count, About(MATHS, "Samples in one update; sets the accumulation count")
     ]
-    epochs: Annotated[PositiveFloat | None, About(MATHS, "Length in epochs")]
+    epochs: Annotated[NonNegativeFloat | None, About(MATHS, "Length in epochs; 0 only validates")]
     iterations: Annotated[Count | None, About(MATHS, "Length in updates; beats epochs")] = None
     epoch_size: Annotated[
         Count | None, About(MATHS, "Samples in an epoch; else a pass over the data")
@@ -136,9 +136,9 @@ class LearningOptions(Record):
     variable_filter: Annotated[
         Names, About(MATHS, "Train only weights with one of these in their name")
     ] = ()
-    init_path: Annotated[str | None, About(MATHS, "Start from this weights file or run folder")] = (
-        None
-    )
+    init_path: Annotated[
+        str | None, About(MATHS, "Start from this file, run folder or ResNet of timm's")
+    ] = None
 
     # Learning rate
     base_learning_rate_exponent: Annotated[

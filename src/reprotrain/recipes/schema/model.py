@@ -2,9 +2,10 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat
 
 from reprotrain.documents import Record
+from reprotrain.recipes.datasets import LARGE_IMAGES
 from reprotrain.recipes.fields import (
     IMAGES,
     LOWER_CASE,
@@ -20,18 +21,28 @@ from reprotrain.recipes.fields import (
     Width,
 )
 
+_FAMILY_OR_FUNCTION = BeforeValidator(
+    lambda name: name.lower() if isinstance(name, str) and ":" not in name else name
+)
 _RESNEXT = ("resnext",)
 _EFFICIENTNET = ("efficientnet",)
 _FROZEN = ("frozen_in_time",)
 
 
 class ModelOptions(Record):
-    model: Annotated[str, LOWER_CASE, About(MATHS, "Model family; else by the kind of data")] = (
-        "resnet"
-    )
+    model: Annotated[
+        str,
+        _FAMILY_OR_FUNCTION,
+        About(MATHS, "A family, or your module:function; else by the data"),
+    ] = "resnet"
     model_size: Annotated[
         int | str, NUMBER_OR_NAME, About(MATHS, "Depth, an LSTM's width, or a name")
     ]
+    resnet_variant: Annotated[
+        Literal["graphcore", "torchvision"],
+        LOWER_CASE,
+        About(MATHS, "Whose padding and shortcuts", model=("resnet",), dataset=LARGE_IMAGES),
+    ] = "graphcore"
     batch_norm: Annotated[bool, About(MATHS, "Use batch norm", kind=IMAGES)]
     group_norm: Annotated[bool, About(MATHS, "Use group norm", kind=IMAGES)]
     groups: Annotated[Count, About(MATHS, "Groups of a group norm", group_norm=(True,))]

@@ -1,0 +1,23 @@
+# ResNets from Hugging Face. Size, padding and preprocessing come with the weights.
+
+timm_resnet50:
+  description: timm's ResNet-50 A1 as published, only validated
+  dataset: imagenet
+  init_path: timm/resnet50.a1_in1k
+  epochs: 0
+
+timm_resnet18:
+  description: timm's ResNet-18 A1 as published, only validated
+  extends: timm_resnet50
+  init_path: timm/resnet18.a1_in1k
+
+resnet18_fine_tuning:
+  description: That ResNet-18, trained on your own images
+  init_path: timm/resnet18.a1_in1k
+  micro_batch_size: 32
+  epochs: 10
+  optimiser: AdamW
+  abs_learning_rate: 0.0003
+  lr_schedule: cosine
+  warmup_epochs: 1
+  precision: "32.32"

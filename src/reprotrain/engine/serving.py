@@ -1,0 +1,72 @@
+"""A finished image classifier, from files' bytes to classes: to call, or to save for TensorFlow."""
+
+import logging
+from pathlib import Path
+
+import tensorflow as tf
+
+from reprotrain.atomic import replacing_folder
+from reprotrain.engine.program import Program
+from reprotrain.errors import InputError
+from reprotrain.models.piece import Tensors, run_pieces
+from reprotrain.own_code import source_hash
+from reprotrain.recipes.datasets import Kind
+from reprotrain.runs.checkpoints import read_details, read_weights
+from reprotrain.runs.folder import RunFolder
+from reprotrain.runs.scores import FINAL
+from reprotrain.tasks.classification import Classification
+
+logger = logging.getLogger(__name__)
+
+_SAVED_MODEL = "saved_model.pb"
+
+
+def load_classifier(folder: RunFolder, weights: str = FINAL, plain: bool = False) -> tf.Module:
+    """Its `classify` takes encoded images. It holds only what plain TensorFlow can load."""
+    plan = folder.plan()
+    if plan.data.kind is not Kind.IMAGES:
+        raise InputError(
+            f"{folder.path} learnt from {plan.data.kind}; this is for image classifiers"
+        )
+    if weights == FINAL and not folder.record().finished:
+        raise InputError(f"{folder.path} has not finished training; repeat its command to resume")
+    if plan.model_hash and plan.model_hash != source_hash(plan.options.model):
+        logger.warning("the source of %s has changed since it was trained", plan.options.model)
+    model, task = (
+        Program.build(plan.options, plan.data).model,
+        Classification(plan.options, plan.data),
+    )
+    path = folder.weights if weights == FINAL else folder.checkpoint(weights)
+    arrays = read_weights(path, {weight.name: weight.shape for weight in model.weights})
+    variables = {name: tf.Variable(array, trainable=False) for name, array in arrays.items()}
+    names = read_details(path)["classes"]
+    classes = tf.Variable([name.encode(errors="replace") for name in names], trainable=False)
+    fitted = folder.fitted()
+
+    def classify(images: tf.Tensor) -> Tensors:
+        values = {name: variable.read_value() for name, variable in variables.items()}
+        inputs = {"x": task.from_files(images, fitted)}
+        # A model may have more logits than classes.
+        logits = run_pieces(model.pieces, values, inputs, plain=plain).tensors["x"][:, : len(names)]
+        logits = tf.cast(logits, tf.float32)
+        return {
+            "logits": logits,
+            "probabilities": tf.nn.softmax(logits),
+            "classes": tf.gather(classes, tf.argmax(logits, 1)),
+        }
+
+    module = tf.Module()
+    module.weights, module.class_names = list(variables.values()), classes
+    signature = [tf.TensorSpec([None], tf.string, name="images")]
+    module.classify = tf.function(classify, input_signature=signature, autograph=False)
+    return module
+
+
+def export_classifier(folder: RunFolder, weights: str, destination: Path) -> None:
+    taken = destination.exists() and (destination.is_file() or any(destination.iterdir()))
+    if taken and not (destination / _SAVED_MODEL).is_file():
+        raise InputError(f"{destination} exists and is not a SavedModel; choose another --output")
+    module = load_classifier(folder, weights, plain=True)
+    settings = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+    with replacing_folder(destination.resolve()) as partial:
+        tf.saved_model.save(module, str(partial), module.classify, settings)

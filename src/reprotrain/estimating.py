@@ -1,0 +1,121 @@
+"""What a run will cost: timed on this machine, or counted in operations."""
+
+import math
+import resource
+import sys
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import psutil
+
+from reprotrain.data.store import Store
+from reprotrain.documents import Record
+from reprotrain.engine.evaluation import Evaluator
+from reprotrain.engine.program import Program
+from reprotrain.recipes.plan import Plan
+from reprotrain.replicas.group import Group
+from reprotrain.runs.checkpoints import validated_checkpoints
+from reprotrain.runs.tensor_files import Arrays
+from reprotrain.training import backend_for
+
+_TIMED_SECONDS, _LEAST_UPDATES = 8, 2
+# A longer update is timed with less accumulation.
+_MOST_FLOPS_IN_A_TRIAL_UPDATE = 10**12
+_VALIDATED_SECONDS = 2
+# Evaluation has no backward pass, which is about two thirds of the work.
+_VALIDATION_SHARE = 1 / 3
+
+
+class Estimate(Record):
+    timed_updates: int
+    starting_seconds: float
+    training_seconds: float
+    validation_seconds: float
+    # Of all workers, TensorFlow's own included. A device's own memory is not seen.
+    peak_bytes: int
+
+    @property
+    def seconds(self) -> float:
+        return self.starting_seconds + self.training_seconds + self.validation_seconds
+
+
+@dataclass(frozen=True)
+class _FirstOf:
+    """The first of some workers that are not there, and so a share of the validation data."""
+
+    size: int
+    rank: int = 0
+
+    def exchange(self, value: Any) -> list[Any]:
+        return [value]
+
+
+def trial_plan(plan: Plan) -> Plan:
+    """The same micro-batches, but in a long update only enough of them to fill the pipeline."""
+    options = plan.options
+    if options.device == "ipu" or update_flops(plan) <= _MOST_FLOPS_IN_A_TRIAL_UPDATE:
+        return plan
+    replicas = options.workers * options.replicas // options.lanes
+    count = min(plan.global_batch_size // (replicas * options.micro_batch_size), 4 * options.shards)
+    shorter = {
+        "replicas": replicas,
+        "gradient_accumulation_count": count,
+        "global_batch_size": count * replicas * options.micro_batch_size,
+    }
+    return plan.model_copy(update={"options": options.model_copy(update=shorter)})
+
+
+def update_flops(plan: Plan) -> int:
+    program = Program.build(plan.options, plan.data)
+    return program.forward_flops() * 3 * plan.global_batch_size // program.samples
+
+
+def estimate(plan: Plan, trial: Plan, store: Store, group: Group | None) -> Estimate:
+    """Time updates of `trial`. All that this process has done so far counts as starting."""
+    backend = backend_for(trial, group)
+    backend.check()
+    with backend.started(plan.options.seed, None) as executor:
+        updates, seconds = 0, 0.0
+        if plan.counts.iterations:
+            stream = backend.program.stream(store, plan.options.seed, 0)
+            executor.run(stream, 0, [0])  # This one compiles.
+        starting, began = time.time() - psutil.Process().create_time(), time.perf_counter()
+        while updates < plan.counts.iterations and (
+            updates < _LEAST_UPDATES or seconds < _TIMED_SECONDS
+        ):
+            executor.run(stream, updates := updates + 1, [0])
+            seconds = time.perf_counter() - began
+        weights = executor.weights()
+    per_sample = seconds / max(updates * trial.options.global_batch_size, 1)
+    validation = 0.0
+    if plan.options.validation:
+        evaluator = Evaluator(backend.program, plan, store, group)
+        validation = _validation_seconds(evaluator, weights, plan, store, per_sample)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
+        1 if sys.platform == "darwin" else 1024
+    )
+    return Estimate(
+        timed_updates=updates,
+        starting_seconds=round(starting, 1),
+        training_seconds=round(per_sample * plan.global_batch_size * plan.counts.iterations, 1),
+        validation_seconds=round(validation, 1),
+        peak_bytes=peak * (group.size if group else 1),
+    )
+
+
+def _validation_seconds(
+    evaluator: Evaluator, weights: Arrays, plan: Plan, store: Store, per_trained_sample: float
+) -> float:
+    samples, passes = plan.data.validation_samples, len(validated_checkpoints(plan))
+    guess = _VALIDATION_SHARE * per_trained_sample * samples
+    if per_trained_sample and store.manifest.summary.validation_samples < samples:
+        return passes * guess  # One generated example is too little to time.
+    parts = math.ceil(guess / _VALIDATED_SECONDS) if guess else math.ceil(samples / 64)
+    share, times = _FirstOf(min(parts, store.manifest.summary.validation_samples)), []
+    for _ in range(2):  # The first one compiles.
+        began = time.perf_counter()
+        scored = evaluator.evaluate_share(weights, share).samples
+        times.append(time.perf_counter() - began)
+    whole = times[1] * samples / scored / plan.options.workers
+    return passes * whole + max(times[0] - times[1], 0)

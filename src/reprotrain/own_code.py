@@ -1,0 +1,84 @@
+"""A user's own model function, named `package.module:function`: its source, and loading it."""
+
+import importlib
+import importlib.util
+import re
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from reprotrain.documents import digest
+from reprotrain.errors import InputError, unknown_name
+from reprotrain.fingerprint import imported_by, text_hash
+
+_REFERENCE = re.compile(r"(\w+(?:\.\w+)*):(\w+)")
+
+
+def is_own_model(model: str) -> bool:
+    return ":" in model
+
+
+def _module_and_function(reference: str) -> tuple[str, str]:
+    if not (match := _REFERENCE.fullmatch(reference)):
+        raise InputError(f"model = {reference!r}: expected a form such as my_package.nets:build")
+    # As under `python -m`, a module in the current folder needs no installing.
+    if (here := str(Path.cwd())) not in sys.path:
+        sys.path.insert(0, here)
+    importlib.invalidate_caches()
+    return match[1], match[2]
+
+
+def source_hash(reference: str) -> str:
+    """Of its module, and all that this imports from the same package or from the current folder."""
+    module, _ = _module_and_function(reference)
+    package = module.partition(".")[0]
+    spec = importlib.util.find_spec(package)
+    places = spec and (spec.submodule_search_locations or [spec.origin or ""])
+    root = Path(next(iter(places))).parent if places else Path.cwd()
+    if not _file_of(root, module):
+        raise InputError(f"model = {reference!r}: no {module} is installed or in this folder")
+    waiting, hashes = [module], {}
+    while waiting:
+        name = waiting.pop()
+        own = root == Path.cwd() or name.partition(".")[0] == package
+        if own and name not in hashes and (file := _file_of(root, name)):
+            hashes[name], parent = text_hash(file), name.rpartition(".")[0]
+            with blamed_on(reference):
+                waiting += imported_by(file, name if file.stem == "__init__" else parent)
+            waiting += [parent] if parent else []
+    return digest(hashes)
+
+
+def _file_of(root: Path, module: str) -> Path | None:
+    path = root.joinpath(*module.split("."))
+    return next(filter(Path.is_file, (path / "__init__.py", Path(f"{path}.py"))), None)
+
+
+def load_function(reference: str) -> Callable[..., Any]:
+    module, name = _module_and_function(reference)
+    with blamed_on(reference):
+        members = vars(importlib.import_module(module))
+    functions: dict[str, Callable[..., Any]] = {k: v for k, v in members.items() if callable(v)}
+    if name not in functions:
+        raise InputError(f"model = {reference!r}: {unknown_name('function', name, functions)}")
+    return functions[name]
+
+
+@contextmanager
+def blamed_on(reference: str) -> Iterator[None]:
+    """An error in the user's code is bad input, and is named with their line."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        stem = reference.partition(":")[0].rpartition(".")[2]
+        frames = traceback.extract_tb(error.__traceback__)
+        theirs = [
+            f for f in frames if stem in (Path(f.filename).stem, Path(f.filename).parent.name)
+        ]
+        place = f" at {Path(theirs[-1].filename).name}, line {theirs[-1].lineno}" if theirs else ""
+        raise InputError(f"model = {reference!r}: {type(error).__name__}{place}: {error}") from None

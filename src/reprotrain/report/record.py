@@ -1,0 +1,80 @@
+"""The record: one table of every claim, beside what the recorded runs measured."""
+
+import json
+from collections.abc import Mapping
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, ClassVar
+
+from reprotrain.atomic import write_file
+from reprotrain.documents import StoredRecord
+from reprotrain.errors import InputError
+from reprotrain.report.claims import Claim
+from reprotrain.report.render import render
+
+VERDICT = "verdict.json"
+# About what two CPU cores reach on ResNet-20.
+_FLOPS_PER_SECOND = 1e11
+_SPANS = {"years": 365 * 86_400, "days": 86_400, "h": 3600, "min": 60, "s": 1}
+
+
+class Costs(StoredRecord):
+    """Operations in one run of each claimed recipe."""
+
+    FILE: ClassVar[str] = "costs.json"
+    flops: dict[str, float]
+
+
+def span(seconds: float) -> str:
+    unit = next((unit for unit, size in _SPANS.items() if seconds >= 2 * size), "s")
+    count = seconds / _SPANS[unit]
+    return f"{count:.2g} {unit}" if count < 10 else f"{count:.0f} {unit}"
+
+
+def record_page(folder: Path, claims: Mapping[str, Claim]) -> str:
+    runs = {path.parent.name: _read(path) for path in sorted(folder.glob(f"[!.]*/{VERDICT}"))}
+    for run in runs.values():
+        run["time"], run["commands"] = span(run["training_seconds"]), _commands(run)
+    # A shortened run is no attempt at its recipe's claim.
+    attempts = {
+        name: run
+        for name, run in runs.items()
+        if run["recipe"] in claims and run["verdict"] not in ("not comparable", "no claim")
+    }
+    flops = Costs.load(folder / Costs.FILE).flops if (folder / Costs.FILE).is_file() else {}
+    costs = {name: f"{n:.1e} FLOP, {span(n / _FLOPS_PER_SECOND)}" for name, n in flops.items() if n}
+    tried = {run["recipe"] for run in attempts.values()}
+    return render(
+        "record.md",
+        claims=claims,
+        attempts=attempts,
+        untried=[name for name in claims if name not in tried],
+        others={name: run for name, run in runs.items() if name not in attempts},
+        costs=costs,
+        gigaflops=round(_FLOPS_PER_SECOND / 1e9),
+    )
+
+
+def write_record(folder: Path, claims: Mapping[str, Claim]) -> Path:
+    write_file(page := folder / "README.md", record_page(folder, claims))
+    return page
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{path} is damaged: {error}") from None
+
+
+def _commands(run: Mapping[str, Any]) -> str:
+    """A recipe `a+b` is a curriculum, in which each step starts from the one before."""
+    steps, seeds = (run["recipe"] or "").split("+"), " ".join(run["values"])
+    starts = [
+        "",
+        *(f" --name {b} --start-from {a}" for a, b in pairwise(steps)),
+    ]
+    added = (
+        f"reprotrain add {s}{start} --seeds {seeds}" for s, start in zip(steps, starts, strict=True)
+    )
+    return " && ".join([*added, "dvc repro"])

@@ -1,0 +1,61 @@
+"""`predict`, `export`, `plan --estimate`, and a run that only validates."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+
+from tests.sources import image_bytes, stored_samples, write_files
+
+TRAIN = "train --micro-batch-size 8 --iterations 12 --warmup-epochs 0 --logs-path run"
+
+
+@pytest.mark.parametrize(
+    "model", ["--model-size 8", "--model convnet --learning-rates 0.3 0.3 0.3 0.3 0.3"]
+)
+def test_predictions_and_the_export_agree_with_validation(cli, tiny, tiny_source, model):
+    cli(TRAIN, model, "--data-dir", tiny_source)
+    samples = stored_samples(tiny, "validation")
+    files = {
+        f"{n}.png": image_bytes(image[..., 0], "PNG") for n, image in enumerate(samples["image"])
+    }
+    write_files(Path(), files)
+    lines = list(map(json.loads, cli("predict run --json --top 4", *files).splitlines()))
+    guesses = [int(line["classes"][0]["class"]) for line in lines]
+    cells = json.loads(Path("run/validation.json").read_text())["rows"][-1]["details"]["confusion"]
+    validated = [(label, guess) for label, guess, count in cells for _ in range(count)]
+    assert sorted(zip(samples["label"].tolist(), guesses, strict=True)) == validated
+
+    cli("export run")
+    loaded = tf.saved_model.load("saved_model")
+    served = loaded.signatures["serving_default"](images=tf.constant(list(files.values())))
+    ranked = [[entry["probability"] for entry in line["classes"]] for line in lines]
+    np.testing.assert_allclose(-np.sort(-served["probabilities"]), ranked, atol=1e-5)
+    assert list(map(int, served["classes"].numpy())) == guesses
+    assert loaded.class_names.numpy().tolist() == [b"0", b"1", b"2", b"3"]
+
+    Path("notes.png").write_text("not an image")
+    assert "notes.png is not an image" in cli("predict run 0.png notes.png", status=2)
+    assert "is not a SavedModel" in cli("export run --output run", status=2)
+    assert "is not a run folder" in cli("export saved_model", status=2)
+
+
+def test_no_epochs_validates_the_given_weights(cli, tiny_source):
+    cli(TRAIN, "--model-size 8 --data-dir", tiny_source)
+    line = "train --model-size 8 --epochs 0 --logs-path check --data-dir"
+    assert "needs the weights of an init_path" in cli(line, tiny_source, status=2)
+    cli(line, tiny_source, "--init-path run")
+    trained, checked = (pd.read_csv(f"{run}/validation.csv") for run in ("run", "check"))
+    assert (checked.iteration.tolist(), checked.val_acc[0]) == ([0], trained.val_acc.iloc[-1])
+
+
+def test_an_estimate_has_every_part(cli, tiny_source):
+    line = "plan --model-size 8 --micro-batch-size 8 --iterations 3 --estimate --json --data-dir"
+    estimate = json.loads(cli(line, tiny_source))["this_machine"]["estimate"]
+    parts = [estimate[f"{part}_seconds"] for part in ("starting", "training", "validation")]
+    assert estimate["seconds"] == pytest.approx(sum(parts), abs=0.2)
+    assert estimate["timed_updates"] >= 2
+    assert estimate["peak_bytes"] > 10**8

@@ -1,0 +1,95 @@
+import json
+import pickle
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from reprotrain.data.clip_transforms import clip_pixels, crop_box, frame_numbers
+from reprotrain.data.rows import Rows
+from reprotrain.errors import InputError
+from tests.sources import prepared, replace_in, resave_as_windows_does
+from tests.training import known_options
+from tests.video_sources import counting_clip, write_msrvtt, write_webvid
+
+TABLE, CLIP = "metadata/results_2M_training.csv", "videos/000001_000050/training1.mp4"
+INDEX = "high-quality/structured-symlinks/jsfusion_val_caption_idx.pkl"
+
+
+def captions(store, split):
+    rows = Rows(store, split)
+    return [json.loads(rows.cell(row, "captions")) for row in range(len(rows))]
+
+
+def test_webvid_reads_alike_as_windows_saves_it_and_without_its_gaps(clips, tmp_path):
+    source = write_webvid(tmp_path / "source")
+    replace_in(source / TABLE, "videoid,name", "VideoID,Name")
+    replace_in(source / TABLE, "training0,", "gap,,1,000001_000050,PT\ntraining0,")
+    resave_as_windows_does(source / TABLE)
+    assert prepared(source).manifest == clips.manifest
+    assert captions(clips, "train")[1] == ["a red square moves right, slowly"]
+
+
+def test_msrvtt_validates_with_its_chosen_captions_and_beside_webvid(tmp_path):
+    store = prepared(write_msrvtt(tmp_path / "both/MSRVTT"))
+    assert captions(store, "validation") == [["video4 caption 2"], ["video5 caption 1"]]
+    assert list(map(len, captions(store, "train"))) == [3] * 4
+    write_webvid(tmp_path / "both/WebVid", train=3)
+    summary = prepared(tmp_path / "both").manifest.summary
+    assert (summary.train_samples, summary.validation_samples) == (3, 2)
+
+
+@pytest.mark.parametrize("damage", ["truncated", "text", "playlist", "missing"])
+def test_an_unreadable_video_is_named_or_skipped(tmp_path, damage):
+    source = write_webvid(tmp_path / "source", train=3, validation=1)
+    content = {
+        "truncated": (source / CLIP).read_bytes()[:400],
+        "text": b"<html>gone</html>",
+        "playlist": b"ffconcat version 1.0\nfile training0.mp4\n",
+    }
+    (source / CLIP).write_bytes(content[damage]) if damage in content else (source / CLIP).unlink()
+    with pytest.raises(InputError, match=r"training.csv, line 3: .*training1.mp4 is unreadable"):
+        prepared(source)
+    assert prepared(source, skip_broken=True).manifest.summary.train_samples == 2
+
+
+def test_malformed_metadata_is_named_and_a_pickle_runs_nothing(tmp_path):
+    source = write_webvid(tmp_path / "webvid", train=3, validation=1)
+    replace_in(source / TABLE, '"a red square moves right, slowly"', "a red square, moves right")
+    with pytest.raises(InputError, match="line 3: 6 cells, not 5"):
+        prepared(source)
+    source = write_msrvtt(tmp_path / "msrvtt")
+    (source / INDEX).write_bytes(pickle.dumps({"video4": 3}))
+    with pytest.raises(InputError, match=r"val_list_jsfusion.txt, line 1: .* no caption 3"):
+        prepared(source)
+    (source / INDEX).write_bytes(b"cos\nmkdir\n(V%s\ntR." % bytes(tmp_path / "ran"))
+    with pytest.raises(InputError, match=r"it asks for os\.mkdir"):
+        prepared(source)
+    assert not (tmp_path / "ran").exists()
+
+
+@given(st.integers(1, 99), st.integers(1, 8), st.floats(0, 1, exclude_max=True))
+def test_a_frame_comes_from_each_segment(length, frames, share):
+    edges = np.linspace(0, length, min(frames, length) + 1).astype(int)
+    assert frame_numbers(length, frames) == ((edges[:-1] + edges[1:] - 1) // 2).tolist()
+    drawn = frame_numbers(length, frames, np.full(frames, share))
+    assert ((edges[:-1] <= drawn) & (drawn < edges[1:])).all()
+
+
+@given(st.integers(8, 99), st.integers(8, 99), st.integers(0, 999))
+def test_a_crop_lies_within_the_frame(width, height, seed):
+    left, top, right, bottom = crop_box(
+        (width, height), 0.5, np.random.default_rng(seed).random((10, 4))
+    )
+    assert 0 <= left < right <= width + 1e-9
+    assert 0 <= top < bottom <= height + 1e-9
+    assert 0.7499 <= (right - left) / (bottom - top) <= 1.3334
+
+
+def test_the_chosen_frames_are_decoded_and_a_short_clip_is_padded():
+    options = known_options("webvid", image_size=8, patch_size=8)
+    pixels, present = clip_pixels(options, counting_clip(12), 12, 4, draw=None)
+    np.testing.assert_allclose(pixels.mean((1, 2, 3)), [20, 80, 140, 200], atol=3)
+    assert present.tolist() == [1] * 4
+    assert clip_pixels(options, counting_clip(2), 2, 4, draw=(1, 0))[1].tolist() == [1, 1, 0, 0]

@@ -1,0 +1,171 @@
+"""A user's own Keras model or pieces, against Keras itself."""
+
+import sys
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from reprotrain.errors import InputError
+from reprotrain.own_code import source_hash
+from tests.sources import write_files
+from tests.training import assert_close, pipeline_for, small_plan, small_program, weights_after
+
+NETS = """
+import keras
+from keras import layers
+
+from reprotrain.models import layers as ours
+from reprotrain.models.piece import layer_piece
+
+from .sizes import WIDTH
+
+
+def Branching(input_shape, classes, options):
+    x = inputs = keras.Input(input_shape)
+    x = layers.Conv2D(WIDTH, 3, name="stem", kernel_regularizer=keras.regularizers.L2(0.1))(x)
+    inner = [layers.BatchNormalization(momentum=0.8, name="norm"), layers.ReLU(name="relu")]
+    x = keras.Sequential(inner)(x)
+    x = x + layers.Conv2D(WIDTH, 1, name="branch")(x)
+    twice = layers.Dense(WIDTH, name="twice")
+    x = twice(layers.ReLU()(twice(layers.GlobalAveragePooling2D(name="pool")(x))))
+    x = layers.Dense(WIDTH, name="frozen", trainable=False)(x)
+    x = layers.Dropout(options.dropout_rate, name="dropout")(x)
+    return keras.Model(inputs, layers.Dense(classes, "softmax", name="head")(x))
+
+
+class Subclassed(keras.Model):
+    def __init__(self, classes):
+        super().__init__()
+        self.head = layers.Dense(classes)
+
+    def call(self, x):
+        return self.head(keras.ops.mean(x, (1, 2)))
+
+
+def unbuilt(classes):
+    return keras.Sequential([layers.Flatten(), layers.Dense(classes)])
+
+
+def pieces(classes):
+    return [layer_piece("mean", ours.GLOBAL_AVERAGE), layer_piece("fc", ours.Dense("fc", 1, classes))]
+
+
+def narrow():
+    return unbuilt(2)
+
+
+def fixed():
+    return keras.Sequential([keras.Input((9, 9, 3)), layers.Flatten(), layers.Dense(4)])
+
+
+def broken():
+    return 1 / 0
+
+
+def nothing():
+    pass
+"""
+
+
+@pytest.fixture(autouse=True)
+def package(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    files = {"__init__.py": "", "nets.py": NETS, "sizes.py": "WIDTH = 3", "other.py": ""}
+    yield write_files(tmp_path / "mine", files)
+    for name in [name for name in sys.modules if name.partition(".")[0] == "mine"]:
+        del sys.modules[name]
+
+
+def test_updates_equal_kerass_own(tiny):
+    settings = {"optimiser": "SGD", "train_with_valid_preprocessing": True, "raw_pixels": True}
+    program = small_program(tiny, model="mine.nets:Branching", shards=3, **settings)
+    assert program.names == [
+        "stem",
+        "norm",
+        "relu",
+        "branch",
+        "pool",
+        "twice",
+        "frozen",
+        "dropout",
+        "head",
+    ]
+    pipeline = pipeline_for(program)
+    model = sys.modules["mine.nets"].Branching((8, 8, 1), 4, program.options)
+    model.set_weights(
+        [pipeline.weights()[weight.name] for weight in by_keras_order(program, model)]
+    )
+    model.compile(keras.optimizers.SGD(0.001), "sparse_categorical_crossentropy", run_eagerly=True)
+    results, stream = (
+        pipeline.run(program.stream(tiny, 1, 0), 0, [0.001] * 3),
+        program.stream(tiny, 1, 0),
+    )
+    for result in results:
+        batch = next(stream)
+        model.reset_metrics()
+        loss = model.train_on_batch(tf.cast(batch["image"], tf.float32), batch["label"])
+        assert result.totals["loss/sum"] / 4 == pytest.approx(float(loss), rel=1e-4)
+    names = [weight.name for weight in by_keras_order(program, model)]
+    assert_close(pipeline.weights(), dict(zip(names, model.get_weights(), strict=True)), 1e-4)
+
+
+def by_keras_order(program, model):
+    def tail(path):
+        return path.split("/")[-2:]
+
+    return [w for v in model.weights for w in program.model.weights if tail(w.name) == tail(v.path)]
+
+
+def test_weights_and_dropout_follow_the_seed_and_not_the_layout(tiny):
+    settings = {"model": "mine.nets:Branching", "gradient_accumulation_count": 2}
+    plain, split, without = (
+        small_program(tiny, **settings, **more)
+        for more in (
+            {"dropout_rate": 0.5},
+            {"dropout_rate": 0.5, "shards": 2, "enable_recomputation": True},
+            {},
+        )
+    )
+    trained = weights_after(plain, tiny)
+    assert_close(weights_after(split, tiny), trained)
+    assert np.abs(weights_after(without, tiny)["head/kernel"] - trained["head/kernel"]).max() > 1e-4
+    stem = plain.model.weights[0]
+    assert np.abs(stem.initial_value(1) - stem.initial_value(2)).max() > 0.01
+
+
+@pytest.mark.parametrize(("name", "pieces"), [("Subclassed", 1), ("unbuilt", 2), ("pieces", 2)])
+def test_other_forms_train(tiny, name, pieces):
+    program = small_program(tiny, model=f"mine.nets:{name}")
+    assert len(program.names) == pieces
+    bias = next(weight.name for weight in program.model.weights if weight.name.endswith("bias"))
+    assert weights_after(program, tiny)[bias].any()
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        ("mine.nets:branching", "nearest known one is 'Branching'"),
+        ("mine.net:build", "No module named 'mine.net'"),
+        ("mine/nets.py:build", "expected a form such as"),
+        ("mine.nets:broken", r"ZeroDivisionError at nets.py, line \d+"),
+        ("mine.nets:nothing", "must return a Keras model or pieces, not None"),
+        ("mine.nets:fixed", r"takes images of \(9, 9, 3\), and these are \(8, 8, 1\)"),
+        ("mine.nets:narrow", "4 classes need a logit each"),
+    ],
+)
+def test_a_mistake_is_named(tiny, model, message):
+    with pytest.raises(InputError, match=message):
+        pipeline_for(small_program(tiny, model=model))
+
+
+def test_its_source_and_what_that_imports_belong_to_the_run(tiny, package):
+    before = small_plan(tiny, model="mine.nets:pieces")
+    (package / "other.py").write_text("unused = 1")
+    assert source_hash("mine.nets:pieces") == before.model_hash
+    (package / "sizes.py").write_text("WIDTH = 4")
+    after = small_plan(tiny, model="mine.nets:pieces")
+    assert after.resume_conditions() != before.resume_conditions()
+    assert after.run_identity(1, "code") != before.run_identity(1, "code")

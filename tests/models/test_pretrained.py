@@ -1,0 +1,148 @@
+"""Published weights, against the libraries that they were published for."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+from safetensors.numpy import load_file
+
+from reprotrain.data.captions import tokeniser
+from reprotrain.data.sequences import padded
+from reprotrain.engine.starting import starting_weights
+from reprotrain.errors import InputError
+from reprotrain.hub import CONFIG, WEIGHTS, pretrained_file
+from reprotrain.models.piece import run_pieces
+from tests.processes import CLI, run
+from tests.sources import write_classes
+from tests.training import known_program
+from tests.video_sources import write_webvid
+
+pytestmark = pytest.mark.slow
+
+DISTILBERT, VIT = "distilbert/distilbert-base-uncased", "google/vit-base-patch16-224"
+RESNET18, RESNET50 = "timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k"
+IMAGES = np.random.default_rng(0).normal(size=(2, 224, 224, 3)).astype(np.float32)
+
+
+def fetched(name):
+    try:
+        pretrained_file(name, CONFIG)
+        return str(pretrained_file(name, WEIGHTS).parent)
+    except InputError as error:
+        pytest.skip(str(error))
+
+
+def reference(tmp_path, code, **inputs):
+    """`code` runs in a process without TensorFlow, and sets `result` from the tensors `given`."""
+    pytest.importorskip("timm", reason="the `reference` extra is not installed")
+    np.savez(tmp_path / "given.npz", **inputs)
+    before = "import numpy as np, torch, timm, transformers as hf; torch.set_grad_enabled(False)"
+    given = "given = {name: torch.tensor(a) for name, a in np.load('given.npz').items()}"
+    run(["python", "-c", "\n".join([before, given, code, "np.save('result', result)"])], tmp_path)
+    return np.load(tmp_path / "result.npy")
+
+
+def ours(program, first, last, **tensors):
+    pieces = program.model.pieces[program.names.index(first) : program.names.index(last) + 1]
+    weights = {w.name: w.initial_value(0) for piece in pieces for w in piece.weights}
+    weights |= starting_weights(program.options, program.model)
+    return run_pieces(pieces, weights, {k: tf.constant(v) for k, v in tensors.items()}).tensors["x"]
+
+
+def assert_matches(actual, expected):
+    print("largest difference:", np.abs(actual - expected).max(), "in", np.abs(expected).max())
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-3)
+
+
+@pytest.mark.parametrize("name", [RESNET18, RESNET50])
+def test_a_resnet_gives_timms_logits(name, tmp_path):
+    fetched(name)
+    code = f"result = timm.create_model('hf-hub:{name}', pretrained=True).eval()(given['x'])"
+    expected = reference(tmp_path, code, x=IMAGES.transpose(0, 3, 1, 2))
+    assert_matches(ours(known_program("imagenet", init_path=name), "b0", "fc1", x=IMAGES), expected)
+
+
+def test_resnet50_is_validated_without_training(test_data, tmp_path):
+    fetched(RESNET50)
+    flags = "--config timm_resnet50 --validation-share 1 --logs-path run --data-dir"
+    printed = run([*CLI, "train", *flags.split(), test_data / "data/imagenet-sample"], tmp_path)
+    result = pd.read_csv(tmp_path / "run/validation.csv").iloc[-1]
+    print("accuracy:", result.val_acc)
+    assert (result.iteration, result.val_size) == (0, 200)
+    assert result.val_acc >= 75
+    assert "not comparable" in printed
+
+
+def test_other_classes_get_a_new_head_and_later_runs_keep_the_padding(tmp_path):
+    folder, source = fetched(RESNET18), write_classes(tmp_path / "pets", {"cat": 5, "dog": 5})
+    line = [*CLI, "train", "--data-dir", source, "--micro-batch-size", 2]
+    refusal = run([*line, "--init-path", folder, "--epochs", 0], tmp_path, status=2)
+    assert "is not for 2 classes" in refusal
+    tuning = f"--init-path {folder} --iterations 1 --image-size 64 --logs-path tuned"
+    assert "A new head for 2 classes" in run([*line, *tuning.split()], tmp_path)
+    start = load_file(tmp_path / "tuned/ckpt-0.safetensors")
+    theirs = load_file(f"{folder}/{WEIGHTS}")["conv1.weight"]
+    assert start["fc1/kernel"].shape == (512, 2)
+    assert (start["b0/conv/kernel"] == theirs.transpose(2, 3, 1, 0)).all()
+    run([*line, "--init-path", "tuned", "--epochs", 0, "--logs-path", "again"], tmp_path)
+    options = json.loads((tmp_path / "again/arguments.json").read_text())
+    assert (options["resnet_variant"], options["image_size"]) == ("torchvision", 64)
+
+
+def test_the_text_encoder_gives_distilberts_states(tmp_path):
+    fetched(DISTILBERT)
+    captions = ["Aerial shot of Zürich's lake, 4K!", "a dog " * 20]
+    tokens = np.stack([padded(np.array(tokeniser(DISTILBERT, 16)(c)), 16) for c in captions])
+    code = (
+        f"batch = hf.AutoTokenizer.from_pretrained('{DISTILBERT}')({captions!r}, max_length=16, "
+        "padding='max_length', truncation=True, return_tensors='pt')\n"
+        f"model = hf.AutoModel.from_pretrained('{DISTILBERT}').eval()\n"
+        "result = model(batch['input_ids'], batch['attention_mask']).last_hidden_state"
+    )
+    program, attended = known_program("webvid", text_model=DISTILBERT), np.float32(tokens > 0)
+    actual = ours(program, "text/embedding", "text/5", tokens=tokens, attended=attended)
+    assert_matches(actual, reference(tmp_path, code))
+
+
+def test_the_video_encoder_starts_as_the_vit(tmp_path):
+    fetched(VIT)
+    code = f"result = hf.AutoModel.from_pretrained('{VIT}').eval()(given['x'])[0][:, 0]"
+    program = known_program("webvid", video_model=VIT, patch_size=16, time_init="zeros")
+    actual = ours(program, "video/embedding", "video/norm", x=IMAGES[:, np.newaxis])
+    assert_matches(actual, reference(tmp_path, code, x=IMAGES.transpose(0, 3, 1, 2)))
+
+
+def test_a_vit_of_timms_loads_from_a_folder(tmp_path):
+    code = (
+        "from safetensors.torch import save_file\n"
+        "model = timm.models.VisionTransformer(patch_size=32, embed_dim=64, depth=2, num_heads=4)\n"
+        "for p in model.parameters(): p += 0.05 * torch.randn_like(p)\n"
+        "save_file(model.state_dict(), 'model.safetensors')\n"
+        "result = model.eval().forward_features(given['x'])[:, 0]"
+    )
+    expected = reference(tmp_path, code, x=IMAGES.transpose(0, 3, 1, 2))
+    program = known_program(
+        "webvid", model_size="tiny", video_model=str(tmp_path), time_init="zeros"
+    )
+    assert_matches(
+        ours(program, "video/embedding", "video/norm", x=IMAGES[:, np.newaxis]), expected
+    )
+
+
+def test_full_size_frozen_in_time_makes_pipelined_updates(tmp_path):
+    fetched(VIT), fetched(DISTILBERT)
+    flags = (
+        f"--config frozen_1f --video-model {VIT} --patch-size 16 --frames 2 --micro-batch-size 2 "
+        "--gradient-accumulation-count 2 --pipeline-schedule Interleaved --iterations 2 "
+        "--pipeline-splits video/1 video/3 video/5 video/7 video/9 video/11 text/1 "
+        "--no-validation --logs-path run --data-dir"
+    )
+    printed = run([*CLI, "train", *flags.split(), write_webvid(tmp_path / "clips")], tmp_path)
+    print(printed)
+    assert "Shard 7" in printed
+    before, after = (load_file(tmp_path / f"run/{n}.safetensors") for n in ("ckpt-0", "weights"))
+    assert all((before[name] != after[name]).any() for name in before)
+    for file in (tmp_path / "run").glob("*.safetensors"):
+        file.unlink()  # Each is 0.7 GB.
