@@ -54,7 +54,8 @@ def train(name, case, source, folder, *more):
     per_worker = case["minibatch"] // (1 if case["block_size"] else 2)
     per_worker -= per_worker % 250 if case["dataset"] == "an4" else 0  # Whole streams.
     flags = (
-        f"--config {(RECIPES | SEQUENCE_RECIPES)[name]} --replicas 2 --micro-batch-size {per_worker} --restart "
+        f"--config {(RECIPES | SEQUENCE_RECIPES)[name]} --restart "
+        f"--replicas 2 --micro-batch-size {per_worker} "
         f"--epochs {case['epochs']} --epoch-size {case['epoch_size']} --logs-path run "
         f"--quantization-bits {case['quantization_bits']} --tensorboard-logdir board"
     )

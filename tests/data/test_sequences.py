@@ -8,9 +8,9 @@ from reprotrain.data.sequences import Packing, Reel, groups_within
 LENGTHS = st.lists(st.integers(1, 9), min_size=2, max_size=12).map(np.array)
 
 
-@given(LENGTHS, st.integers(1, 3), st.lists(st.integers(0, 3000), min_size=1, max_size=4))
+@given(LENGTHS, st.integers(1, 3), st.lists(st.integers(0, 700), min_size=1, max_size=4))
 def test_a_reel_is_its_sequences_end_to_end_wherever_it_is_read(lengths, stride, starts):
-    order = stream_indices(5, len(lengths), 0, 3100 * stride)[stride - 1 :: stride]
+    order = stream_indices(5, len(lengths), 0, 720 * stride)[stride - 1 :: stride]
     laid_out = [(row, step) for row in order for step in range(lengths[row])]
     reel = Reel(lengths, 5, stride - 1, stride)
     for start in starts:

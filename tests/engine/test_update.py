@@ -59,7 +59,7 @@ def descend(steps, role=Role.KERNEL, name="kernel", storage=tf.float32, size=2, 
     update = Update(program, variables, seed=0)
     for done, (rate, gradient) in enumerate(steps):
         variables.sums[name].assign(np.float32(gradient) * np.ones(size, np.float32))
-        update(rate, 1.0, done)
+        update(rate, done, terms=1, scale=1)
     return variables.weights[name].numpy()
 
 

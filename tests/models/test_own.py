@@ -49,7 +49,8 @@ def unbuilt(classes):
 
 
 def pieces(classes):
-    return [layer_piece("mean", ours.GLOBAL_AVERAGE), layer_piece("fc", ours.Dense("fc", 1, classes))]
+    head = ours.Dense("fc", 1, classes)
+    return [layer_piece("mean", ours.GLOBAL_AVERAGE), layer_piece("fc", head)]
 
 
 def narrow():

@@ -60,19 +60,32 @@ def test_state_carries_between_windows_and_resets_between_utterances(speech):
     )
 
 
-def test_a_batch_has_the_words_that_begin_within_its_tokens(words):
-    (_, program), rows = planned(words, SPELLING), Rows(words, "train")
-    weights, begin, by_update = random_weights(program.model), 0, defaultdict(list)
+def plain_losses(rows, weights):
+    """Of every label token, by the update within whose 40 tokens its word begins."""
+    begin, by_update = 0, defaultdict(list)
     for row in stream_indices(1, len(rows), 0, 40):
-        step, phonemes = (
-            decoder_for(weights, rows.array(row, "letters"), 5),
-            rows.array(row, "phonemes"),
-        )
-        by_update[begin // 40] += [-log_softmax(step(a))[b] for a, b in pairwise(phonemes)]
+        step = decoder_for(weights, rows.array(row, "letters"), 5)
+        pairs = pairwise(rows.array(row, "phonemes"))
+        by_update[begin // 40] += [-log_softmax(step(a))[b] for a, b in pairs]
         begin += rows.samples[row]
-    for number, totals in enumerate(standing_still(program, words, weights, 3)):
-        assert totals["loss/count"] == len(by_update[number])
-        assert totals["loss/sum"] == pytest.approx(sum(by_update[number]), rel=1e-4)
+    return by_update
+
+
+def test_batches_of_tokens_have_the_plain_loss_and_its_gradient(words):
+    rows, (_, program) = Rows(words, "train"), planned(words, SPELLING | {"optimiser": "SGD"})
+    weights, pipeline = random_weights(program.model), pipeline_for(program)
+    pipeline.load_weights(weights)
+    results = pipeline.run(program.stream(words, 1, 0), 0, [0, 0, 1])
+    for result, losses in zip(results, plain_losses(rows, weights).values(), strict=False):
+        assert result.totals["loss/count"] == len(losses)
+        assert result.totals["loss/sum"] == pytest.approx(sum(losses), rel=1e-4)
+    for name in ("embedding/kernel", "encoder1/recurrent_kernel", "attention/keys/kernel"):
+        gradient = np.float64(weights[name] - pipeline.weights()[name])
+        nudge = 1e-3 * gradient / np.linalg.norm(gradient)
+        wide = {key: np.float64(value) for key, value in weights.items()}
+        up, down = (plain_losses(rows, wide | {name: wide[name] + n})[2] for n in (nudge, -nudge))
+        slope = (np.mean(up) - np.mean(down)) / 2e-3
+        assert slope == pytest.approx(np.linalg.norm(gradient), rel=1e-2), name
 
 
 @pytest.mark.parametrize("batch", [None, 17])
@@ -80,7 +93,7 @@ def test_greedy_decoding_and_token_error_cover_every_word(words, batch):
     plan, program = planned(words, SPELLING | {"validation_micro_batch_size": batch})
     weights, rows = random_weights(program.model, spread=0.8), Rows(words, "validation")
     end, guesses, references, wrong = words.manifest.classes.index("</s>"), [], [], []
-    weights["logits/bias"][:] = 0.5 * (np.arange(plan.data.class_count) == end)
+    weights["logits/bias"] = np.float32(0.5 * (np.arange(plan.data.class_count) == end))
     for row in range(len(rows)):
         letters, phonemes = rows.array(row, "letters"), rows.array(row, "phonemes").tolist()
         forced, free, guess = (*(decoder_for(weights, letters, 5) for _ in range(2)), phonemes[:1])

@@ -127,9 +127,14 @@ def _downstream(
 ) -> set[tf.Operation]:
     reached = {root.op for root in roots}
     for op in graph.get_operations():  # In order of creation, so inputs come first.
-        if any(t.op in reached and (t.dtype.is_floating or not floats_only) for t in op.inputs):
+        if any(t.op in reached and (_holds_floats(t) or not floats_only) for t in op.inputs):
             reached.add(op)
     return reached
+
+
+def _holds_floats(tensor: tf.Tensor) -> bool:
+    """A loop's lists of tensors are variants."""
+    return bool(tensor.dtype.is_floating or tensor.dtype == tf.variant)
 
 
 def graph_flops(graph: tf.Graph) -> int:
