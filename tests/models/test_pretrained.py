@@ -1,6 +1,7 @@
 """Published weights, against the libraries that they were published for."""
 
 import json
+from importlib.util import find_spec
 
 import numpy as np
 import pandas as pd
@@ -24,6 +25,17 @@ pytestmark = pytest.mark.slow
 DISTILBERT, VIT = "distilbert/distilbert-base-uncased", "google/vit-base-patch16-224"
 RESNET18, RESNET50 = "timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k"
 IMAGES = np.random.default_rng(0).normal(size=(2, 224, 224, 3)).astype(np.float32)
+PREAMBLE = """
+import numpy as np, torch
+try:
+    import torchvision
+except RuntimeError:  # Beside a CPU build of PyTorch, it lacks two detection ops that go unused.
+    for op in ("nms", "qnms"):
+        torch.library.define(f"torchvision::{op}", "(Tensor a, Tensor b, float c) -> Tensor")
+import timm, transformers as hf
+torch.set_grad_enabled(False)
+given = {name: torch.tensor(array) for name, array in np.load("given.npz").items()}
+"""
 
 
 def fetched(name):
@@ -36,11 +48,10 @@ def fetched(name):
 
 def reference(tmp_path, code, **inputs):
     """`code` runs in a process without TensorFlow, and sets `result` from the tensors `given`."""
-    pytest.importorskip("timm", reason="the `reference` extra is not installed")
+    if not find_spec("timm"):
+        pytest.skip("the `reference` extra is not installed")
     np.savez(tmp_path / "given.npz", **inputs)
-    before = "import numpy as np, torch, timm, transformers as hf; torch.set_grad_enabled(False)"
-    given = "given = {name: torch.tensor(a) for name, a in np.load('given.npz').items()}"
-    run(["python", "-c", "\n".join([before, given, code, "np.save('result', result)"])], tmp_path)
+    run(["python", "-c", f"{PREAMBLE}\n{code}\nnp.save('result', result)"], tmp_path)
     return np.load(tmp_path / "result.npy")
 
 
