@@ -33,10 +33,10 @@ efficientnet_b0_gen:
 
 frozen_gen:
   <<: *log
-  description: One frame at full size, from random weights and on a generated clip
+  description: One frame at full size, from random weights, at a thirtieth of the batch
   cmd: >-
     reprotrain train --model frozen_in_time --dataset webvid --generated-data --shards 8
-    --pipeline-schedule Sequential --enable-recomputation --gradient-accumulation-count 15
+    --micro-batch-size 2 --gradient-accumulation-count 8
     --iterations 3 --log-freq 1 --no-validation --no-logs
 
 frozen_1f_real_conv: &curriculum

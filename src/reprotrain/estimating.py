@@ -5,26 +5,31 @@ import resource
 import sys
 import time
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-import psutil
-
+from reprotrain.arrays import Arrays
+from reprotrain.data.known import KNOWN
 from reprotrain.data.store import Store
 from reprotrain.documents import Record
 from reprotrain.engine.evaluation import Evaluator
+from reprotrain.engine.planning import options_for
 from reprotrain.engine.program import Program
-from reprotrain.recipes.plan import Plan
+from reprotrain.engine.rates import learning_rate
+from reprotrain.recipes.catalogue import Recipe
+from reprotrain.recipes.counts import derive_counts
+from reprotrain.recipes.options import Options
+from reprotrain.recipes.plan import DataSummary, Plan
 from reprotrain.replicas.group import Group
 from reprotrain.runs.checkpoints import validated_checkpoints
-from reprotrain.runs.tensor_files import Arrays
 from reprotrain.training import backend_for
 
 _TIMED_SECONDS, _LEAST_UPDATES = 8, 2
 # A longer update is timed with less accumulation.
 _MOST_FLOPS_IN_A_TRIAL_UPDATE = 10**12
 _VALIDATED_SECONDS = 2
-# Evaluation has no backward pass, which is about two thirds of the work.
-_VALIDATION_SHARE = 1 / 3
+# Training's work in forward passes, since a backward one costs two.
+_PASSES = 3
 
 
 class Estimate(Record):
@@ -54,7 +59,8 @@ class _FirstOf:
 def trial_plan(plan: Plan) -> Plan:
     """The same micro-batches, but in a long update only enough of them to fill the pipeline."""
     options = plan.options
-    if options.device == "ipu" or update_flops(plan) <= _MOST_FLOPS_IN_A_TRIAL_UPDATE:
+    flops = _PASSES * _flops_per_sample(options, plan.data) * plan.global_batch_size
+    if options.device == "ipu" or flops <= _MOST_FLOPS_IN_A_TRIAL_UPDATE:
         return plan
     replicas = options.workers * options.replicas // options.lanes
     count = min(plan.global_batch_size // (replicas * options.micro_batch_size), 4 * options.shards)
@@ -66,25 +72,37 @@ def trial_plan(plan: Plan) -> Plan:
     return plan.model_copy(update={"options": options.model_copy(update=shorter)})
 
 
-def update_flops(plan: Plan) -> int:
-    program = Program.build(plan.options, plan.data)
-    return program.forward_flops() * 3 * plan.global_batch_size // program.samples
+def _flops_per_sample(options: Options, data: DataSummary) -> float:
+    program = Program.build(options, data)
+    return program.forward_flops() / program.samples
 
 
-def estimate(plan: Plan, trial: Plan, store: Store, group: Group | None) -> Estimate:
-    """Time updates of `trial`. All that this process has done so far counts as starting."""
+def run_flops(recipe: Recipe) -> float | None:
+    """Of its training and one validation, to two digits. None where its data is not a known one."""
+    if not (known := KNOWN.get(recipe.settings.get("dataset", ""))):
+        return None
+    options, data = options_for(recipe.settings, known.summary), known.summary
+    updates = derive_counts(options, options.epoch_size or data.train_samples).iterations
+    passes = _PASSES * updates * options.global_batch_size + data.validation_samples
+    return float(f"{_flops_per_sample(options, data) * passes:.2g}")
+
+
+def estimate(plan: Plan, trial: Plan, store: Store, group: Group | None, began: float) -> Estimate:
+    """Time updates of `trial`. All since `began`, by `time.perf_counter`, counts as starting."""
     backend = backend_for(trial, group)
     backend.check()
+    rate = partial(learning_rate, plan.options, plan.counts)
     with backend.started(plan.options.seed, None) as executor:
         updates, seconds = 0, 0.0
         if plan.counts.iterations:
             stream = backend.program.stream(store, plan.options.seed, 0)
-            executor.run(stream, 0, [0])  # This one compiles.
-        starting, began = time.time() - psutil.Process().create_time(), time.perf_counter()
+            executor.run(stream, 0, [rate(0)])  # This one compiles.
+        starting, began = time.perf_counter() - began, time.perf_counter()
         while updates < plan.counts.iterations and (
             updates < _LEAST_UPDATES or seconds < _TIMED_SECONDS
         ):
-            executor.run(stream, updates := updates + 1, [0])
+            updates += 1
+            executor.run(stream, updates, [rate(updates)])
             seconds = time.perf_counter() - began
         weights = executor.weights()
     per_sample = seconds / max(updates * trial.options.global_batch_size, 1)
@@ -108,7 +126,7 @@ def _validation_seconds(
     evaluator: Evaluator, weights: Arrays, plan: Plan, store: Store, per_trained_sample: float
 ) -> float:
     samples, passes = plan.data.validation_samples, len(validated_checkpoints(plan))
-    guess = _VALIDATION_SHARE * per_trained_sample * samples
+    guess = per_trained_sample * samples / _PASSES
     if per_trained_sample and store.manifest.summary.validation_samples < samples:
         return passes * guess  # One generated example is too little to time.
     parts = math.ceil(guess / _VALIDATED_SECONDS) if guess else math.ceil(samples / 64)

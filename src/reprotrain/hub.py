@@ -9,6 +9,7 @@ from typing import Any
 import safetensors.numpy
 from numpy.typing import NDArray
 
+from reprotrain.arrays import Arrays
 from reprotrain.errors import InputError
 
 WEIGHTS, CONFIG, VOCABULARY = "model.safetensors", "config.json", "vocab.txt"
@@ -78,8 +79,8 @@ class PretrainedTensors:
         value = self[f"{layer}.weight"]
         return value.transpose(2, 3, 1, 0) if value.ndim == 4 else value.T
 
-    def dense(self, layer: str, ours: str) -> dict[str, NDArray[Any]]:
+    def dense(self, layer: str, ours: str) -> Arrays:
         return {f"{ours}/kernel": self.kernel(layer), f"{ours}/bias": self[f"{layer}.bias"]}
 
-    def norm(self, layer: str, ours: str) -> dict[str, NDArray[Any]]:
+    def norm(self, layer: str, ours: str) -> Arrays:
         return {f"{ours}/gamma": self[f"{layer}.weight"], f"{ours}/beta": self[f"{layer}.bias"]}

@@ -24,9 +24,9 @@ def is_own_model(model: str) -> bool:
 def _module_and_function(reference: str) -> tuple[str, str]:
     if not (match := _REFERENCE.fullmatch(reference)):
         raise InputError(f"model = {reference!r}: expected a form such as my_package.nets:build")
-    # As under `python -m`, a module in the current folder needs no installing.
+    # Last, so that a project's files cannot stand in for other modules.
     if (here := str(Path.cwd())) not in sys.path:
-        sys.path.insert(0, here)
+        sys.path.append(here)
     importlib.invalidate_caches()
     return match[1], match[2]
 

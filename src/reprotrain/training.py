@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from reprotrain.arrays import Arrays
 from reprotrain.data.store import Store
 from reprotrain.engine.backend import Backend, LocalBackend
 from reprotrain.engine.checkpointing import Checkpointer
@@ -20,7 +21,7 @@ from reprotrain.runs.folder import RunFolder
 from reprotrain.runs.progress import Progress
 from reprotrain.runs.provenance import Provenance
 from reprotrain.runs.record import RunRecord
-from reprotrain.runs.tensor_files import Arrays, arrays_hash, write_arrays
+from reprotrain.runs.tensor_files import arrays_hash, write_arrays
 
 
 def backend_for(plan: Plan, group: Group | None = None) -> Backend:
@@ -79,7 +80,7 @@ def train(
 
 
 def _initial_weights(plan: Plan, program: Program) -> Arrays:
-    weights = starting_weights(plan.options, program.model)
+    weights = starting_weights(plan.options, program.model, plan.data.class_count)
     if weights and arrays_hash(weights) != plan.init_hash:
         source = (
             f"init_path {plan.options.init_path}"

@@ -53,6 +53,8 @@ def test_memory_proportions_go_to_each_shards_forward_and_backward_step():
 def test_replicas_beyond_the_ipus_fold_into_accumulation():
     settings = settings_for(shards=2, replicas=8, ipus=6, gradient_accumulation_count=3)
     assert (settings.ipus, settings.replicas, settings.gradient_accumulation_count) == (4, 2, 12)
+    settings = settings_for(replicas=6)
+    assert (settings.ipus, settings.gradient_accumulation_count) == (2, 3)
 
 
 @pytest.mark.parametrize(
@@ -65,6 +67,7 @@ def test_replicas_beyond_the_ipus_fold_into_accumulation():
         ),
         ({"shards": 3, "ipus": 3}, "takes 4 IPUs, rounded up to a power of two from 3"),
         ({"replicas": 4, "BN_span": 4, "ipus": 2}, "keep 4 replicas side by side"),
+        ({"replicas": 3, "workers": 3}, "must be a power of two"),
         ({"replicas": 2, "quantization_bits": 1}, "1-bit SGD does not run on IPUs"),
     ],
 )

@@ -9,6 +9,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from reprotrain.engine.backend import LocalBackend
+from reprotrain.engine.rates import learning_rate
 from reprotrain.ipu.backend import IpuBackend
 from tests.processes import run
 from tests.projects import repro, tiny_project, verdicts
@@ -45,17 +46,20 @@ OPTIMISERS = {
     "RMSprop": {"optimiser": "RMSprop", "rmsprop_decay": 0.9},
     "LARS": {"optimiser": "LARS", "lars_eeta": 0.1},
 }
-RATES = [0.02, 0.01, 0.005]
+# Three updates, each at another rate.
+BRIEF = {"iterations": 3, "lr_schedule": "cosine", "abs_learning_rate": 0.02}
 
 
 def backends(store, **settings):
-    """Our engine's, and the IPU's."""
+    """Our engine's and the IPU's, and the rates of their updates."""
     folded = {key: value for key, value in settings.items() if key not in ("workers", "ipus")}
-    local = LocalBackend(small_plan(store, **EXACT | folded))
-    return local, IpuBackend(small_plan(store, **EXACT | settings, device="ipu"))
+    plan = small_plan(store, **EXACT | BRIEF | settings, device="ipu")
+    local = LocalBackend(small_plan(store, **EXACT | BRIEF | folded))
+    rates = [learning_rate(plan.options, plan.counts, done) for done in range(3)]
+    return local, IpuBackend(plan), rates
 
 
-def trained(backend, store, rates=RATES, state=None, done=0):
+def trained(backend, store, rates, state=None, done=0):
     with backend.started(1, None) as executor:
         if state:
             executor.load_state(state)
@@ -67,10 +71,9 @@ def trained(backend, store, rates=RATES, state=None, done=0):
     return after, [result.totals for result in results]
 
 
-def assert_alike(store, rates=RATES, tolerance=1e-4, **settings):
-    (ours, our_totals), (theirs, their_totals) = (
-        trained(backend, store, rates) for backend in backends(store, **settings)
-    )
+def assert_alike(store, tolerance=1e-4, **settings):
+    *both, rates = backends(store, **settings)
+    (ours, our_totals), (theirs, their_totals) = (trained(b, store, rates) for b in both)
     print("largest difference:", max(np.abs(theirs[name] - ours[name]).max() for name in ours))
     assert_close(theirs, ours, tolerance)
     for actual, expected in zip(their_totals, our_totals, strict=True):
@@ -97,36 +100,37 @@ def test_updates_match_the_engines(tiny, model, optimiser, shards):
     ids=["distributed batch norm, folded", "poprun"],
 )
 def test_replicas_match_the_engines(tiny, layout):
-    assert_alike(tiny, gradient_accumulation_count=2, iterations=3, **layout)
+    assert_alike(tiny, gradient_accumulation_count=2, **layout)
 
 
 def test_frozen_in_time_matches_the_engines(clips):
     # A key's bias has no gradient but rounding noise, which AdamW's usual epsilon would magnify.
-    settings = {"optimiser": "AdamW", "adam_epsilon": 1e-3, "shards": 3, "iterations": 3}
-    assert_alike(clips, [0.001] * 3, **TINY_FROZEN | settings)
+    settings = {"optimiser": "AdamW", "adam_epsilon": 1e-3, "shards": 3, "abs_learning_rate": 1e-3}
+    assert_alike(clips, **TINY_FROZEN | settings)
 
 
 def test_float16_stays_near_the_engines_and_dropout_runs(tiny):
     half = {"precision": "16.16", "strict_precision": True, "stochastic_rounding": False}
     assert_alike(tiny, tolerance=0.05, shards=2, **half)
-    ours, theirs = (trained(b, tiny)[0] for b in backends(tiny, dropout_rate=0.5))
+    *both, rates = backends(tiny, dropout_rate=0.5)
+    ours, theirs = (trained(backend, tiny, rates)[0] for backend in both)
     assert_close(theirs, ours, tolerance=0.5)
 
 
 def test_a_snapshot_moves_in_both_directions(tiny):
-    local, ipus = backends(tiny, shards=2, **OPTIMISERS["RMSprop"])
+    local, ipus, rates = backends(tiny, shards=2, **OPTIMISERS["RMSprop"])
     state = None
     for done, backend in enumerate([local, ipus, local]):
-        state, _ = trained(backend, tiny, [RATES[done]], state, done)
-    assert_close(state, trained(local, tiny)[0], 1e-4)
+        state, _ = trained(backend, tiny, [rates[done]], state, done)
+    assert_close(state, trained(local, tiny, rates)[0], 1e-4)
 
 
 def test_an_update_that_is_not_finite_is_skipped(tiny):
-    _, backend = backends(tiny)
+    _, backend, rates = backends(tiny)
     with backend.started(1, None) as executor:
         executor.load_weights({"fc1/bias": np.full(4, np.inf, np.float32)})
         before = executor.state()
-        (result,) = executor.run(backend.program.stream(tiny, 1, 0), 0, [0.1])
+        (result,) = executor.run(backend.program.stream(tiny, 1, 0), 0, rates[:1])
         assert not result.applied
         assert_close(executor.state(), before, tolerance=0)
 

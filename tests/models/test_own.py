@@ -1,14 +1,17 @@
 """A user's own Keras model or pieces, against Keras itself."""
 
 import sys
+from pathlib import Path
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
+from reprotrain.engine.starting import starting_weights
 from reprotrain.errors import InputError
 from reprotrain.own_code import source_hash
+from reprotrain.runs.tensor_files import write_arrays
 from tests.sources import write_files
 from tests.training import assert_close, pipeline_for, small_plan, small_program, weights_after
 
@@ -51,6 +54,16 @@ def unbuilt(classes):
 def pieces(classes):
     head = ours.Dense("fc", 1, classes)
     return [layer_piece("mean", ours.GLOBAL_AVERAGE), layer_piece("fc", head)]
+
+
+def tuning(input_shape, classes):
+    base = keras.Sequential([keras.Input(input_shape), layers.BatchNormalization(name="kept")])
+    x = layers.Flatten()(base(inputs := keras.Input(input_shape), training=False))
+    return keras.Model(inputs, layers.Softmax()(layers.Dense(classes, name="head")(x)))
+
+
+def binary():
+    return keras.Sequential([layers.Flatten(), layers.Dense(4, "sigmoid")])
 
 
 def narrow():
@@ -154,12 +167,25 @@ def test_other_forms_train(tiny, name, pieces):
         ("mine.nets:broken", r"ZeroDivisionError at nets.py, line \d+"),
         ("mine.nets:nothing", "must return a Keras model or pieces, not None"),
         ("mine.nets:fixed", r"takes images of \(9, 9, 3\), and these are \(8, 8, 1\)"),
+        ("mine.nets:binary", "ends in a sigmoid"),
         ("mine.nets:narrow", "4 classes need a logit each"),
     ],
 )
 def test_a_mistake_is_named(tiny, model, message):
     with pytest.raises(InputError, match=message):
         pipeline_for(small_program(tiny, model=model))
+
+
+def test_a_base_stays_in_evaluation_and_another_head_starts_afresh(tiny):
+    program = small_program(tiny, model="mine.nets:tuning")
+    trained = weights_after(program, tiny)
+    (mean,) = (value for name, value in trained.items() if name.endswith("moving_mean"))
+    assert not mean.any()
+    narrower = {name: value[..., :2].copy() for name, value in trained.items()}
+    write_arrays(Path("old.safetensors"), narrower, {})
+    options = program.options.model_copy(update={"init_path": "old.safetensors"})
+    kept = starting_weights(options, program.model, classes=4)
+    assert trained.keys() - kept.keys() == {"head/kernel", "head/bias"}
 
 
 def test_its_source_and_what_that_imports_belong_to_the_run(tiny, package):

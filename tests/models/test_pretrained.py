@@ -58,7 +58,7 @@ def reference(tmp_path, code, **inputs):
 def ours(program, first, last, **tensors):
     pieces = program.model.pieces[program.names.index(first) : program.names.index(last) + 1]
     weights = {w.name: w.initial_value(0) for piece in pieces for w in piece.weights}
-    weights |= starting_weights(program.options, program.model)
+    weights |= starting_weights(program.options, program.model, 1000)
     return run_pieces(pieces, weights, {k: tf.constant(v) for k, v in tensors.items()}).tensors["x"]
 
 

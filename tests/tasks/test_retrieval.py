@@ -86,7 +86,7 @@ def test_the_next_step_inflates_and_starts_its_temperature_afresh(clips, tmp_pat
         TEMPORAL_TABLE: earlier[TEMPORAL_TABLE][[0, 0, 1, 1]],
         "temperature/log_scale": [np.log(1 / 0.07)],
     }
-    assert_close(starting_weights(program.options, program.model), earlier | changed)
+    assert_close(starting_weights(program.options, program.model, 0), earlier | changed)
 
 
 def test_shards_change_no_weight_and_the_batch_no_score(clips):

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import time
 from argparse import Namespace
 from typing import TYPE_CHECKING, Any
 
@@ -13,9 +14,10 @@ from reprotrain.cli.selection import select
 from reprotrain.data.known import KNOWN
 from reprotrain.data.prepare import describe, prepare_cached
 from reprotrain.data.request import DataRequest
+from reprotrain.data.store import Store
+from reprotrain.durations import span
 from reprotrain.recipes.fields import Effect
 from reprotrain.recipes.plan import Plan
-from reprotrain.report.record import span
 from reprotrain.runs.record import LayoutSummary
 
 if TYPE_CHECKING:
@@ -29,10 +31,11 @@ def run(arguments: Namespace) -> None:
     request = selection.data_request
     if request.dataset in KNOWN and "data_dir" not in selection.overrides:
         request = request.model_copy(update={"data_dir": None})
-    plan = selection.plan(describe(request), download=False)
-
-    # First, so that it starts as a training does.
-    measured = _estimate(plan, selection.data_request) if arguments.estimate else None
+    data = describe(request)
+    store = _store_to_time(selection.data_request) if arguments.estimate else None
+    began = time.perf_counter()  # After preparing, which happens once for all runs.
+    plan = selection.plan(data, download=False)
+    measured = store and _estimate(plan, store, began)
 
     from reprotrain.engine.backend import LocalBackend
     from reprotrain.ipu.backend import IpuBackend
@@ -64,19 +67,21 @@ def run(arguments: Namespace) -> None:
         console.print(f"Unused: {key} ({reason})")
 
 
-def _estimate(plan: Plan, request: DataRequest) -> "Estimate":
+def _store_to_time(request: DataRequest) -> Store:
+    """A known dataset that is not at hand has a stand-in of its form."""
+    known = KNOWN.get(request.dataset or "")
+    if known and not (request.path or known.embedded or known.drawn):
+        request = request.model_copy(update={"generated_data": True})
+    return prepare_cached(request)
+
+
+def _estimate(plan: Plan, store: Store, began: float) -> "Estimate":
     from reprotrain.engine.workers import leading
     from reprotrain.estimating import estimate, trial_plan
 
-    # A known dataset that is not at hand has a stand-in of its form.
-    known = KNOWN.get(request.dataset or "")
-    stand_in = known and not (request.path or known.embedded or known.drawn)
-    store = prepare_cached(
-        request.model_copy(update={"generated_data": True}) if stand_in else request
-    )
     trial = trial_plan(plan)
     with leading(trial, store, plan.options.workers) as group:
-        return estimate(plan, trial, store, group)
+        return estimate(plan, trial, store, group, began)
 
 
 def _here(plan: Plan, backend: "LocalBackend") -> tuple[dict[str, Any], list[str]]:

@@ -10,8 +10,7 @@ from reprotrain.project.deployments import read_deployments
 from reprotrain.project.environment import configure_prefect
 from reprotrain.project.graph import read_graph
 from reprotrain.project.params import read_params
-
-LOOPBACK = "127.0.0.1"
+from reprotrain.replicas.job import LOOPBACK
 
 
 def run(arguments: Namespace) -> None:

@@ -1,5 +1,6 @@
 """From a stored clip to a few square frames, all with the same crop."""
 
+import io
 import math
 from collections.abc import Sequence
 
@@ -38,7 +39,11 @@ def clip_pixels(
         mirror = options.mirror and random_uniforms(seed, "mirror", position, 1)[0, 0] < 0.5
     side = options.image_size
     pixels, present = np.zeros((frames, side, side, 3), np.uint8), np.zeros(frames, np.float32)
-    for slot, image in enumerate(decode_frames(content, frame_numbers(length, frames, choices))):
+    if options.generated_data:
+        images = [Image.open(io.BytesIO(content)).convert("RGB")] * frames
+    else:
+        images = decode_frames(content, frame_numbers(length, frames, choices))
+    for slot, image in enumerate(images):
         box = crop_box(image.size, options.least_crop_area, tries)
         pixels[slot] = np.asarray(image.resize((side, side), Image.Resampling.BILINEAR, box))
         present[slot] = 1

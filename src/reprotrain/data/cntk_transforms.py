@@ -11,10 +11,10 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from reprotrain.arrays import Arrays
 from reprotrain.data.images import BORDER, BORDER_VALUE, LabelledImages
 from reprotrain.data.store import Store
 from reprotrain.data.transforms import (
-    Fitted,
     ImageNetTransform,
     Sample,
     SmallImageTransform,
@@ -68,12 +68,12 @@ class BorderedTransform(SmallImageTransform):
 
         return reads.map(centred).rebatch(size)
 
-    def fitted(self, store: Store) -> Fitted:
+    def fitted(self, store: Store) -> Arrays:
         if self.options.generated_data:  # The one image is its own mean, and would vanish.
             return {"mean": np.full(self.shape, BORDER_VALUE, np.float32)}
         return {"mean": _mean_image(store)}
 
-    def from_file(self, content: tf.Tensor, fitted: Fitted) -> tf.Tensor:
+    def from_file(self, content: tf.Tensor, fitted: Arrays) -> tf.Tensor:
         if "mean" not in fitted:
             raise InputError("the run's preprocessing.safetensors, with its mean image, is missing")
         return super().from_file(content, fitted) - fitted["mean"]

@@ -14,13 +14,12 @@ from reprotrain.data.images import (
 )
 from reprotrain.data.known import KnownDataset
 from reprotrain.data.rows import RowDataset
-from reprotrain.data.video_files import write_mp4
-from reprotrain.data.video_sources import Clip, video_dataset
+from reprotrain.data.video_sources import clip_row
 from reprotrain.errors import InputError
 from reprotrain.recipes.datasets import Kind
 
 _MEAN, _DEVIATION = 127, 60
-_FILE_SHAPE, _CLIP_FRAMES = (256, 256, 3), 4
+_FILE_SHAPE = (256, 256, 3)
 
 
 def generate(like: KnownDataset) -> PixelDataset | EncodedDataset | RowDataset:
@@ -32,15 +31,18 @@ def generate(like: KnownDataset) -> PixelDataset | EncodedDataset | RowDataset:
     while (outside := np.abs(noise) > 2).any():
         noise[outside] = random.standard_normal(outside.sum())
     pixels = (_MEAN + _DEVIATION * noise).astype(np.uint8)
-    if kind is Kind.VIDEO:
-        write_mp4(file := io.BytesIO(), [pixels[0]] * _CLIP_FRAMES, _FILE_SHAPE[0])
-        clips = [Clip("the generated clip", file.getvalue(), ["noise that stands still"])]
-        return video_dataset(clips, clips, lax=False)
+    if kind is Kind.VIDEO:  # A still image, so that it needs no video library.
+        clips = [clip_row(_image_file(pixels[0]), 1, ["noise that stands still"])]
+        return RowDataset(kind, clips, clips)
     labels = random.randint(like.class_count - 1, size=1).astype(np.int32)
     classes = like.classes or numbered_classes(like.class_count)
     if like.image_shape:
         return PixelDataset(LabelledImages(pixels, labels), LabelledImages(pixels, labels), classes)
-    # Uncompressed, so that its hash does not depend on a compressor's version.
-    Image.fromarray(pixels[0]).save(file := io.BytesIO(), "PPM")
-    example = [EncodedImage("the generated image", int(labels[0]), file.getvalue())]
+    example = [EncodedImage("the generated image", int(labels[0]), _image_file(pixels[0]))]
     return EncodedDataset(example, example, classes)
+
+
+def _image_file(pixels: np.ndarray) -> bytes:
+    """Uncompressed, so that its hash does not depend on a compressor's version."""
+    Image.fromarray(pixels).save(file := io.BytesIO(), "PPM")
+    return file.getvalue()

@@ -5,6 +5,7 @@ import re
 import struct
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -75,21 +76,21 @@ def read_speech(scripts: Sequence[Path], request: DataRequest) -> RowDataset:
     validation = [u for script in held for u in read_script(script)]
     if not train:
         raise InputError(f"{folder} has no script file that lists training utterances")
-    if not held:
-        train, validation = _split_by_speaker(train, request)
     width = _FeatureFile.at(train[0]).width
+    if share := request.share_to_hold_out(has_validation=bool(held), default=_HELD_OUT):
+        train, validation = _split_by_speaker(train, share, request.split_seed)
     rows = [_rows(utterances, labels, width) for utterances in (train, validation)]
     return RowDataset(Kind.SPEECH, rows[0], rows[1], classes=states, feature_count=width)
 
 
 def _split_by_speaker(
-    utterances: Sequence[Utterance], request: DataRequest
+    utterances: Sequence[Utterance], share: Fraction, seed: int
 ) -> tuple[list[Utterance], list[Utterance]]:
     speakers = sorted({utterance.speaker for utterance in utterances})
     if len(speakers) < 2:
         raise InputError(f"{speakers[0]} is the only speaker, so none can be held out; add dev.scp")
-    stride = min(max(round(1 / (request.validation_share or _HELD_OUT)), 2), len(speakers))
-    held = set(speakers[request.split_seed % stride :: stride])
+    turned = speakers[seed % len(speakers) :] + speakers[: seed % len(speakers)]
+    held = {speaker for number, speaker in enumerate(turned) if number * share % 1 < share}
     return (
         [utterance for utterance in utterances if utterance.speaker not in held],
         [utterance for utterance in utterances if utterance.speaker in held],

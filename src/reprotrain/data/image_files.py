@@ -16,7 +16,6 @@ from reprotrain.randomness import derive_seed
 
 logger = logging.getLogger(__name__)
 
-DEFAULT_VALIDATION_SHARE = 0.1
 TRAIN_NAMES = ("train", "training")
 VALIDATION_NAMES = ("val", "valid", "validation")
 # Validated on only where there is none of the above. Such a set often has no labels.
@@ -53,8 +52,8 @@ def assemble(
         raise InputError(f"{request.path}: a classifier needs two classes; found {list(classes)}")
     splits = [_numbered(files, classes, request.label_offset) for files in (train, validation)]
     trained, validated = ({label for label, _ in split} for split in splits)
-    if not validation:
-        splits = _held_out(splits[0], request)
+    if share := request.share_to_hold_out(has_validation=bool(validation)):
+        splits = _held_out(splits[0], share, request)
         logger.warning("%s has no validation set; holding out %d", request.path, len(splits[1]))
     elif not trained & validated:
         raise InputError(
@@ -63,8 +62,6 @@ def assemble(
         )
     elif unseen := validated - trained:
         logger.warning("no training image is of the class %r", classes[min(unseen)])
-    if validation and request.validation_share:
-        logger.warning("validation_share is unused: %s has a validation set", request.path)
     return EncodedDataset(_Files(splits[0]), _Files(splits[1]), classes)
 
 
@@ -113,9 +110,10 @@ def checked_label(number: int, offset: int, class_count: int, where: str) -> int
     return number - offset
 
 
-def _held_out(files: list[tuple[int, str]], request: DataRequest) -> list[list[tuple[int, str]]]:
+def _held_out(
+    files: list[tuple[int, str]], share: Fraction, request: DataRequest
+) -> list[list[tuple[int, str]]]:
     """Evenly spaced picks from the shuffled classes in a row, so each class gives its share."""
-    share = Fraction(str(request.validation_share or DEFAULT_VALIDATION_SHARE))
     if share == 1:
         return [[], files]
     count = min(max(round(share * len(files)), 1), len(files) - 1)

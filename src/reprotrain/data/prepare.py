@@ -11,7 +11,8 @@ from reprotrain.data.known import KNOWN, known_dataset
 from reprotrain.data.moving_shapes import moving_shapes
 from reprotrain.data.readers import Dataset, read_source
 from reprotrain.data.request import DataRequest
-from reprotrain.data.rows import RowDataset, write_rows
+from reprotrain.data.row_writing import write_rows
+from reprotrain.data.rows import RowDataset
 from reprotrain.data.stamp import request_stamp
 from reprotrain.data.store import MANIFEST, Manifest, Store
 from reprotrain.data.video_sources import video_dataset

@@ -12,14 +12,13 @@ import numpy as np
 from reprotrain.data.listing import entries
 from reprotrain.data.request import DataRequest
 from reprotrain.data.rows import Row, RowDataset
+from reprotrain.data.sequences import END, START
 from reprotrain.data.text_files import numbered_lines, read_text
 from reprotrain.errors import InputError
 from reprotrain.randomness import derive_seed
 from reprotrain.recipes.datasets import Kind
 
-START, END = "<s>", "</s>"
 MAX_TOKENS = 256
-_HELD_OUT = 0.1
 _DICTIONARY_NAME = re.compile(r"^cmudict|\.(ctf|dict|mapping)$", re.IGNORECASE)
 _NOT_WORDS = (".md", ".phones", ".symbols", ".mapping", ".gz", ".zip")
 _SPARSE_ONE = re.compile(r"(\d{1,9}):1(?:\.0*)?")
@@ -45,8 +44,8 @@ def read_pronunciations(files: Sequence[Path], request: DataRequest) -> RowDatas
     train_file, test_file = _roles([f for f in files if f.suffix.lower() not in _NOT_WORDS], files)
     train = list(_read(train_file, symbols))
     validation = list(_read(test_file, symbols)) if test_file else []
-    if not test_file:
-        share, seed = request.validation_share or _HELD_OUT, request.split_seed
+    if share := request.share_to_hold_out(has_validation=bool(test_file)):
+        seed = request.split_seed
         words = sorted({e.letters for e in train}, key=lambda word: derive_seed(seed, *word))
         held = set(words[: max(round(share * len(words)), 1)])
         validation = [entry for entry in train if entry.letters in held]

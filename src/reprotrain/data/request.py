@@ -1,5 +1,7 @@
 """Which data is wanted, and where it is."""
 
+import logging
+from fractions import Fraction
 from pathlib import Path
 from typing import Annotated
 
@@ -10,6 +12,10 @@ from reprotrain.documents import Record
 from reprotrain.errors import InputError
 from reprotrain.recipes.datasets import OWN_NAMES
 from reprotrain.recipes.fields import LOWER_CASE, HeldOut, Seed
+
+logger = logging.getLogger(__name__)
+
+DEFAULT_SHARE = 0.1
 
 
 class DataRequest(Record):
@@ -28,6 +34,12 @@ class DataRequest(Record):
         if self.data_dir and not self.generated_data:
             return Path(self.data_dir).expanduser()
         return None
+
+    def share_to_hold_out(self, has_validation: bool, default: float = DEFAULT_SHARE) -> Fraction:
+        """0 where the source has a validation set of its own."""
+        if has_validation and self.validation_share:
+            logger.warning("validation_share is unused: %s has a validation set", self.path)
+        return Fraction(0 if has_validation else str(self.validation_share or default))
 
     def check(self) -> None:
         if self.dataset and not (self.dataset in OWN_NAMES and self.path):

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from reprotrain.data.order import stream_indices
 
 Integers = NDArray[np.int64]
+# A word's letters, and its phonemes, stand between these.
+START, END = "<s>", "</s>"
 _SEQUENCES_PER_CHUNK = 256
 
 

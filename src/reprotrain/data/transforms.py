@@ -2,18 +2,17 @@
 
 import os
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 import tensorflow as tf
-from numpy.typing import NDArray
 
+from reprotrain.arrays import Arrays
 from reprotrain.data.store import Store
 from reprotrain.recipes.datasets import IMAGENET_DEVIATION, IMAGENET_MEAN
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary
 
 Sample = dict[str, tf.Tensor]
-Fitted = dict[str, NDArray[Any]]
 
 _PADDING = 4
 # Pixels fetched from the store at once, which is also the default validation batch.
@@ -44,10 +43,10 @@ class Transform(Protocol):
     def on_device(self, pixels: tf.Tensor, draws: tf.Tensor | None) -> tf.Tensor:
         """float32 model input."""
 
-    def fitted(self, store: Store) -> Fitted:
+    def fitted(self, store: Store) -> Arrays:
         """What it takes from the training images."""
 
-    def from_file(self, content: tf.Tensor, fitted: Fitted) -> tf.Tensor:
+    def from_file(self, content: tf.Tensor, fitted: Arrays) -> tf.Tensor:
         """One encoded image as the host would send it in evaluation."""
 
 
@@ -78,10 +77,10 @@ class SmallImageTransform:
     ) -> tf.data.Dataset:
         return reads.rebatch(size)
 
-    def fitted(self, store: Store) -> Fitted:
+    def fitted(self, store: Store) -> Arrays:
         return {}
 
-    def from_file(self, content: tf.Tensor, fitted: Fitted) -> tf.Tensor:
+    def from_file(self, content: tf.Tensor, fitted: Arrays) -> tf.Tensor:
         image = tf.cast(tf.io.decode_image(content, 3, expand_animations=False), tf.float32)
         image = tf.image.resize(image, self.shape[:2], antialias=True)
         return tf.round(tf.image.rgb_to_grayscale(image) if self.shape[2] == 1 else image)
@@ -143,10 +142,10 @@ class ImageNetTransform:
         extra = self.options.padding_channels
         return tf.pad(images, [[0, 0], [0, 0], [0, 0], [0, extra]]) if extra else images
 
-    def fitted(self, store: Store) -> Fitted:
+    def fitted(self, store: Store) -> Arrays:
         return {}
 
-    def from_file(self, content: tf.Tensor, fitted: Fitted) -> tf.Tensor:
+    def from_file(self, content: tf.Tensor, fitted: Arrays) -> tf.Tensor:
         return self._centre(content)
 
     def _random_window(self, sample: Sample) -> tf.Tensor:

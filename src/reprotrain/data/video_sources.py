@@ -22,7 +22,6 @@ from reprotrain.recipes.datasets import Kind
 _CAPTION_CHARACTERS = 350
 _WEBVID_COLUMNS = ("videoid", "page_dir", "name")
 _WEBVID_VALIDATION = 1000
-_HELD_OUT = 0.1
 _MSRVTT_CAPTIONS = Path("annotation/MSR_VTT.json")
 _MSRVTT_LISTS = Path("high-quality/structured-symlinks")
 
@@ -56,6 +55,8 @@ def read_videos(roots: Sequence[Path], request: DataRequest) -> RowDataset:
     """With both layouts at hand, WebVid trains and MSR-VTT validates."""
     msrvtt = next(filter(_is_msrvtt, roots), None)
     webvid = next(filter(_webvid_tables, roots), None)
+    if msrvtt:
+        request.share_to_hold_out(has_validation=True)
     if msrvtt and (not webvid or request.dataset == "msr-vtt"):
         train, validation = _read_msrvtt(msrvtt, "train"), _read_msrvtt(msrvtt, "val")
     elif msrvtt and webvid:
@@ -79,8 +80,12 @@ def _row(clip: Clip) -> Row | Broken:
     except Exception as error:  # FFmpeg's decoders raise many kinds.
         cause = getattr(error, "strerror", None) or error
         return Broken(f"{clip.where}: {clip.content!s:.4096} is unreadable: {cause}")
-    captions = json.dumps(clip.captions).encode()
-    return Row(1, {"video": content, "frames": frames.to_bytes(4, "little"), "captions": captions})
+    return clip_row(content, frames, clip.captions)
+
+
+def clip_row(content: bytes, frames: int, captions: Sequence[str]) -> Row:
+    text = json.dumps(captions).encode()
+    return Row(1, {"video": content, "frames": frames.to_bytes(4, "little"), "captions": text})
 
 
 def _webvid_splits(root: Path, request: DataRequest) -> tuple[list[Clip], list[Clip]]:
@@ -90,9 +95,9 @@ def _webvid_splits(root: Path, request: DataRequest) -> tuple[list[Clip], list[C
         )
 
     train, validation = _read_webvid(root, "train"), _read_webvid(root, "inference", "val")
-    if validation:
+    if not (share := request.share_to_hold_out(has_validation=bool(validation))):
         return train, shuffled(validation)[:_WEBVID_VALIDATION]
-    held = max(round((request.validation_share or _HELD_OUT) * len(train)), 1)
+    held = max(round(share * len(train)), 1)
     train = shuffled(train)
     return train[held:], train[:held]
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from reprotrain.arrays import Arrays
 from reprotrain.data.store import Store
 from reprotrain.engine.evaluation import Evaluator
 from reprotrain.errors import RunError
@@ -14,7 +15,6 @@ from reprotrain.recipes.plan import Plan
 from reprotrain.runs.averages import Averages
 from reprotrain.runs.checkpoints import Checkpoint, write_weights
 from reprotrain.runs.folder import RunFolder
-from reprotrain.runs.tensor_files import Arrays
 
 
 class Checkpointer:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import tensorflow as tf
 
+from reprotrain.arrays import Arrays
 from reprotrain.data.store import Store
 from reprotrain.engine.devices import find_machine, open_devices
 from reprotrain.engine.precision import choose_precision
@@ -20,7 +21,6 @@ from reprotrain.replicas.group import Group
 from reprotrain.runs.checkpoints import Checkpoint, read_weights, validated_checkpoints
 from reprotrain.runs.folder import RunFolder
 from reprotrain.runs.scores import Score, Scores
-from reprotrain.runs.tensor_files import Arrays
 from reprotrain.tasks.task import ALONE, Evaluation, Peers
 
 _BATCHES_AT_ONCE = 2

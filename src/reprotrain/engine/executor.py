@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
 
+from reprotrain.arrays import Arrays
 from reprotrain.models.piece import Tensors
 from reprotrain.runs.record import TimedStep, Traffic
-from reprotrain.runs.tensor_files import Arrays
 
 
 class UpdateResult(NamedTuple):

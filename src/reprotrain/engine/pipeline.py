@@ -8,6 +8,7 @@ from queue import SimpleQueue
 
 import tensorflow as tf
 
+from reprotrain.arrays import Arrays
 from reprotrain.engine.executor import UpdateResult
 from reprotrain.engine.graphs import KEYS
 from reprotrain.engine.layout import Layout
@@ -20,7 +21,6 @@ from reprotrain.models.piece import Tensors
 from reprotrain.replicas.choice import choose_combiner
 from reprotrain.replicas.group import Group
 from reprotrain.runs.record import TimedStep, Traffic
-from reprotrain.runs.tensor_files import Arrays
 
 
 class _Shard:

@@ -44,7 +44,7 @@ def make_plan(
         unused["block_size"] = "the run ends within its first block, so the workers train apart"
     sources = (options.init_path, options.text_model, options.video_model)
     at_hand = download or not any(source and is_hub_name(source) for source in sources)
-    start = starting_weights(options, program.model) if at_hand else {}
+    start = starting_weights(options, program.model, data.class_count) if at_hand else {}
     if start and not counts.iterations and options.init_path and len(start) < len(weights):
         raise InputError(
             f"epochs = 0 only validates, but {options.init_path} is not for {data.class_count} "

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import tensorflow as tf
 
+from reprotrain.arrays import Arrays
 from reprotrain.recipes.options import Options
-from reprotrain.runs.tensor_files import Arrays
 
 GROWTH_INTERVAL = 2000
 _STATE_NAME = "loss_scale"

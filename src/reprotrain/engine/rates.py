@@ -21,7 +21,8 @@ def _by_epoch(options: Options, epochs_done: int) -> float:
 
 
 def learning_rate(options: Options, counts: Counts, done: int) -> float:
-    """The rate of the update that follows `done` others."""
+    """The rate of the update that follows `done` others. An infeed reads past the last one."""
+    done = min(done, counts.iterations - 1)
     peak, total, warmup = peak_rate(options), counts.iterations, counts.warmup_iterations
     match options.lr_schedule:
         case "stepped":

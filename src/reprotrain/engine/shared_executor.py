@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 
 import tensorflow as tf
 
+from reprotrain.arrays import Arrays
 from reprotrain.engine.executor import UpdateResult
 from reprotrain.engine.layout import Layout
 from reprotrain.engine.pipeline import Pipeline
@@ -17,7 +18,6 @@ from reprotrain.engine.variables import CARRIED
 from reprotrain.models.piece import Tensors
 from reprotrain.replicas.group import Group
 from reprotrain.runs.record import TimedStep
-from reprotrain.runs.tensor_files import Arrays
 
 
 class SharedExecutor:

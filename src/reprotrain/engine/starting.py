@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from reprotrain.arrays import Arrays
 from reprotrain.errors import InputError
 from reprotrain.hub import is_pretrained
 from reprotrain.models import timm_resnet
@@ -12,7 +13,6 @@ from reprotrain.models.registry import family
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.settings import Settings, check_settings
 from reprotrain.runs.checkpoints import check_fit, read_any_weights, read_details
-from reprotrain.runs.tensor_files import Arrays
 
 
 def implied_settings(settings: Settings) -> Settings:
@@ -25,7 +25,7 @@ def implied_settings(settings: Settings) -> Settings:
     return check_settings(read_details(Path(source)).get("settings", {}), source)
 
 
-def starting_weights(options: Options, model: Model) -> Arrays:
+def starting_weights(options: Options, model: Model, classes: int) -> Arrays:
     """A classifier for another number of classes is left out, and so starts from the seed."""
     source, own = options.init_path, family(options.model)
     shapes = {weight.name: weight.shape for weight in model.weights}
@@ -38,7 +38,8 @@ def starting_weights(options: Options, model: Model) -> Arrays:
         raise InputError(f"init_path {source} is a pretrained model, which only a resnet can take")
     else:
         return {}
-    for weight in model.pieces[-1].weights:
+    last = model.pieces[-1].weights
+    for weight in (w for w in model.weights if w in last or w.shape[-1:] == (classes,)):
         held = arrays[weight.name].shape if weight.name in arrays else weight.shape
         if held != weight.shape and held[:-1] == weight.shape[:-1]:
             del arrays[weight.name], shapes[weight.name]

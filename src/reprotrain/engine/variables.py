@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 import tensorflow as tf
 
+from reprotrain.arrays import Arrays
 from reprotrain.engine.optimisers import OPTIMISERS
 from reprotrain.engine.program import Program
 from reprotrain.models.piece import Role, Weight
 from reprotrain.replicas.combining import Learner
-from reprotrain.runs.tensor_files import Arrays
 
 CARRIED = "carried/"
 

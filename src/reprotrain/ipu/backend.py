@@ -1,9 +1,9 @@
 """A plan laid out on IPUs: a shard on each, and real replicas in place of folded ones."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from reprotrain.engine.devices import Machine
 from reprotrain.engine.executor import Executor
@@ -11,8 +11,10 @@ from reprotrain.engine.layout import fold
 from reprotrain.engine.partition import Groups
 from reprotrain.engine.precision import LossScale
 from reprotrain.engine.program import Program
+from reprotrain.engine.rates import learning_rate
 from reprotrain.ipu.executor import IpuExecutor
 from reprotrain.ipu.export import Export
+from reprotrain.ipu.feeding import Feeder
 from reprotrain.ipu.sdk import checked_interpreter, runner_folder, running
 from reprotrain.ipu.settings import ipu_settings
 from reprotrain.recipes.plan import Plan
@@ -23,7 +25,7 @@ class IpuBackend:
     """Making one needs no SDK."""
 
     def __init__(self, plan: Plan) -> None:
-        self._options = plan.options
+        self._options, self._counts = plan.options, plan.counts
         # One stream of the recipe's own micro-batches. The IPUs pool batch statistics themselves.
         options = plan.options.model_copy(update={"workers": 1, "BN_span": 1})
         self.program = replace(Program.build(options, plan.data), plain=True)
@@ -54,9 +56,14 @@ class IpuBackend:
 
     @contextmanager
     def started(self, seed: int, shards: Groups | None) -> Iterator[Executor]:
-        with runner_folder() as folder:
+        names = [weight.name for weight in self.program.model.weights]
+        with ExitStack() as stack:
+            folder = stack.enter_context(runner_folder())
             self.export.write(folder, self.settings, seed)
-            with running(self._interpreter, self.settings, folder) as wires:
-                names = [weight.name for weight in self.program.model.weights]
-                scale = LossScale.initial(self._options, self._layout.precision)
-                yield IpuExecutor(wires, self.settings, names, scale)
+            orders, feeds = stack.enter_context(running(self._interpreter, self.settings, folder))
+            feeder = Feeder(
+                feeds, self.settings, partial(learning_rate, self._options, self._counts)
+            )
+            stack.callback(feeder.stop)
+            scale = LossScale.initial(self._options, self._layout.precision)
+            yield IpuExecutor(orders, feeder, names, scale)

@@ -7,40 +7,41 @@ from typing import Any
 
 import numpy as np
 
+from reprotrain.arrays import Arrays
 from reprotrain.engine.executor import UpdateResult
 from reprotrain.engine.precision import LossScale
 from reprotrain.errors import RunError
-from reprotrain.ipu.runner.wire import SCALARS, Wire
-from reprotrain.ipu.settings import IpuSettings
+from reprotrain.ipu.feeding import Feeder
+from reprotrain.ipu.runner.wire import Wire
 from reprotrain.models.piece import Tensors
 from reprotrain.runs.record import TimedStep
-from reprotrain.runs.tensor_files import Arrays
 
 
 class IpuExecutor:
+    """The infeed runs ahead, so it takes one stream, in order, at the rates of the plan."""
+
     def __init__(
-        self, wires: Sequence[Wire], settings: IpuSettings, weights: Sequence[str], scale: LossScale
+        self, wires: Sequence[Wire], feeder: Feeder, weights: Sequence[str], scale: LossScale
     ) -> None:
-        self._wires, self._settings = wires, settings
+        self._wires, self._feeder = wires, feeder
         self._weights, self._loss_scale = list(weights), scale
+        self._next_update: int | None = None
 
     def run(
         self, stream: Iterator[Tensors], done: int, rates: Sequence[float]
     ) -> list[UpdateResult]:
-        return [self._run_update(stream, number, rate) for number, rate in enumerate(rates, done)]
+        fed = [self._feeder.rate_of(number) for number in range(done, done + len(rates))]
+        if self._next_update not in (None, done) or list(rates) != fed:
+            raise ValueError("the infeed holds other updates, or other rates, than these")
+        if self._next_update is None:
+            self._feeder.start(stream, done)
+        self._next_update = done + len(rates)
+        return [self._run_update() for _ in rates]
 
-    def _run_update(self, stream: Iterator[Tensors], done: int, rate: float) -> UpdateResult:
-        values = {"rate": rate, "done": done, "loss_scale": self._loss_scale.value}
-        scalars = {name: np.array(values[name], dtype) for name, dtype in SCALARS.items()}
-        replicas = self._settings.replicas
-        with _answering():
+    def _run_update(self) -> UpdateResult:
+        with self._answering():
             for wire in self._wires:
-                wire.send({"order": "update"})
-            # Replicas take micro-batches in turn, and each instance holds a run of replicas.
-            for number in range(self._settings.gradient_accumulation_count * replicas):
-                batch = {name: tensor.numpy() for name, tensor in next(stream).items()}
-                wire = self._wires[number % replicas * len(self._wires) // replicas]
-                wire.send({"order": "feed"}, batch | scalars)
+                wire.send({"order": "update", "loss_scale": self._loss_scale.value})
             reports = [wire.receive()[0] for wire in self._wires]
         totals: Counter[str] = Counter()
         for report in reports:
@@ -49,7 +50,7 @@ class IpuExecutor:
         return UpdateResult(dict(totals), applied)
 
     def _read(self, names: list[str] | None) -> Arrays:
-        with _answering():
+        with self._answering():
             self._wires[0].send({"order": "read", "names": names})
             arrays: dict[str, Any] = self._wires[0].receive()[1]
         return {name: array.astype(np.float32) for name, array in arrays.items()}
@@ -58,7 +59,7 @@ class IpuExecutor:
         return self._read(self._weights)
 
     def load_weights(self, weights: Arrays) -> None:
-        with _answering():
+        with self._answering():
             for wire in self._wires:
                 wire.send({"order": "assign"}, weights)
 
@@ -73,10 +74,10 @@ class IpuExecutor:
         """The host cannot see an IPU's steps."""
         return []
 
-
-@contextmanager
-def _answering() -> Iterator[None]:
-    try:
-        yield
-    except ConnectionError:
-        raise RunError("the IPU runner stopped; see above. The same command resumes") from None
+    @contextmanager
+    def _answering(self) -> Iterator[None]:
+        try:
+            yield
+        except ConnectionError:
+            stopped = RunError("the IPU runner stopped; see above. The same command resumes")
+            raise self._feeder.failure or stopped from None

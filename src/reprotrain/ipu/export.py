@@ -59,14 +59,14 @@ class Export:
             (folder / name).write_bytes(content)
         program = self.wiring | {"settings": settings.model_dump(mode="json"), "seed": seed}
         (folder / PROGRAM).write_text(json.dumps(program, indent=1))
-        arrays = {}
+        arrays: dict[str, Any] = {}
         for weight in self.program.model.weights:
             storage = _storage(self.program, weight, self.storage)
             with tf.device("CPU:0"):
                 arrays[weight.name] = tf.cast(weight.initial_value(seed), storage).numpy()
             for slot, start in _first_slots(self.program, weight, storage).items():
                 arrays[slot_name(weight.name, slot)] = start.numpy()
-        np.savez(folder / VARIABLES, allow_pickle=False, **arrays)
+        np.savez(folder / VARIABLES, **arrays)
 
 
 def _names(tensors: Mapping[str, tf.Tensor]) -> dict[str, str]:

@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 
 from reprotrain.errors import InputError, RunError
 from reprotrain.ipu.runner import start
-from reprotrain.ipu.runner.wire import SOCKET, Wire
+from reprotrain.ipu.runner.wire import FEED, ORDERS, SOCKET, Wire
 from reprotrain.ipu.settings import IpuSettings
 from reprotrain.recipes.options import Options
 
@@ -78,12 +78,12 @@ def checked_interpreter(options: Options) -> str:
 
 
 @contextmanager
-def running(interpreter: str, settings: IpuSettings, folder: Path) -> Iterator[list[Wire]]:
-    """A connection to each instance, by its index. They end when it closes."""
+def running(interpreter: str, settings: IpuSettings, folder: Path) -> Iterator[list[list[Wire]]]:
+    """The instances' connections for orders, and those for data. They end when these close."""
     flags = " ".join([os.environ.get("TF_POPLAR_FLAGS", ""), *settings.poplar_flags]).strip()
     with socket.socket(socket.AF_UNIX) as listener, ExitStack() as stack:
         listener.bind(str(folder / SOCKET))
-        listener.listen(settings.instances)
+        listener.listen(2 * settings.instances)
         listener.settimeout(0.2)
         # In a session of its own, so that after Ctrl-C it still hands over the last state.
         process = subprocess.Popen(
@@ -94,15 +94,16 @@ def running(interpreter: str, settings: IpuSettings, folder: Path) -> Iterator[l
             start_new_session=True,
         )
         stack.callback(_end, process)
-        wires: dict[int, Wire] = {}
-        while len(wires) < settings.instances:
+        wires: dict[tuple[str, int], Wire] = {}
+        while len(wires) < 2 * settings.instances:
             if process.poll() is not None:
                 raise RunError(f"the IPU runner ended with status {process.returncode}; see above")
             with suppress(TimeoutError):
                 wire = Wire(listener.accept()[0])
                 stack.callback(wire.close)
-                wires[wire.receive()[0]["instance"]] = wire
-        yield [wires[index] for index in range(settings.instances)]
+                greeting, _ = wire.receive()
+                wires[greeting["purpose"], greeting["instance"]] = wire
+        yield [[wires[purpose, n] for n in range(settings.instances)] for purpose in (ORDERS, FEED)]
 
 
 def _end(process: "subprocess.Popen[bytes]") -> None:

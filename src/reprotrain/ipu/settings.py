@@ -1,5 +1,6 @@
 """A plan's options as arguments of Graphcore's API, checked against that API's rules."""
 
+from pathlib import Path
 from typing import Any
 
 from reprotrain.documents import Record
@@ -39,7 +40,11 @@ def ipu_settings(options: Options, stages: int) -> IpuSettings:
     shares = [{"availableMemoryProportion": str(s)} for s in options.available_memory_proportion]
     if len(shares) > 1 and not several:
         shares *= stages
-    cache = options.executable_cache_path
+    # The runner has another working folder.
+    cache = (
+        options.executable_cache_path
+        and Path(options.executable_cache_path).expanduser().absolute()
+    )
     return IpuSettings(
         ipus=per_replica * replicas,
         ipus_per_replica=per_replica,
@@ -58,9 +63,12 @@ def ipu_settings(options: Options, stages: int) -> IpuSettings:
 
 
 def _replicas_that_fit(options: Options, per_replica: int) -> int:
-    """The others fold into accumulation."""
+    """A device is a power of two of IPUs. The other replicas fold into accumulation."""
     least = options.replicas // options.lanes * options.workers
-    counts = [n for n in range(least, options.replicas + 1, least) if options.replicas % n == 0]
+    if least.bit_count() > 1:
+        raise InputError(f"workers = {options.workers}: on IPUs it must be a power of two")
+    doublings = (least << n for n in range(options.replicas.bit_length()))
+    counts = [count for count in doublings if options.replicas % count == 0]
     if fitting := [n for n in counts if n * per_replica <= (options.ipus or n * per_replica)]:
         return fitting[-1]
     rounded = f", rounded up to a power of two from {options.shards}" * (

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
+from reprotrain.arrays import Arrays
 from reprotrain.hub import PretrainedTensors
 from reprotrain.models.layers import IDENTITY, Apply, Chain, Dense, variance_scaling
 from reprotrain.models.norms import Affine
-from reprotrain.models.piece import Arrays, Call, Layer
+from reprotrain.models.piece import Call, Layer
 
 # With the variance of PyTorch's linear layers.
 LINEAR = variance_scaling(1 / 3, "fan_in")

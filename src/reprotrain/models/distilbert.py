@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import tensorflow as tf
 
+from reprotrain.arrays import Arrays
 from reprotrain.hub import PretrainedTensors
 from reprotrain.models.attention import (
     LINEAR,
@@ -15,7 +16,7 @@ from reprotrain.models.attention import (
     split_heads,
 )
 from reprotrain.models.layers import Chain, Dense, Dropout, normal
-from reprotrain.models.piece import Arrays, Call, Piece, Role, Tensors, Weight, weights_of
+from reprotrain.models.piece import Call, Piece, Role, Tensors, Weight, weights_of
 
 _POSITIONS, _EPSILON = 512, 1e-12
 _PADDING_SCORE = -1e9

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from reprotrain.models.piece import Arrays, Model
+from reprotrain.arrays import Arrays
+from reprotrain.models.piece import Model
 from reprotrain.recipes.datasets import Kind
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary

@@ -6,13 +6,14 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from reprotrain.arrays import Arrays
 from reprotrain.errors import InputError, unknown_name
 from reprotrain.hub import is_pretrained
 from reprotrain.models import distilbert, space_time
 from reprotrain.models.attention import LINEAR
 from reprotrain.models.family import Family, batch_tag, with_fixed_norms
 from reprotrain.models.layers import Dense, constant
-from reprotrain.models.piece import Arrays, Call, Model, Piece, Role, Tensors, Weight
+from reprotrain.models.piece import Call, Model, Piece, Role, Tensors, Weight
 from reprotrain.recipes.datasets import Kind
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary

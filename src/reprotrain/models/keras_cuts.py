@@ -23,7 +23,9 @@ def segments(model: keras.Model) -> Iterator[tuple[str, keras.Model]]:
         shared_until = max([shared_until, *(last_use[id(weight)] for weight in _weights(call))])
         if len(crossing) > 1 or shared_until > number:
             continue
-        if first == number and _has_graph(call.operation):
+        # An argument such as `training=False` would be lost on the way in.
+        plain = all(value is None for value in call.arguments.kwargs.values())
+        if first == number and plain and _has_graph(call.operation):
             yield from segments(call.operation)
         else:
             yield calls[first].operation.name, keras.Model(entry, crossing[0])

@@ -53,6 +53,10 @@ def _check(model: keras.Model, shape: tuple[int, ...], options: Options) -> None
             f"{options.model} takes images of {inputs[0].shape[1:]}, and these are {shape}. "
             "Give the function an input_shape parameter, or set image_size"
         )
+    if getattr(model.layers[-1], "activation", None) is keras.activations.sigmoid:
+        raise InputError(
+            f"{options.model} ends in a sigmoid; give a logit or a softmax for each class"
+        )
     scaling = (keras.layers.Rescaling, keras.layers.Normalization)
     if not options.raw_pixels and any(isinstance(x, scaling) for x in model._flatten_layers()):
         logger.warning("%s scales its input, which is standardised; see raw_pixels", options.model)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
+from reprotrain.arrays import Arrays
 from reprotrain.errors import InputError
 from reprotrain.models import timm_resnet
 from reprotrain.models.family import (
@@ -28,7 +29,7 @@ from reprotrain.models.layers import (
     variance_scaling,
 )
 from reprotrain.models.norms import Affine, BatchNorm, GroupNorm
-from reprotrain.models.piece import Arrays, Layer, Model, Role, layer_piece
+from reprotrain.models.piece import Layer, Model, Role, layer_piece
 from reprotrain.recipes.datasets import LARGE_IMAGES
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary

@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from reprotrain.arrays import Arrays
 from reprotrain.hub import PretrainedTensors
 from reprotrain.models.attention import (
     LINEAR,
@@ -18,7 +19,7 @@ from reprotrain.models.attention import (
     split_heads,
 )
 from reprotrain.models.layers import Apply, Bias, Chain, Conv, Dense, constant, truncated_normal
-from reprotrain.models.piece import Arrays, Call, Piece, Role, Weight, layer_piece, weights_of
+from reprotrain.models.piece import Call, Piece, Role, Weight, layer_piece, weights_of
 from reprotrain.recipes.options import Options
 
 TEMPORAL_TABLE = "video/embedding/times"

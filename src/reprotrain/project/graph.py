@@ -12,10 +12,6 @@ from reprotrain.project.environment import NO_USAGE_REPORTING
 SURVEY, REPORT = "survey", "report"
 
 
-def train_stage(experiment: str) -> str:
-    return f"train@{experiment}"
-
-
 def last_stage(experiment: str) -> str:
     return f"validate@{experiment}"
 

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from reprotrain.arrays import Arrays
 from reprotrain.errors import RunError
 from reprotrain.replicas.cluster import Watch, await_arrivals, start_server
 from reprotrain.replicas.job import Job
 from reprotrain.runs.record import Traffic
-from reprotrain.runs.tensor_files import Arrays
 
 _HOST = "CPU:0"
 _WORD_BYTES = 4

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 from reprotrain.atomic import write_file
 from reprotrain.documents import StoredRecord
+from reprotrain.durations import span
 from reprotrain.errors import InputError
 from reprotrain.report.claims import Claim
 from reprotrain.report.render import render
@@ -15,7 +16,6 @@ from reprotrain.report.render import render
 VERDICT = "verdict.json"
 # About what two CPU cores reach on ResNet-20.
 _FLOPS_PER_SECOND = 1e11
-_SPANS = {"years": 365 * 86_400, "days": 86_400, "h": 3600, "min": 60, "s": 1}
 
 
 class Costs(StoredRecord):
@@ -23,12 +23,6 @@ class Costs(StoredRecord):
 
     FILE: ClassVar[str] = "costs.json"
     flops: dict[str, float]
-
-
-def span(seconds: float) -> str:
-    unit = next((unit for unit, size in _SPANS.items() if seconds >= 2 * size), "s")
-    count = seconds / _SPANS[unit]
-    return f"{count:.2g} {unit}" if count < 10 else f"{count:.0f} {unit}"
 
 
 def record_page(folder: Path, claims: Mapping[str, Claim]) -> str:
@@ -42,7 +36,7 @@ def record_page(folder: Path, claims: Mapping[str, Claim]) -> str:
         if run["recipe"] in claims and run["verdict"] not in ("not comparable", "no claim")
     }
     flops = Costs.load(folder / Costs.FILE).flops if (folder / Costs.FILE).is_file() else {}
-    costs = {name: f"{n:.1e} FLOP, {span(n / _FLOPS_PER_SECOND)}" for name, n in flops.items() if n}
+    costs = {name: f"{n:.1e} FLOP, {span(n / _FLOPS_PER_SECOND)}" for name, n in flops.items()}
     tried = {run["recipe"] for run in attempts.values()}
     return render(
         "record.md",

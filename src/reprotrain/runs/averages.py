@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from reprotrain.arrays import Arrays
 from reprotrain.recipes.counts import checkpoint_iterations
 from reprotrain.recipes.plan import Plan
-from reprotrain.runs.tensor_files import Arrays
 
 
 class Averages:

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from reprotrain.arrays import Arrays
 from reprotrain.errors import InputError
 from reprotrain.recipes.counts import checkpoint_iterations
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import Plan
 from reprotrain.runs.averages import Averages
 from reprotrain.runs.folder import WEIGHTS_SUFFIX, RunFolder
-from reprotrain.runs.tensor_files import Arrays, DamagedFileError, read_arrays, write_arrays
+from reprotrain.runs.tensor_files import DamagedFileError, read_arrays, write_arrays
 
 # What a pretrained model's weights need, and their shapes do not show.
 _OF_PRETRAINED = {

@@ -11,12 +11,13 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 
+from reprotrain.arrays import Arrays
 from reprotrain.atomic import PARTIAL_SUFFIX, write_file
 from reprotrain.errors import InputError
 from reprotrain.recipes.plan import Plan
 from reprotrain.runs.record import RunRecord, TimedStep, Traffic
 from reprotrain.runs.scores import VALIDATION_CSV, VALIDATION_JSON
-from reprotrain.runs.tensor_files import Arrays, DamagedFileError, read_arrays
+from reprotrain.runs.tensor_files import DamagedFileError, read_arrays
 
 WEIGHTS_SUFFIX = ".safetensors"
 

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from reprotrain.arrays import Arrays
 from reprotrain.runs.history import HistoryState
-from reprotrain.runs.tensor_files import Arrays, DamagedFileError, read_arrays, write_arrays
+from reprotrain.runs.tensor_files import DamagedFileError, read_arrays, write_arrays
 
 _KEPT = 2
 

@@ -8,12 +8,10 @@ from typing import Any
 import numpy as np
 import safetensors
 import safetensors.numpy
-from numpy.typing import NDArray
 
+from reprotrain.arrays import Arrays
 from reprotrain.atomic import write_file
 from reprotrain.documents import check_format_version, digest
-
-Arrays = dict[str, NDArray[Any]]
 
 FORMAT_VERSION = 1
 # One key, because safetensors orders several at random and equal weights should give equal files.

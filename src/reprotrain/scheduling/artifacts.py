@@ -28,7 +28,7 @@ def publish_outcomes(outcomes: Sequence[Outcome]) -> None:
             {key: row[key] for key in _VERDICT_COLUMNS} for row in map(tables.summary_row, outcomes)
         ]
         artifacts.create_table_artifact(rows, key="verdicts", description="Verdicts")
-        for outcome in (outcome for outcome in outcomes if outcome.runs):
+        for outcome in (o for o in outcomes if o.runs and o.plan and o.plan.counts.iterations):
             for kind, plot in (("accuracy", plots.accuracy_plot), ("loss", plots.loss_plot)):
                 key, title = _key(kind, outcome.name), f"`{outcome.name}`: {kind}"
                 artifacts.create_image_artifact(plot(outcome), key=key, description=title)

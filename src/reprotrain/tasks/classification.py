@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from reprotrain.arrays import Arrays
 from reprotrain.data import mixing
 from reprotrain.data.cntk_transforms import cntk_transform
 from reprotrain.data.feeding import reads_at
@@ -15,7 +16,7 @@ from reprotrain.data.order import WHOLE_STREAM, StreamShare, stream_indices
 from reprotrain.data.store import Store
 from reprotrain.data.transforms import transform_for
 from reprotrain.errors import InputError
-from reprotrain.models.piece import PENALTY, Arrays, Call, Piece, Tensors
+from reprotrain.models.piece import PENALTY, Call, Piece, Tensors
 from reprotrain.randomness import random_words
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary

@@ -10,12 +10,13 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from reprotrain.arrays import Arrays
 from reprotrain.data.feeding import micro_batches
 from reprotrain.data.order import WHOLE_STREAM, StreamShare
 from reprotrain.data.rows import Rows
 from reprotrain.data.sequences import Packing, Reel, groups_within, padded
 from reprotrain.data.store import Store
-from reprotrain.models.piece import Arrays, Call, Piece, Tensors
+from reprotrain.models.piece import Call, Piece, Tensors
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary
 from reprotrain.tasks.confusion import Confusion

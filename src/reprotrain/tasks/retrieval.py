@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from reprotrain.arrays import Arrays
 from reprotrain.data.captions import tokeniser
 from reprotrain.data.clip_transforms import clip_pixels
 from reprotrain.data.feeding import micro_batches
@@ -20,7 +21,7 @@ from reprotrain.data.rows import Rows
 from reprotrain.data.sequences import padded
 from reprotrain.data.store import Store
 from reprotrain.data.transforms import imagenet_standardised
-from reprotrain.models.piece import Arrays, Call, Piece, Tensors
+from reprotrain.models.piece import Call, Piece, Tensors
 from reprotrain.randomness import random_uniforms
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from reprotrain.arrays import Arrays
 from reprotrain.data.feeding import micro_batches
 from reprotrain.data.order import WHOLE_STREAM, StreamShare
-from reprotrain.data.pronunciations import END
 from reprotrain.data.rows import Rows
-from reprotrain.data.sequences import Packing, Reel, groups_within, padded
+from reprotrain.data.sequences import END, Packing, Reel, groups_within, padded
 from reprotrain.data.store import Store
-from reprotrain.models.piece import Arrays, Piece, Tensors
+from reprotrain.models.piece import Piece, Tensors
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary
 from reprotrain.tasks.labelling import labelling_loss

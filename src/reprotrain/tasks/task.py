@@ -5,9 +5,10 @@ from typing import Any, NamedTuple, Protocol
 
 import tensorflow as tf
 
+from reprotrain.arrays import Arrays
 from reprotrain.data.order import StreamShare
 from reprotrain.data.store import Store
-from reprotrain.models.piece import Arrays, Piece, Tensors
+from reprotrain.models.piece import Piece, Tensors
 
 # Runs the model in evaluation mode over batches, and yields its outputs in order.
 Predict = Callable[[Iterable[Tensors]], Iterator[Tensors]]

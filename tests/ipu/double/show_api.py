@@ -127,7 +127,7 @@ BREACHES = {
     ),
     "pipeline.shared_variable": lambda: run(lambda x: [x * weight]),
     "pipeline.offload_activations": lambda: run(offload_activations=True),
-    "replicas.divisible": lambda: run(system={"auto_select_ipus": 6}, device_mapping=[0, 2]),
+    "replicas.divisible": lambda: run(device_mapping=[0, 2]),
     "replicas.bn_group": lambda: run(system={GROUP: 2}),
     "pipeline.stage_write": lambda: run(lambda x: [weight.assign(x)], device_mapping=[0, 0]),
 }

@@ -19,15 +19,19 @@ from reprotrain_ipu_runner.trainer import Trainer
 
 def attempt(program):
     batch = {name: np.zeros(shape, dtype) for name, (dtype, shape) in program["feed"].items()}
-    batch.update(rate=0.1, done=0, loss_scale=1)
+    batch.update(rate=0.1, done=0)
     strategy, _ = open_ipus(program["settings"], program["seed"])
     trainer = Trainer(program, strategy, lambda: (batch for _ in iter(int, 1)))
     try:
         if "--trace" not in sys.argv:
-            return trainer.update()["totals"]["loss/count"]
-        (call,) = pipelining_ops.pipelines_in(trainer._step.get_concrete_function().graph)
+            return trainer.update(1)["totals"]["loss/count"]
+        (call,) = pipelining_ops.pipelines_in(
+            trainer._step.get_concrete_function(tf.constant(1.0)).graph
+        )
         work = computing.Computation(call)
-        passed = work._group_pass.get_concrete_function([call.infeed_queue._next()])
+        passed = work._group_pass.get_concrete_function(
+            [[tf.TensorSpec(s.shape, s.dtype) for s in call.specs]]
+        )
         (outputs,), gradients = tf.nest.map_structure(
             lambda t: tf.TensorSpec(t.shape, t.dtype), passed.structured_outputs
         )

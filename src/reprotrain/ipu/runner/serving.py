@@ -6,37 +6,27 @@ import json
 import os
 import socket
 import sys
-import threading
 import traceback
 from pathlib import Path
-from queue import Queue
-from typing import Any
+from typing import Any, NoReturn
 
 from .devices import open_ipus
 from .trainer import Trainer
-from .wire import PROGRAM, SOCKET, Wire
-
-_WAITING_MICRO_BATCHES = 64
+from .wire import FEED, ORDERS, PROGRAM, SOCKET, Wire
 
 
 def serve() -> None:
     program = json.loads(Path(PROGRAM).read_text())
     strategy, instance = open_ipus(program["settings"], program["seed"])
-    connection = socket.socket(socket.AF_UNIX)
-    connection.connect(SOCKET)
-    wire = Wire(connection)
-    wire.send({"instance": instance})
-    orders: Queue[Any] = Queue()
-    batches: Queue[Any] = Queue(_WAITING_MICRO_BATCHES)
-    threading.Thread(target=_listen, args=(wire, orders, batches), daemon=True).start()
+    orders, feed = (_connect(instance, purpose) for purpose in (ORDERS, FEED))
     try:
-        trainer = Trainer(program, strategy, lambda: iter(batches.get, None))
+        trainer = Trainer(program, strategy, lambda: iter(lambda: _receive(feed)[1], None))
         while True:
-            header, arrays = orders.get()
+            header, arrays = _receive(orders)
             if header["order"] == "update":
-                wire.send(trainer.update())
+                orders.send(trainer.update(header["loss_scale"]))
             elif header["order"] == "read":
-                wire.send({}, trainer.read(header["names"]))
+                orders.send({}, trainer.read(header["names"]))
             else:
                 trainer.assign(arrays)
     except BaseException:
@@ -44,21 +34,23 @@ def serve() -> None:
         _leave(1)
 
 
-def _listen(wire: Wire, orders: Queue[Any], batches: Queue[Any]) -> None:
-    """The infeed reads ahead, so micro-batches have a queue of their own."""
+def _connect(instance: int, purpose: str) -> Wire:
+    connection = socket.socket(socket.AF_UNIX)
+    connection.connect(SOCKET)
+    wire = Wire(connection)
+    wire.send({"instance": instance, "purpose": purpose})
+    return wire
+
+
+def _receive(wire: Wire) -> tuple[dict[str, Any], dict[str, Any]]:
     try:
-        while True:
-            header, arrays = wire.receive()
-            if header["order"] == "feed":
-                batches.put(arrays)
-            else:
-                orders.put((header, arrays))
+        return wire.receive()
     except ConnectionError:
         _leave(0)
 
 
-def _leave(status: int) -> None:
-    """At once: an ordinary exit would wait for the infeed, which waits for data."""
+def _leave(status: int) -> NoReturn:
+    """At once: an ordinary exit would wait for the infeed, which may be waiting for data."""
     sys.stdout.flush()
     sys.stderr.flush()
     os._exit(status)

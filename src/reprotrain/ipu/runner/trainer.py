@@ -9,7 +9,7 @@ import tensorflow as tf
 from tensorflow.python import ipu
 
 from .graphs import ExportedGraph
-from .wire import SCALARS, VARIABLES
+from .wire import FED_SCALARS, SCALARS, VARIABLES
 
 _KEYS = "keys"
 
@@ -24,7 +24,7 @@ class Trainer:
         self._program, self._strategy = program, strategy
         self._metrics = [name for name in program["stages"][-1]["outputs"] if name != _KEYS]
         self._update_graph = ExportedGraph(program["update"]["graph"])
-        forms = {**program["feed"], **{name: (dtype, ()) for name, dtype in SCALARS.items()}}
+        forms = {**{name: (dtype, ()) for name, dtype in FED_SCALARS.items()}, **program["feed"]}
         with strategy.scope(), np.load(VARIABLES) as arrays:
             self._variables = {name: tf.Variable(arrays[name]) for name in arrays.files}
             dataset = tf.data.Dataset.from_generator(
@@ -39,9 +39,9 @@ class Trainer:
             _ = self._infeed.initializer  # Reading it starts the queue.
         self._step = tf.function(self._pipeline, jit_compile=True, autograph=False)
 
-    def update(self) -> dict[str, Any]:
+    def update(self, loss_scale: float) -> dict[str, Any]:
         with self._strategy.scope():
-            self._strategy.run(self._step)
+            self._strategy.run(self._step, args=(tf.constant(loss_scale, tf.float32),))
             # There is an axis for replicas only where there are several.
             rows = np.reshape(tf.nest.flatten(self._totals.dequeue())[0], (-1, len(self._metrics)))
             applied = bool(np.all(self._applied.dequeue()))
@@ -57,7 +57,7 @@ class Trainer:
                 variable = self._variables[name]
                 variable.assign(array.astype(variable.dtype.as_numpy_dtype))
 
-    def _pipeline(self) -> None:
+    def _pipeline(self, loss_scale: tf.Tensor) -> None:
         settings, api = self._program["settings"], ipu.pipelining_ops
         forward, backward = (
             settings[key] and [api.PipelineStageOptions(own, own) for own in settings[key]]
@@ -66,6 +66,7 @@ class Trainer:
         api.pipeline(
             computational_stages=[self._stage(wiring) for wiring in self._program["stages"]],
             gradient_accumulation_count=settings["gradient_accumulation_count"],
+            inputs=[loss_scale],
             infeed_queue=self._infeed,
             outfeed_queue=self._totals,
             optimizer_function=self._optimise,
@@ -82,9 +83,10 @@ class Trainer:
         graph = ExportedGraph(wiring["graph"])
 
         def stage(*values: tf.Tensor) -> list[tf.Tensor]:
-            scalars = dict(zip(SCALARS, values[-len(SCALARS) :]))
+            scalars = dict(zip(SCALARS, values))
+            inputs = dict(zip(wiring["inputs"].values(), values[len(SCALARS) :]))
             weights = self._values(wiring["weights"])
-            tensors = graph.rebuild({**dict(zip(wiring["inputs"].values(), values)), **weights})
+            tensors = graph.rebuild({**inputs, **weights})
             outputs = {name: tensors[old] for name, old in wiring["outputs"].items()}
             if wiring["statistics"]:
                 carriers = _with_gradients(
@@ -94,7 +96,7 @@ class Trainer:
                 )
                 outputs.update(zip(wiring["differentiable"], carriers))
             if "loss/sum" not in outputs:
-                return [*outputs.values(), *scalars.values()]
+                return [*scalars.values(), *outputs.values()]
             loss = outputs["loss/sum"] / outputs["loss/count"] * scalars["loss_scale"]
             return [loss, tf.stack([outputs[name] for name in self._metrics]), *scalars.values()]
 

@@ -10,8 +10,12 @@ from typing import Any, Mapping
 import numpy as np
 
 PROGRAM, VARIABLES, SOCKET = "program.json", "variables.npz", "socket"
-# These travel with every micro-batch, since a pipeline's other inputs are fixed when it compiles.
-SCALARS = {"rate": "float32", "done": "int32", "loss_scale": "float32"}
+# These follow from a micro-batch's position, and travel with it.
+FED_SCALARS = {"rate": "float32", "done": "int32"}
+# The loss scale may depend on the update before, so it is an argument of each call.
+SCALARS = {"loss_scale": "float32", **FED_SCALARS}
+# Each instance has two connections, so that waiting micro-batches hold up no order.
+ORDERS, FEED = "orders", "feed"
 
 
 class Wire:
@@ -39,8 +43,12 @@ class Wire:
             arrays[name] = np.frombuffer(content, dtype).reshape(shape)
         return header, arrays
 
-    def close(self) -> None:
+    def hang_up(self) -> None:
+        """Whoever waits on it, at either end, gets a ConnectionError."""
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        self.hang_up()
         self._reader.close()
         self._socket.close()

@@ -36,7 +36,7 @@ class DataOptions(Record):
     generated_data: Annotated[bool, About(MATHS, "Repeat one random example")] = False
     validation_share: Annotated[
         HeldOut | None,
-        About(RUN, "Held out where there is no validation set; 1 is all", source=_FILES),
+        About(RUN, "Held out where there is no validation set; images allow 1", source=_FILES),
     ] = None
     split_seed: Annotated[Seed, About(RUN, "Seed of that split", source=_FILES)] = 0
     skip_broken: Annotated[

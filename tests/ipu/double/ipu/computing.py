@@ -45,6 +45,8 @@ def _checked_replicas(call):
         _compile_error(tf.errors.InternalError),
         {
             "a variable is on two IPUs": len(places) > len(dict(places)),
+            "no device has that many IPUs": system["auto_select_ipus"]
+            & (system["auto_select_ipus"] - 1),
             "the IPUs are not a whole number of replicas": left or not replicas,
             "batch norm's groups do not divide the replicas": replicas % system[BN_GROUP],
         },
@@ -60,16 +62,17 @@ class Computation:
             for trace in (self._trace_group_pass, self._trace_apply)
         )
 
-    def run(self):
-        for _ in range(self._call.repeat_count):
-            self._update()
+    def run(self, inputs):
+        with self._call.infeed_queue._reading() as take:
+            for _ in range(self._call.repeat_count):
+                self._update(lambda: (*inputs, *take()))
 
-    def _update(self):
+    def _update(self, element):
         call, span, sums = self._call, system[BN_GROUP], None
         for _ in range(call.gradient_accumulation_count):
             outputs = []
             for _ in range(self._replicas // span):
-                own, gradients = self._group_pass([call.infeed_queue._next() for _ in range(span)])
+                own, gradients = self._group_pass([element() for _ in range(span)])
                 outputs += own
                 if call.reduction_method is not Reduction.SUM:
                     gradients = [g.numpy() / call.gradient_accumulation_count for g in gradients]

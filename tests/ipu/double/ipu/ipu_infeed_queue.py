@@ -1,4 +1,10 @@
+import threading
+from contextlib import contextmanager
+from queue import Queue
+
 import tensorflow as tf
+
+_READ_AHEAD, _PATIENCE_SECONDS = 64, 60
 
 
 def check_ordinal(device_ordinal):
@@ -13,14 +19,29 @@ class IPUInfeedQueue:
         if not 0 <= (prefetch_depth or 3) <= 255:
             raise ValueError("prefetch_depth is from 0 to 255")
         check_ordinal(device_ordinal)
-        # The real queue reads ahead too.
-        self._dataset, self._elements = dataset.prefetch(prefetch_depth or 3), None
+        self._dataset, self._elements, self._queue = dataset, None, Queue()
 
     @property
     def initializer(self):
         self._elements = self._elements or iter(self._dataset)
 
-    def _next(self):
+    @contextmanager
+    def _reading(self):
+        """As in the SDK, a thread reads ahead during each device call, which waits for it to end."""
         if self._elements is None:
             raise RuntimeError("the infeed's initializer has not been read")
-        return next(self._elements)
+        over = threading.Event()
+
+        def read():
+            while not over.is_set():
+                if self._queue.qsize() < _READ_AHEAD:
+                    self._queue.put(next(self._elements))
+                else:
+                    over.wait(0.001)
+
+        thread = threading.Thread(target=read, daemon=True)
+        thread.start()
+        yield self._queue.get
+        over.set()
+        thread.join(_PATIENCE_SECONDS)
+        assert not thread.is_alive(), "the device call would never end: the infeed is waiting"

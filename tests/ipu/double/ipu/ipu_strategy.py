@@ -29,8 +29,11 @@ class IPUStrategyV1:
             if any(tensor.dtype == tf.float64 for tensor in (*graph.inputs, *graph.outputs)):
                 raise TypeError("an IPU has no float64")
             (pipeline,) = pipelines_in(graph)
-            self._compiled[fn] = Computation(pipeline)
-        self._compiled[fn].run()
+            # The double takes only the function's own arguments as a pipeline's inputs.
+            places = [[t is given for t in graph.inputs].index(True) for given in pipeline.inputs]
+            self._compiled[fn] = Computation(pipeline), places
+        computation, places = self._compiled[fn]
+        computation.run([args[place] for place in places])
 
 
 IPUStrategy = IPUStrategyV1

@@ -98,12 +98,13 @@ def pipeline(
     call = SimpleNamespace(**locals())
     _check_types(call)
     stages = len(computational_stages)
+    call.inputs = inputs or []
     call.device_mapping = device_mapping or range(stages)
     call.pipeline_schedule = pipeline_schedule or PipelineSchedule.Grouped
     method = getattr(reduction_method, "name", str(reduction_method).upper())
     call.reduction_method = Reduction.__members__.get(method)
     _check_values(call)
-    unsupported = (inputs, outfeed_loss, accumulate_outfeed, gradient_accumulation_dtype)
+    unsupported = (outfeed_loss, accumulate_outfeed, gradient_accumulation_dtype)
     assert optimizer_function, "the double computes only what the runner asks for"
     assert not any(unsupported), "the double computes only what the runner asks for"
     _trace_stages(call)
@@ -165,7 +166,11 @@ def _check_values(call):
 
 def _trace_stages(call):
     """Each as a function of its own, which gets only what the one before returned."""
-    specs, call.functions = tf.nest.flatten(call.infeed_queue._dataset.element_spec), []
+    call.specs = [
+        *map(tf.TensorSpec.from_tensor, call.inputs),
+        *call.infeed_queue._dataset.element_spec,
+    ]
+    specs, call.functions = call.specs, []
     for stage in call.computational_stages:
         call.functions.append(tf.function(stage, autograph=False).get_concrete_function(*specs))
         graph = call.functions[-1].graph

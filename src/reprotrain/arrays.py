@@ -1,0 +1,7 @@
+"""Named arrays, as weights and state travel outside TensorFlow."""
+
+from typing import Any
+
+from numpy.typing import NDArray
+
+Arrays = dict[str, NDArray[Any]]
