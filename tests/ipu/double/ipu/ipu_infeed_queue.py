@@ -27,7 +27,7 @@ class IPUInfeedQueue:
 
     @contextmanager
     def _reading(self):
-        """As in the SDK, a thread reads ahead during each device call, which waits for it to end."""
+        """As in the SDK, a thread reads ahead during a device call, which waits for it to end."""
         if self._elements is None:
             raise RuntimeError("the infeed's initializer has not been read")
         over = threading.Event()
