@@ -8,12 +8,13 @@ import pytest
 import tensorflow as tf
 
 from reprotrain.cli.main import main
+from reprotrain.engine.optimisers import OPTIMISERS
 from reprotrain.engine.precision import FULL
 from reprotrain.errors import InputError
 from reprotrain.ipu.export import Export
 from reprotrain.ipu.sdk import checked_interpreter
 from reprotrain.ipu.settings import ipu_settings
-from reprotrain.models.layers import Apply
+from reprotrain.models.layers import GLOBAL_AVERAGE, Apply, Chain, Dense
 from reprotrain.models.piece import Model, layer_piece
 from tests.training import known_options, known_program, small_program
 
@@ -90,6 +91,18 @@ def test_an_op_or_type_off_the_list_is_refused_by_name(tiny, function, message):
     model = Model((*program.model.pieces, layer_piece("odd", Apply(function))))
     with pytest.raises(InputError, match=f"to loss cannot run on an IPU.*{message}"):
         exported(replace(program, model=model))
+
+
+@pytest.mark.parametrize("optimiser", OPTIMISERS)
+def test_every_optimiser_exports_with_its_slots(tiny, optimiser):
+    settings = {"rmsprop_decay": 0.9, "momentum_time_constants": [0, 600], "momentum_epochs": [2]}
+    program = small_program(tiny, optimiser=optimiser, gradient_clip=1, **settings)
+    program = replace(
+        program, model=Model((layer_piece("fc", Chain(GLOBAL_AVERAGE, Dense("fc", 1, 4))),))
+    )
+    results = exported(program).wiring["update"]["results"]
+    rule = OPTIMISERS[optimiser]
+    assert len(results) == 2 * (1 + len(rule.initial_slots) + len(rule.counters))
 
 
 def test_recurrent_models_are_refused():

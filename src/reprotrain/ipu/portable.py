@@ -13,9 +13,9 @@ ALLOWED_OPS = frozenset(
     DepthwiseConv2dNative Equal Erf Exp ExpandDims Expm1 Fill FloorDiv FloorMod FusedBatchNormV3
     GatherV2 Greater GreaterEqual Identity IsFinite LRN Less LessEqual Log LogSoftmax LogicalAnd
     MatMul MatrixDiagV3 Max MaxPool Maximum Mean Minimum Mul Neg NotEqual OneHot Pack Pad
-    Placeholder Pow Prod Range RealDiv Relu Relu6 Reshape Round Rsqrt SelectV2 Shape Sigmoid Slice
-    Softmax Split SplitV Sqrt Square SquaredDifference Squeeze StatelessRandomUniform StopGradient
-    StridedSlice Sub Sum Tanh Tile Transpose Unpack
+    Placeholder Pow Prod Range RealDiv Relu Relu6 Reshape Round Rsqrt Select SelectV2 Shape Sigmoid
+    Slice Softmax Split SplitV Sqrt Square SquaredDifference Squeeze StatelessRandomUniform
+    StopGradient StridedSlice Sub Sum Tanh Tile Transpose Unpack
     """.split()  # noqa: SIM905
 )
 _DEVICE_TYPES = (tf.bool, tf.float16, tf.float32, tf.int32, tf.int64)

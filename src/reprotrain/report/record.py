@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from itertools import pairwise
 from pathlib import Path
+from statistics import fmean
 from typing import Any, ClassVar
 
 from reprotrain.atomic import write_file
@@ -29,6 +30,7 @@ def record_page(folder: Path, claims: Mapping[str, Claim]) -> str:
     runs = {path.parent.name: _read(path) for path in sorted(folder.glob(f"[!.]*/{VERDICT}"))}
     for run in runs.values():
         run["time"], run["commands"] = span(run["training_seconds"]), _commands(run)
+        run["measured"] = fmean(run["values"].values()) if run["values"] else None  # Unrounded.
     # A shortened run is no attempt at its recipe's claim.
     attempts = {
         name: run
