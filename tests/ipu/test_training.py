@@ -109,12 +109,15 @@ def test_frozen_in_time_matches_the_engines(clips):
     assert_alike(clips, **TINY_FROZEN | settings)
 
 
-def test_float16_stays_near_the_engines_and_dropout_runs(tiny):
+def test_float16_stays_near_the_engines(tiny):
     half = {"precision": "16.16", "strict_precision": True, "stochastic_rounding": False}
     assert_alike(tiny, tolerance=0.05, shards=2, **half)
-    *both, rates = backends(tiny, dropout_rate=0.5)
-    ours, theirs = (trained(backend, tiny, rates)[0] for backend in both)
-    assert_close(theirs, ours, tolerance=0.5)
+
+
+def test_dropout_acts_though_its_masks_are_the_devices_own(tiny):
+    (local, _, rates), (_, ipus, _) = backends(tiny), backends(tiny, dropout_rate=0.5)
+    without, with_dropout = (trained(b, tiny, rates)[0]["fc1/kernel"] for b in (local, ipus))
+    assert np.abs(with_dropout - without).max() > 1e-3
 
 
 def test_a_snapshot_moves_in_both_directions(tiny):

@@ -102,11 +102,9 @@ class Computation:
         each = len(norms) // len(elements)
         pooled = [_pooled(norms[n::each]) for n in range(each)] if len(elements) > 1 else []
         steps = [self._call.optimizer_function(*values) for values in outputs]
-        by_replica = [
-            s.opt.compute_gradients(s.loss, *s.computing[0], **s.computing[1]) for s in steps
-        ]
-        self._variables = [variable for _, variable in by_replica[0]]
-        sums = [tf.add_n([gradient for gradient, _ in pairs]) for pairs in zip(*by_replica)]
+        step, loss = steps[0], tf.add_n([step.loss for step in steps])
+        pairs = step.opt.compute_gradients(loss, *step.computing[0], **step.computing[1])
+        sums, self._variables = map(list, zip(*pairs))
         for old, new in (pair for pairs in pooled for pair in pairs):
             _redirect(old, new)
         assert [total.dtype for total in sums] == [variable.dtype for variable in self._variables]
