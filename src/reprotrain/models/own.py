@@ -6,11 +6,12 @@ from functools import lru_cache
 from typing import Any
 
 import keras
+import tensorflow as tf
 
 from reprotrain.errors import InputError
 from reprotrain.models.family import Family, batch_tag
 from reprotrain.models.keras_pieces import keras_pieces
-from reprotrain.models.piece import Model, Piece
+from reprotrain.models.piece import Model, Piece, run_pieces
 from reprotrain.own_code import blamed_on, load_function
 from reprotrain.randomness import derive_seed
 from reprotrain.recipes.options import Options
@@ -54,10 +55,28 @@ def build(options: Options, data: DataSummary) -> Model:
                 made(keras.Input(shape))
         return made
 
-    made = seeded(0)
-    if isinstance(made, keras.Model):
-        with blamed_on(options.model):
-            return Model(keras_pieces(seeded, shape, options))
+    with blamed_on(options.model):
+        made = seeded(0)
+        made = keras_pieces(seeded, shape, options) if isinstance(made, keras.Model) else made
+        model = _as_model(made, options)
+        logits = _output_shape(model, shape)
+    if logits.rank != 1 or logits[0] < data.class_count:
+        raise InputError(
+            f"{options.model} gives {logits} for each image, "
+            f"where {data.class_count} classes need a logit each"
+        )
+    return model
+
+
+def _output_shape(model: Model, image: tuple[int, ...]) -> tf.TensorShape:
+    with tf.Graph().as_default():
+        weights = {weight.name: tf.zeros(weight.shape) for weight in model.weights}
+        return (
+            run_pieces(model.pieces, weights, {"x": tf.zeros((2, *image))}).tensors["x"].shape[1:]
+        )
+
+
+def _as_model(made: object, options: Options) -> Model:
     pieces = made.pieces if isinstance(made, Model) else made
     if not (
         isinstance(pieces, list | tuple) and pieces and all(isinstance(p, Piece) for p in pieces)

@@ -15,7 +15,6 @@ from reprotrain.data.feeding import reads_at
 from reprotrain.data.order import WHOLE_STREAM, StreamShare, stream_indices
 from reprotrain.data.store import Store
 from reprotrain.data.transforms import transform_for
-from reprotrain.errors import InputError
 from reprotrain.models.piece import PENALTY, Call, Piece, Tensors
 from reprotrain.randomness import random_words
 from reprotrain.recipes.options import Options
@@ -30,7 +29,7 @@ class Classification:
     columns = MappingProxyType({"loss": "loss", "accuracy": "train_acc"})
 
     def __init__(self, options: Options, data: DataSummary) -> None:
-        self._options, self._classes = options, data.class_count
+        self._options = options
         choose = transform_for if options.crop == "graphcore" else cntk_transform
         self._transform = choose(options, data)
         # The one generated image stays as it is, where cropping would make it many.
@@ -98,11 +97,6 @@ class Classification:
     def loss_piece(self) -> Piece:
         def compute(tensors: Tensors, call: Call) -> Tensors:
             logits, labels = tf.cast(tensors["x"], tf.float32), tensors["label"]
-            if logits.shape.rank != 2 or logits.shape[1] < self._classes:
-                raise InputError(
-                    f"{self._options.model} gives {logits.shape[1:]} for each image, "
-                    f"where {self._classes} classes need a logit each"
-                )
             samples, width = logits.shape
             smoothing = self._options.label_smoothing
             # The true class gets none of the smoothing mass, unlike in Keras.
