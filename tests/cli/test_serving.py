@@ -37,6 +37,9 @@ def test_predictions_and_the_export_agree_with_validation(cli, tiny, tiny_source
     assert list(map(int, served["classes"].numpy())) == guesses
     assert loaded.class_names.numpy().tolist() == [b"0", b"1", b"2", b"3"]
 
+    alone = loaded.classify([files["3.png"]])["probabilities"]
+    np.testing.assert_allclose(alone, served["probabilities"][3:4], atol=1e-5)
+
     Path("notes.png").write_text("not an image")
     assert "notes.png is not an image" in cli("predict run 0.png notes.png", status=2)
     assert "is not a SavedModel" in cli("export run --output run", status=2)

@@ -45,10 +45,12 @@ def load_classifier(folder: RunFolder, weights: str = FINAL, plain: bool = False
 
     def classify(images: tf.Tensor) -> Tensors:
         values = {name: variable.read_value() for name, variable in variables.items()}
-        inputs = {"x": task.from_files(images, fitted)}
+        x, count = task.from_files(images, fitted), tf.size(images)
+        # A lone image gets oneDNN's reference code, which is hundreds of times slower.
+        x = tf.concat([x, x[: 2 - tf.minimum(count, 2)]], 0)
+        logits = run_pieces(model.pieces, values, {"x": x}, plain=plain).tensors["x"]
         # A model may have more logits than classes.
-        logits = run_pieces(model.pieces, values, inputs, plain=plain).tensors["x"][:, : len(names)]
-        logits = tf.cast(logits, tf.float32)
+        logits = tf.cast(logits[:count, : len(names)], tf.float32)
         return {
             "logits": logits,
             "probabilities": tf.nn.softmax(logits),
