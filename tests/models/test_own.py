@@ -10,8 +10,10 @@ import tensorflow as tf
 
 from reprotrain.engine.starting import starting_weights
 from reprotrain.errors import InputError
+from reprotrain.models.piece import run_pieces
 from reprotrain.own_code import source_hash
 from reprotrain.runs.tensor_files import write_arrays
+from reprotrain.startup import uses_onednn
 from tests.sources import write_files
 from tests.training import assert_close, pipeline_for, small_plan, small_program, weights_after
 
@@ -93,9 +95,11 @@ def package(tmp_path, monkeypatch):
         del sys.modules[name]
 
 
-def test_updates_equal_kerass_own(tiny):
+@pytest.mark.parametrize("size", [4, 1])
+def test_updates_equal_kerass_own(tiny, size):
     settings = {"optimiser": "SGD", "train_with_valid_preprocessing": True, "raw_pixels": True}
-    program = small_program(tiny, model="mine.nets:Branching", shards=3, **settings)
+    settings |= {"shards": 3, "micro_batch_size": size}
+    program = small_program(tiny, model="mine.nets:Branching", **settings)
     assert program.names == [
         "stem",
         "norm",
@@ -121,9 +125,22 @@ def test_updates_equal_kerass_own(tiny):
         batch = next(stream)
         model.reset_metrics()
         loss = model.train_on_batch(tf.cast(batch["image"], tf.float32), batch["label"])
-        assert result.totals["loss/sum"] / 4 == pytest.approx(float(loss), rel=1e-4)
+        assert result.totals["loss/sum"] / size == pytest.approx(float(loss), rel=1e-4)
     names = [weight.name for weight in by_keras_order(program, model)]
     assert_close(pipeline.weights(), dict(zip(names, model.get_weights(), strict=True)), 1e-4)
+
+
+@pytest.mark.skipif(not uses_onednn(), reason="only oneDNN is slow on one image")
+@pytest.mark.parametrize(("plain", "samples"), [(False, 2), (True, 1)])
+def test_a_lone_image_is_convolved_in_company(tiny, plain, samples):
+    model = small_program(tiny, model="mine.nets:Branching").model
+    weights = {weight.name: weight.initial_value(1) for weight in model.weights}
+    forward = tf.function(
+        lambda x: run_pieces(model.pieces, weights, {"x": x}, plain=plain).tensors
+    )
+    graph = forward.get_concrete_function(tf.zeros((1, 8, 8, 1))).graph
+    convolutions = [op for op in graph.get_operations() if op.type == "Conv2D"]
+    assert [op.inputs[0].shape[0] for op in convolutions] == [samples] * 2
 
 
 def by_keras_order(program, model):

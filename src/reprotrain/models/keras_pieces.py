@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import keras
@@ -11,13 +12,14 @@ import tensorflow as tf
 
 from reprotrain.errors import InputError
 from reprotrain.models.keras_cuts import segments
-from reprotrain.models.layers import constant
+from reprotrain.models.layers import constant, never_alone
 from reprotrain.models.piece import PENALTY, Call, Piece, Role, Tensors, Weight, fold_name
 from reprotrain.recipes.options import Options
 
 logger = logging.getLogger(__name__)
 
 _ROLES = {"bias": Role.BIAS, "gamma": Role.NORM, "beta": Role.NORM}
+_CONVOLUTIONS = (keras.layers.Conv2D, keras.layers.SeparableConv2D, keras.layers.Conv2DTranspose)
 
 
 @dataclass(frozen=True)
@@ -112,6 +114,10 @@ def _piece(name: str, segment: keras.Model, weights: dict[int, Weight], last: bo
         return tf.cast(key, variable.dtype)
 
     def compute(tensors: Tensors, call: Call) -> Tensors:
+        for layer in segment._flatten_layers():
+            if type(layer) in _CONVOLUTIONS:  # A subclass might mix its samples.
+                own = partial(type(layer).call, layer)
+                layer.call = partial(never_alone, own, plain=call.plain)
         trainable, others = (
             [value(number, variable, call) for number, variable in enumerate(variables)]
             for variables in (segment.trainable_variables, segment.non_trainable_variables)

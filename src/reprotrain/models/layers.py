@@ -66,12 +66,9 @@ class Conv:
 
     def __call__(self, x: tf.Tensor, call: Call) -> tf.Tensor:
         kernel = call.read(self.weights[0], x.dtype)
-        if x.shape[0] == 1 and x.dtype == tf.float32 and uses_onednn() and not call.plain:
-            # A lone sample gets oneDNN's reference code, which is hundreds of times slower.
-            return self._convolve(tf.pad(x, [(0, 1), (0, 0), (0, 0), (0, 0)]), kernel)[:1]
-        return self._convolve(x, kernel, call.plain)
+        return never_alone(lambda x: self._convolve(x, kernel, call.plain), x, plain=call.plain)
 
-    def _convolve(self, x: tf.Tensor, kernel: tf.Tensor, plain: bool = False) -> tf.Tensor:
+    def _convolve(self, x: tf.Tensor, kernel: tf.Tensor, plain: bool) -> tf.Tensor:
         stride, groups, padding = self._stride, self._groups, self._padding
         if 1 < groups == x.shape[-1] == kernel.shape[-1]:
             depthwise = tf.reshape(kernel, (*kernel.shape[:2], groups, 1))
@@ -86,6 +83,13 @@ class Conv:
         # TensorFlow's own CPU kernels have no gradient for groups.
         parts = zip(tf.split(x, groups, -1), tf.split(kernel, groups, -1), strict=True)
         return tf.concat([tf.nn.conv2d(*part, stride, padding) for part in parts], -1)
+
+
+def never_alone(convolve: Callable[[tf.Tensor], tf.Tensor], x: tf.Tensor, plain: bool) -> tf.Tensor:
+    """A lone sample would get oneDNN's reference code, which is hundreds of times slower."""
+    if x.shape[0] == 1 and x.dtype == tf.float32 and uses_onednn() and not plain:
+        return convolve(tf.pad(x, [(0, 1), (0, 0), (0, 0), (0, 0)]))[:1]
+    return convolve(x)
 
 
 def _padded_as_same(x: tf.Tensor, sizes: tf.TensorShape, stride: int) -> tf.Tensor:
