@@ -10,7 +10,8 @@ from tests.training import SMALL
 
 
 def command(source, **settings):
-    flags = (f"--{k.replace('_', '-')}={v}" for k, v in (SMALL | settings).items())
+    stated = {key: value for key, value in (SMALL | settings).items() if value is not None}
+    flags = (f"--{key.replace('_', '-')}={value}" for key, value in stated.items())
     return [*CLI, "train", "--data-dir", source, "--seed", "1", "--logs-path", "run", *flags]
 
 

@@ -21,6 +21,7 @@ from tests.processes import (
     wait_for_iteration,
 )
 from tests.projects import ENDLESS, experiments, repro, tiny_project, write_params
+from tests.sequence_sources import write_speech
 from tests.sources import write_idx
 from tests.training import assert_close, assert_same_run, small_run
 from tests.workers import command, ending, free_addresses, job
@@ -72,6 +73,23 @@ def test_a_killed_job_resumes_exactly_and_its_workers_agree(mode, tiny_source, t
             assert_all_end(others)
     if mode != "all-reduce":
         assert "workers is 2, not 1" in run([*line, "--workers=1"], killed, status=2)
+    assert "Restoring training" in run(line, killed)
+    assert_same_run(killed / "run", unbroken / "run")
+
+
+@pytest.mark.slow
+def test_each_workers_recurrent_state_survives_a_kill(tmp_path):
+    records = {"iterations": 60, "log_freq": 2, "ckpts_per_epoch": 0, "snapshot_seconds": 0}
+    windows = {"truncation_length": 5, "micro_batch_size": 10, "abs_learning_rate": None}
+    line = command(write_speech(tmp_path / "source"), replicas=2, workers=2, **records, **windows)
+    (unbroken := tmp_path / "unbroken").mkdir()
+    (killed := tmp_path / "killed").mkdir()
+    run(line, unbroken)
+    with started(line, killed, subprocess.PIPE) as first:
+        wait_for_iteration(first, killed, 14)
+        others = descendants(first)
+        first.kill()
+        assert_all_end(others)
     assert "Restoring training" in run(line, killed)
     assert_same_run(killed / "run", unbroken / "run")
 
