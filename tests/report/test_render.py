@@ -58,6 +58,7 @@ def test_every_kind_of_outcome_is_reported(outcome, tmp_path):
         assert "measured by this project, not published" in text
         assert "0.25 points is assumed" in text
         assert "ran at precision 32.32" in text
+        assert "It has not been run." in text
     addresses = re.findall(r'(?:src|href)="(.{5})', page)
     assert {address for address in addresses if not address.startswith("#")} == {"data:"}
 

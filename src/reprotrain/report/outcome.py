@@ -110,6 +110,8 @@ class Outcome:
     def judgement(self) -> Judgement:
         if self.failure:
             return Judgement(Verdict.FAILED, f"{self.failure}.")
+        if not self.plan:
+            return Judgement(Verdict.FAILED, "It has not been run.")
         if not self.finished:
             missing = sorted(set(self.seeds) - {run.record.seed for run in self.runs})
             return Judgement(Verdict.FAILED, f"No result for seed {', '.join(map(str, missing))}.")

@@ -30,4 +30,5 @@ def describe_hardware(cores: int) -> str:
     with suppress(OSError):
         if found := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
             processor = found[1]
-    return f"{processor or 'CPU'}, {cores} cores, {platform.system()} {platform.machine()}"
+    count = f"{cores} core{'s' * (cores > 1)}"
+    return f"{processor or 'CPU'}, {count}, {platform.system()} {platform.machine()}"
