@@ -119,4 +119,4 @@ def test_our_log_lines_fit_graphcores_patterns(cli, tiny_source):
 @pytest.mark.slow
 def test_our_own_file_runs(cli):
     cli("benchmark --log-dir out")
-    assert [result["metrics"]["throughput"] > 0 for result in results()] == [True] * 4
+    assert [result["metrics"]["throughput"] > 0 for result in results()] == [True] * 5
