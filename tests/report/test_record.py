@@ -1,8 +1,11 @@
 import json
 
+import pytest
+
 from reprotrain.report.claims import read_claims
 from reprotrain.report.record import Costs, record_page
 from tests.processes import ROOT
+from tests.sources import write_files
 
 FOLDER = ROOT / "reports/reproductions"
 
@@ -30,3 +33,14 @@ def test_a_shortened_run_leaves_its_claim_untried(tmp_path):
         row for row in record_page(tmp_path, read_claims()).splitlines() if verdict["recipe"] in row
     ]
     assert ["not run" in row for row in rows] == [True, False]
+
+
+@pytest.mark.parametrize("change", [{"origin": "baseline"}, {"band": [70, 87]}])
+def test_a_verdict_on_another_claim_is_not_the_recipes(tmp_path, change):
+    verdict = json.loads((FOLDER / "cifar10_resnet20_10_epochs/verdict.json").read_text())
+    verdict["claim"] |= change
+    write_files(tmp_path, {"other/verdict.json": json.dumps(verdict)})
+    page = record_page(tmp_path, read_claims())
+    untried, other = (row for row in page.splitlines() if verdict["recipe"] in row)
+    assert "not run" in untried
+    assert f"reproduced, against {verdict['claim']['band'][0]:g} to 87" in other

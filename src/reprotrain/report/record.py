@@ -17,6 +17,7 @@ from reprotrain.report.render import render
 VERDICT = "verdict.json"
 # About what two CPU cores reach on ResNet-20.
 _FLOPS_PER_SECOND = 1e11
+_PROSE = {"statistic", "source", "caveat"}
 
 
 class Costs(StoredRecord):
@@ -31,11 +32,12 @@ def record_page(folder: Path, claims: Mapping[str, Claim]) -> str:
     for run in runs.values():
         run["time"], run["commands"] = span(run["training_seconds"]), _commands(run)
         run["measured"] = fmean(run["values"].values()) if run["values"] else None  # Unrounded.
+        run["other_claim"] = _other_claim(run, claims)
     # A shortened run is no attempt at its recipe's claim.
     attempts = {
         name: run
         for name, run in runs.items()
-        if run["recipe"] in claims and run["verdict"] not in ("not comparable", "no claim")
+        if not run["other_claim"] and run["verdict"] not in ("not comparable", "no claim")
     }
     flops = Costs.load(folder / Costs.FILE).flops if (folder / Costs.FILE).is_file() else {}
     costs = {name: f"{n:.1e} FLOP, {span(n / _FLOPS_PER_SECOND)}" for name, n in flops.items()}
@@ -61,6 +63,16 @@ def _read(path: Path) -> dict[str, Any]:
         return dict(json.loads(path.read_bytes()))
     except (ValueError, TypeError) as error:
         raise InputError(f"{path} is damaged: {error}") from None
+
+
+def _other_claim(run: Mapping[str, Any], claims: Mapping[str, Claim]) -> Claim | None:
+    """What it was judged by, if that is a baseline, or a claim that has changed since."""
+    if not run.get("claim"):
+        return None
+    judged, current = Claim(**run["claim"]), claims.get(run["recipe"])
+    if current and judged.model_dump(exclude=_PROSE) == current.model_dump(exclude=_PROSE):
+        return None
+    return judged
 
 
 def _commands(run: Mapping[str, Any]) -> str:
