@@ -4,7 +4,8 @@
 # can meet bad input; they replace their outputs whole, and only on success.
 vars:
   # The project's own environment, if it has one, so that it need not be activated.
-  - python: env PATH=".venv/bin:$PATH" python
+  # Without -P, a stage's script would hide a user's own module of its name, such as train.py.
+  - python: env PATH=".venv/bin:$PATH" python -P
 
 stages:
   survey:

@@ -86,5 +86,7 @@ def test_the_page_on_your_own_model_works_from_the_wheel(tmp_path):
     assert "train@pets" not in shell("cd study; dvc status")
     shell("cd study; echo '# changed' >> nets.py; dvc repro resolve@pets")
     assert "train@pets" in shell("cd study; dvc status")
+    named_as_a_stage = "reprotrain add pets --name twin --model train:build --data-dir ../pets"
+    shell(f"cd study; cp nets.py train.py; {named_as_a_stage}; dvc repro resolve@twin")
     located = shell("python -c 'import reprotrain; print(reprotrain.__file__)'")
     assert located.startswith(str(tmp_path))
