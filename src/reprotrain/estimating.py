@@ -8,8 +8,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import tensorflow as tf
+
 from reprotrain.arrays import Arrays
 from reprotrain.data.known import KNOWN
+from reprotrain.data.order import WHOLE_STREAM
 from reprotrain.data.store import Store
 from reprotrain.documents import Record
 from reprotrain.engine.evaluation import Evaluator
@@ -28,6 +31,7 @@ _TIMED_SECONDS, _LEAST_UPDATES = 8, 2
 # A longer update is timed with less accumulation.
 _MOST_FLOPS_IN_A_TRIAL_UPDATE = 10**12
 _VALIDATED_SECONDS = 2
+_FORWARD_BATCH, _FORWARD_BATCHES = 16, 4
 # Training's work in forward passes, since a backward one costs two.
 _PASSES = 3
 
@@ -109,7 +113,10 @@ def estimate(plan: Plan, trial: Plan, store: Store, group: Group | None, began: 
     validation = 0.0
     if plan.options.validation:
         evaluator = Evaluator(backend.program, plan, store, group)
-        validation = _validation_seconds(evaluator, weights, plan, store, per_sample)
+        forward = per_sample / _PASSES
+        if not updates and store.manifest.summary.match == "generated":
+            forward = _forward_seconds(evaluator, weights, backend.program, store)
+        validation = _validation_seconds(evaluator, weights, plan, store, forward)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
         1 if sys.platform == "darwin" else 1024
     )
@@ -122,12 +129,24 @@ def estimate(plan: Plan, trial: Plan, store: Store, group: Group | None, began: 
     )
 
 
+def _forward_seconds(
+    evaluator: Evaluator, weights: Arrays, program: Program, store: Store
+) -> float:
+    """For one sample, where there are no updates to go by."""
+    tensors = {name: tf.constant(array) for name, array in weights.items()}
+    batches = program.task.training_batches(store, 0, 0, _FORWARD_BATCH, WHOLE_STREAM)
+    for count in (1, _FORWARD_BATCHES):  # The first one compiles.
+        began = time.perf_counter()
+        list(evaluator.predict(tensors, batches.take(count)))
+    return (time.perf_counter() - began) / (_FORWARD_BATCHES * _FORWARD_BATCH)
+
+
 def _validation_seconds(
-    evaluator: Evaluator, weights: Arrays, plan: Plan, store: Store, per_trained_sample: float
+    evaluator: Evaluator, weights: Arrays, plan: Plan, store: Store, per_sample: float
 ) -> float:
     samples, passes = plan.data.validation_samples, len(validated_checkpoints(plan))
-    guess = per_trained_sample * samples / _PASSES
-    if per_trained_sample and store.manifest.summary.validation_samples < samples:
+    guess = per_sample * samples
+    if guess and store.manifest.summary.validation_samples < samples:
         return passes * guess  # One generated example is too little to time.
     parts = math.ceil(guess / _VALIDATED_SECONDS) if guess else math.ceil(samples / 64)
     share, times = _FirstOf(min(parts, store.manifest.summary.validation_samples)), []

@@ -67,12 +67,12 @@ class Evaluator:
         with tf.device(self._device):
             weights = {name: tf.constant(array) for name, array in arrays.items()}
         predict, size = (
-            partial(self._predict, weights),
+            partial(self.predict, weights),
             self._plan.options.validation_micro_batch_size,
         )
         return self._program.task.evaluate(self._store, predict, size, peers)
 
-    def _predict(self, weights: Tensors, batches: Iterable[Tensors]) -> Iterator[Tensors]:
+    def predict(self, weights: Tensors, batches: Iterable[Tensors]) -> Iterator[Tensors]:
         def forward(batch: Tensors) -> Tensors:
             with tf.device(self._device):
                 outputs: Tensors = self._forward(weights, batch)
