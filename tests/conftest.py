@@ -1,3 +1,4 @@
+import logging
 import os
 import subprocess
 from pathlib import Path
@@ -79,3 +80,11 @@ def words(tmp_path_factory):
 @pytest.fixture(scope="session")
 def clips(tmp_path_factory):
     return _prepared(write_webvid, tmp_path_factory)
+
+
+@pytest.fixture
+def warned(caplog):
+    """`caplog`, even after the command line has stopped our warnings from propagating."""
+    (logger := logging.getLogger("reprotrain")).addHandler(caplog.handler)
+    yield caplog
+    logger.removeHandler(caplog.handler)

@@ -10,7 +10,7 @@ from reprotrain.engine.devices import usable_cores
 from reprotrain.engine.evaluation import Evaluator
 from reprotrain.engine.loop import TrainingLoop
 from reprotrain.engine.program import Program
-from reprotrain.engine.starting import starting_weights
+from reprotrain.engine.starting import check_classes, starting_weights
 from reprotrain.errors import InputError
 from reprotrain.ipu.backend import IpuBackend
 from reprotrain.recipes.fields import Effect
@@ -43,6 +43,7 @@ def train(
     backend = backend_for(plan, group)
     backend.check()
     initial = _initial_weights(plan, backend.program)
+    check_classes(plan.options, store.manifest.classes, trains=plan.counts.iterations > 0)
     with folder.claimed():
         if restart:
             folder.clear()

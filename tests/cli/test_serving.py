@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import tensorflow as tf
 
-from tests.sources import image_bytes, stored_samples, write_files
+from tests.sources import image_bytes, stored_samples, write_classes, write_files
 
 TRAIN = "train --micro-batch-size 8 --iterations 12 --warmup-epochs 0 --logs-path run"
 
@@ -43,6 +43,10 @@ def test_predictions_and_the_export_agree_with_validation(cli, tiny, tiny_source
     Path("notes.png").write_text("not an image")
     assert "notes.png is not an image" in cli("predict run 0.png notes.png", status=2)
     assert "is not a SavedModel" in cli("export run --output run", status=2)
+    assert "run is a folder" in cli("predict run run", status=2)
+    assert "notes.png is a file" in cli("export run --output notes.png/model", status=2)
+    Path("saved_model/NOTES.txt").touch()
+    assert "also holds NOTES.txt" in cli("export run", status=2)
     assert "is not a run folder" in cli("export saved_model", status=2)
 
 
@@ -53,6 +57,17 @@ def test_no_epochs_validates_the_given_weights(cli, tiny_source):
     cli(line, tiny_source, "--init-path run")
     trained, checked = (pd.read_csv(f"{run}/validation.csv") for run in ("run", "check"))
     assert (checked.iteration.tolist(), checked.val_acc[0]) == ([0], trained.val_acc.iloc[-1])
+
+
+def test_given_weights_are_checked_against_the_classes_names(cli, warned):
+    for folder, names in {"ours": "cat dog", "moved": "dog zebra", "renamed": "cats dogs"}.items():
+        write_classes(Path(folder), dict.fromkeys(names.split(), 10))
+    model = "train --model-size 10 --image-size 32 --no-validation"
+    cli(model, "--iterations 1 --data-dir ours --logs-path pets/seed-0")
+    line = f"{model} --epochs 0 --init-path pets --data-dir"
+    assert "has the class 'cat' where the data has 'dog'" in cli(line, "moved", status=2)
+    cli(line, "renamed")
+    assert "'cats'; its head is kept" in warned.text
 
 
 def test_an_estimate_has_every_part(cli, tiny_source):

@@ -107,11 +107,25 @@ def _add_benchmark_flags(parser: Parser) -> None:
     add("--log-dir", type=Path, metavar="DIR", help="Where results go [a new folder in logs/]")
 
 
+class _SaidOnce(logging.Filter):
+    """A command builds its model several times."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._said: set[str] = set()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        new = record.getMessage() not in self._said
+        self._said.add(record.getMessage())
+        return new
+
+
 def main(argv: Sequence[str] | None = None) -> None:
     warnings = logging.getLogger("reprotrain")
     if not warnings.handlers:
         warnings.addHandler(handler := logging.StreamHandler())
         handler.setFormatter(logging.Formatter("warning: %(message)s"))
+        handler.addFilter(_SaidOnce())
         warnings.propagate = False
     with exit_on_error():
         parser, commands = build_parsers()

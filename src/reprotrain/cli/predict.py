@@ -40,6 +40,8 @@ def run(arguments: Namespace) -> None:
 
 
 def _content(file: Path) -> bytes:
+    if file.is_dir():
+        raise InputError(f"{file} is a folder; name the images in it, as in {file / '*.jpg'}")
     checked = check_image(EncodedImage(str(file), 0, file))
     if isinstance(checked, Broken):
         raise InputError(checked.problem)

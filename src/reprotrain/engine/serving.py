@@ -19,6 +19,7 @@ from reprotrain.tasks.classification import Classification
 logger = logging.getLogger(__name__)
 
 _SAVED_MODEL = "saved_model.pb"
+_EXPORTED = {_SAVED_MODEL, "fingerprint.pb", "variables", "assets"}
 
 
 def load_classifier(folder: RunFolder, weights: str = FINAL, plain: bool = False) -> tf.Module:
@@ -65,10 +66,21 @@ def load_classifier(folder: RunFolder, weights: str = FINAL, plain: bool = False
 
 
 def export_classifier(folder: RunFolder, weights: str, destination: Path) -> None:
-    taken = destination.exists() and (destination.is_file() or any(destination.iterdir()))
-    if taken and not (destination / _SAVED_MODEL).is_file():
-        raise InputError(f"{destination} exists and is not a SavedModel; choose another --output")
+    if problem := _why_taken(destination):
+        raise InputError(f"{problem}; choose another --output")
     module = load_classifier(folder, weights, plain=True)
     settings = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     with replacing_folder(destination.resolve()) as partial:
         tf.saved_model.save(module, str(partial), module.classify, settings)
+
+
+def _why_taken(destination: Path) -> str | None:
+    """An export replaces its folder whole, so that may hold an earlier export and nothing else."""
+    if file := next(filter(Path.is_file, (destination, *destination.parents)), None):
+        return f"{file} is a file"
+    held = {path.name for path in destination.glob("*")}
+    if held and _SAVED_MODEL not in held:
+        return f"{destination} exists and is not a SavedModel"
+    if others := sorted(held - _EXPORTED):
+        return f"{destination} also holds {others[0]}, which would be lost"
+    return None

@@ -1,10 +1,13 @@
 """The weights that a run starts from, where they do not come from its seed."""
 
+import logging
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from reprotrain.arrays import Arrays
+from reprotrain.data.images import numbered_classes
 from reprotrain.errors import InputError
 from reprotrain.hub import is_pretrained
 from reprotrain.models import timm_resnet
@@ -13,6 +16,8 @@ from reprotrain.models.registry import family
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.settings import Settings, check_settings
 from reprotrain.runs.checkpoints import check_fit, read_any_weights, read_details
+
+logger = logging.getLogger(__name__)
 
 
 def implied_settings(settings: Settings) -> Settings:
@@ -23,6 +28,22 @@ def implied_settings(settings: Settings) -> Settings:
     if is_pretrained(source):
         return timm_resnet.implied_settings(source)
     return check_settings(read_details(Path(source)).get("settings", {}), source)
+
+
+def check_classes(options: Options, classes: Sequence[str], trains: bool) -> None:
+    """An earlier run's head fits as many classes of any name, but knows only its own."""
+    if not options.init_path or is_pretrained(options.init_path):
+        return
+    learnt = read_details(Path(options.init_path)).get("classes", ())
+    unnamed = numbered_classes(len(classes))
+    if len(learnt) != len(classes) or unnamed in (tuple(learnt), tuple(classes)):
+        return
+    if changed := [(old, new) for old, new in zip(learnt, classes, strict=True) if old != new]:
+        old, new = changed[0]
+        problem = f"{options.init_path} has the class {old!r} where the data has {new!r}"
+        if not trains and any(old in classes for old, _ in changed):
+            raise InputError(f"{problem}. A classes.txt beside the data can give the model's order")
+        logger.warning("%s; its head is kept", problem)
 
 
 def starting_weights(options: Options, model: Model, classes: int) -> Arrays:
@@ -44,4 +65,4 @@ def starting_weights(options: Options, model: Model, classes: int) -> Arrays:
         if held != weight.shape and held[:-1] == weight.shape[:-1]:
             del arrays[weight.name], shapes[weight.name]
     check_fit(source or "the pretrained model", arrays, shapes)
-    return {name: np.ascontiguousarray(arrays[name], np.float32) for name in shapes}
+    return {name: np.asarray(arrays[name], np.float32, order="C") for name in shapes}

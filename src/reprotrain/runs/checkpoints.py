@@ -66,7 +66,7 @@ def weights_file(path: Path) -> Path:
     if path.parent.name == "ckpt" and not path.parent.exists():
         path = path.parent.parent / path.name  # Where Graphcore's trainer keeps its averages.
     if path.is_dir():
-        return RunFolder(path).weights
+        return RunFolder.within(path).weights
     return (
         path if path.exists() or path.suffix == WEIGHTS_SUFFIX else Path(f"{path}{WEIGHTS_SUFFIX}")
     )

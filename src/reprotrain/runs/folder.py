@@ -64,11 +64,16 @@ class RunFolder:
 
     @classmethod
     def at(cls, path: Path) -> "RunFolder":
-        """An existing run. An experiment's folder stands for its lowest seed."""
-        seeds = sorted(path.glob("seed-*/plan.json"), key=lambda p: (len(str(p)), p))
-        folder = cls(seeds[0].parent if seeds else path)
+        """An existing run."""
+        folder = cls.within(path)
         folder.plan()
         return folder
+
+    @classmethod
+    def within(cls, path: Path) -> "RunFolder":
+        """An experiment's folder stands for its lowest seed."""
+        seeds = sorted(path.glob("seed-*/plan.json"), key=lambda p: (len(str(p)), p))
+        return cls(seeds[0].parent if seeds else path)
 
     def checkpoint(self, name: str) -> Path:
         return self.path / f"{name}{WEIGHTS_SUFFIX}"
