@@ -15,6 +15,8 @@ from reprotrain.errors import InputError, unknown_name
 from reprotrain.fingerprint import imported_by, text_hash
 
 _REFERENCE = re.compile(r"(\w+(?:\.\w+)*):(\w+)")
+# Keras's messages have these.
+_TERMINAL_STYLE = re.compile(r"\x1b\[[\d;]*m")
 
 
 def is_own_model(model: str) -> bool:
@@ -22,7 +24,7 @@ def is_own_model(model: str) -> bool:
 
 
 def _module_and_function(reference: str) -> tuple[str, str]:
-    if not (match := _REFERENCE.fullmatch(reference)):
+    if not (match := _REFERENCE.fullmatch(reference)) or match[1].endswith(".py"):
         raise InputError(f"model = {reference!r}: expected a form such as my_package.nets:build")
     # Last, so that a project's files cannot stand in for other modules.
     if (here := str(Path.cwd())) not in sys.path:
@@ -34,12 +36,7 @@ def _module_and_function(reference: str) -> tuple[str, str]:
 def source_hash(reference: str) -> str:
     """Of its module, and all that this imports from the same package or from the current folder."""
     module, _ = _module_and_function(reference)
-    package = module.partition(".")[0]
-    spec = importlib.util.find_spec(package)
-    places = spec and (spec.submodule_search_locations or [spec.origin or ""])
-    root = Path(next(iter(places))).parent if places else Path.cwd()
-    if not _file_of(root, module):
-        raise InputError(f"model = {reference!r}: no {module} is installed or in this folder")
+    package, root = module.partition(".")[0], _import_root(module, reference)
     waiting, hashes = [module], {}
     while waiting:
         name = waiting.pop()
@@ -52,6 +49,18 @@ def source_hash(reference: str) -> str:
     return digest(hashes)
 
 
+def _import_root(module: str, reference: str) -> Path:
+    spec = importlib.util.find_spec(module.partition(".")[0])
+    places = spec and (spec.submodule_search_locations or [spec.origin or ""])
+    root = Path(next(iter(places))).parent if places else Path.cwd()
+    if not _file_of(root, module):
+        raise InputError(
+            f"model = {reference!r}: no module {module} is installed or in the current folder; "
+            "run this from the folder that has it"
+        )
+    return root
+
+
 def _file_of(root: Path, module: str) -> Path | None:
     path = root.joinpath(*module.split("."))
     return next(filter(Path.is_file, (path / "__init__.py", Path(f"{path}.py"))), None)
@@ -59,6 +68,7 @@ def _file_of(root: Path, module: str) -> Path | None:
 
 def load_function(reference: str) -> Callable[..., Any]:
     module, name = _module_and_function(reference)
+    _import_root(module, reference)
     with blamed_on(reference):
         members = vars(importlib.import_module(module))
     functions: dict[str, Callable[..., Any]] = {k: v for k, v in members.items() if callable(v)}
@@ -81,4 +91,5 @@ def blamed_on(reference: str) -> Iterator[None]:
             f for f in frames if stem in (Path(f.filename).stem, Path(f.filename).parent.name)
         ]
         place = f" at {Path(theirs[-1].filename).name}, line {theirs[-1].lineno}" if theirs else ""
-        raise InputError(f"model = {reference!r}: {type(error).__name__}{place}: {error}") from None
+        text = _TERMINAL_STYLE.sub("", str(error))
+        raise InputError(f"model = {reference!r}: {type(error).__name__}{place}: {text}") from None

@@ -7,6 +7,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from safetensors.numpy import load_file
 
 from reprotrain.engine.starting import starting_weights
 from reprotrain.errors import InputError
@@ -14,8 +15,17 @@ from reprotrain.models.piece import run_pieces
 from reprotrain.own_code import source_hash
 from reprotrain.runs.tensor_files import write_arrays
 from reprotrain.startup import uses_onednn
+from tests.processes import run
 from tests.sources import write_files
-from tests.training import assert_close, pipeline_for, small_plan, small_program, weights_after
+from tests.training import (
+    assert_close,
+    pipeline_for,
+    small_plan,
+    small_program,
+    small_run,
+    weights_after,
+)
+from tests.workers import command
 
 NETS = """
 import keras
@@ -82,6 +92,41 @@ def broken():
 
 def nothing():
     pass
+
+
+def normalising(**given):
+    scaling = layers.Normalization()
+    scaling.adapt(keras.ops.reshape(keras.ops.arange(8.0), (2, 2, 2, 1)))
+    head = layers.Dense(given["classes"], name="head")
+    return keras.Sequential([keras.Input(given["input_shape"]), scaling, layers.Flatten(), head])
+
+
+class Scale(layers.Layer):
+    def build(self, shape):
+        self.factor = self.add_weight((), "ones", name="factor")
+
+    def call(self, x):
+        return self.factor * x
+
+
+def scaled(classes):
+    return keras.Sequential([unbuilt(classes), Scale()])
+
+
+def brightening(classes):
+    return keras.Sequential([layers.RandomBrightness(0.1, name="light"), unbuilt(classes)])
+
+
+def wide(num_classes=10):
+    return unbuilt(num_classes)
+
+
+def misnamed(num_classes):
+    return unbuilt(num_classes)
+
+
+def reshaped(classes):
+    return keras.Sequential([layers.Conv2D(classes, 8, activation="softmax"), layers.Flatten()])
 """
 
 
@@ -179,7 +224,11 @@ def test_other_forms_train(tiny, name, pieces):
     ("model", "message"),
     [
         ("mine.nets:branching", "nearest known one is 'Branching'"),
-        ("mine.net:build", "No module named 'mine.net'"),
+        ("mine.net:build", "no module mine.net is installed or in the current folder"),
+        ("nets.py:build", "expected a form such as"),
+        ("mine.nets.build", "Your own is named as module:function"),
+        ("mine.nets:misnamed", "needs num_classes, but gets only input_shape, classes, options"),
+        ("mine.nets:reshaped", "has layers after its softmax"),
         ("mine/nets.py:build", "expected a form such as"),
         ("mine.nets:broken", r"ZeroDivisionError at nets.py, line \d+"),
         ("mine.nets:nothing", "must return a Keras model or pieces, not None"),
@@ -191,6 +240,54 @@ def test_other_forms_train(tiny, name, pieces):
 def test_a_mistake_is_named(tiny, model, message):
     with pytest.raises(InputError, match=message):
         pipeline_for(small_program(tiny, model=model))
+
+
+def test_an_adapted_normalisation_acts_and_its_lone_number_is_stored(tiny):
+    settings = {"model": "mine.nets:normalising", "raw_pixels": True, "weight_avg_N": [1]}
+    small_run(tiny, Path("run"), shards=2, **settings)
+    program = small_program(tiny, init_path="run/weight_avg_N_1", **settings)
+    weights = starting_weights(program.options, program.model, classes=4)
+    assert [value.shape for name, value in weights.items() if name.endswith("count")] == [()]
+    kernel, bias = (next(v for n, v in weights.items() if end in n) for end in ("kernel", "bias"))
+    images = np.arange(128, dtype=np.float32).reshape(2, 8, 8, 1)
+    logits = run_pieces(program.model.pieces, weights, {"x": tf.constant(images)}).tensors["x"]
+    scaled = (images.reshape(2, 64) - np.mean(range(8))) / np.std(range(8))
+    np.testing.assert_allclose(logits, scaled @ kernel + bias, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "warning"),
+    [("brightening", "light of mine.nets:brightening expects pixels"), ("wide", "for 4 classes")],
+)
+def test_a_likely_mistake_is_warned_of(tiny, warned, name, warning):
+    small_program(tiny, model=f"mine.nets:{name}")
+    assert warning in warned.text
+
+
+@pytest.mark.parametrize("optimiser", ["AdamW", "LARS"])
+def test_a_weight_may_be_one_number(tiny, optimiser):
+    trained = weights_after(
+        small_program(tiny, model="mine.nets:scaled", optimiser=optimiser), tiny
+    )
+    (factor,) = (value for name, value in trained.items() if name.endswith("factor"))
+    assert factor.shape == ()
+    assert factor != 1
+
+
+def test_options_that_it_cannot_read_are_shown_as_unused(tiny):
+    stated = {"dropout_rate": 0.5, "BN_decay": 0.9}
+    deaf, told = (
+        small_plan(tiny, model=f"mine.nets:{n}", **stated) for n in ("unbuilt", "Branching")
+    )
+    assert deaf.unused.keys() == {"model_size", "dropout_rate", "BN_decay"}
+    assert told.unused.keys() == {"BN_decay"}
+
+
+def test_two_workers_train_it_as_one_does(tiny, tiny_source, tmp_path):
+    maths = {"model": "mine.nets:Branching", "replicas": 2, "iterations": 2}
+    run(command(tiny_source, **maths, workers=2), tmp_path)
+    folded = small_run(tiny, tmp_path / "folded", **maths)
+    assert_close(load_file(tmp_path / "run/weights.safetensors"), load_file(folded.weights))
 
 
 def test_a_base_stays_in_evaluation_and_another_head_starts_afresh(tiny):

@@ -115,7 +115,7 @@ def _headline(plan: Plan) -> str:
     options, counts = plan.options, plan.counts
     maths = options.values(Effect.MATHS).items()
     return (
-        f"{plan.recipe or 'No recipe'}: {options.model} {options.model_size} on {plan.data.name}, "
+        f"{plan.recipe or 'No recipe'}: {plan.model_label} on {plan.data.name}, "
         f"{plan.parameters:,} parameters, {counts.iterations:,} updates "
         f"({counts.epochs:.4g} epochs)\n\n"
         + "  ".join(f"{key}={json.dumps(v, separators=(',', ':'))}" for key, v in maths if v)

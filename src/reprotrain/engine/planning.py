@@ -33,6 +33,8 @@ def make_plan(
     weights = program.model.weights
     interpreted = family(options.model).interpret(settings | {"dataset": data.name})
     unused = unused_settings({k: interpreted.get(k, v) for k, v in settings.items()}, options)
+    unread = family(options.model).unread(options, program.model)
+    unused |= {key: reason for key, reason in unread.items() if key in settings}
     if options.shards == 1 and options.stated_splits and not options.enable_recomputation:
         unused["pipeline_splits"] = "on one shard they only serve enable_recomputation"
     samples = counts.iterations * options.global_batch_size

@@ -43,7 +43,8 @@ def updated(
     epochs = tf.cast(at.done, tf.int64) * options.global_batch_size // program.epoch_size
     point = Point(weight.name, value, gradient, slots, at.rate, epochs, at.terms)
     step, slots = optimiser.step(options, point)
-    return start - step, slots
+    # A counter has one dimension, which would spread to a weight that has none.
+    return start - (step if weight.shape else tf.reshape(step, ())), slots
 
 
 class Update:

@@ -17,6 +17,7 @@ from reprotrain.errors import InputError, RunError, exit_on_error
 from reprotrain.fingerprint import code_fingerprint
 from reprotrain.recipes.fields import Effect
 from reprotrain.recipes.plan import Plan
+from reprotrain.replicas.cluster import reset_runtime
 from reprotrain.replicas.group import Group
 from reprotrain.replicas.job import Job
 from reprotrain.replicas.launching import local_workers, read_brief
@@ -95,6 +96,7 @@ def _obey(plan: Plan, store: Store, group: Group, stop_request: threading.Event)
 def _join(plan: Plan, store: Store, job: Job, has_ended: Callable[[int], bool]) -> Group:
     if plan.options.device == "ipu":
         raise InputError("on IPUs, start one process; --workers has it start poprun's instances")
+    reset_runtime()
     machine = find_machine(plan.options.device, job)
     configure_devices(machine, *device_counts(plan.options, len(plan.shards), machine))
     own = plan.resume_conditions() | plan.options.values(Effect.LAYOUT)

@@ -27,6 +27,8 @@ class Family(NamedTuple):
     pretrained: Callable[[Options], Arrays] = lambda _: {}
     # How it takes over the weights of an earlier run.
     inherit: Callable[[Options, Arrays], Arrays] = lambda _, arrays: arrays
+    # Options that the built model cannot have read, each with the reason.
+    unread: Callable[[Options, Model], dict[str, str]] = lambda *_: {}
 
 
 def with_fixed_norms(settings: Settings) -> Settings:

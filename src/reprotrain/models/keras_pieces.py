@@ -38,6 +38,7 @@ def keras_pieces(
     """`seeded` builds the model afresh under a seed."""
     model = seeded(0)
     _check(model, shape, options)
+    _hold_constants_as_arrays(model)
     weights = _declared_weights(model, seeded)
     parts, unique = list(segments(model)), _numbering()
     return tuple(
@@ -59,9 +60,25 @@ def _check(model: keras.Model, shape: tuple[int, ...], options: Options) -> None
         raise InputError(
             f"{options.model} ends in a sigmoid; give a logit or a softmax for each class"
         )
-    scaling = (keras.layers.Rescaling, keras.layers.Normalization)
-    if not options.raw_pixels and any(isinstance(x, scaling) for x in model._flatten_layers()):
-        logger.warning("%s scales its input, which is standardised; see raw_pixels", options.model)
+    if not options.raw_pixels and (found := list(filter(_takes_pixels, model._flatten_layers()))):
+        logger.warning(
+            "%s of %s expects pixels from 0 to 255, but they are standardised; set raw_pixels",
+            found[0].name,
+            options.model,
+        )
+
+
+def _takes_pixels(layer: keras.Layer) -> bool:
+    scales = isinstance(layer, keras.layers.Rescaling | keras.layers.Normalization)
+    return scales or tuple(getattr(layer, "value_range", None) or ()) == (0, 255)
+
+
+def _hold_constants_as_arrays(model: keras.Model) -> None:
+    """A piece's graph can capture no tensor, such as the mean that Normalization keeps."""
+    for layer in model._flatten_layers():
+        for name, value in list(vars(layer).items()):
+            if isinstance(value, tf.Tensor):
+                setattr(layer, name, value.numpy())
 
 
 def _numbering() -> Callable[[str], str]:

@@ -1,7 +1,9 @@
 """The family of a user's own function, which returns pieces or a Keras model."""
 
 import inspect
+import logging
 import re
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -11,12 +13,18 @@ import tensorflow as tf
 from reprotrain.errors import InputError
 from reprotrain.models.family import Family, batch_tag
 from reprotrain.models.keras_pieces import keras_pieces
-from reprotrain.models.piece import Model, Piece, run_pieces
+from reprotrain.models.piece import Model, Piece, Role, run_pieces
 from reprotrain.own_code import blamed_on, load_function
 from reprotrain.randomness import derive_seed
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary
 from reprotrain.recipes.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+_OFFERED = ("input_shape", "classes", "options")
+_READ_BY_THE_FUNCTION = ("model_size", "batch_norm", "group_norm", "groups", "dropout_rate")
+_REARRANGING_OPS = {"Identity", "Reshape", "Squeeze", "Cast"}
 
 
 def defaults(settings: Settings) -> Settings:
@@ -41,7 +49,8 @@ def defaults(settings: Settings) -> Settings:
 def build(options: Options, data: DataSummary) -> Model:
     function, side = load_function(options.model), options.image_size
     shape = data.image_shape or (side, side, data.channels + options.padding_channels)
-    offered = {"input_shape": shape, "classes": data.class_count, "options": options}
+    offered = dict(zip(_OFFERED, (shape, data.class_count, options), strict=True))
+    arguments = {name: offered[name] for name in _wanted(function, options.model)}
 
     @lru_cache(maxsize=1)
     def seeded(seed: int) -> Any:
@@ -49,8 +58,7 @@ def build(options: Options, data: DataSummary) -> Model:
         keras.backend.clear_session(free_memory=False)
         keras.utils.set_random_seed(derive_seed(seed, "Keras"))
         with blamed_on(options.model):
-            wanted = inspect.signature(function).parameters
-            made = function(**{name: value for name, value in offered.items() if name in wanted})
+            made = function(**arguments)
             if isinstance(made, keras.Model) and not made.built:
                 made(keras.Input(shape))
         return made
@@ -59,21 +67,49 @@ def build(options: Options, data: DataSummary) -> Model:
         made = seeded(0)
         made = keras_pieces(seeded, shape, options) if isinstance(made, keras.Model) else made
         model = _as_model(made, options)
-        logits = _output_shape(model, shape)
-    if logits.rank != 1 or logits[0] < data.class_count:
-        raise InputError(
-            f"{options.model} gives {logits} for each image, "
-            f"where {data.class_count} classes need a logit each"
-        )
+        output = _traced_output(model, shape)
+    _check_logits(output, options.model, data.class_count)
     return model
 
 
-def _output_shape(model: Model, image: tuple[int, ...]) -> tf.TensorShape:
+def _wanted(function: Callable[..., Any], reference: str) -> list[str]:
+    parameters = inspect.signature(function).parameters
+    for name, parameter in parameters.items():
+        needed = parameter.default is parameter.empty and not str(parameter).startswith("*")
+        if needed and name not in _OFFERED:
+            raise InputError(f"{reference} needs {name}, but gets only {', '.join(_OFFERED)}")
+    takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    # A Keras class passes its other keywords on to Keras, which refuses ours.
+    takes_all &= not inspect.isclass(function)
+    return [name for name in _OFFERED if takes_all or name in parameters]
+
+
+def _traced_output(model: Model, image: tuple[int, ...]) -> tf.Tensor:
     with tf.Graph().as_default():
         weights = {weight.name: tf.zeros(weight.shape) for weight in model.weights}
-        return (
-            run_pieces(model.pieces, weights, {"x": tf.zeros((2, *image))}).tensors["x"].shape[1:]
-        )
+        return run_pieces(model.pieces, weights, {"x": tf.zeros((2, *image))}).tensors["x"]
+
+
+def _check_logits(output: tf.Tensor, reference: str, classes: int) -> None:
+    shape = output.shape[1:]
+    gives = f"{reference} gives {shape} for each image"
+    if shape.rank != 1 or shape[0] < classes:
+        raise InputError(f"{gives}, where {classes} classes need a logit each")
+    if shape[0] > classes:
+        logger.warning("%s, for %d classes; give it a `classes` parameter", gives, classes)
+    while output.op.type in _REARRANGING_OPS:
+        output = output.op.inputs[0]
+    if output.op.type == "Softmax":
+        raise InputError(f"{reference} has layers after its softmax; put it last, or leave it out")
+
+
+def unread(options: Options, model: Model) -> dict[str, str]:
+    found = {}
+    if "options" not in _wanted(load_function(options.model), options.model):
+        found = dict.fromkeys(_READ_BY_THE_FUNCTION, f"{options.model} has no options parameter")
+    if not any(w.role is Role.STATISTIC and w.momentum is None for w in model.weights):
+        found["BN_decay"] = "a Keras batch norm has its own momentum"
+    return found
 
 
 def _as_model(made: object, options: Options) -> Model:
@@ -92,4 +128,4 @@ def run_name(options: Options) -> str:
     return "_".join([*re.split("[.:]", options.model)[-2:], batch_tag(options)])
 
 
-FAMILY = Family(defaults, build, run_name)
+FAMILY = Family(defaults, build, run_name, unread=unread)

@@ -46,5 +46,6 @@ def family(name: str) -> Family:
     if is_own_model(name):
         return own.FAMILY
     if name not in FAMILIES:
-        raise InputError(unknown_name("model", name, FAMILIES))
+        hint = ". Your own is named as module:function" if "." in name else ""
+        raise InputError(unknown_name("model", name, FAMILIES) + hint)
     return FAMILIES[name]

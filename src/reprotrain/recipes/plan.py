@@ -56,6 +56,11 @@ class Plan(StoredRecord):
     # Of the source of a user's own model.
     model_hash: str | None = None
 
+    @property
+    def model_label(self) -> str:
+        options = self.options
+        return options.model if self.model_hash else f"{options.model} {options.model_size}"
+
     def epoch(self, iteration: int) -> float:
         return self.global_batch_size * iteration / self.counts.train_samples
 

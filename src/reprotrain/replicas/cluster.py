@@ -25,6 +25,12 @@ def _task(rank: int) -> str:
     return f"/job:worker/replica:0/task:{rank}"
 
 
+def reset_runtime() -> None:
+    """A job must be joined before the first operation, and planning a Keras model runs some."""
+    if context.context()._initialized:
+        context._reset_context()
+
+
 def start_server(job: Job) -> None:
     """Must come after the devices are configured, and before TensorFlow's first operation."""
     port = job.addresses[job.rank][1]
