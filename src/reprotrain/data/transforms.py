@@ -96,7 +96,8 @@ class SmallImageTransform:
         rows = draws[:, 0:1] % offsets + tf.range(height)
         columns = draws[:, 1:2] % offsets + tf.range(width)
         # The padding is symmetric, so mirroring is reading the padded columns backwards.
-        columns = tf.where(draws[:, 2:3] % 2 == 1, width + 2 * _PADDING - 1 - columns, columns)
+        mirrored = tf.equal(draws[:, 2:3] % 2, 1)
+        columns = tf.where(mirrored, width + 2 * _PADDING - 1 - columns, columns)
         padded = tf.pad(images, [[0, 0], [_PADDING] * 2, [_PADDING] * 2, [0, 0]])
         return tf.gather(
             tf.gather(padded, rows, axis=1, batch_dims=1), columns, axis=2, batch_dims=1
