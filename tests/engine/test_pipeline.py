@@ -40,7 +40,17 @@ def plain_resnet8(weights, images, statistics):
     return tf.reduce_mean(x, [1, 2]) @ weights["fc1/kernel"] + weights["fc1/bias"]
 
 
-def test_two_shards_equal_plain_gradient_accumulation(tiny):
+def plain_input(image, draws, augment):
+    image = (image - image.mean()) / image.std()
+    if not augment:
+        return image
+    top, left, mirrored = draws[:3] % [9, 9, 2]
+    padded = np.pad(image[:, ::-1] if mirrored else image, [(4, 4), (4, 4), (0, 0)])
+    return padded[top : top + 8, left : left + 8]
+
+
+@pytest.mark.parametrize("augment", [False, True])
+def test_two_shards_equal_plain_gradient_accumulation(tiny, augment):
     program = small_program(
         tiny,
         shards=2,
@@ -48,7 +58,7 @@ def test_two_shards_equal_plain_gradient_accumulation(tiny):
         gradient_accumulation_count=8,
         label_smoothing=0.3,
         weight_decay=0.01,
-        train_with_valid_preprocessing=True,
+        train_with_valid_preprocessing=not augment,
     )
     pipeline, rates = pipeline_for(program), [0.1, 0.1, 0.01]
     weights = {name: tf.Variable(value) for name, value in pipeline.weights().items()}
@@ -60,7 +70,8 @@ def test_two_shards_equal_plain_gradient_accumulation(tiny):
         gradients, statistics, losses = dict.fromkeys(trainable, 0), {}, []
         for _ in range(8):
             batch = next(stream)
-            images = np.float32([(x - x.mean()) / x.std() for x in batch["image"].numpy()])
+            samples = zip(batch["image"].numpy(), batch["draws"].numpy(), strict=True)
+            images = np.float32([plain_input(*sample, augment) for sample in samples])
             targets = np.where(np.eye(4)[batch["label"]], 0.7, 0.1).astype(np.float32)
             with tf.GradientTape() as tape:
                 logits = plain_resnet8(weights, images, statistics)

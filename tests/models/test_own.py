@@ -109,6 +109,12 @@ class Scale(layers.Layer):
         return self.factor * x
 
 
+def comparing(classes):
+    one = keras.ops.ones(1)
+    largest = layers.Lambda(lambda x: keras.ops.where(x == keras.ops.max(x), one, 0.0), lambda s: s)
+    return keras.Sequential([largest, layers.Flatten(), layers.Dense(classes, use_bias=False)])
+
+
 def scaled(classes):
     return keras.Sequential([unbuilt(classes), Scale()])
 
@@ -272,6 +278,13 @@ def test_a_weight_may_be_one_number(tiny, optimiser):
     (factor,) = (value for name, value in trained.items() if name.endswith("factor"))
     assert factor.shape == ()
     assert factor != 1
+
+
+def test_a_layer_may_compare_tensors_and_hold_one(tiny):
+    """Were the comparison always false, the kernel would get no gradient."""
+    program = small_program(tiny, model="mine.nets:comparing")
+    (kernel,) = program.model.weights
+    assert np.abs(weights_after(program, tiny)[kernel.name] - kernel.initial_value(1)).max() > 1e-3
 
 
 def test_options_that_it_cannot_read_are_shown_as_unused(tiny):

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import tensorflow as tf
 
 from reprotrain.models.piece import Piece, Role, Tensors, run_pieces, weights_of
+from reprotrain.models.tracing import PieceGraph
 
 # The name under which the random keys travel with a micro-batch.
 KEYS = "keys"
@@ -34,7 +35,7 @@ class Traced:
         self, pieces: Sequence[Piece], entry: Cut, trained: Collection[str], plain: bool
     ) -> None:
         self.pieces, self._plain = pieces, plain
-        self.graph = tf.Graph()
+        self.graph = PieceGraph()
         with self.graph.as_default():
             self._trace_forward(entry, trained)
             forward_ops = set(self.graph.get_operations())

@@ -12,6 +12,7 @@ from reprotrain.engine.graphs import KEYS, Cut, Traced, graph_flops, trace_chain
 from reprotrain.errors import InputError
 from reprotrain.models.piece import Model, Piece, Role, Tensors, run_pieces
 from reprotrain.models.registry import family
+from reprotrain.models.tracing import PieceGraph
 from reprotrain.randomness import derive_seed
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary
@@ -97,7 +98,7 @@ class Program:
 
     def forward_flops(self) -> int:
         """Of one micro-batch in training."""
-        with tf.Graph().as_default() as graph:
+        with PieceGraph().as_default() as graph:
             weights = {w.name: tf.zeros(w.shape) for w in self.model.weights}
             specs = self.task.batch_spec(self.samples).items()
             batch = {name: tf.zeros(spec.shape, spec.dtype) for name, spec in specs}

@@ -19,6 +19,7 @@ from reprotrain.ipu.portable import portable_graph, source_of
 from reprotrain.ipu.runner.wire import PROGRAM, SCALARS, VARIABLES
 from reprotrain.ipu.settings import IpuSettings
 from reprotrain.models.piece import Role, Tensors, Weight
+from reprotrain.models.tracing import PieceGraph
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Export:
             parts = ("inputs", "weights", "outputs", "statistics")
             names = {part: _names(getattr(stage, part)) for part in parts}
             wired.append(names | {"graph": file, "differentiable": stage.exit.differentiable})
-        with tf.Graph().as_default():
+        with PieceGraph().as_default():
             update = _trace_update(program, storage)
         results = [*update["results"].values(), *update["flags"].values()]
         graphs["update.pb"] = portable_graph(results, f"the optimiser {program.options.optimiser}")

@@ -38,7 +38,6 @@ def keras_pieces(
     """`seeded` builds the model afresh under a seed."""
     model = seeded(0)
     _check(model, shape, options)
-    _hold_constants_as_arrays(model)
     weights = _declared_weights(model, seeded)
     parts, unique = list(segments(model)), _numbering()
     return tuple(
@@ -71,14 +70,6 @@ def _check(model: keras.Model, shape: tuple[int, ...], options: Options) -> None
 def _takes_pixels(layer: keras.Layer) -> bool:
     scales = isinstance(layer, keras.layers.Rescaling | keras.layers.Normalization)
     return scales or tuple(getattr(layer, "value_range", None) or ()) == (0, 255)
-
-
-def _hold_constants_as_arrays(model: keras.Model) -> None:
-    """A piece's graph can capture no tensor, such as the mean that Normalization keeps."""
-    for layer in model._flatten_layers():
-        for name, value in list(vars(layer).items()):
-            if isinstance(value, tf.Tensor):
-                setattr(layer, name, value.numpy())
 
 
 def _numbering() -> Callable[[str], str]:

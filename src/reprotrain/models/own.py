@@ -14,6 +14,7 @@ from reprotrain.errors import InputError
 from reprotrain.models.family import Family, batch_tag
 from reprotrain.models.keras_pieces import keras_pieces
 from reprotrain.models.piece import Model, Piece, Role, run_pieces
+from reprotrain.models.tracing import PieceGraph
 from reprotrain.own_code import blamed_on, load_function
 from reprotrain.randomness import derive_seed
 from reprotrain.recipes.options import Options
@@ -85,7 +86,7 @@ def _wanted(function: Callable[..., Any], reference: str) -> list[str]:
 
 
 def _traced_output(model: Model, image: tuple[int, ...]) -> tf.Tensor:
-    with tf.Graph().as_default():
+    with PieceGraph().as_default():
         weights = {weight.name: tf.zeros(weight.shape) for weight in model.weights}
         return run_pieces(model.pieces, weights, {"x": tf.zeros((2, *image))}).tensors["x"]
 
