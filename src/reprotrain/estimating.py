@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import tensorflow as tf
-
 from reprotrain.arrays import Arrays
 from reprotrain.data.known import KNOWN
 from reprotrain.data.order import WHOLE_STREAM
@@ -133,11 +131,10 @@ def _forward_seconds(
     evaluator: Evaluator, weights: Arrays, program: Program, store: Store
 ) -> float:
     """For one sample, where there are no updates to go by."""
-    tensors = {name: tf.constant(array) for name, array in weights.items()}
     batches = program.task.training_batches(store, 0, 0, _FORWARD_BATCH, WHOLE_STREAM)
     for count in (1, _FORWARD_BATCHES):  # The first one compiles.
         began = time.perf_counter()
-        list(evaluator.predict(tensors, batches.take(count)))
+        list(evaluator.predict(weights, batches.take(count)))
     return (time.perf_counter() - began) / (_FORWARD_BATCHES * _FORWARD_BATCH)
 
 

@@ -77,3 +77,12 @@ def test_an_estimate_has_every_part(cli, tiny_source):
     assert estimate["seconds"] == pytest.approx(sum(parts), abs=0.2)
     assert estimate["timed_updates"] >= 2
     assert estimate["peak_bytes"] > 10**8
+
+
+def test_a_run_that_only_validates_is_estimated_on_a_stand_in(cli):
+    model = "--dataset cifar-10 --model-size 8"
+    cli("train --generated-data --iterations 1 --no-validation --logs-path run", model)
+    printed = cli("plan --epochs 0 --init-path run --estimate --json", model)
+    estimate = json.loads(printed)["this_machine"]["estimate"]
+    assert (estimate["timed_updates"], estimate["training_seconds"]) == (0, 0)
+    assert estimate["validation_seconds"] > 0
