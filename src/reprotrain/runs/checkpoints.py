@@ -14,7 +14,7 @@ from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import Plan
 from reprotrain.runs.averages import Averages
 from reprotrain.runs.folder import WEIGHTS_SUFFIX, RunFolder
-from reprotrain.runs.tensor_files import DamagedFileError, read_arrays, write_arrays
+from reprotrain.runs.tensor_files import DamagedFileError, peek_details, read_arrays, write_arrays
 
 # What a pretrained model's weights need, and their shapes do not show.
 _OF_PRETRAINED = {
@@ -56,7 +56,7 @@ def write_weights(
 def read_details(path: Path) -> dict[str, Any]:
     """What was saved beside the weights. A problem with the file is named when those are read."""
     with suppress(DamagedFileError):
-        return read_arrays(weights_file(path))[1]
+        return peek_details(weights_file(path))
     return {}
 
 

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ import safetensors.numpy
 from reprotrain.arrays import Arrays
 from reprotrain.atomic import write_file
 from reprotrain.documents import check_format_version, digest
+from reprotrain.errors import InputError
 
 FORMAT_VERSION = 1
 # One key, because safetensors orders several at random and equal weights should give equal files.
@@ -43,17 +46,34 @@ def write_arrays(path: Path, arrays: Arrays, details: dict[str, Any]) -> None:
 
 def read_arrays(path: Path) -> tuple[Arrays, dict[str, Any]]:
     """The arrays and the details saved with them. A file from elsewhere has no details."""
-    try:
-        with safetensors.safe_open(path, "numpy") as file:
-            arrays = dict(file.get_tensors())
-            text = (file.metadata() or {}).get(_METADATA_KEY)
-        if text is None:
-            return arrays, {}
-        header = json.loads(text)
-        version, checksum, details = (header[k] for k in ("format_version", "checksum", "details"))
-    except (safetensors.SafetensorError, OSError, ValueError, KeyError, TypeError) as error:
-        raise DamagedFileError(f"{path} is damaged or is not a safetensors file: {error}") from None
-    check_format_version(path, version, FORMAT_VERSION)
-    if checksum != digest([arrays_hash(arrays), details]):
+    with _opened(path) as file:
+        details, checksum = _header(path, file.metadata())
+        arrays = dict(file.get_tensors())
+    if checksum is not None and checksum != digest([arrays_hash(arrays), details]):
         raise DamagedFileError(f"{path} is damaged: its checksum does not match")
     return arrays, details
+
+
+def peek_details(path: Path) -> dict[str, Any]:
+    """Reads no array, and so cannot test the checksum."""
+    with _opened(path) as file:
+        return _header(path, file.metadata())[0]
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            yield file
+    except InputError:  # A newer format, which is a ValueError but no damage.
+        raise
+    except (safetensors.SafetensorError, OSError, ValueError, KeyError, TypeError) as error:
+        raise DamagedFileError(f"{path} is damaged or is not a safetensors file: {error}") from None
+
+
+def _header(path: Path, metadata: dict[str, str] | None) -> tuple[dict[str, Any], str | None]:
+    if not metadata or _METADATA_KEY not in metadata:
+        return {}, None
+    header = json.loads(metadata[_METADATA_KEY])
+    check_format_version(path, header["format_version"], FORMAT_VERSION)
+    return dict(header["details"]), str(header["checksum"])
