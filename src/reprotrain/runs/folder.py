@@ -83,7 +83,10 @@ class RunFolder:
 
     def plan(self) -> Plan:
         if not self.plan_file.is_file():
-            raise InputError(f"{self.path} is not a run folder: it has no {self.plan_file.name}")
+            problem = f"{self.path} is not a run folder: it has no {self.plan_file.name}"
+            if (run := self.within(self.path).path) != self.path:
+                problem += f". Name one of its runs, such as {run}"
+            raise InputError(problem)
         return Plan.load(self.plan_file)
 
     def record(self) -> RunRecord:
