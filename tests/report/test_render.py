@@ -67,6 +67,15 @@ def test_the_final_weights_are_judged_not_the_best(outcome):
     assert rescored(outcome, [99, 50]).measured.mean == 50
 
 
+@pytest.mark.parametrize(("accuracy", "shown"), [(99.9, "99.37 to 100.00"), (0.1, "0.00 to 0.63")])
+def test_a_shown_interval_stays_a_percentage(outcome, tmp_path, accuracy, shown):
+    extreme = rescored(outcome, [50, accuracy])
+    page = write_report([extreme], tmp_path).read_text().replace("&nbsp;", " ")
+    for text in (page, (tmp_path / "report.md").read_text(), str(extreme)):
+        assert shown in text
+    assert pd.read_csv(tmp_path / "summary.csv")[["lower", "upper"]].stack().between(0, 100).all()
+
+
 def test_a_claim_about_an_average_needs_that_average(outcome):
     averaged = replace(
         outcome, claim=outcome.claim.model_copy(update={"weights": "weight_avg_N_5"})

@@ -1,5 +1,6 @@
 """An experiment's outcome: its runs, its claim and the verdict that follows."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +18,10 @@ from reprotrain.report.verdict import (
 from reprotrain.runs.folder import RunFolder
 from reprotrain.runs.record import RunRecord
 from reprotrain.runs.scores import FINAL, VALIDATION_JSON, Score, Scores
+
+_PERCENTAGE = (0.0, 100.0)
+# Inserted phonemes can take their error past 100%.
+_RANGES = {"rank": (1.0, math.inf), "phoneme_error": (0.0, math.inf)}
 
 
 @dataclass(frozen=True)
@@ -84,6 +89,17 @@ class Outcome:
         return estimate(list(self.values.values()), self.claim.deviation if self.claim else None)
 
     @property
+    def interval(self) -> tuple[float, float] | None:
+        """The bounds to show, cut to what the metric can be. The verdict takes them uncut."""
+        if not self.measured:
+            return None
+        least, most = next(
+            (limits for ending, limits in _RANGES.items() if self.metric.endswith(ending)),
+            _PERCENTAGE,
+        )
+        return max(self.measured.lower, least), min(self.measured.upper, most)
+
+    @property
     def differences(self) -> list[str]:
         """Why the result cannot be compared with the recipe's."""
         found = [str(d) for d in self.plan.deviations if not d.comparable] if self.plan else []
@@ -129,11 +145,11 @@ class Outcome:
 
     def __str__(self) -> str:
         parts = [f"{self.name}: {self.verdict_text}."]
-        if measured := self.measured:
+        if (measured := self.measured) and (interval := self.interval):
             seeds = f"{measured.seeds} seed{'s' * (measured.seeds > 1)}"
             parts.append(
                 f"Measured {self.metric} {measured.mean:.2f} "
-                f"({measured.lower:.2f} to {measured.upper:.2f}, {seeds})."
+                f"({interval[0]:.2f} to {interval[1]:.2f}, {seeds})."
             )
         if self.claim:
             parts.append(f"Claim: {self.claim}.")

@@ -17,10 +17,11 @@ MAX_CONFUSION_CLASSES = 20
 def summary_row(outcome: Outcome) -> dict[str, Any]:
     claim, plan, judgement = outcome.claim, outcome.plan, outcome.judgement
     traffic = sum((run.record.traffic for run in outcome.runs), Traffic())
+    lower, upper = outcome.interval or (None, None)
     numbers = {
         "measured": outcome.measured and outcome.measured.mean,
-        "lower": outcome.measured and outcome.measured.lower,
-        "upper": outcome.measured and outcome.measured.upper,
+        "lower": lower,
+        "upper": upper,
         "threshold": judgement.threshold,
     }
     return {
