@@ -1,0 +1,1 @@
+"""What every other package builds on: files, documents, randomness and start-up."""
