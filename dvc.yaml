@@ -1,7 +1,7 @@
 # The one definition of the DAG. `dvc repro` runs it, and the Prefect flow reads it from here.
 #
-# DVC deletes a stage's outputs before it runs the stage. `persist` keeps those of the stages that
-# can meet bad input; they replace their outputs whole, and only on success.
+# DVC deletes a stage's outputs before it runs the stage. So that bad input loses nothing, the survey
+# first links prepared data and finished runs to where DVC leaves them alone, and plans `persist`.
 vars:
   # The project's own environment, if it has one, so that it need not be activated.
   # Without -P, a stage's script would hide a user's own module of its name, such as train.py.
@@ -24,8 +24,8 @@ stages:
         - outputs/fingerprints/code/prepare
         - outputs/fingerprints/datasets/${key}
       outs:
-        - outputs/data/${key}: {persist: true}
-        - outputs/sources/${key}.json: {persist: true}
+        - outputs/data/${key}
+        - outputs/sources/${key}.json
 
   # `deps` takes no optional key. So `resolve` depends on a folder into which this stage may
   # write, which makes a real edge from the earlier experiment.
@@ -49,7 +49,6 @@ stages:
       cmd: ${python} stages/resolve.py '${key}'
       deps:
         - stages/resolve.py
-        - configs/recipes
         - outputs/fingerprints/code/resolve
         - outputs/fingerprints/experiments/${key}
         - outputs/data/${item.dataset}/manifest.json
@@ -90,6 +89,7 @@ stages:
       - stages/report.py
       - configs/claims
       - outputs/fingerprints/code/report
+      - outputs/fingerprints/experiments
       - outputs/entries
       - outputs/plans
       - outputs/runs

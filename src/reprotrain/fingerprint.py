@@ -3,26 +3,32 @@
 import ast
 import hashlib
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache
+from importlib import metadata
 from importlib.util import resolve_name
 from pathlib import Path
 
 import grimp
 
+from reprotrain.base.moved import present_module
 from reprotrain.documents import digest
 
 _PACKAGE = Path(__file__).parent
+# `run_stage` imports one of this package's modules by the name of the script that calls it.
+_STAGES = "reprotrain.project.stages"
+_NUMERICAL_LIBRARIES = {"tensorflow", "keras", "numpy"}
 
 
 @cache
 def _import_graph() -> grimp.ImportGraph:
-    return grimp.build_graph(_PACKAGE.name, cache_dir=None)
+    return grimp.build_graph(_PACKAGE.name, cache_dir=None, exclude_type_checking_imports=True)
 
 
 def used_files(modules: Iterable[str]) -> list[Path]:
     """The modules' source, with that of all they import and any templates of theirs."""
     graph = _import_graph()
-    waiting, used = set(modules) & graph.modules, set()
+    waiting, used = set(map(present_module, modules)) & graph.modules, set()
     while waiting:
         used.add(module := waiting.pop())
         parent = {module.rpartition(".")[0]} & graph.modules
@@ -38,19 +44,52 @@ def used_files(modules: Iterable[str]) -> list[Path]:
 
 
 def code_fingerprint(modules: Iterable[str]) -> str:
+    """The hash of the modules' code, and of the libraries' versions where they run a model."""
     hashes = {}
     for path in used_files(modules):
-        hashes[path.relative_to(_PACKAGE).as_posix()] = text_hash(path)
+        name = path.relative_to(_PACKAGE).as_posix()
+        hashes[name] = syntax_hash(path) if path.suffix == ".py" else text_hash(path)
+    if any(name.startswith("engine/") for name in hashes):
+        for library in _NUMERICAL_LIBRARIES:
+            with suppress(metadata.PackageNotFoundError):
+                hashes[library] = metadata.version(library)
     return digest(hashes)
 
 
+def script_modules(script: Path) -> set[str]:
+    """The names that a stage's script imports, itself or through `run_stage`."""
+    names = imported_by(script)
+    return names | {f"{_STAGES}.{script.stem}"} if f"{_STAGES}.run_stage" in names else names
+
+
 def script_fingerprint(script: Path) -> str:
-    return digest([text_hash(script), code_fingerprint(imported_by(script))])
+    """The hash of a stage's script and of all our code that it uses."""
+    return digest([syntax_hash(script), code_fingerprint(script_modules(script))])
 
 
 def text_hash(path: Path) -> str:
-    # Git may check the same code out with other line ends.
+    """The hash of a file's text, whichever line ends Git checked it out with."""
     return hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()
+
+
+def syntax_hash(path: Path) -> str:
+    """The hash of a Python file's syntax tree, without its comments and docstrings."""
+    return _source_syntax_hash(path.read_bytes(), path.name)
+
+
+@cache
+def _source_syntax_hash(source: bytes, name: str) -> str:
+    tree = ast.parse(source, name)
+    bodies = [tree.body]
+    for body in bodies:
+        body[:] = [node for node in body if not _is_docstring(node)]
+        bodies += [node.body for node in body if isinstance(node, ast.FunctionDef | ast.ClassDef)]
+    # Source text again, since the tree's own dump differs between versions of Python.
+    return hashlib.sha256(ast.unparse(tree).encode()).hexdigest()
+
+
+def _is_docstring(node: ast.stmt) -> bool:
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
 
 
 def imported_by(script: Path, package: str = "") -> set[str]:

@@ -12,7 +12,7 @@ from typing import Any
 
 from reprotrain.documents import digest
 from reprotrain.errors import InputError, unknown_name
-from reprotrain.fingerprint import imported_by, text_hash
+from reprotrain.fingerprint import imported_by, syntax_hash, text_hash
 
 _REFERENCE = re.compile(r"(\w+(?:\.\w+)*):(\w+)")
 # Keras's messages have these.
@@ -34,7 +34,19 @@ def _module_and_function(reference: str) -> tuple[str, str]:
 
 
 def source_hash(reference: str) -> str:
-    """Of its module, and all that this imports from the same package or from the current folder."""
+    """The hash of the syntax of a model's module and of the user's modules that it imports.
+
+    Those are the modules of the same package, or of the current folder.
+    """
+    return _hash_of_files(reference, syntax_hash)
+
+
+def is_source_of(reference: str, stored_hash: str) -> bool:
+    """Whether a model's source is the one that a plan stored. Format version 1 hashed its text."""
+    return any(stored_hash == _hash_of_files(reference, way) for way in (syntax_hash, text_hash))
+
+
+def _hash_of_files(reference: str, file_hash: Callable[[Path], str]) -> str:
     module, _ = _module_and_function(reference)
     package, root = module.partition(".")[0], _import_root(module, reference)
     waiting, hashes = [module], {}
@@ -42,8 +54,9 @@ def source_hash(reference: str) -> str:
         name = waiting.pop()
         own = root == Path.cwd() or name.partition(".")[0] == package
         if own and name not in hashes and (file := _file_of(root, name)):
-            hashes[name], parent = text_hash(file), name.rpartition(".")[0]
+            parent = name.rpartition(".")[0]
             with blamed_on(reference):
+                hashes[name] = file_hash(file)
                 waiting += imported_by(file, name if file.stem == "__init__" else parent)
             waiting += [parent] if parent else []
     return digest(hashes)

@@ -1,5 +1,6 @@
 """One run from start to finish: lay the plan out, claim the folder and drive the loop."""
 
+from collections.abc import Callable
 from functools import partial
 
 from reprotrain.arrays import Arrays
@@ -9,7 +10,9 @@ from reprotrain.engine.checkpointing import Checkpointer
 from reprotrain.engine.devices import usable_cores
 from reprotrain.engine.evaluation import Evaluator
 from reprotrain.engine.loop import TrainingLoop
+from reprotrain.engine.probes import Prober, ProbeRecorder
 from reprotrain.engine.program import Program
+from reprotrain.engine.replay import replay
 from reprotrain.engine.starting import check_classes, starting_weights
 from reprotrain.errors import InputError
 from reprotrain.ipu.backend import IpuBackend
@@ -20,7 +23,7 @@ from reprotrain.runs.board import Board
 from reprotrain.runs.folder import RunFolder
 from reprotrain.runs.progress import Progress
 from reprotrain.runs.provenance import Provenance
-from reprotrain.runs.record import RunRecord
+from reprotrain.runs.record import Replay, RunRecord
 from reprotrain.runs.tensor_files import arrays_hash, write_arrays
 
 
@@ -39,29 +42,34 @@ def train(
     group: Group | None = None,
     board: Board | None = None,
 ) -> None:
-    """Train `plan` in `folder`, or continue the same run there. `code` fingerprints the code."""
+    """Train `plan` in `folder`, or keep or continue the same run there.
+
+    `code` is the fingerprint of the training code. A run that other code began is replayed first.
+    """
     backend = backend_for(plan, group)
     backend.check()
-    initial = _initial_weights(plan, backend.program)
+    initial = initial_weights(plan, backend.program)
     check_classes(plan.options, store.manifest.classes, trains=plan.counts.iterations > 0)
+    here = Provenance.gather(code, usable_cores(), plan.model_hash, backend.summary().precision)
     with folder.claimed():
         if restart:
             folder.clear()
-        earlier = folder.earlier_run(plan, seed)
         print(f" Saving to {folder.path}", flush=True)
+        replayed = partial(replay, plan, store, backend=backend, initial=initial, group=group)
+        earlier = _earlier_run(plan, folder, seed, here, replayed)
         if earlier and earlier.finished:
             print("Training had already finished there", flush=True)
             return
         shards = None
-        if earlier and _same_layout_options(folder.plan(), plan):
+        if earlier and _has_same_layout(folder.plan(), plan):
             shards = tuple(shard.pieces for shard in earlier.layout.shards)
         with backend.started(seed, shards) as executor:
-            record = RunRecord(
-                identity=plan.run_identity(seed, code),
-                seed=seed,
-                layout=backend.summary(),
-                provenance=Provenance.gather(code, usable_cores()),
-            )
+            layout, identity = backend.summary(), plan.identity(seed)
+            record = RunRecord(identity=identity, seed=seed, layout=layout, provenance=here)
+            if earlier:
+                record = earlier.touched_by(here, "resumed").changed(
+                    identity=identity, layout=layout
+                )
             folder.begin(plan, record)
             if fitted := backend.program.task.fitted(store):
                 write_arrays(folder.fitted_file, fitted, {})
@@ -74,13 +82,44 @@ def train(
             program = backend.program
             evaluator = partial(Evaluator, program, plan, store, group)
             checkpointer = Checkpointer(evaluator, plan, store, folder, progress.say)
-            loop = TrainingLoop(program, plan, store, folder, executor, progress, checkpointer)
+            prober = Prober(program, plan, store, seed)
+            probes = ProbeRecorder(prober, plan, folder, executor, resuming=earlier is not None)
+            loop = TrainingLoop(
+                program, plan, store, folder, executor, progress, checkpointer, probes
+            )
             loop.run(seed)
         progress.sum_up(loop.seconds, loop.traffic)
         folder.finish(record, loop.seconds, loop.traffic)
 
 
-def _initial_weights(plan: Plan, program: Program) -> Arrays:
+def _earlier_run(
+    plan: Plan,
+    folder: RunFolder,
+    seed: int,
+    here: Provenance,
+    replayed: Callable[[RunFolder], Replay],
+) -> RunRecord | None:
+    """Put the best earlier run that the present code stands by into `folder`, if there is one."""
+    for candidate in folder.candidates(plan, seed, here.code):
+        record = candidate.record()
+        if not (record.finished or candidate.has_snapshot()):
+            continue
+        if not record.knows(here.code, here.model):
+            print(f"The code has changed; replaying {candidate.path}", flush=True)
+            if difference := replayed(candidate).difference:
+                folder.turn_down(candidate, difference)
+                continue
+            print("The replay agrees, so the run stands", flush=True)
+            record = record.touched_by(here, "replayed")
+            saved = candidate.plan().model_copy(update={"model_hash": plan.model_hash})
+            candidate.begin(saved, record)
+        folder.take_over(candidate)
+        return record
+    return None
+
+
+def initial_weights(plan: Plan, program: Program) -> Arrays:
+    """The starting weights that do not come from the seed, checked against the plan's hash."""
     weights = starting_weights(plan.options, program.model, plan.data.class_count)
     if weights and arrays_hash(weights) != plan.init_hash:
         source = (
@@ -92,5 +131,6 @@ def _initial_weights(plan: Plan, program: Program) -> Arrays:
     return weights
 
 
-def _same_layout_options(one: Plan, other: Plan) -> bool:
-    return one.options.values(Effect.LAYOUT) == other.options.values(Effect.LAYOUT)
+def _has_same_layout(one: Plan, other: Plan) -> bool:
+    same_pieces = sum(one.shards, ()) == sum(other.shards, ())
+    return same_pieces and one.options.values(Effect.LAYOUT) == other.options.values(Effect.LAYOUT)

@@ -1,11 +1,11 @@
 """The `reprotrain` command. A command's module is imported when it runs, so help is quick."""
 
 import importlib
-import logging
 from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
+from reprotrain.base.console import show_warnings
 from reprotrain.cli.flags import Parser, add_option_flag, add_option_flags
 from reprotrain.errors import exit_on_error
 
@@ -55,9 +55,20 @@ def build_parsers() -> tuple[Parser, dict[str, Parser]]:
     validate = command("validate", "Score a finished run's checkpoints")
     validate.add_argument("run", type=Path, metavar="RUN")
     add_option_flag(validate, "workers")
-    source = validate.add_argument_group("The data, if it is not in the cache")
-    for key in ("data_dir", "validation_share", "split_seed", "skip_broken", "label_offset"):
-        add_option_flag(source, key)
+    verify = command("verify", "Replay stored runs; exit with 1 if this code gives another result")
+    verify.add_argument(
+        "run", metavar="RUN_OR_EXPERIMENT", help="A folder, an experiment or an entry of the record"
+    )
+    for rereading in (validate, verify):
+        add_option_flag(rereading, "device")
+        source = rereading.add_argument_group("The data, if it is not in the project or the cache")
+        for key in ("data_dir", "validation_share", "split_seed", "skip_broken", "label_offset"):
+            add_option_flag(source, key)
+
+    remove = command("remove", "Take experiments out of params.yaml and the outputs")
+    remove.add_argument("experiments", nargs="+", metavar="EXPERIMENT")
+    clean = command("clean", "Show and free the runs and outputs that nothing refers to")
+    clean.add_argument("--dry-run", action="store_true", help="Only show them")
 
     check = command("check", "Exit with 1 unless every claim is reproduced")
     check.add_argument("experiments", nargs="*", metavar="EXPERIMENT", help="[all]")
@@ -107,26 +118,8 @@ def _add_benchmark_flags(parser: Parser) -> None:
     add("--log-dir", type=Path, metavar="DIR", help="Where results go [a new folder in logs/]")
 
 
-class _SaidOnce(logging.Filter):
-    """A command builds its model several times."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._said: set[str] = set()
-
-    def filter(self, record: logging.LogRecord) -> bool:
-        new = record.getMessage() not in self._said
-        self._said.add(record.getMessage())
-        return new
-
-
 def main(argv: Sequence[str] | None = None) -> None:
-    warnings = logging.getLogger("reprotrain")
-    if not warnings.handlers:
-        warnings.addHandler(handler := logging.StreamHandler())
-        handler.setFormatter(logging.Formatter("warning: %(message)s"))
-        handler.addFilter(_SaidOnce())
-        warnings.propagate = False
+    show_warnings()
     with exit_on_error():
         parser, commands = build_parsers()
         arguments, leftovers = parser.parse_known_args(argv)

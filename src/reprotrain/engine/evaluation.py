@@ -87,9 +87,15 @@ class Evaluator:
             yield from (future.result() for future in pending)
 
 
-def validate(folder: RunFolder, store: Store, output: Path, group: Group | None = None) -> Scores:
+def validate(
+    folder: RunFolder,
+    store: Store,
+    output: Path,
+    group: Group | None = None,
+    device: str | None = None,
+) -> Scores:
     """Score every checkpoint and average of a finished run, and write the results to `output`."""
-    plan, record = folder.plan(), folder.record()
+    plan, record = folder.plan().on_device(device), folder.record()
     if not record.finished:
         raise InputError(f"{folder.path} has not finished training; repeat its command to resume")
     if store.manifest.summary.content_hash != plan.data.content_hash:
@@ -110,6 +116,6 @@ def validate(folder: RunFolder, store: Store, output: Path, group: Group | None 
             Score.load(retired) if retired.is_file() else evaluator.score(folder, checkpoint)
         )
         print(rows[-1].line(), flush=True)
-    scores = Scores.collect(record.identity, rows)
+    scores = Scores.collect(record.identity, rows, record.weights_checksum)
     scores.write(output)
     return scores

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from reprotrain.data.store import Store
 from reprotrain.engine.checkpointing import Checkpointer
 from reprotrain.engine.executor import Executor, UpdateResult
+from reprotrain.engine.probes import ProbeRecorder
 from reprotrain.engine.program import Program
 from reprotrain.engine.rates import learning_rate
 from reprotrain.errors import RunError
@@ -39,11 +40,12 @@ class TrainingLoop:
         executor: Executor,
         progress: Progress,
         checkpointer: Checkpointer,
+        probes: ProbeRecorder | None = None,
     ) -> None:
         self._program, self._plan, self._store, self._folder = program, plan, store, folder
         self._executor, self._progress = executor, progress
         self._history = History(plan, program.task.columns)
-        self._checkpointer = checkpointer
+        self._checkpointer, self._probes = checkpointer, probes
         self._snapshots = Snapshots(folder.scratch)
         self._snapshot_time = time.monotonic()
         self._warned_of_stall = False
@@ -55,7 +57,7 @@ class TrainingLoop:
         plan = self._plan
         self._resume()
         rows, checkpoints = set(log_iterations(plan.counts)), set(self._checkpointer.iterations)
-        events = sorted(rows | checkpoints)
+        pauses = sorted(rows | checkpoints | {self._probes.first_updates if self._probes else 0})
         # A run that only validates may have no training data.
         stream = (
             self._program.stream(self._store, seed, self.done) if checkpoints - {0} else iter(())
@@ -63,13 +65,15 @@ class TrainingLoop:
         call_length = 1
         with _stop_requests() as stop, self._progress.showing(self.done):
             while self.done < plan.counts.iterations:
-                end = min(events[bisect.bisect(events, self.done)], self.done + call_length)
+                end = min(pauses[bisect.bisect(pauses, self.done)], self.done + call_length)
                 rates = [learning_rate(plan.options, plan.counts, n) for n in range(self.done, end)]
                 start = time.perf_counter()
                 results = self._executor.run(stream, self.done, rates)
                 seconds_each = (time.perf_counter() - start) / len(results)
                 for result in results:
                     self._count(result, seconds_each)
+                if self._probes:
+                    self._probes.after_updates(self.done, results)
                 self._progress.advance(self.done, results[-1].totals, seconds_each)
                 if self.done in rows:
                     self._log(rates[-1])
@@ -77,7 +81,9 @@ class TrainingLoop:
                 call_length = min(
                     math.ceil(_SECONDS_PER_CALL / seconds_each), plan.counts.call_length
                 )
-        self._checkpointer.finish(self._executor.weights())
+        self._checkpointer.finish(weights := self._executor.weights())
+        if self._probes:
+            self._probes.finish(weights)
 
     @property
     def seconds(self) -> float:

@@ -9,7 +9,7 @@ from reprotrain.atomic import replacing_folder
 from reprotrain.engine.program import Program
 from reprotrain.errors import InputError
 from reprotrain.models.piece import Tensors, run_pieces
-from reprotrain.own_code import source_hash
+from reprotrain.own_code import is_source_of
 from reprotrain.recipes.datasets import Kind
 from reprotrain.runs.checkpoints import read_details, read_weights
 from reprotrain.runs.folder import RunFolder
@@ -31,7 +31,7 @@ def load_classifier(folder: RunFolder, weights: str = FINAL, plain: bool = False
         )
     if weights == FINAL and not folder.record().finished:
         raise InputError(f"{folder.path} has not finished training; repeat its command to resume")
-    if plan.model_hash and plan.model_hash != source_hash(plan.options.model):
+    if plan.model_hash and not is_source_of(plan.options.model, plan.model_hash):
         logger.warning("the source of %s has changed since it was trained", plan.options.model)
     model, task = (
         Program.build(plan.options, plan.data).model,

@@ -1,9 +1,11 @@
-"""Adding an experiment to params.yaml, with the user's comments and order kept."""
+"""Adding experiments to params.yaml and removing them, with the user's comments and order kept."""
 
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import count
+from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
@@ -12,9 +14,10 @@ from ruamel.yaml.error import YAMLError
 
 from reprotrain.atomic import write_file
 from reprotrain.data.request import DataRequest
-from reprotrain.errors import InputError
+from reprotrain.errors import InputError, unknown_name
 from reprotrain.project.params import Experiment, Params, check_name, read_params
-from reprotrain.project.paths import PARAMS
+from reprotrain.project.paths import DVC_LOCK, PARAMS
+from reprotrain.recipes.yaml_files import read_mapping
 
 
 def as_name(text: str) -> str:
@@ -31,30 +34,66 @@ def add_experiment(
         raise InputError(f"{PARAMS} already has an experiment {name!r}; choose another --name")
     dataset = _dataset_name(params, experiment.dataset, request)
 
+    with _edited(PARAMS) as document:
+        if dataset not in params.datasets:
+            _section(document, "datasets")[dataset] = request.model_dump(exclude_defaults=True)
+        _section(document, "experiments")[name] = {
+            "recipe": experiment.recipe,
+            "dataset": dataset,
+            "seeds": _inline(experiment.seeds),
+            "overrides": {
+                key: _inline(value) if isinstance(value, tuple) else value
+                for key, value in experiment.overrides.items()
+            },
+        }
+        if start_from:
+            _section(document, "start_from")[name] = start_from
+
+
+def remove_entries(names: Collection[str]) -> None:
+    """Take experiments out of params.yaml. Their entries need not be valid."""
+    read_mapping(PARAMS)  # It has the limits.
+    with _edited(PARAMS) as document:
+        experiments, start_from = (_section(document, s) for s in ("experiments", "start_from"))
+        for name in names:
+            if name not in experiments:
+                known = map(str, experiments)
+                raise InputError(f"{PARAMS}: {unknown_name('experiment', name, known)}")
+        for heir, earlier in start_from.items():
+            if earlier in names and heir not in names:
+                raise InputError(f"{PARAMS}: {heir} starts from {earlier}; remove both or neither")
+        for name in names:
+            experiments.pop(name, None)
+            start_from.pop(name, None)
+        for section in ("experiments", "start_from"):
+            _section(document, section)
+
+
+def forget_stages(is_gone: Callable[[str, str], bool]) -> None:
+    """Take out of dvc.lock each stage `KIND@KEY` for which `is_gone(KIND, KEY)`."""
+    if DVC_LOCK.is_file():
+        with _edited(DVC_LOCK) as document:
+            for stage in list(stages := (document or {}).get("stages", {})):
+                kind, _, key = stage.partition("@")
+                if key and is_gone(kind, key):
+                    del stages[stage]
+
+
+@contextmanager
+def _edited(path: Path) -> Iterator[CommentedMap]:
+    """A YAML file's content, which is written back if the block succeeds."""
     yaml = YAML()
     yaml.preserve_quotes, yaml.width = True, 4096
-    original = PARAMS.read_bytes()
+    original = path.read_bytes()
     try:
         document = yaml.load(original)
     except YAMLError as error:
-        raise InputError(f"{PARAMS} is YAML that DVC cannot read: {error}") from None
-    if dataset not in params.datasets:
-        _section(document, "datasets")[dataset] = request.model_dump(exclude_defaults=True)
-    _section(document, "experiments")[name] = {
-        "recipe": experiment.recipe,
-        "dataset": dataset,
-        "seeds": _inline(experiment.seeds),
-        "overrides": {
-            key: _inline(value) if isinstance(value, tuple) else value
-            for key, value in experiment.overrides.items()
-        },
-    }
-    if start_from:
-        _section(document, "start_from")[name] = start_from
+        raise InputError(f"{path} is YAML that DVC cannot read: {error}") from None
+    yield document
     text = io.StringIO()
     yaml.dump(document, text)
     line_end = "\r\n" if b"\r\n" in original else "\n"
-    write_file(PARAMS, re.sub(r"\r*\n", line_end, text.getvalue()))
+    write_file(path, re.sub(r"\r*\n", line_end, text.getvalue()))
 
 
 def _dataset_name(params: Params, wanted: str, request: DataRequest) -> str:
@@ -68,7 +107,7 @@ def _dataset_name(params: Params, wanted: str, request: DataRequest) -> str:
 
 
 def _section(document: CommentedMap, name: str) -> Any:
-    if not document[name]:
+    if not document.get(name):
         document[name] = CommentedMap()
     return document[name]
 

@@ -5,9 +5,12 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from reprotrain.atomic import replacing_folder, write_file
+from reprotrain.data.store import Store
 from reprotrain.errors import InputError, RunError
+from reprotrain.own_code import is_source_of
 from reprotrain.project import paths
 from reprotrain.project.params import Params
+from reprotrain.project.sources import prepared_from
 from reprotrain.recipes.plan import Plan
 from reprotrain.report.baselines import Baseline
 from reprotrain.report.claims import read_claims
@@ -67,11 +70,28 @@ def _against_its_recipe(params: Params, name: str) -> Outcome:
 
 
 def _why_results_are_void(params: Params, name: str) -> str | None:
-    note, resolved = paths.FAILURES / name, paths.ENTRIES / name
-    if note.is_file():
+    if (note := paths.FAILURES / name).is_file():
         return note.read_text(encoding="utf-8")
-    if resolved.is_file() and resolved.read_text() != params.entry_hash(name):
-        return "Its entry or its recipe has changed since it ran"
+    return change_since_resolving(params, name)
+
+
+def change_since_resolving(params: Params, name: str) -> str | None:
+    """What has changed since an experiment's plan was made, as a sentence; None if nothing has."""
+    resolved, dataset = paths.ENTRIES / name, params.experiment(name).dataset
+    if not paths.plan_file(name).is_file():
+        return None
+    plan = Plan.load(paths.plan_file(name))
+    if request := prepared_from(dataset):
+        content = Store(paths.DATA / dataset).manifest.summary.content_hash
+        if request != params.datasets[dataset] or content != plan.data.content_hash:
+            return f"Its dataset, {dataset}, has changed since it ran"
+    try:
+        if plan.model_hash and not is_source_of(plan.options.model, plan.model_hash):
+            return f"The source of its model, {plan.options.model}, has changed since it ran"
+        if resolved.is_file() and not params.has_entry(name, resolved.read_text()):
+            return "Its entry, its recipe or what it starts from has changed since it ran"
+    except InputError as error:
+        return f"It can no longer be resolved: {error}"
     return None
 
 
@@ -79,7 +99,10 @@ def record_reproduction(params: Params, name: str) -> Path:
     """Copy an experiment's evidence to where Git keeps it and `dvc repro` does not write."""
     outcome = project_outcome(params, name)
     if not outcome.finished:
-        raise InputError(f"experiment {name} has not finished; run `dvc repro` first")
+        raise InputError(
+            f"experiment {name} has no result to record. {outcome.judgement.reason} "
+            "Run `dvc repro` first"
+        )
     destination = paths.REPRODUCTIONS / name
     with replacing_folder(destination) as folder:
         shutil.copyfile(paths.plan_file(name), folder / "plan.json")
@@ -87,7 +110,12 @@ def record_reproduction(params: Params, name: str) -> Path:
         for run in outcome.runs:
             (seed_folder := folder / run.folder.path.name).mkdir()
             validation = paths.validation_folder(name, run.record.seed) / VALIDATION_CSV
-            for file in (run.folder.record_file, run.folder.training_csv, validation):
+            for file in (
+                run.folder.record_file,
+                run.folder.training_csv,
+                run.folder.probes_file,
+                validation,
+            ):
                 if file.exists():
                     shutil.copyfile(file, seed_folder / file.name)
     return destination

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, field_validator
@@ -13,12 +14,16 @@ from reprotrain.data.known import KNOWN
 from reprotrain.data.request import DataRequest
 from reprotrain.documents import Record, digest
 from reprotrain.errors import InputError, concerning, unknown_name
+from reprotrain.hub import is_hub_name, is_pretrained, local_files
+from reprotrain.own_code import is_own_model, source_hash
 from reprotrain.project.paths import PARAMS
 from reprotrain.recipes.catalogue import Catalogue, Recipe
 from reprotrain.recipes.fields import LISTED, Effect, Seed
 from reprotrain.recipes.options import ABOUT
 from reprotrain.recipes.settings import Settings, check_settings, overlay
 from reprotrain.recipes.yaml_files import read_mapping
+from reprotrain.runs.checkpoints import weights_file
+from reprotrain.runs.folder import file_checksum
 
 MAX_SEEDS = 1000
 # Names become folders, command arguments and parts of DVC's dotted keys.
@@ -73,19 +78,52 @@ class Params:
         return overlay(recipe.settings if recipe else {}, self.experiment(name).overrides)
 
     def entry_hash(self, name: str) -> str:
-        """Of all that this file and the recipes say of an experiment, but for its seeds."""
+        """The hash of all that an experiment's plan is made from, but for the data's content.
+
+        That is its entry without the seeds, its recipe, its dataset's entry, an own model's
+        source, the weights that it starts from, and the same for an experiment that gives those.
+        """
+        experiment, recipe = self.experiment(name), self.recipe(name)
+        parts: list[Any] = [experiment.recipe, recipe and recipe.settings, experiment.overrides]
+        parts += [
+            experiment.dataset,
+            self.datasets[experiment.dataset].model_dump(exclude_defaults=True),
+        ]
+        if earlier := self.start_from.get(name):
+            parts += [self.entry_hash(earlier), self.experiment(earlier).seeds[0]]
+        settings = self.settings(name)
+        for key in ("init_path", "text_model", "video_model"):
+            source = settings.get(key)
+            if source and not (is_hub_name(source) or (earlier and key == "init_path")):
+                files = (
+                    local_files(source) if is_pretrained(source) else [weights_file(Path(source))]
+                )
+                parts += [file_checksum(file) for file in files if file.is_file()]
+        if is_own_model(model := settings.get("model", "")):
+            with concerning(f"{PARAMS}: experiments.{name}"):
+                parts.append(source_hash(model))
+        return digest(parts)
+
+    def has_entry(self, name: str, stored_hash: str) -> bool:
+        """Whether an experiment is as it was when the resolve stage stored this `entry_hash`."""
         experiment = self.experiment(name)
-        parts = [experiment.recipe, experiment.dataset, self.start_from.get(name)]
-        return digest([*parts, self.settings(name)])
+        first_format = [experiment.recipe, experiment.dataset, self.start_from.get(name)]
+        return stored_hash in (digest([*first_format, self.settings(name)]), self.entry_hash(name))
 
     @cached_property
     def _catalogue(self) -> Catalogue:
         return Catalogue()
 
 
-def read_params() -> Params:
+def require_project() -> None:
+    """Refuse to go on outside a project's root."""
     if not PARAMS.is_file():
         raise InputError(f"there is no {PARAMS} here; run this in a project's root")
+
+
+def read_params() -> Params:
+    """The checked content of the current folder's params.yaml."""
+    require_project()
     sections = _Sections.parse(read_mapping(PARAMS), str(PARAMS))
     datasets = {name: _dataset(name, entry) for name, entry in sections.datasets.items()}
     experiments = {

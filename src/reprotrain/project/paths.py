@@ -10,6 +10,8 @@ RUN_HISTORY = REPORTS / "history" / "experiments"
 BENCHMARK_HISTORY = REPORTS / "history" / "benchmarks"
 REPRODUCTIONS = REPORTS / "reproductions"
 DEPLOYMENTS = Path("prefect.yaml")
+DVC_LOCK = Path("dvc.lock")
+DVC_CACHE = Path(".dvc", "cache")
 LOCK = Path(".dvc", "tmp", "reprotrain.lock")
 
 _OUTPUTS = Path("outputs")
@@ -22,6 +24,9 @@ VALIDATION = _OUTPUTS / "validation"
 ENTRIES = _OUTPUTS / "entries"
 FAILURES = _OUTPUTS / "failures"
 SCRATCH = _OUTPUTS / "scratch"
+STORE = _OUTPUTS / "store"
+EARLIER_DATA = _OUTPUTS / "earlier-data"
+SOURCES = _OUTPUTS / "sources"
 PREFECT_HOME = _OUTPUTS / "prefect"
 SERVER_LOG = PREFECT_HOME / "server.log"
 
@@ -31,7 +36,7 @@ def in_project() -> bool:
 
 
 def source_file(dataset: str) -> Path:
-    return _OUTPUTS / "sources" / f"{dataset}.json"
+    return SOURCES / f"{dataset}.json"
 
 
 def baseline_file(experiment: str) -> Path:

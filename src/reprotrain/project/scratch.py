@@ -1,47 +1,176 @@
 """Training under DVC, which deletes a stage's outputs before it runs the stage.
 
-Runs therefore live in scratch folders named by their identity, and are linked into the outputs
-once all have finished. An interrupted run resumes there, and a finished seed is never repeated.
+A run is trained in a scratch folder, where it resumes if it is interrupted, and enters the store as
+it finishes. Once an experiment has all its runs, they are linked into its outputs together.
 """
 
-import os
+import fcntl
+import json
+import logging
+import secrets
 import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from reprotrain.atomic import replacing_folder
+from reprotrain.atomic import replacing_folder, write_file
+from reprotrain.data.store import Store
+from reprotrain.errors import InputError
 from reprotrain.project import paths
-from reprotrain.project.stage import ChangedInputError
+from reprotrain.project.params import read_params
+from reprotrain.project.stages.process import ChangedInputError
+from reprotrain.project.stored_runs import STORE, keep_finished_runs, keep_if_finished
+from reprotrain.recipes.fields import Effect
+from reprotrain.recipes.plan import Plan
 from reprotrain.runs.folder import RunFolder, exclusive
+from reprotrain.runs.record import RunRecord, Traffic
+from reprotrain.runs.run_store import link_run
+from reprotrain.runs.scores import VALIDATION_CSV
+
+logger = logging.getLogger(__name__)
+
+
+class ScratchFolder(RunFolder):
+    """Where the train stage puts one run: a stored one, one that it resumes, or a new one."""
+
+    def __init__(self, path: Path, identity: str, data: Path, outdated: Collection[str]) -> None:
+        super().__init__(path)
+        self._identity, self._data, self._outdated = identity, data, outdated
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Wait for any other experiment that is training the same run, and empty the folder."""
+        paths.STORE.mkdir(parents=True, exist_ok=True)
+        with (paths.STORE / f".{self._identity[:16]}.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            keep_if_finished(self)
+            if self.has_snapshot():
+                self.path.rename(f"{self.path}-{secrets.token_hex(4)}")
+            shutil.rmtree(self.path, ignore_errors=True)
+            yield
+
+    def candidates(self, plan: Plan, seed: int, code: str) -> Iterator[RunFolder]:
+        """Finished runs before unfinished ones, and first those that need no replay."""
+        self._require_data_of(plan)
+        finished = [r for r in STORE.whole_runs(plan, seed) if r.path.name not in self._outdated]
+        for runs in (finished, list(unfinished_runs(plan, seed))):
+            yield from sorted(runs, key=lambda run: not run.record().knows(code, plan.model_hash))
+
+    def take_over(self, candidate: RunFolder) -> None:
+        """Link a stored run into this folder, or move an unfinished one here."""
+        if candidate.record().finished:
+            link_run(candidate, self.path)
+        else:
+            candidate.path.rename(self.path)
+            self.remove_partial_files()
+
+    def turn_down(self, candidate: RunFolder, difference: str) -> None:
+        """Say what differed. The run is kept, for the code that made it."""
+        print(f"The replay disagrees, so that run is not used: {difference}", flush=True)
+
+    def take_known_run(self, plan: Plan, seed: int, code: str) -> bool:
+        """Take a finished run that needs no replay, and so no TensorFlow, if there is one."""
+        with self.claimed():
+            best = next(self.candidates(plan, seed, code), None)
+            if not (best and best.record().finished and best.record().knows(code, plan.model_hash)):
+                return False
+            self.take_over(best)
+        return True
+
+    def finish(self, record: RunRecord, seconds: float, traffic: Traffic) -> None:
+        """Mark the run as finished, and store it."""
+        try:
+            self._require_data_of(self.plan())
+        except ChangedInputError:
+            shutil.rmtree(self.path)  # It may have read some of the other data.
+            raise
+        super().finish(record, seconds, traffic)
+        STORE.add(self)
+
+    def _require_data_of(self, plan: Plan) -> None:
+        if Store(self._data).manifest.summary.content_hash != plan.data.content_hash:
+            raise ChangedInputError(f"{self._data} changed while the stage ran; run it again")
 
 
 @contextmanager
-def scratch_runs(experiment: str, identities: Mapping[int, str]) -> Iterator[dict[int, RunFolder]]:
-    """A folder for each seed. They are published if the block succeeds."""
-    scratch = paths.SCRATCH / experiment
-    folders = {seed: scratch / f"seed-{seed}-{hashed[:12]}" for seed, hashed in identities.items()}
+def scratch_runs(
+    experiment: str, identities: Mapping[int, str]
+) -> Iterator[dict[int, ScratchFolder]]:
+    """A folder for each seed to train in. Their runs are published if the block succeeds."""
+    scratch, request = paths.SCRATCH / experiment, _retraining_request(experiment)
+    plan = Plan.load(paths.plan_file(experiment))
+    data = paths.DATA / read_params().experiment(experiment).dataset
     with exclusive(scratch):
-        try:
-            yield {seed: RunFolder(folder) for seed, folder in folders.items()}
-        except ChangedInputError:
-            shutil.rmtree(scratch)  # They are not the runs that their names say.
-            raise
+        outdated = json.loads(request.read_bytes()) if request.is_file() else []
+        folders = {
+            seed: ScratchFolder(scratch / f"seed-{seed}-{identity[:12]}", identity, data, outdated)
+            for seed, identity in identities.items()
+        }
+        yield folders
         with replacing_folder(paths.RUNS / experiment) as published:
             for seed, folder in folders.items():
-                target = published / paths.run_folder(experiment, seed).name
-                shutil.copytree(folder, target, copy_function=link_or_copy)
-        for outdated in set(scratch.glob("seed-*")) - set(folders.values()):
-            shutil.rmtree(outdated)
+                _publish(folder, plan, published / paths.run_folder(experiment, seed).name)
+        request.unlink(missing_ok=True)
+        for seed, folder in folders.items():
+            _drop_replaced(folder, plan.identity(seed), outdated)
+            shutil.rmtree(folder.path)
+
+
+def _publish(run: RunFolder, plan: Plan, path: Path) -> None:
+    """The run gets the experiment's own plan, whose name and layout may not be the run's."""
+    link_run(run, path)
+    published, saved = RunFolder(path), run.plan()
+    published.begin(plan, run.record())
+    (path / VALIDATION_CSV).unlink(missing_ok=True)
+    if saved.options.values(Effect.LAYOUT) != plan.options.values(Effect.LAYOUT):
+        published.timeline_file.unlink(missing_ok=True)
+    if saved.counts.log_interval != plan.counts.log_interval:
+        logger.warning(
+            f"{path.name} was trained earlier, and keeps its rows of training.csv, one for every "
+            f"{saved.counts.log_interval} updates"
+        )
+
+
+def _drop_replaced(new: RunFolder, identity: str, outdated: Collection[str]) -> None:
+    """Or a nightly training would add a run to the store every night."""
+    code, plan = new.record().provenance, new.plan()
+    for run in STORE.runs(identity):
+        with suppress(InputError):
+            same_code = run.record().knows(code.code, code.model)
+            if run.path.name in outdated and same_code and not plan.resume_obstacle(run.plan()):
+                STORE.remove(run)
+
+
+def request_retraining(experiment: str) -> None:
+    """Have the experiment's train stage pass over every run that has finished by now.
+
+    Those runs stay until new ones are whole. The request lasts until then, so an interrupted
+    retraining resumes, and asking again meanwhile changes nothing.
+    """
+    if not (request := _retraining_request(experiment)).is_file():
+        keep_finished_runs()
+        write_file(request, json.dumps([run.path.name for run in STORE.runs()]))
 
 
 def clear_scratch(experiment: str) -> None:
+    """Have the experiment's train stage begin every run anew, also one that is under way."""
     with exclusive(paths.SCRATCH / experiment):
+        keep_finished_runs()
         shutil.rmtree(paths.SCRATCH / experiment)
+    request_retraining(experiment)
 
 
-def link_or_copy(source: str | Path, target: str | Path) -> None:
-    try:
-        os.link(source, target)
-    except OSError:
-        shutil.copyfile(source, target)
+def _retraining_request(experiment: str) -> Path:
+    return paths.SCRATCH / experiment / "retraining.json"
+
+
+def unfinished_runs(plan: Plan, seed: int) -> Iterator[RunFolder]:
+    """The interrupted runs that `plan` can continue, under whichever name they were begun."""
+    for run in map(RunFolder, sorted(paths.SCRATCH.glob(f"*/seed-{seed}-*"))):
+        try:
+            same_run = run.has_snapshot() and run.plan().identity(seed) == plan.identity(seed)
+            resumable = same_run and not (run.record().finished or plan.resume_obstacle(run.plan()))
+        except InputError:
+            continue
+        if resumable:
+            yield run

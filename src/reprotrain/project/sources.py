@@ -1,12 +1,24 @@
-"""What each dataset was prepared from, so that data from `dvc pull` needs no source."""
+"""What each dataset was prepared from, and keeping its prepared data while DVC prepares it anew.
 
-import sys
+DVC deletes an output before it runs the stage, or with `persist` copies it. So the survey makes
+hard links to the prepared data, which the stage puts back before it reads a source that may be bad.
+"""
 
+import logging
+import os
+import shutil
+from contextlib import suppress
+
+from reprotrain.atomic import replacing_folder
 from reprotrain.data.request import DataRequest
 from reprotrain.data.stamp import request_stamp
 from reprotrain.data.store import MANIFEST
 from reprotrain.documents import StoredRecord
 from reprotrain.project import paths
+
+logger = logging.getLogger(__name__)
+
+_DATA, _SOURCE = "data", "source.json"
 
 
 class _PreparedFrom(StoredRecord):
@@ -15,15 +27,46 @@ class _PreparedFrom(StoredRecord):
 
 
 def remember_source(dataset: str, request: DataRequest) -> None:
+    """Write down the entry and the state of the source that a dataset was just prepared from."""
     stamp = (paths.FINGERPRINTS / "datasets" / dataset).read_text().strip()
     _PreparedFrom(request=request, stamp=stamp).save(paths.source_file(dataset))
 
 
+def prepared_from(dataset: str) -> DataRequest | None:
+    """The entry that a dataset's prepared data was made from; None if there is no such data."""
+    if paths.source_file(dataset).is_file() and (paths.DATA / dataset / MANIFEST).is_file():
+        return _PreparedFrom.load(paths.source_file(dataset)).request
+    return None
+
+
 def source_stamp(dataset: str, request: DataRequest) -> str:
-    prepared = paths.source_file(dataset).is_file() and (paths.DATA / dataset / MANIFEST).is_file()
-    if prepared and request.path and not request.path.exists():
-        earlier = _PreparedFrom.load(paths.source_file(dataset))
-        if earlier.request == request:
-            print(f"warning: {request.path} is missing; using its prepared data", file=sys.stderr)
-            return earlier.stamp
+    """A value that changes when the source does. Data from `dvc pull` needs no source."""
+    if request.path and not request.path.exists() and prepared_from(dataset) == request:
+        logger.warning("%s is missing; using its prepared data", request.path)
+        return _PreparedFrom.load(paths.source_file(dataset)).stamp
     return request_stamp(request)
+
+
+def keep_earlier_data(dataset: str) -> None:
+    """Make hard links to a dataset's prepared data. Without links, `dvc checkout` restores it."""
+    if not (paths.DATA / dataset / MANIFEST).is_file():
+        return
+    with suppress(OSError), replacing_folder(paths.EARLIER_DATA / dataset) as kept:
+        shutil.copytree(paths.DATA / dataset, kept / _DATA, copy_function=os.link)
+        shutil.copyfile(paths.source_file(dataset), kept / _SOURCE)
+
+
+def restore_earlier_data(dataset: str) -> None:
+    """Put back the prepared data that DVC has deleted, if it was kept."""
+    kept = paths.EARLIER_DATA / dataset
+    if (kept / _SOURCE).is_file() and not (paths.DATA / dataset).exists():
+        paths.SOURCES.mkdir(exist_ok=True)
+        paths.source_file(dataset).unlink(missing_ok=True)
+        shutil.copyfile(kept / _SOURCE, paths.source_file(dataset))
+        with replacing_folder(paths.DATA / dataset) as restored:
+            shutil.copytree(kept / _DATA, restored, copy_function=os.link, dirs_exist_ok=True)
+
+
+def drop_earlier_data(dataset: str) -> None:
+    """Free the links, once the dataset has been prepared anew."""
+    shutil.rmtree(paths.EARLIER_DATA / dataset, ignore_errors=True)

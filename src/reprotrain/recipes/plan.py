@@ -9,6 +9,8 @@ from reprotrain.recipes.deviations import Deviation
 from reprotrain.recipes.fields import Effect
 from reprotrain.recipes.options import Options
 
+_MODEL_SOURCE = "the model's source"
+
 
 class DataSummary(Record):
     """What a plan needs to know of its data."""
@@ -69,29 +71,55 @@ class Plan(StoredRecord):
         blank = {key: Options.model_fields[key].default for key in self.options.values(Effect.RUN)}
         return self.model_copy(update={"options": self.options.model_copy(update=blank)})
 
+    def on_device(self, device: str | None) -> "Plan":
+        """The plan for another kind of device. With None, a GPU is no longer required."""
+        kind = device or ("auto" if self.options.device == "gpu" else self.options.device)
+        return self.model_copy(update={"options": self.options.model_copy(update={"device": kind})})
+
+    def identity(self, seed: int) -> str:
+        """The hash of a run's maths, data, starting weights and seed.
+
+        Names, layout, what is logged and the text of any code are no part of it.
+        """
+        maths = self._changed_options(Effect.MATHS, Effect.ROUNDING)
+        maths.pop("init_path", None)
+        data = [self.data.content_hash, self.data.class_count]
+        return digest([maths, data, self.init_hash, seed])
+
     def run_identity(self, seed: int, code: str) -> str:
-        """Differs whenever the plan, the seed or the training code does."""
-        free = {"worker_timeout", "snapshot_seconds"}
-        free |= set() if self.options.workers_are_maths else {"workers"}
-        # Leaving defaults out keeps the identity when a later release adds an option.
-        plan = self.portable().model_dump(
-            mode="json", exclude={"options": free}, exclude_defaults=True
-        )
-        return digest([plan, seed, code])
+        """The same as `identity`. `code` is not read: a replay decides what changed code keeps."""
+        return self.identity(seed)
 
     def maths_hash(self) -> str:
-        """The same for plans whose results can be compared."""
+        """A hash that is the same for plans whose results can be compared."""
+        origins = filter(None, [self.model_hash, self.init_hash])
+        return digest([self._changed_options(Effect.MATHS), self.data.content_hash, *origins])
+
+    def _changed_options(self, *effects: Effect) -> dict[str, object]:
+        # Leaving defaults out keeps a hash when a later release adds an option.
         changed = self.options.model_dump(mode="json", exclude_defaults=True)
-        maths = changed.keys() & self.options.values(Effect.MATHS).keys()
-        maths |= changed.keys() & {"workers"} if self.options.workers_are_maths else set()
-        return digest([{key: changed[key] for key in maths}, self.data.content_hash])
+        acting = {*self.options.values(*effects), *self._workers_as_maths()}
+        return {key: value for key, value in changed.items() if key in acting}
+
+    def _workers_as_maths(self) -> dict[str, int]:
+        return {"workers": self.options.workers} if self.options.workers_are_maths else {}
 
     def resume_conditions(self) -> dict[str, object]:
-        """What a run must share with a saved one to continue it. The layout is free."""
+        """All that decides the files of a run, but for its seed. The layout is free."""
         conditions = self.options.values(Effect.MATHS, Effect.ROUNDING, Effect.RECORDS)
         del conditions["init_path"]
-        if self.options.workers_are_maths:
-            conditions["workers"] = self.options.workers
+        conditions |= self._workers_as_maths()
         if self.model_hash:
-            conditions["the model's source"] = self.model_hash
+            conditions[_MODEL_SOURCE] = self.model_hash
         return conditions | {"the data": self.data.content_hash, "init_path": self.init_hash}
+
+    def resume_obstacle(self, saved: "Plan") -> str | None:
+        """Why this plan cannot continue a run that `saved` began, if it cannot.
+
+        A changed model file is no obstacle in itself, since a replay decides that.
+        """
+        before = saved.resume_conditions()
+        for key, wanted in self.resume_conditions().items():
+            if key not in (_MODEL_SOURCE, "validation") and before.get(key) != wanted:
+                return f"{key} is {before.get(key)}, not {wanted}"
+        return None

@@ -1,6 +1,7 @@
 """The files of a run, and the rules for starting in a folder that already has some."""
 
 import fcntl
+import hashlib
 import json
 import os
 import secrets
@@ -15,11 +16,12 @@ from reprotrain.arrays import Arrays
 from reprotrain.atomic import PARTIAL_SUFFIX, write_file
 from reprotrain.errors import InputError
 from reprotrain.recipes.plan import Plan
-from reprotrain.runs.record import RunRecord, TimedStep, Traffic
+from reprotrain.runs.record import WEIGHTS_FILE, RunRecord, TimedStep, Traffic
 from reprotrain.runs.scores import VALIDATION_CSV, VALIDATION_JSON
 from reprotrain.runs.tensor_files import DamagedFileError, read_arrays
 
 WEIGHTS_SUFFIX = ".safetensors"
+_START_ANEW = "choose another folder, or give --restart to replace it"
 
 
 @contextmanager
@@ -40,7 +42,17 @@ def exclusive(folder: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
+def file_checksum(path: Path) -> str:
+    """A file's SHA-256. Line ends in text do not count, since Git may change them."""
+    if path.suffix != WEIGHTS_SUFFIX:
+        return hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 class RunFolder:
+    """The folder of one run, with the paths of its files."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.arguments = path / "arguments.json"
@@ -49,8 +61,9 @@ class RunFolder:
         self.timeline_file = path / "timeline.json"
         self.training_csv = path / "training.csv"
         self.log = path / "log.txt"
-        self.weights = path / f"weights{WEIGHTS_SUFFIX}"
+        self.weights = path / WEIGHTS_FILE
         self.fitted_file = path / f"preprocessing{WEIGHTS_SUFFIX}"
+        self.probes_file = path / "probes.json"
         self.scratch = path / "scratch"
 
     @classmethod
@@ -105,32 +118,79 @@ class RunFolder:
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
+        """Keep other trainers out of the folder while the block runs."""
         with exclusive(self.path):
-            for folder in (self.path, self.scratch):
-                for abandoned in folder.glob(f".*{PARTIAL_SUFFIX}"):
-                    abandoned.unlink()
+            self.remove_partial_files()
             yield
+
+    def remove_partial_files(self) -> None:
+        """Delete what a killed trainer was in the middle of writing."""
+        for folder in (self.path, self.scratch):
+            for abandoned in folder.glob(f".*{PARTIAL_SUFFIX}"):
+                abandoned.unlink()
 
     def earlier_run(self, plan: Plan, seed: int) -> RunRecord | None:
         """The run that is here, if any. One with other maths, data or seed is an error."""
         if not self.record_file.exists():
             if foreign := [path for path in self._results() if path.exists()]:
                 raise InputError(
-                    f"{foreign[0]} is not from a run that can be resumed; "
-                    "choose another folder, or give --restart to replace it"
+                    f"{foreign[0]} is not from a run that can be resumed; {_START_ANEW}"
                 )
             return None
         record = self.record()
-        saved = self.plan().resume_conditions() | {"seed": record.seed}
-        for key, wanted in (plan.resume_conditions() | {"seed": seed}).items():
-            if saved.get(key) != wanted:
-                raise InputError(
-                    f"{self.path} holds a run where {key} is {saved.get(key)}, not {wanted}; "
-                    "choose another folder, or give --restart to replace it"
-                )
+        other_seed = f"seed is {record.seed}, not {seed}" if record.seed != seed else None
+        if obstacle := plan.resume_obstacle(self.plan()) or other_seed:
+            raise InputError(f"{self.path} holds a run where {obstacle}; {_START_ANEW}")
         return record
 
+    def candidates(self, plan: Plan, seed: int, code: str) -> Iterator["RunFolder"]:
+        """The earlier runs that a training here may keep or continue, best first."""
+        if record := self.earlier_run(plan, seed):
+            if record.finished and (damage := self.damage(self.weights.name)):
+                raise InputError(f"{damage}; {_START_ANEW}")
+            yield self
+
+    def take_over(self, candidate: "RunFolder") -> None:
+        """Make one of the `candidates` the run of this folder."""
+
+    def turn_down(self, candidate: "RunFolder", difference: str) -> None:
+        """Pass over one of the `candidates`, whose replay disagreed."""
+        raise InputError(
+            f"{candidate.path} holds a run that the present code does not repeat: {difference}; "
+            + _START_ANEW
+        )
+
+    def has_snapshot(self) -> bool:
+        """Whether an unfinished run has anything to resume from."""
+        return any(self.scratch.glob(f"snapshot-*{WEIGHTS_SUFFIX}"))
+
+    def damage(self, *required: str) -> str | None:
+        """The first file that fails its checksum, or is `required` and missing, as a clause."""
+        for name in required:
+            if not (self.path / name).is_file():
+                return f"{self.path / name} is missing"
+        checksums = self.record().checksums
+        for file in self._checked_files():
+            if file.name in checksums and checksums[file.name] != file_checksum(file):
+                return f"{file} is not the file that the run wrote: its checksum differs"
+            if not checksums and file.suffix == WEIGHTS_SUFFIX:
+                try:
+                    read_arrays(file)
+                except DamagedFileError as error:
+                    return str(error)
+        return None
+
+    def checksums(self) -> dict[str, str]:
+        """The SHA-256 of each file that training wrote and that never changes."""
+        return {file.name: file_checksum(file) for file in self._checked_files()}
+
+    def _checked_files(self) -> list[Path]:
+        changing = {self.timeline_file.name, VALIDATION_CSV, VALIDATION_JSON}
+        files = (file for file in self._results() if file.parent == self.path and file.is_file())
+        return sorted(file for file in files if file.name not in changing)
+
     def begin(self, plan: Plan, record: RunRecord) -> None:
+        """Write the plan, and then run.json, which marks the folder as a run."""
         plan = plan.portable()
         arguments = plan.options.model_dump(mode="json") | {"seed": record.seed}
         write_file(self.arguments, json.dumps(arguments, indent=2) + "\n")
@@ -146,8 +206,9 @@ class RunFolder:
             "finished_at": datetime.now(UTC).replace(microsecond=0),
             "training_seconds": round(seconds, 1),
             "traffic": traffic,
+            "checksums": self.checksums(),
         }
-        record.model_copy(update=ending).save(self.record_file)
+        record.changed(**ending).save(self.record_file)
         for snapshot in self.scratch.glob("snapshot-*"):
             snapshot.unlink()
         with suppress(OSError):  # The user may keep files of their own there.
@@ -169,4 +230,5 @@ class RunFolder:
             VALIDATION_JSON,
         )
         matched = (path for pattern in patterns for path in self.path.glob(pattern))
-        return [self.training_csv, self.weights, self.timeline_file, self.fitted_file, *matched]
+        named = (self.training_csv, self.weights, self.timeline_file, self.fitted_file)
+        return [*named, self.probes_file, *matched]

@@ -5,6 +5,7 @@ import re
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
+from typing import Literal
 
 from reprotrain.documents import Record
 
@@ -12,17 +13,30 @@ _PACKAGES = ("reprotrain", "tensorflow", "keras", "numpy")
 
 
 class Provenance(Record):
+    """The code, libraries and hardware that worked on a run."""
+
+    # The fingerprint of the training code.
     code: str
     versions: dict[str, str]
     hardware: str
+    role: Literal["began", "resumed", "replayed"] = "began"
+    # The hash of the source of a user's own model.
+    model: str | None = None
+    precision: str | None = None
 
     @classmethod
-    def gather(cls, code: str, cores: int) -> "Provenance":
+    def gather(
+        cls, code: str, cores: int, model: str | None = None, precision: str | None = None
+    ) -> "Provenance":
+        """The provenance of this process."""
         versions = {"python": platform.python_version()}
         for package in _PACKAGES:
             with suppress(metadata.PackageNotFoundError):
                 versions[package] = metadata.version(package)
-        return cls(code=code, versions=versions, hardware=describe_hardware(cores))
+        hardware = describe_hardware(cores)
+        return cls(
+            code=code, versions=versions, hardware=hardware, model=model, precision=precision
+        )
 
 
 def describe_hardware(cores: int) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 from reprotrain.atomic import write_file
 from reprotrain.documents import StoredRecord
 from reprotrain.runs.history import format_number
+from reprotrain.runs.record import RunRecord
 
 VALIDATION_CSV, VALIDATION_JSON = "validation.csv", "validation.json"
 FINAL = "final"
@@ -45,16 +46,27 @@ class Score(StoredRecord):
 
 
 class Scores(StoredRecord):
-    # The run's identity, by which a result left over from another plan is told apart.
+    """The content of validation.json: a score for each checkpoint and average of a run."""
+
+    format_version: int = 2
+    # These two tell apart a result that is left over from another run.
     identity: str
+    weights_checksum: str | None = None
     rows: tuple[Score, ...]
 
     @classmethod
-    def collect(cls, identity: str, rows: Sequence[Score]) -> "Scores":
-        """Only weights that can be judged keep their details, which are large."""
+    def collect(
+        cls, identity: str, rows: Sequence[Score], weights_checksum: str | None = None
+    ) -> "Scores":
+        """The scores to store. Only those that can be judged keep their large details."""
         final = max(row.iteration for row in rows)
         slim = (r if r.iteration == final else r.model_copy(update={"details": {}}) for r in rows)
-        return cls(identity=identity, rows=tuple(slim))
+        return cls(identity=identity, weights_checksum=weights_checksum, rows=tuple(slim))
+
+    def are_of(self, record: RunRecord) -> bool:
+        """Whether these are the scores of that very run."""
+        same_weights = self.weights_checksum in (None, record.weights_checksum)
+        return self.identity == record.identity and same_weights
 
     def of(self, weights: str) -> Score | None:
         """The score of the final weights, or of the average with this name."""

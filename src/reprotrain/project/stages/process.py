@@ -12,6 +12,7 @@ from pathlib import Path
 
 import psutil
 
+from reprotrain.base.console import show_warnings
 from reprotrain.errors import RunError, exit_on_error
 from reprotrain.fingerprint import script_fingerprint
 from reprotrain.project import paths
@@ -28,6 +29,7 @@ class ChangedInputError(RunError):
 @contextmanager
 def stage(*inputs: Path, surveyed: bool = True) -> Iterator[None]:
     """Join the run that holds the project, end with it, and fail if one of `inputs` changes."""
+    show_warnings()
     with exit_on_error():
         dvc = _dvc_process()
         _end_with(dvc, claim_project(dvc))

@@ -1,23 +1,31 @@
-"""The DAG's first step: check the project, and write down what DVC cannot see for itself."""
+"""The `survey` stage: checking the project, and writing down what DVC cannot see for itself."""
 
 import os
 import shutil
-from pathlib import Path
 
 from reprotrain.atomic import replacing_folder, write_file
-from reprotrain.data.stamp import files_stamp
-from reprotrain.errors import concerning
 from reprotrain.fingerprint import script_fingerprint
-from reprotrain.hub import is_hub_name, is_pretrained, local_files
-from reprotrain.own_code import is_own_model, source_hash
 from reprotrain.project import paths
 from reprotrain.project.environment import UNDER_A_FLOW
-from reprotrain.project.params import Params
-from reprotrain.project.sources import source_stamp
-from reprotrain.runs.checkpoints import weights_file
+from reprotrain.project.params import Params, read_params
+from reprotrain.project.sources import keep_earlier_data, source_stamp
+from reprotrain.project.stages.process import stage
+from reprotrain.project.stored_runs import keep_finished_runs
+from reprotrain.report.claims import read_claims
+
+
+def main() -> None:
+    """Survey the project in the current folder."""
+    with stage(surveyed=False):
+        read_claims()  # A broken claim should not come to light after the training.
+        survey(read_params())
 
 
 def survey(params: Params) -> None:
+    """Save the finished work that later stages may delete, and fingerprint code and sources."""
+    keep_finished_runs()
+    for name in params.datasets:
+        keep_earlier_data(name)
     stamps = {
         f"code/{script.stem}": script_fingerprint(script)
         for script in paths.STAGES.glob("[!._]*.py")
@@ -25,7 +33,7 @@ def survey(params: Params) -> None:
     for name, request in params.datasets.items():
         stamps[f"datasets/{name}"] = source_stamp(name, request)
     for name in params.experiments:
-        stamps[f"experiments/{name}"] = _experiment_stamp(params, name)
+        stamps[f"experiments/{name}"] = params.entry_hash(name)
     with replacing_folder(paths.FINGERPRINTS) as folder:
         for name, stamp in stamps.items():
             write_file(folder / name, stamp + "\n")
@@ -33,6 +41,7 @@ def survey(params: Params) -> None:
         shutil.rmtree(paths.FAILURES, ignore_errors=True)
     # Stages depend on these folders, whose content is optional; DVC needs them to exist.
     for folder in (
+        paths.FINGERPRINTS / "experiments",
         paths.ENTRIES,
         paths.PLANS,
         paths.RUNS,
@@ -45,20 +54,3 @@ def survey(params: Params) -> None:
         (folder / ".keep").touch()  # DVC warns of an empty one.
     for name in params.experiments:
         write_file(paths.STARTS / name / "from.txt", params.start_from.get(name, "") + "\n")
-
-
-def _experiment_stamp(params: Params, name: str) -> str:
-    """Of the files outside the DAG that it reads."""
-    settings, stamps = params.settings(name), []
-    for key in ("init_path", "text_model", "video_model"):
-        if not (source := settings.get(key)):
-            continue
-        if is_hub_name(source) or (key == "init_path" and name in params.start_from):
-            stamps.append(source)
-        else:
-            files = local_files(source) if is_pretrained(source) else [weights_file(Path(source))]
-            stamps.append(files_stamp(files))
-    if is_own_model(model := settings.get("model", "")):
-        with concerning(f"{paths.PARAMS}: experiments.{name}"):
-            stamps.append(source_hash(model))
-    return " ".join(stamps)

@@ -1,0 +1,144 @@
+"""Removing experiments, and freeing what nothing in a project refers to any more."""
+
+import shutil
+import subprocess
+import sys
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from reprotrain.errors import InputError
+from reprotrain.project import paths
+from reprotrain.project.editing import forget_stages, remove_entries
+from reprotrain.project.environment import child_environment
+from reprotrain.project.lock import holding_project
+from reprotrain.project.outcomes import change_since_resolving
+from reprotrain.project.params import Params, read_params, require_project
+from reprotrain.project.scratch import unfinished_runs
+from reprotrain.project.stored_runs import STORE, keep_finished_runs
+from reprotrain.recipes.plan import Plan
+from reprotrain.runs.folder import RunFolder
+
+_BY_EXPERIMENT = (
+    paths.RUNS,
+    paths.VALIDATION,
+    paths.PLANS,
+    paths.ENTRIES,
+    paths.STARTS,
+    paths.FAILURES,
+)
+_EXPERIMENTS_STAGES = {"start", "resolve", "train", "validate"}
+
+
+@dataclass
+class Cleanup:
+    """What a clean-up freed, or would free."""
+
+    # Each path, with its size in bytes.
+    paths: dict[Path, int] = field(default_factory=dict)
+    # What the project has shrunk by, DVC's cache included. None in a dry run.
+    freed_bytes: int | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+def remove_experiments(names: Collection[str]) -> None:
+    """Take experiments out of params.yaml, dvc.lock and the outputs. The store keeps their runs."""
+    require_project()
+    with holding_project():
+        keep_finished_runs()
+        remove_entries(names)
+        forget_stages(lambda kind, key: kind in _EXPERIMENTS_STAGES and key in names)
+        for folder in _BY_EXPERIMENT:
+            for path in folder.glob("[!.]*"):
+                if path.name in names:
+                    _delete(path)
+
+
+def clean(dry_run: bool = False) -> Cleanup:
+    """Free the outputs, runs and cached files that no experiment, dataset or commit refers to."""
+    params, cleanup = read_params(), Cleanup()
+    with holding_project():
+        keep_finished_runs()
+        unused = list(_unused_outputs(params))
+        if unresolved := [name for name in params.experiments if not _is_resolved(params, name)]:
+            cleanup.notes.append(
+                f"All runs are kept, because {unresolved[0]} has no current plan and may need one "
+                "of them. Run `dvc repro` first to have them freed."
+            )
+        else:
+            unused += _unused_runs(params)
+        cleanup.paths = {path: _size([path]) for path in unused}
+        if dry_run:
+            return cleanup
+        before = _size([paths.STORE.parent, paths.DVC_CACHE])
+        for path in unused:
+            _delete(path)
+        for folder in (*paths.STORE.glob("[!.]*"), *paths.SCRATCH.glob("*")):
+            with suppress(OSError):
+                folder.rmdir()
+        forget_stages(
+            lambda kind, key: (
+                (kind == "prepare" and key not in params.datasets)
+                or (kind in _EXPERIMENTS_STAGES and key not in params.experiments)
+            )
+        )
+        cleanup.notes += _collect_dvc_garbage()
+        cleanup.freed_bytes = before - _size([paths.STORE.parent, paths.DVC_CACHE])
+    return cleanup
+
+
+def _is_resolved(params: Params, name: str) -> bool:
+    return paths.plan_file(name).is_file() and not change_since_resolving(params, name)
+
+
+def _unused_outputs(params: Params) -> Iterator[Path]:
+    for folder in _BY_EXPERIMENT:
+        yield from (path for path in folder.glob("[!.]*") if path.name not in params.experiments)
+    for folder in (paths.DATA, paths.EARLIER_DATA, paths.SOURCES):
+        yield from (path for path in folder.glob("[!.]*") if path.stem not in params.datasets)
+
+
+def _unused_runs(params: Params) -> Iterator[Path]:
+    used = set()
+    for name, experiment in params.experiments.items():
+        plan = Plan.load(paths.plan_file(name))
+        for seed in experiment.seeds:
+            used |= {run.path for run in unfinished_runs(plan, seed)}
+            stored = [run.path for run in STORE.runs(plan.identity(seed))]  # Newest first.
+            with suppress(InputError, ValueError):
+                published = STORE.place_of(RunFolder(paths.run_folder(name, seed))).path
+                stored = stored[: stored.index(published) + 1]
+            used.update(stored)
+    runs = (*(run.path for run in STORE.runs()), *paths.SCRATCH.glob("*/seed-*"))
+    yield from (path for path in runs if path not in used)
+    requests = paths.SCRATCH.glob("*/*.json")
+    yield from (path for path in requests if path.parent.name not in params.experiments)
+
+
+def _collect_dvc_garbage() -> list[str]:
+    """Returns why DVC's cache was left alone, if it was."""
+
+    def dvc(*arguments: str) -> subprocess.CompletedProcess[str]:
+        command = [sys.executable, "-m", "dvc", *arguments]
+        return subprocess.run(command, env=child_environment(), capture_output=True, text=True)
+
+    if Path(dvc("cache", "dir").stdout.strip()) != Path.cwd() / paths.DVC_CACHE:
+        return ["DVC's cache is left alone, because it is outside the project and may be shared."]
+    has_git = dvc("config", "core.no_scm").stdout.strip().lower() != "true"
+    history = ["--all-commits", "--all-experiments"] if has_git else []
+    done = dvc("gc", "--workspace", "--force", *history)
+    return [f"DVC's cache is left alone: {done.stderr.strip()}"] if done.returncode else []
+
+
+def _size(roots: Iterable[Path]) -> int:
+    """The bytes of the files below `roots`, counting hard links once."""
+    files = (file for root in roots for file in (root, *root.rglob("*")) if file.is_file())
+    return sum({state.st_ino: state.st_size for state in map(Path.lstat, files)}.values())
+
+
+def _delete(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink()

@@ -1,0 +1,31 @@
+"""The `prepare` stage: from a dataset's source to its prepared data."""
+
+from reprotrain.data.prepare import prepare
+from reprotrain.data.store import Store
+from reprotrain.project import paths
+from reprotrain.project.params import read_params
+from reprotrain.project.sources import (
+    drop_earlier_data,
+    prepared_from,
+    remember_source,
+    restore_earlier_data,
+)
+from reprotrain.project.stages.process import stage
+
+
+def main(name: str) -> None:
+    """Prepare the dataset `name`. If its source is bad, the data that it had before stays."""
+    restore_earlier_data(name)
+    with stage(paths.PARAMS):
+        request = read_params().datasets[name]
+        source_is_gone = request.path and not request.path.exists()
+        if not (source_is_gone and prepared_from(name) == request):
+            prepare(request, paths.DATA / name)
+            remember_source(name, request)
+        drop_earlier_data(name)
+        data = Store(paths.DATA / name).manifest.summary
+        classes = f" in {data.class_count} classes" if data.class_count else ""
+        print(
+            f"{data.name}: {data.train_samples:,} training and {data.validation_samples:,} "
+            f"validation {data.sample_name}{classes}"
+        )

@@ -1,0 +1,20 @@
+"""The `report` stage: judging every experiment, and writing the report."""
+
+from reprotrain.project import paths
+from reprotrain.project.history import record_outcomes
+from reprotrain.project.outcomes import project_outcome
+from reprotrain.project.params import read_params
+from reprotrain.project.stages.process import stage
+from reprotrain.report.history import read_history
+from reprotrain.report.render import write_report
+
+
+def main() -> None:
+    """Write the report's files, and print the verdicts."""
+    with stage(paths.PARAMS, paths.CONFIGS / "claims"):
+        params = read_params()
+        outcomes = [project_outcome(params, name) for name in params.experiments]
+        record_outcomes(outcomes)
+        past_runs, benchmarks = map(read_history, (paths.RUN_HISTORY, paths.BENCHMARK_HISTORY))
+        page = write_report(outcomes, paths.REPORTS, past_runs, benchmarks)
+        print(*outcomes, f"Report: {page}", sep="\n")

@@ -1,0 +1,79 @@
+"""A project's store of runs, and how the runs in its outputs get there."""
+
+import json
+import logging
+import shutil
+import stat
+from contextlib import suppress
+from pathlib import Path
+
+from reprotrain.atomic import write_file
+from reprotrain.documents import digest
+from reprotrain.errors import InputError
+from reprotrain.project import paths
+from reprotrain.runs.folder import RunFolder, exclusive
+from reprotrain.runs.run_store import RunStore, damage_in
+from reprotrain.runs.scores import VALIDATION_CSV, VALIDATION_JSON, Scores
+
+logger = logging.getLogger(__name__)
+
+STORE = RunStore(paths.STORE)
+# The sizes and times of the published runs whose checksums were right when last read.
+_CHECKED = paths.STORE / ".checked.json"
+
+
+def keep_finished_runs(experiment: str = "*") -> None:
+    """Put the runs that the outputs hold into the store, before DVC can delete them.
+
+    They may have come from `dvc pull`, from DVC's cache or from an earlier release.
+    """
+    for run in map(RunFolder, paths.SCRATCH.glob(f"{experiment}/seed-*")):
+        # One that is being trained has no lock of its own, but its experiment has.
+        with suppress(InputError), exclusive(run.path.parent):
+            keep_if_finished(run)
+    checked = {}
+    with suppress(OSError, ValueError):
+        checked = dict(json.loads(_CHECKED.read_bytes()))
+    for run in map(RunFolder, sorted(paths.RUNS.glob(f"{experiment}/seed-*"))):
+        if run.path.parent.name.startswith("."):
+            continue
+        files = ((file.name, file.stat()) for file in run.path.iterdir())
+        stamp = digest({name: [state.st_size, state.st_mtime_ns] for name, state in files})
+        if checked.get(str(run.path)) != stamp and (damage := damage_in(run)):
+            logger.warning(f"{damage}; the run will be restored or trained again")
+            _distrust_cached_copies(run)
+            continue
+        checked[str(run.path)] = stamp
+        _keep_validation(run, STORE.add(run))
+    write_file(
+        _CHECKED, json.dumps({path: s for path, s in checked.items() if Path(path).exists()})
+    )
+
+
+def keep_if_finished(run: RunFolder) -> None:
+    """Move a finished run from its scratch folder to the store."""
+    with suppress(InputError):
+        if not run.record().finished:
+            return
+        if damage := damage_in(run):
+            logger.warning(f"a scratch folder is dropped, because {damage}")
+        elif damage_in(STORE.place_of(run)):
+            STORE.add(run)
+        shutil.rmtree(run.path)
+
+
+def _keep_validation(published: RunFolder, stored: RunFolder) -> None:
+    """A replay compares the final weights' score with it."""
+    folder = paths.VALIDATION / published.path.relative_to(paths.RUNS)
+    with suppress(InputError, OSError):
+        rows, kept = (folder / VALIDATION_CSV).read_bytes(), stored.path / VALIDATION_CSV
+        is_new = not kept.is_file() or kept.read_bytes() != rows
+        if is_new and Scores.load(folder / VALIDATION_JSON).are_of(published.record()):
+            write_file(kept, rows)
+
+
+def _distrust_cached_copies(run: RunFolder) -> None:
+    """An output may be the very file that DVC's cache holds, and DVC checks only writable ones."""
+    for file in run.path.iterdir():
+        with suppress(OSError):
+            file.chmod(file.stat().st_mode | stat.S_IWUSR)

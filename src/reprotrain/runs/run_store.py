@@ -1,0 +1,133 @@
+"""The store of finished runs, by identity.
+
+A run is kept in `ROOT/IDENTITY/NAME/`, as hard links. One identity has several runs where codes
+disagreed on it, or where they saved other checkpoints.
+"""
+
+import logging
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from reprotrain.atomic import replacing_folder
+from reprotrain.documents import digest
+from reprotrain.errors import InputError
+from reprotrain.recipes.counts import checkpoint_iterations
+from reprotrain.recipes.plan import Plan
+from reprotrain.runs.averages import Averages
+from reprotrain.runs.checkpoints import validated_checkpoints
+from reprotrain.runs.folder import RunFolder
+
+logger = logging.getLogger(__name__)
+
+_IDENTITY_DIGITS = 16
+
+
+class RunStore:
+    """Finished runs under one folder, each stored once."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def runs(self, identity: str = "") -> list[RunFolder]:
+        """The runs of this identity, or all runs, newest first."""
+        folders = self.root.glob(f"{identity[:_IDENTITY_DIGITS] or '[!.]*'}/[!.]*")
+        return [RunFolder(path) for path in sorted(folders, key=lambda p: p.name, reverse=True)]
+
+    def whole_runs(self, plan: Plan, seed: int) -> Iterator[RunFolder]:
+        """The undamaged runs that have all that `plan` would write. Damaged ones are dropped."""
+        for run in self.runs(plan.identity(seed)):
+            if damage := damage_in(run):
+                logger.warning("a stored run is dropped, because %s", damage)
+                self.remove(run)
+            elif has_checkpoints_for(run, plan):
+                yield run
+
+    def place_of(self, run: RunFolder) -> RunFolder:
+        """Where a finished run is, or would be, in the store."""
+        record = run.record()
+        identity = run.plan().identity(record.seed)[:_IDENTITY_DIGITS]
+        origin = digest([record.provenance.code, record.provenance.model, record.training_seconds])
+        return RunFolder(self.root / identity / f"{record.finished_at:%Y%m%d-%H%M%S}-{origin[:8]}")
+
+    def add(self, run: RunFolder) -> RunFolder:
+        """Store a finished, undamaged run. If it is here already, share its files' disk space."""
+        stored, record = self.place_of(run), run.record()
+        checksums = record.checksums or run.checksums()
+        if _checksums_of(stored) == checksums:
+            for name in checksums:
+                _share(run.path / name, stored.path / name)
+            return stored
+        with replacing_folder(stored.path) as partial:
+            link_run(run, partial)
+            if not record.checksums:
+                record.changed(checksums=checksums).save(RunFolder(partial).record_file)
+        return stored
+
+    def remove(self, run: RunFolder) -> None:
+        """Delete one of the store's runs."""
+        shutil.rmtree(run.path)
+        with suppress(OSError):
+            run.path.parent.rmdir()
+
+
+def damage_in(run: RunFolder) -> str | None:
+    """What keeps a finished run from being reused, as a clause; None if it is whole."""
+    try:
+        if not has_checkpoints_for(run, run.plan()):
+            return f"a checkpoint is missing from {run.path}"
+        return run.damage(run.weights.name, run.training_csv.name, *run.record().checksums)
+    except InputError as error:
+        return str(error)
+
+
+def has_checkpoints_for(run: RunFolder, plan: Plan) -> bool:
+    """Whether a finished run saved every checkpoint and average that `plan` validates."""
+    if averages := set(Averages(plan).names):
+        saved = run.plan()
+        same_members = checkpoint_iterations(saved.counts) == checkpoint_iterations(plan.counts)
+        if not (same_members and averages <= set(Averages(saved).names)):
+            return False
+    wanted = [checkpoint.name for checkpoint in validated_checkpoints(plan)]
+    kept = plan.options.keep_ckpts
+    scored = wanted[: -kept - len(averages)] if kept else []
+    return all(
+        run.checkpoint(name).is_file() or (name in scored and run.retired_score(name).is_file())
+        for name in wanted
+    )
+
+
+def link_run(run: RunFolder, target: Path) -> None:
+    """Put a finished run's files into the folder `target`, as hard links where possible."""
+    target.mkdir(parents=True, exist_ok=True)
+    # run.json goes last, so that an interrupted copy is never taken for a run.
+    for file in sorted(run.path.glob("[!.]*"), key=lambda file: file == run.record_file):
+        if file.is_file():
+            link_or_copy(file, target / file.name)
+
+
+def link_or_copy(source: str | Path, target: str | Path) -> None:
+    """Make a hard link, or a copy on a file system that has none."""
+    try:
+        os.link(Path(source).resolve(), target)
+    except OSError:
+        shutil.copyfile(source, target)
+
+
+def _checksums_of(run: RunFolder) -> dict[str, str] | None:
+    with suppress(InputError):
+        run.plan()
+        return run.record().checksums
+    return None
+
+
+def _share(source: Path, target: Path) -> None:
+    """DVC replaces an output by a link into its cache, which would leave ours a second copy."""
+    if not (target.exists() and target.samefile(source)):
+        link = target.with_name(f".{target.name}.link")
+        link.unlink(missing_ok=True)
+        with suppress(OSError):
+            link.hardlink_to(source.resolve())
+            link.replace(target)

@@ -1,0 +1,125 @@
+"""Verifying stored runs on demand: finding them and their data, and replaying them."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from reprotrain.data.prepare import find_cached, prepare_cached
+from reprotrain.data.request import DataRequest
+from reprotrain.data.store import MANIFEST, Store
+from reprotrain.errors import InputError, unknown_name
+from reprotrain.project import paths
+from reprotrain.project.outcomes import change_since_resolving
+from reprotrain.project.params import read_params
+from reprotrain.recipes.plan import DataSummary, Plan
+from reprotrain.recipes.settings import Settings
+from reprotrain.runs.checkpoints import Checkpoint, read_any_weights
+from reprotrain.runs.folder import RunFolder
+from reprotrain.runs.record import Replay
+
+logger = logging.getLogger(__name__)
+
+
+def verify_runs(target: str | Path, settings: Settings) -> Iterator[tuple[Path, Replay]]:
+    """Replay each run of a folder, an experiment or an entry of the record, and change none.
+
+    `settings` may name a `device`, and the data's source as `data_dir` and so on.
+    """
+    source = {key: value for key, value in settings.items() if key != "device"}
+    for run in find_runs(target):
+        # The record keeps one plan for all of an entry's seeds.
+        plan = (run if run.plan_file.is_file() else RunFolder(run.path.parent)).plan()
+        if damage := run.damage():
+            yield run.path, Replay(difference=damage)
+            continue
+        device = settings.get("device") or ("auto" if plan.options.device == "ipu" else None)
+        found = _replay(run, plan.on_device(device), find_data(run, plan.data, source))
+        checksums = run.record().checksums
+        if present := [name for name in checksums if (run.path / name).is_file()]:
+            found.agreed.insert(0, f"the checksums of {len(present)} of {len(checksums)} files")
+        yield run.path, found
+
+
+def find_runs(target: str | Path) -> list[RunFolder]:
+    """The runs that a folder, an experiment's name or the name of a recorded entry stands for."""
+    name, folders, known = str(target), [Path(target).expanduser()], []
+    if paths.PARAMS.is_file() and not _runs_in(folders[0]):
+        params = read_params()
+        known = [*params.experiments, *(p.name for p in paths.REPRODUCTIONS.glob("[!.]*/"))]
+        folders += [paths.RUNS / name, paths.REPRODUCTIONS / name]
+        if name in params.experiments and (change := change_since_resolving(params, name)):
+            logger.warning("%s: %s. This is about the runs that it has", name, change)
+    if runs := next(filter(None, map(_runs_in, folders)), None):
+        return runs
+    if name in known:
+        raise InputError(f"experiment {name} has no finished run; run `dvc repro` first")
+    if folders[0].exists() or not known:
+        raise InputError(f"{target} is not a run folder: it has no run.json and no seed-N folder")
+    raise InputError(unknown_name("experiment or run folder", name, known))
+
+
+def _runs_in(folder: Path) -> list[RunFolder]:
+    records = [*folder.glob("run.json")] or sorted(folder.glob("seed-*/run.json"))
+    return [RunFolder(record.parent) for record in records]
+
+
+def find_data(run: RunFolder, wanted: DataSummary, source: Settings) -> Store:
+    """The data that a run was trained on: from `source`, or else wherever it can be found."""
+    if source:
+        store = prepare_cached(DataRequest(dataset=wanted.name, **source))
+    else:
+        store = next(_stores_at_hand(run, wanted), None) or find_cached(wanted)
+    if (found := store.manifest.summary.content_hash) != wanted.content_hash:
+        raise InputError(
+            f"{run.path} was trained on other data: {wanted.name} with content hash "
+            f"{wanted.content_hash}, not {found}"
+        )
+    return store
+
+
+def _stores_at_hand(run: RunFolder, wanted: DataSummary) -> Iterator[Store]:
+    """From the project that holds the run, the one in the current folder, or $DATA_DIR."""
+    for root in (*run.path.resolve().parents, Path()):
+        for manifest in (root / paths.DATA).glob(f"[!.]*/{MANIFEST}"):
+            with suppress(InputError):
+                if (store := Store(manifest.parent)).manifest.summary == wanted:
+                    yield store
+    if wanted.match in ("hash", "counts") and (folder := os.environ.get("DATA_DIR")):
+        with suppress(InputError):
+            store = prepare_cached(DataRequest(dataset=wanted.name, data_dir=folder))
+            if store.manifest.summary == wanted:
+                yield store
+
+
+def _replay(run: RunFolder, plan: Plan, store: Store) -> Replay:
+    from reprotrain.engine.layout import planned_shards
+    from reprotrain.engine.program import Program
+    from reprotrain.engine.replay import replay
+    from reprotrain.engine.workers import leading
+    from reprotrain.training import backend_for, initial_weights
+
+    if not plan.options.workers_are_maths:
+        plan = plan.model_copy(update={"options": plan.options.model_copy(update={"workers": 1})})
+    program = Program.build(plan.options, plan.data)
+    plan = plan.model_copy(update={"shards": planned_shards(program)})
+    first, from_its_own = run.checkpoint(Checkpoint.at(0).name), False
+    try:
+        initial = initial_weights(plan, program)
+    except InputError:
+        from_its_own = first.is_file()
+        initial = read_any_weights(first) if from_its_own else None
+    with leading(plan, store, plan.options.workers) as group:
+        found = replay(plan, store, run, backend_for(plan, group), initial, group, _validation(run))
+    if from_its_own and "the initial weights" in found.agreed:
+        found.agreed.remove("the initial weights")
+        found.skipped.append("the initial weights: their source is not at hand, so ckpt-0 was used")
+    return found
+
+
+def _validation(run: RunFolder) -> Path:
+    """A project keeps a run's validation files in a folder of their own."""
+    *outputs, runs, experiment, seed = ("", "", "", *run.path.resolve().parts)
+    apart = Path(*outputs, paths.VALIDATION.name, experiment, seed)
+    return apart if runs == paths.RUNS.name and apart.is_dir() else run.path
