@@ -1,9 +1,9 @@
 import pytest
 
 from reprotrain import InputError, RunError
-from reprotrain.fingerprint import imported_by, used_files
+from reprotrain.fingerprint import script_modules, syntax_hash, used_files
 from reprotrain.project.params import read_params
-from reprotrain.project.stage import stage
+from reprotrain.project.stages.process import stage
 from tests.processes import ROOT
 
 GOOD = """\
@@ -49,7 +49,7 @@ def test_a_stage_fails_if_its_input_is_edited_meanwhile(tmp_path, capsys, monkey
 
 def test_each_stage_is_fingerprinted_by_only_the_code_that_it_uses():
     def used(name):
-        files = used_files(imported_by(ROOT / f"stages/{name}.py"))
+        files = used_files(script_modules(ROOT / f"stages/{name}.py"))
         return {file.name for file in files} | {file.parent.name for file in files}
 
     assert {"resnet.py", "optimisers.py", "startup.py", "transforms.py"} <= used("train")
@@ -57,3 +57,25 @@ def test_each_stage_is_fingerprinted_by_only_the_code_that_it_uses():
     assert not {"loop.py", "report"} & used("validate")
     assert not {"engine", "models"} & (used("prepare") | used("report"))
     assert "report.css" in used("report")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "same"),
+    [
+        ('"""Module."""', '"""Another docstring."""  # And a comment', True),
+        ('        """Method."""\n', "", True),
+        ("(x + 1)", "(\n            x+1\n        )", True),
+        ("\n", "\r\n", True),
+        ("x + 1", "x + 2", False),
+        ("'text'", "'other'", False),
+    ],
+)
+def test_only_syntax_counts_as_a_change_of_code(tmp_path, old, new, same):
+    source = (
+        '"""Module."""\nclass A:\n    def f(self, x):\n        """Method."""\n'
+        "        return 'text' * (x + 1)\n"
+    )
+    assert old in source
+    (before := tmp_path / "a.py").write_text(source)
+    (after := tmp_path / "b.py").write_bytes(source.replace(old, new).encode())
+    assert (syntax_hash(before) == syntax_hash(after)) is same
