@@ -1,0 +1,42 @@
+"""Unpacks what release 0.1.0 stored, in format version 1. write_archive.py made the archive.
+
+    project/          a project with its own stages/, flows/, dvc.yaml, configs/ and source/
+      `finished`      ResNet-8 with augmentation, two seeds, and a claim
+      `own`           the model of nets.py, with a baseline, history and an entry in the record
+      `killed`        seed 1 finished and seed 2 killed by SIGKILL, both in outputs/scratch
+    runs/finished     a run folder of `reprotrain train`
+    runs/killed       the same, killed by SIGKILL
+    norms.json        for each killed run, the weights' norms once the release has finished it
+
+Every run has 24 updates. A killed one has a snapshot of update 12, later rows in its
+training.csv, and part of a checkpoint.
+"""
+
+import json
+import subprocess
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+ARCHIVE = Path(__file__).with_name("version-1.tar.xz")
+
+
+def unpack(folder):
+    """Unpack the archive into `folder`, and return its project as a Git and DVC repository."""
+    with tarfile.open(ARCHIVE) as tar:
+        tar.extractall(folder, filter="tar")  # The default filter makes DVC's cache writable.
+    project = folder / "project"
+    author = ["-c", "user.name=reprotrain", "-c", "user.email=", "-c", "commit.gpgsign=false"]
+    for arguments in (["init"], ["add", "."], [*author, "commit", "--message", "Unpack"]):
+        subprocess.run(["git", *arguments], cwd=project, check=True, capture_output=True)
+    return project
+
+
+def assert_ends_as_under_the_release(folder, run):
+    """The resumed `run`, a path within `folder`, has the release's norms up to rounding."""
+    weights = load_file(folder / run / "weights.safetensors")
+    norms = {name: np.linalg.norm(value.astype(np.float64)) for name, value in weights.items()}
+    assert norms == pytest.approx(json.loads((folder / "norms.json").read_text())[run], rel=1e-3)
