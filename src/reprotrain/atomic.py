@@ -1,25 +1,35 @@
-"""Writes that a crash or a full disk cannot leave half done."""
+"""Writes that a crash or a full disk cannot leave half done.
 
-import glob
+A write goes to a hidden partial file or folder beside its target, named after the machine and
+process that own it, and is renamed when it is whole.
+"""
+
+import hashlib
 import os
+import re
 import shutil
+import socket
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 
 PARTIAL_SUFFIX = ".partial"
-
-
-def _sibling(path: Path, suffix: str) -> Path:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return path.with_name(f".{path.name}.{os.getpid()}{suffix}")
+_OLD_SUFFIX = ".old" + PARTIAL_SUFFIX
+# Earlier releases left the machine out of the name.
+_PARTIAL_NAME = re.compile(
+    r"\.(?P<target>.+)\.(?:(?P<machine>[0-9a-f]{8})-)?(?P<pid>[0-9]{1,9})(?P<old>\.old)?\.partial",
+    re.DOTALL,
+)
+# On a shared disk, only age can tell that another machine's writer has died.
+_LONGEST_WRITE_SECONDS = 3 * 86_400
 
 
 def write_file(path: Path, content: bytes | str) -> None:
     """Replace `path` with `content`, or leave it as it was."""
-    partial = _sibling(path, PARTIAL_SUFFIX)
+    partial = _begin_write(path)
     try:
         with partial.open("wb") as file:
             file.write(content.encode() if isinstance(content, str) else content)
@@ -34,19 +44,101 @@ def write_file(path: Path, content: bytes | str) -> None:
 
 @contextmanager
 def replacing_folder(path: Path) -> Iterator[Path]:
-    """Yield an empty folder that takes the place of `path` if the block succeeds."""
-    partial, previous = _sibling(path, PARTIAL_SUFFIX), _sibling(path, ".old" + PARTIAL_SUFFIX)
-    # What a killed process left behind can be as large as a dataset.
-    for abandoned in path.parent.glob(f".{glob.escape(path.name)}.*{PARTIAL_SUFFIX}"):
-        owner = abandoned.name.removeprefix(f".{path.name}.").partition(".")[0]
-        if abandoned == partial or (owner.isdecimal() and not psutil.pid_exists(int(owner))):
-            shutil.rmtree(abandoned, ignore_errors=True)
+    """Yield an empty folder that takes the place of `path` if the block succeeds.
+
+    The swap takes two renames. After an exception between them the old folder is put back at
+    once; after a kill, by the next write beside it or by `abandoned_partials`.
+    """
+    partial, old = _begin_write(path), _own_partial(path, _OLD_SUFFIX)
+    if os.path.lexists(old):  # An earlier process had our id.
+        _restore_or_remove(old, path)
+    _remove(partial)
     partial.mkdir()
     try:
         yield partial
         if path.exists():
-            path.rename(previous)
+            path.rename(old)
         partial.rename(path)
     finally:
+        if os.path.lexists(old):
+            _restore_or_remove(old, path)
+        _remove(partial)
+
+
+def abandoned_partials(folder: Path) -> list[Path]:
+    """The partial files and folders that dead processes left directly in `folder`.
+
+    All of them are safe to delete. An old folder that was moved aside, and whose replacement
+    never arrived, is the only copy of its target: it is put back instead of being listed.
+    """
+    try:
+        names = os.listdir(folder)  # noqa: PTH208 (every write would make a Path of each name)
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return []
+    abandoned = []
+    for match in filter(None, map(_PARTIAL_NAME.fullmatch, names)):
+        partial, target = folder / match.string, folder / match["target"]
+        # Another process may be tidying up too, or the folder may be read-only.
+        with suppress(OSError):
+            if _owner_may_live(partial, match["machine"], int(match["pid"])):
+                continue
+            if match["old"] and _is_vacant(target):
+                partial.rename(target)
+            else:
+                abandoned.append(partial)
+    return sorted(abandoned)
+
+
+def remove_abandoned_partials(folder: Path) -> None:
+    """Delete what `abandoned_partials` lists, which can be as large as a dataset."""
+    for partial in abandoned_partials(folder):
+        _remove(partial)
+
+
+def _begin_write(path: Path) -> Path:
+    """Make and tidy the folder of `path`, and return this process's partial for it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    remove_abandoned_partials(path.parent)
+    return _own_partial(path, PARTIAL_SUFFIX)
+
+
+def _own_partial(path: Path, suffix: str) -> Path:
+    return path.with_name(f".{path.name}.{_this_machine()}-{os.getpid()}{suffix}")
+
+
+def _this_machine() -> str:
+    return hashlib.sha256(os.fsencode(socket.gethostname())).hexdigest()[:8]
+
+
+def _owner_may_live(partial: Path, machine: str | None, pid: int) -> bool:
+    if machine not in (None, _this_machine()):
+        return time.time() - partial.lstat().st_ctime < _LONGEST_WRITE_SECONDS
+    try:
+        return bool(psutil.Process(pid).status() != psutil.STATUS_ZOMBIE)
+    except psutil.NoSuchProcess:
+        return False
+    except psutil.AccessDenied:
+        return True
+
+
+def _is_vacant(target: Path) -> bool:
+    return not any(target.iterdir()) if target.is_dir() else not os.path.lexists(target)
+
+
+def _restore_or_remove(old: Path, target: Path) -> None:
+    if os.path.lexists(target):
+        _remove(old)
+    else:
+        old.rename(target)
+
+
+def _remove(partial: Path) -> None:
+    with suppress(OSError):
+        if partial.is_symlink() or not partial.is_dir():
+            partial.unlink()
+            return
+        if partial.name.endswith(_OLD_SUFFIX):
+            # A half-deleted folder must not pass for one that can be put back.
+            doomed = partial.with_name(".deleted" + partial.name.removesuffix(_OLD_SUFFIX))
+            partial = partial.rename(doomed.with_name(doomed.name + PARTIAL_SUFFIX))
         shutil.rmtree(partial, ignore_errors=True)
-        shutil.rmtree(previous, ignore_errors=True)

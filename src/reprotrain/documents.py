@@ -8,7 +8,7 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from reprotrain.atomic import write_file
-from reprotrain.errors import InputError, unknown_name
+from reprotrain.errors import InputError, quoted, unknown_name
 
 
 def digest(value: Any) -> str:
@@ -31,7 +31,7 @@ class Record(BaseModel):
     def parse(cls, content: Any, origin: str) -> Self:
         """Validate what a user wrote. `origin` names the file and entry in errors."""
         if not isinstance(content, dict):
-            raise InputError(f"{origin}: expected keys and values, got {content!r}")
+            raise InputError(f"{origin}: expected keys and values, got {quoted(content)}")
         for key in content:
             if key not in cls.model_fields:
                 raise InputError(f"{origin}: {unknown_name('key', key, cls.model_fields)}")
@@ -41,7 +41,7 @@ class Record(BaseModel):
             where = error.errors()[0]["loc"]
             subject = f"{where[0]}: " if where else ""
             if where and where[0] in content:
-                subject = f"{where[0]} = {content[where[0]]!r}: "
+                subject = f"{where[0]} = {quoted(content[where[0]])}: "
             raise InputError(f"{origin}: {subject}{first_problem(error)}") from None
 
 
@@ -70,6 +70,6 @@ class StoredRecord(Record):
 def check_format_version(path: Path, found: Any, newest: int) -> None:
     if str(found) not in map(str, range(1, newest + 1)):
         raise InputError(
-            f"{path} has format version {found}, and this reprotrain reads up to {newest}; "
-            "if a newer release wrote it, upgrade"
+            f"{path} has format version {str(found)[:20]}, and this reprotrain reads up to "
+            f"{newest}; if a newer release wrote it, upgrade"
         )

@@ -3,17 +3,25 @@
 import difflib
 import errno
 import importlib
+import reprlib
 import signal
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from types import ModuleType
 
+MAX_MESSAGE_LENGTH = 3000
+_MAX_VALUE_LENGTH = 160
+
 
 class InputError(ValueError):
     """The user's options, files or data are wrong. Trying again will not help."""
 
     exit_status = 2
+
+    def __str__(self) -> str:
+        # A message begins with the file and key and ends with the remedy. A huge value is between.
+        return _without_middle(super().__str__(), MAX_MESSAGE_LENGTH)
 
 
 class RunError(RuntimeError):
@@ -22,14 +30,32 @@ class RunError(RuntimeError):
     exit_status = 1
 
 
+def quoted(value: object) -> str:
+    """The `repr` of a user's value for an error message, shortened if it is long."""
+    short = reprlib.Repr()
+    short.maxlevel, short.maxlist, short.maxtuple = 3, 12, 12
+    short.maxstring = short.maxother = _MAX_VALUE_LENGTH
+    text = _without_middle(short.repr(value), _MAX_VALUE_LENGTH)
+    if isinstance(value, list | tuple) and len(value) > short.maxlist:
+        return f"{text} ({len(value):,} items)"
+    return text
+
+
+def _without_middle(text: str, length: int) -> str:
+    kept = (length - len(" ... ")) // 2
+    return text if len(text) <= length else f"{text[:kept]} ... {text[-kept:]}"
+
+
 def unknown_name(what: str, name: str, known: Iterable[str]) -> str:
     """Say that `name` is unknown, and offer the nearest known one or else all of them."""
     by_folded = {candidate.casefold(): candidate for candidate in known}
     cutoff = 0.6 if len(by_folded) <= 12 else 0.0
-    nearest = difflib.get_close_matches(name.casefold()[:100], by_folded, n=1, cutoff=cutoff)
+    nearest = difflib.get_close_matches(str(name)[:100].casefold(), by_folded, n=1, cutoff=cutoff)
     if nearest:
-        return f"unknown {what} {name!r}; the nearest known one is {by_folded[nearest[0]]!r}"
-    return f"unknown {what} {name!r}; known: {', '.join(by_folded.values()) or 'none'}"
+        hint = f"the nearest known one is {quoted(by_folded[nearest[0]])}"
+    else:
+        hint = f"known: {', '.join(by_folded.values()) or 'none'}"
+    return f"unknown {what} {quoted(name)}; {hint}"
 
 
 def require_extra(module: str, extra: str) -> ModuleType:

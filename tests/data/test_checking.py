@@ -1,6 +1,7 @@
 """What is in an image file, whatever its name says."""
 
 import tracemalloc
+import zlib
 
 import numpy as np
 import pytest
@@ -13,6 +14,11 @@ from tests.training import small_program
 
 ORANGE = np.full((16, 16, 3), (250, 120, 10), np.uint8)
 JPEG, PNG = image_bytes(noise(0, 99, 99)), image_bytes(noise(0), "PNG")
+
+
+def png_claiming(side):
+    header = b"IHDR" + side.to_bytes(4) * 2 + PNG[24:29]
+    return PNG[:12] + header + zlib.crc32(header).to_bytes(4) + PNG[33:]
 
 
 def prepared(folder, content, **request):
@@ -52,6 +58,8 @@ def test_the_model_sees_the_right_colours(tmp_path, content, colour):
         pytest.param(b"", "empty", id="empty"),
         pytest.param(b"<html>", "not an image", id="a web page"),
         pytest.param(image_bytes(noise(0, 1, 101)), "101 x 1; the limits", id="a sliver"),
+        pytest.param(png_claiming(30_000), "limit of 67,108,864 pixels", id="enormous"),
+        pytest.param(png_claiming(10_000), "limits are 67,108,864 pixels", id="too large"),
     ],
 )
 def test_a_broken_file_is_named_or_else_counted(tmp_path, content, message):

@@ -131,3 +131,9 @@ def test_a_newer_format_is_refused(tmp_path):
     manifest.write_text(manifest.read_text().replace('"format_version": 1', '"format_version": 2'))
     with pytest.raises(InputError, match="format version 2"):
         Store(manifest.parent)
+
+
+@pytest.mark.parametrize("data_dir", [None, ""])
+def test_an_unknown_name_without_a_source_asks_for_data_dir(data_dir):
+    with pytest.raises(InputError, match=r"nearest known one is 'mnist'.*give data_dir"):
+        DataRequest(dataset="mnst", data_dir=data_dir).check()

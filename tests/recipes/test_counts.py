@@ -3,7 +3,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reprotrain import InputError
-from reprotrain.recipes.counts import checkpoint_iterations, derive_counts, log_iterations
+from reprotrain.data.known import KNOWN
+from reprotrain.models.registry import FAMILIES
+from reprotrain.recipes.counts import (
+    MAX_DEFAULT_MICRO_BATCH,
+    check_length,
+    checkpoint_iterations,
+    derive_counts,
+    log_iterations,
+)
+from reprotrain.recipes.datasets import Kind
 from tests.training import known_options
 
 
@@ -45,3 +54,55 @@ def test_the_count_is_exact_and_ends_with_a_row_and_a_checkpoint(batch, hundredt
     assert derived.iterations == 500 * hundredths // batch
     assert log_iterations(derived)[0] == 1
     assert log_iterations(derived)[-1] == checkpoint_iterations(derived)[-1] == derived.iterations
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"epochs": 1e9}, "epochs = 1e\\+09 gives too many updates"),
+        ({"epochs": 1e-5}, "too few updates"),
+        ({"epochs": 0.001, "micro_batch_size": 51}, "too few updates"),
+        ({"micro_batch_size": 10**7}, "micro_batch_size = 10000000.* larger than the 50,000"),
+        ({"micro_batch_size": 50_001, "iterations": 1}, "larger than the 50,000"),
+        ({"global_batch_size": 10**6}, "global_batch_size = 1000000.*give iterations"),
+        ({"replicas": 8, "gradient_accumulation_count": 8, "epoch_size": 63}, "of an epoch"),
+    ],
+)
+def test_absurd_lengths_are_refused_without_a_model(settings, message):
+    with pytest.raises(InputError, match=message):
+        check_length(settings, KNOWN["cifar-10"].summary)
+
+
+_SIZES = st.integers(1, 40) | st.integers(40_000, 80_000)
+_STATED = st.fixed_dictionaries(
+    {},
+    optional={
+        "epochs": st.sampled_from([1e-5, 0.001, 1, 1e5, 1e6, 1e9]),
+        "iterations": st.just(3),
+        "epoch_size": _SIZES,
+        "micro_batch_size": _SIZES,
+        "global_batch_size": _SIZES,
+        "replicas": st.integers(1, 3),
+    },
+)
+
+
+@given(_STATED)
+def test_the_early_check_refuses_only_what_planning_would(stated):
+    try:
+        check_length(stated, KNOWN["cifar-10"].summary)
+    except InputError:
+        with pytest.raises(InputError):
+            derive_counts(known_options(**stated), stated.get("epoch_size", 50_000))
+
+
+@pytest.mark.parametrize("model", FAMILIES)
+def test_no_models_defaults_escape_the_early_checks_bounds(model):
+    family = FAMILIES[model]
+    of_kind = [name for name, known in KNOWN.items() if known.summary.kind is family.kind]
+    for dataset in ["cifar-10", "imagenet"] if family.kind is Kind.IMAGES else of_kind:
+        defaults = family.defaults(family.interpret({"model": model, "dataset": dataset}))
+        assert defaults["micro_batch_size"] <= MAX_DEFAULT_MICRO_BATCH
+        assert defaults["epochs"] > 0
+        assumed_unset = {"iterations", "epoch_size", "replicas", "gradient_accumulation_count"}
+        assert not defaults.keys() & {*assumed_unset, "global_batch_size"}

@@ -40,6 +40,8 @@ def check_image(image: EncodedImage) -> Checked | Broken:
         stored = _decodable(content)
     except UnidentifiedImageError:
         return Broken(f"{image.where} is not an image in one of {', '.join(_FORMATS)}")
+    except Image.DecompressionBombError:  # Pillow's own limit is above ours, and is met first.
+        return Broken(f"{image.where} is unreadable: it is over the limit of {MAX_PIXELS:,} pixels")
     except Exception as error:  # Pillow's decoders raise many kinds.
         return Broken(f"{image.where} is unreadable: {getattr(error, 'strerror', None) or error}")
     digest = hashlib.sha256(f"{image.label} {image.boxes.hex()} ".encode())

@@ -17,7 +17,7 @@ from reprotrain.data.master_labels import Labels, read_labels, read_states, utte
 from reprotrain.data.request import DataRequest
 from reprotrain.data.rows import Row, RowDataset
 from reprotrain.data.text_files import numbered_lines, read_text
-from reprotrain.errors import InputError
+from reprotrain.errors import InputError, quoted
 from reprotrain.recipes.datasets import Kind
 
 MAX_FRAMES = 2**16
@@ -57,7 +57,7 @@ def read_script(path: Path) -> Iterator[Utterance]:
     for number, line in numbered_lines(read_text(path)):
         where, match = f"{path}, line {number}", _SCRIPT_LINE.fullmatch(line[:4096])
         if not match or "\0" in line:
-            raise InputError(f"{where}: expected NAME=FILE[FIRST,LAST], got {line[:80]!r}")
+            raise InputError(f"{where}: expected NAME=FILE[FIRST,LAST], got {quoted(line)}")
         file = match[2].replace("\\", "/").removeprefix(".../")
         span = (int(match[3]), int(match[4]) + 1) if match[3] else None
         yield Utterance(where, match[1] or file, path.parent / file, span)

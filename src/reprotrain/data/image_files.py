@@ -11,7 +11,7 @@ from reprotrain.data.images import EncodedDataset, EncodedImage
 from reprotrain.data.listing import find
 from reprotrain.data.request import DataRequest
 from reprotrain.data.text_files import numbered_lines, read_text
-from reprotrain.errors import InputError
+from reprotrain.errors import InputError, quoted
 from reprotrain.randomness import derive_seed
 
 logger = logging.getLogger(__name__)
@@ -37,7 +37,7 @@ def read_class_list(folders: Iterable[Path]) -> tuple[str, ...]:
         return ()
     names = tuple(line for _, line in numbered_lines(read_text(path)))
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise InputError(f"{path} names the class {repeated[0]!r} twice")
+        raise InputError(f"{path} names the class {quoted(repeated[0])} twice")
     return names
 
 
@@ -57,8 +57,8 @@ def assemble(
         logger.warning("%s has no validation set; holding out %d", request.path, len(splits[1]))
     elif not trained & validated:
         raise InputError(
-            f"{request.path}: no validation class, such as {classes[min(validated)]!r}, is among "
-            f"the training classes, such as {classes[min(trained)]!r}"
+            f"{request.path}: no validation class, such as {quoted(classes[min(validated)])}, is "
+            f"among the training classes, such as {quoted(classes[min(trained)])}"
         )
     elif unseen := validated - trained:
         logger.warning("no training image is of the class %r", classes[min(unseen)])
@@ -96,7 +96,9 @@ def _numbered(
     numbered = []
     for path, label, origin in files:
         if (number := by_name.get(label, by_name.get(label.casefold()))) is None:
-            raise InputError(f"{origin or path}: the class {label!r} is not in the list of classes")
+            raise InputError(
+                f"{origin or path}: the class {quoted(label)} is not in the list of classes"
+            )
         numbered.append((number, path))
     return numbered
 

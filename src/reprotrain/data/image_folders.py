@@ -18,7 +18,7 @@ from reprotrain.data.images import EncodedDataset
 from reprotrain.data.listing import MAX_DEPTH, entries, find, is_image_name, subfolders, walk
 from reprotrain.data.request import DataRequest
 from reprotrain.data.text_files import decode_text, numbered_lines, read_text
-from reprotrain.errors import InputError
+from reprotrain.errors import InputError, quoted
 
 logger = logging.getLogger(__name__)
 
@@ -156,6 +156,6 @@ def _labelled_by_name(
             # Kaggle's file has boxes after the class.
             yield LabelledFile(str(image), rest if rest in classes else rest.split()[0], origin)
         elif number or is_image_name(name):  # The first line may be a header.
-            raise InputError(f"{origin}: {line!r} does not give a class to another image")
+            raise InputError(f"{origin}: {quoted(line)} does not give a class to another image")
     if unlabelled:
         raise InputError(f"{file} has no label for {min(unlabelled)}")

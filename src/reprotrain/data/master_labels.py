@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reprotrain.data.text_files import numbered_lines, read_text
-from reprotrain.errors import InputError
+from reprotrain.errors import InputError, quoted
 
 _TICKS_PER_FRAME = 100_000  # Of 100 ns.
 _SEGMENT = re.compile(r"(\d{1,18})\s+(\d{1,18})\s+(\S+)")
@@ -36,7 +36,7 @@ def read_states(path: Path) -> tuple[str, ...]:
     lines: dict[str, int] = {}
     for number, name in numbered_lines(read_text(path)):
         if lines.setdefault(name, number) != number:
-            raise InputError(f"{path}, line {number}: {name!r} is on line {lines[name]} too")
+            raise InputError(f"{path}, line {number}: {quoted(name)} is on line {lines[name]} too")
     if len(lines) < 2:
         raise InputError(f"{path} lists {len(lines)} states; it needs two or more")
     return tuple(lines)
@@ -57,7 +57,7 @@ def read_labels(paths: Iterable[Path], states: Sequence[str], listed: Path) -> d
                 _add_segment(current, line, where, numbers, listed)
             elif line.upper() != "#!MLF!#":
                 if not re.fullmatch(r'".+"', line):
-                    raise InputError(f"{where}: expected a quoted name, got {line[:80]!r}")
+                    raise InputError(f"{where}: expected a quoted name, got {quoted(line)}")
                 current = Labels(where)
                 if (first := labels.setdefault(utterance_key(line[1:-1]), current)) is not current:
                     raise InputError(f"{where}: {line} is at {first.where} too")
@@ -70,10 +70,10 @@ def _add_segment(
     labels: Labels, line: str, where: str, numbers: dict[str, int], listed: Path
 ) -> None:
     if not (match := _SEGMENT.match(line)):
-        raise InputError(f"{where}: expected START END STATE, got {line[:80]!r}")
+        raise InputError(f"{where}: expected START END STATE, got {quoted(line)}")
     start, end = (round(int(time) / _TICKS_PER_FRAME) for time in match.group(1, 2))
     if (state := numbers.get(match[3], numbers.get(match[3].casefold()))) is None:
-        raise InputError(f"{where}: the label {match[3][:80]!r} is not in {listed}")
+        raise InputError(f"{where}: the label {quoted(match[3])} is not in {listed}")
     if start != labels.frames or end < start:
         raise InputError(
             f"{where}: the segment covers frames {start} to {end}, "

@@ -14,7 +14,7 @@ from reprotrain.data.request import DataRequest
 from reprotrain.data.rows import Row, RowDataset
 from reprotrain.data.sequences import END, START
 from reprotrain.data.text_files import numbered_lines, read_text
-from reprotrain.errors import InputError
+from reprotrain.errors import InputError, quoted
 from reprotrain.randomness import derive_seed
 from reprotrain.recipes.datasets import Kind
 
@@ -103,7 +103,7 @@ def _read_text(path: Path) -> Iterator[Entry]:
         word, *phonemes = line.partition(" #")[0].upper().split()
         where = f"{path}, line {number}"
         if not phonemes:
-            raise InputError(f"{where}: expected a word and its phonemes, got {line[:80]!r}")
+            raise InputError(f"{where}: expected a word and its phonemes, got {quoted(line)}")
         # `WORD(1)` is a second pronunciation, and a phoneme's digit is its stress.
         letters, sounds = re.sub(r"\(\d+\)$", "", word), (f"~{p.rstrip('012')}" for p in phonemes)
         yield Entry(where, (START, *letters, END), (START, *sounds, END))
@@ -118,13 +118,15 @@ def _read_ctf(path: Path, symbols: Sequence[str]) -> Iterator[Entry]:
     for sequence, group in groupby(lines, lambda line: line[1][0].strip()):
         own, streams = list(group), {"S0": list[str](), "S1": list[str]()}
         if not sequence.isdecimal():
-            raise InputError(f"{own[0][0]}: expected a sequence's number, got {sequence[:80]!r}")
+            raise InputError(f"{own[0][0]}: expected a sequence's number, got {quoted(sequence)}")
         for where, (_, *fields) in own:
             for text in (field.strip() for field in fields if not field.startswith("#")):
                 name, *values = text.upper().split() or [""]
                 match = _SPARSE_ONE.fullmatch(" ".join(values))
                 if name not in streams or not match:
-                    raise InputError(f"{where}: expected |S0 or |S1 and INDEX:1, got {text[:80]!r}")
+                    raise InputError(
+                        f"{where}: expected |S0 or |S1 and INDEX:1, got {quoted(text)}"
+                    )
                 if int(match[1]) >= len(symbols):
                     raise InputError(f"{where}: {match[1]} is beyond the {len(symbols)} symbols")
                 streams[name].append(symbols[int(match[1])])
@@ -140,7 +142,7 @@ def _row(entry: Entry, numbers: dict[str, int], mapping: Path | None) -> Row:
         raise InputError(f"{entry.where}: {tokens} tokens; the limit is {MAX_TOKENS}")
     if unknown := [symbol for symbol in entry.letters + entry.phonemes if symbol not in numbers]:
         raise InputError(
-            f"{entry.where}: {unknown[0].removeprefix('~')[:80]!r} is not in {mapping}"
+            f"{entry.where}: {quoted(unknown[0].removeprefix('~'))} is not in {mapping}"
         )
     arrays = {name: np.array([numbers[s] for s in side], "<i4") for name, side in sides.items()}
     return Row(tokens, {name: array.tobytes() for name, array in arrays.items()})

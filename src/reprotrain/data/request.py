@@ -7,9 +7,9 @@ from typing import Annotated
 
 from pydantic import NonNegativeInt
 
-from reprotrain.data.known import known_dataset
+from reprotrain.data.known import KNOWN
 from reprotrain.documents import Record
-from reprotrain.errors import InputError
+from reprotrain.errors import InputError, unknown_name
 from reprotrain.recipes.datasets import OWN_NAMES
 from reprotrain.recipes.fields import LOWER_CASE, HeldOut, Seed
 
@@ -42,9 +42,15 @@ class DataRequest(Record):
         return Fraction(0 if has_validation else str(self.validation_share or default))
 
     def check(self) -> None:
+        """Refuse a request that names no data, or a dataset that is not known."""
+        if self.dataset in KNOWN:
+            return
         if self.dataset and not (self.dataset in OWN_NAMES and self.path):
-            known_dataset(self.dataset)
-        elif self.generated_data:
+            problem = unknown_name("dataset", self.dataset, KNOWN)
+            if not (self.path or self.generated_data):
+                problem += ". For your own data, give data_dir"
+            raise InputError(problem)
+        if self.generated_data:
             raise InputError("generated_data needs a dataset to stand in for")
-        elif not self.path:
+        if not self.path:
             raise InputError("no data is named: give data_dir, a known dataset or a recipe")

@@ -5,12 +5,14 @@ import logging
 import math
 import sys
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sized
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
+from PIL.Image import DecompressionBombWarning
 from rich.console import Console
 from rich.progress import track
 
@@ -61,7 +63,11 @@ def write_encoded(folder: Path, dataset: EncodedDataset, skip_broken: bool) -> M
         digests, sizes[name] = [], [0] * len(dataset.classes)
         checked = in_parallel(check_image, with_progress(images, f"Preparing {name} images"))
         whole = unbroken(checked, skipped if skip_broken else None)
-        with pa.ipc.new_file(str(split_file(folder, name)), _ENCODED) as writer:
+        with (
+            pa.ipc.new_file(str(split_file(folder, name)), _ENCODED) as writer,
+            # Such an image is over our own limit too, and is refused in our words.
+            warnings.catch_warnings(action="ignore", category=DecompressionBombWarning),
+        ):
             for batch in in_batches(whole, lambda image: len(image.image)):
                 writer.write_batch(pa.record_batch(list(zip(*batch, strict=True)), _ENCODED))
                 for image in batch:

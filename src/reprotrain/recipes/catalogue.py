@@ -6,7 +6,7 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from reprotrain.errors import InputError, unknown_name
+from reprotrain.errors import InputError, quoted, unknown_name
 from reprotrain.recipes.settings import Settings, check_settings, overlay
 from reprotrain.recipes.yaml_files import read_mapping
 from reprotrain.template import template_folder
@@ -40,7 +40,7 @@ def named_entries(paths: Iterable[Path]) -> dict[str, tuple[Path, Any]]:
     for path in paths:
         for name, entry in read_mapping(path).items():
             if name in entries:
-                raise InputError(f"{name!r} is defined in both {entries[name][0]} and {path}")
+                raise InputError(f"{quoted(name)} is defined in both {entries[name][0]} and {path}")
             entries[name] = path, entry
     return entries
 
@@ -82,13 +82,13 @@ class Catalogue:
         if len(heirs) > MAX_INHERITANCE:
             raise InputError(f"{origin}: inherits through more than {MAX_INHERITANCE} recipes")
         if not isinstance(entry, dict):
-            raise InputError(f"{origin}: expected options and their values, got {entry!r}")
+            raise InputError(f"{origin}: expected options and their values, got {quoted(entry)}")
         written = dict(entry)
         description = str(written.pop("description", None) or "")
         extends = written.pop("extends", None) or []
         parents = extends if isinstance(extends, list) else [extends]
         if not all(isinstance(parent, str) for parent in parents):
-            raise InputError(f"{origin}: extends = {extends!r}: expected recipes' names")
+            raise InputError(f"{origin}: extends = {quoted(extends)}: expected recipes' names")
         inherited = [self._entry(parent, (*heirs, name)) for parent in parents]
         self._resolved[name] = Recipe(
             name,

@@ -2,10 +2,20 @@
 
 import math
 from fractions import Fraction
+from typing import TYPE_CHECKING
 
 from reprotrain.documents import Record
 from reprotrain.errors import InputError
 from reprotrain.recipes.options import Options
+from reprotrain.recipes.settings import Settings
+
+if TYPE_CHECKING:
+    from reprotrain.recipes.plan import DataSummary
+
+MAX_UPDATES = 2**31
+# No model's default micro-batch is larger, unless it is a stated truncation_length.
+MAX_DEFAULT_MICRO_BATCH = 256
+_NO_SAMPLES = "the data has no training samples; epochs = 0 only validates"
 
 
 class Counts(Record):
@@ -40,7 +50,7 @@ def derive_counts(options: Options, train_samples: int) -> Counts:
     if not (options.epochs or options.iterations):
         return _NO_TRAINING
     if not train_samples:
-        raise InputError("the data has no training samples; epochs = 0 only validates")
+        raise InputError(_NO_SAMPLES)
     batch = options.global_batch_size
     per_epoch = max(train_samples // batch, 1)
     # A length in updates asks for a trial, where an update may go through the data several times.
@@ -55,7 +65,7 @@ def derive_counts(options: Options, train_samples: int) -> Counts:
     # Fractions, because 0.57 * 100 falls just short of 57 in floating point.
     stated_epochs = Fraction(str(options.epochs or 0))
     iterations = options.iterations or train_samples * stated_epochs // batch
-    if not 0 < iterations < 2**31:
+    if not 0 < iterations < MAX_UPDATES:
         raise InputError(
             f"epochs = {options.epochs:g} gives {iterations:,} updates at global batch {batch}; "
             "a run has from 1 to 2^31"
@@ -78,6 +88,54 @@ def derive_counts(options: Options, train_samples: int) -> Counts:
         checkpoint_interval=_checkpoint_interval(options, per_epoch),
         checkpoint_offset=options.ckpt_epochs_offset * per_epoch,
     )
+
+
+def check_length(settings: Settings, data: "DataSummary") -> None:
+    """Refuse a length or batch that `derive_counts` would refuse whatever the model's defaults.
+
+    Those defaults come with TensorFlow, which takes seconds to load. This needs none of them.
+    """
+    epochs, iterations = settings.get("epochs"), settings.get("iterations")
+    if not iterations and "epochs" in settings and not epochs:
+        return
+    samples = settings.get("epoch_size") or data.train_samples
+    if not samples:
+        raise InputError(_NO_SAMPLES)
+    least_batch, most_batch = _global_batch_bounds(settings)
+    # A length in updates asks for a trial, in which only a micro-batch must fit the data.
+    if (settings.get("micro_batch_size", 1) if iterations else least_batch) > samples:
+        keys = ("micro_batch_size", "gradient_accumulation_count", "replicas", "global_batch_size")
+        stated = ", ".join(f"{key} = {settings[key]}" for key in keys if key in settings)
+        raise InputError(
+            f"the global batch ({stated}) is larger than the {samples:,} training samples"
+            + (" of an epoch" if settings.get("epoch_size") else "")
+            + ("" if iterations else ". For a trial run, give iterations")
+        )
+    if iterations or not epochs:
+        return
+    seen = samples * Fraction(str(epochs))
+    if seen < least_batch or seen // most_batch >= MAX_UPDATES:
+        raise InputError(
+            f"epochs = {epochs:g} gives too {'few' if seen < least_batch else 'many'} updates on "
+            f"{samples:,} training samples; a run has from 1 to 2^31"
+        )
+
+
+def _global_batch_bounds(settings: Settings) -> tuple[int, int]:
+    """The least and the most that the global batch can be, once the model has its say."""
+    replicas, asked = settings.get("replicas", 1), settings.get("global_batch_size")
+    micro_batch = settings.get("micro_batch_size")
+    if asked and micro_batch:
+        step = micro_batch * replicas
+        batch = max(round(asked / step), 1) * step
+        return batch, batch
+    if asked:
+        # It is rounded to the nearest whole number of micro-batches.
+        return max(2 * asked // 3, replicas), 2 * asked
+    count = replicas * settings.get("gradient_accumulation_count", 1)
+    if micro_batch:
+        return count * micro_batch, count * micro_batch
+    return count, count * max(MAX_DEFAULT_MICRO_BATCH, settings.get("truncation_length", 0))
 
 
 def _checkpoint_interval(options: Options, per_epoch: int) -> int:

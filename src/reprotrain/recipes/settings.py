@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from reprotrain.documents import first_problem
-from reprotrain.errors import InputError, unknown_name
+from reprotrain.errors import InputError, quoted, unknown_name
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.spellings import OLD_SPELLINGS, SWITCH_WORDS, Spelling
 
@@ -62,7 +62,8 @@ def check_settings(written: Mapping[str, Any], origin: str) -> Settings:
         try:
             typed = _adapter(spelling.key).validate_python(means_on or value)
         except ValidationError as error:
-            raise InputError(f"{origin}: {name} = {value!r}: {first_problem(error)}") from None
+            problem = first_problem(error)
+            raise InputError(f"{origin}: {name} = {quoted(value)}: {problem}") from None
         settings[spelling.key] = not typed if negated else typed
         implied.update(spelling.implies)
     return implied | settings

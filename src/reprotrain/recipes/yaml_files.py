@@ -9,11 +9,12 @@ from typing import Any
 
 import yaml
 
-from reprotrain.errors import InputError
+from reprotrain.errors import InputError, quoted
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 32
 MAX_VALUES = 200_000
+MAX_LIST_ITEMS = 10_000
 
 
 def read_mapping(path: Path) -> dict[str, Any]:
@@ -26,7 +27,7 @@ def read_mapping(path: Path) -> dict[str, Any]:
     if len(content) > MAX_BYTES:
         raise InputError(f"{path} is larger than the limit of {MAX_BYTES:,} bytes")
     try:
-        root = yaml.compose(content, yaml.SafeLoader)
+        root = _Composer(path, content).get_single_node()
     except RecursionError:
         raise InputError(f"{path} nests deeper than the limit of {MAX_DEPTH}") from None
     except yaml.reader.ReaderError as error:
@@ -38,6 +39,29 @@ def read_mapping(path: Path) -> dict[str, Any]:
     if not isinstance(mapping, dict | None):
         raise InputError(f"{path}: expected names with their settings at the top level")
     return mapping or {}
+
+
+class _Composer(yaml.SafeLoader):
+    """PyYAML's parser, which is slow, stopped as soon as a list is too long."""
+
+    def __init__(self, path: Path, content: bytes) -> None:
+        super().__init__(content)
+        self._path = path
+        self._key = ""
+
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node | None:
+        """`index` is an item's position in a list, or the key of a mapping's value."""
+        if parent and index == MAX_LIST_ITEMS:
+            raise InputError(
+                f"{self._path}, line {parent.start_mark.line + 1}: the list {quoted(self._key)} "
+                f"is longer than the limit of {MAX_LIST_ITEMS:,} items"
+            )
+        outer_key = self._key
+        if isinstance(index, yaml.ScalarNode):
+            self._key = index.value
+        node = super().compose_node(parent, index)
+        self._key = outer_key
+        return node
 
 
 class _Builder:
@@ -74,7 +98,7 @@ class _Builder:
             elif not isinstance(key, yaml.ScalarNode):
                 raise self._error(key, "a key must be plain text")
             elif key.value in own:
-                raise self._error(key, f"{key.value!r} is given twice")
+                raise self._error(key, f"{quoted(key.value)} is given twice")
             else:
                 own[key.value] = value
         return merged | own
