@@ -49,7 +49,7 @@ class _Composer(yaml.SafeLoader):
         self._path = path
         self._key = ""
 
-    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
         """`index` is an item's position in a list, or the key of a mapping's value."""
         if parent and index == MAX_LIST_ITEMS:
             raise InputError(
