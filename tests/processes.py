@@ -41,7 +41,7 @@ def environment(folder):
 def run(command, folder, status=0):
     with started(command, folder, output=subprocess.PIPE) as process:
         output, _ = process.communicate(timeout=600)
-    assert process.returncode == status, output
+    assert status in (None, process.returncode), output
     return output
 
 
