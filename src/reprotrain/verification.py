@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from reprotrain.arrays import Arrays
 from reprotrain.data.prepare import find_cached, prepare_cached
 from reprotrain.data.request import DataRequest
 from reprotrain.data.store import MANIFEST, Store
@@ -105,6 +106,7 @@ def _replay(run: RunFolder, plan: Plan, store: Store) -> Replay:
     program = Program.build(plan.options, plan.data)
     plan = plan.model_copy(update={"shards": planned_shards(program)})
     first, from_its_own = run.checkpoint(Checkpoint.at(0).name), False
+    initial: Arrays | None
     try:
         initial = initial_weights(plan, program)
     except InputError:

@@ -17,7 +17,13 @@ from tests.processes import ROOT
 from tests.training import assert_same_run, small_plan, small_run
 
 # 24 updates, with augmentation.
-RECIPE = {"micro_batch_size": 8, "epochs": 2, "logs_per_epoch": 3, "weight_decay": 1e-4}
+RECIPE = {
+    "model": "tests.nets:small",
+    "micro_batch_size": 8,
+    "epochs": 2,
+    "logs_per_epoch": 3,
+    "weight_decay": 1e-4,
+}
 
 
 @pytest.fixture(scope="module")
@@ -165,15 +171,9 @@ def test_sketches_keep_relative_distances(size):
     assert 0.2 < min(ratios) < max(ratios) < 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    "entry",
-    [
-        "quickstart/seed-1",
-        *(
-            pytest.param(folder.name, marks=pytest.mark.slow)
-            for folder in sorted(ROOT.glob("reports/reproductions/cifar10_*"))
-        ),
-    ],
+    "entry", ["quickstart", *sorted(f.name for f in ROOT.glob("reports/reproductions/cifar10_*"))]
 )
 def test_the_record_is_verified(cli, request, entry):
     data = ["--data-dir", request.getfixturevalue("real_cifar")] if "cifar" in entry else []

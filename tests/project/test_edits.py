@@ -24,21 +24,14 @@ from reprotrain.project.params import read_params
 from reprotrain.project.scratch import request_retraining
 from reprotrain.runs.folder import RunFolder
 from reprotrain.runs.run_store import damage_in
-from tests.processes import DVC, run
+from tests.processes import DVC, ROOT, run
 from tests.projects import append, write_params
 from tests.sources import write_idx
 
-NETS = """\
-import keras
-
-def build(input_shape, classes):
-    inputs = keras.Input(input_shape)
-    hidden = keras.layers.Dense(16, activation="relu")(keras.layers.Flatten()(inputs))
-    return keras.Model(inputs, keras.layers.Dense(classes)(hidden))
-"""
+NETS = (ROOT / "tests/nets.py").read_text()
 RECIPE = """\
 tiny:
-  model: nets:build
+  model: nets:small
   micro_batch_size: 8
   epochs: 2
   optimiser: momentum

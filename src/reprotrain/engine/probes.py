@@ -93,7 +93,7 @@ class Prober:
         """Two steps of the rule from `update`, for a small stand-in for each role of weight."""
         program, results = self._program, {}
         by_role = {w.role: w for w in program.model.weights if w.name in program.trained}
-        numbers = np.float32(random_uniforms(0, "probe", 0, 12).reshape(3, 4, 4) - 0.5)
+        numbers = (random_uniforms(0, "probe", 0, 12).reshape(3, 4, 4) - 0.5).astype(np.float32)
         for role, weight in by_role.items():
             value, stand_in = tf.constant(numbers[0]), replace(weight, shape=(4, 4))
             slots = OPTIMISERS[program.options.optimiser].first_slots((4, 4), tf.float32)

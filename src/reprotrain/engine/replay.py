@@ -36,7 +36,7 @@ from reprotrain.recipes.plan import Plan
 from reprotrain.replicas.group import Group
 from reprotrain.runs.checkpoints import Checkpoint, read_weights
 from reprotrain.runs.folder import RunFolder
-from reprotrain.runs.record import Replay
+from reprotrain.runs.record import LayoutSummary, Replay
 from reprotrain.runs.scores import VALIDATION_CSV
 
 # A run with no probes is compared by its first rows of training.csv.
@@ -54,7 +54,8 @@ class _Tolerance(NamedTuple):
     points: float
 
 
-_FLOAT32, _FLOAT16 = _Tolerance(1e-5, 1e-6, 0.051), _Tolerance(1e-2, 1e-3, 0.5)
+# Float16 keeps 10 bits, and so do the float32 products of recent GPUs.
+_FLOAT32, _COARSE = _Tolerance(1e-5, 1e-6, 0.051), _Tolerance(1e-2, 1e-3, 0.5)
 
 
 class _DifferenceError(Exception):
@@ -96,8 +97,8 @@ class _Replayer:
         self._plan, self._store, self._run, self._backend = plan, store, run, backend
         self._initial, self._group, self._record = initial, group, run.record()
         self._prober = Prober(backend.program, plan, store, self._record.seed)
-        precisions = {self._record.layout.precision, backend.summary().precision}
-        self._tolerance = _FLOAT32 if precisions == {"32.32"} else _FLOAT16
+        exact = all(map(_is_float32_on_a_cpu, (self._record.layout, backend.summary())))
+        self._tolerance = _FLOAT32 if exact else _COARSE
         self.found = Replay()
 
     def check_all(self, validation: Path) -> None:
@@ -155,7 +156,11 @@ class _Replayer:
                 for number in range(1, _REPEATS + 1)
                 if what in replayed
             )
-            if distance > self._tolerance.relative and not any(distance < a for a in allowed):
+            # Before any update, nothing has amplified the rounding.
+            hopeless = what.endswith("update 1") and distance > 100 * self._tolerance.relative
+            if hopeless or not (
+                distance <= self._tolerance.relative or any(distance < a for a in allowed)
+            ):
                 raise _differing(what, value, replayed.get(what, math.nan))
         if self._length:
             self.found.agreed.append(f"the first {self._length} update{'s' * (self._length > 1)}")
@@ -239,9 +244,9 @@ class _Replayer:
             return
         weights = self._weights(self._run.weights.name)
         if (stored := self._probes.final_loss) is not None:
-            replayed = self._prober.loss(weights)
+            replayed, tolerance = self._prober.loss(weights), self._tolerance.relative
             # A loss near 0 has few exact digits.
-            if not math.isclose(stored, replayed, rel_tol=1e-4, abs_tol=1e-5):
+            if not math.isclose(stored, replayed, rel_tol=10 * tolerance, abs_tol=tolerance):
                 raise _differing("the final weights' training loss", stored, replayed)
             self.found.agreed.append("the final weights' training loss")
         self._check_score(weights, scores)
@@ -285,6 +290,10 @@ class _Replayer:
             self.found.agreed.append(what)
         else:
             self.found.skipped.append(f"{what}: nothing is stored to compare with")
+
+
+def _is_float32_on_a_cpu(layout: LayoutSummary) -> bool:
+    return layout.precision == "32.32" and all("CPU" in shard.device for shard in layout.shards)
 
 
 def _named(losses: dict[int, float], movement: dict[str, Sketch]) -> dict[str, float | Sketch]:

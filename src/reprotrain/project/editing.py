@@ -73,7 +73,7 @@ def forget_stages(is_gone: Callable[[str, str], bool]) -> None:
     """Take out of dvc.lock each stage `KIND@KEY` for which `is_gone(KIND, KEY)`."""
     if DVC_LOCK.is_file():
         with _edited(DVC_LOCK) as document:
-            for stage in list(stages := (document or {}).get("stages", {})):
+            for stage in list(stages := _section(document, "stages")):
                 kind, _, key = stage.partition("@")
                 if key and is_gone(kind, key):
                     del stages[stage]
