@@ -10,6 +10,7 @@ from reprotrain.data.known import KNOWN
 from reprotrain.data.request import DataRequest
 from reprotrain.errors import InputError
 from reprotrain.recipes.catalogue import Catalogue, Recipe
+from reprotrain.recipes.counts import check_length
 from reprotrain.recipes.fields import Effect
 from reprotrain.recipes.plan import DataSummary, Plan
 from reprotrain.recipes.settings import Settings, check_settings, overlay
@@ -49,6 +50,7 @@ class Selection:
                 f"--dataset is {self.overrides['dataset']}, but "
                 f"{self.data_request.path} holds {data.name} data"
             )
+        check_length(self.settings, data)
         from reprotrain.engine.planning import make_plan
 
         plan = make_plan(self.recipe, self.overrides, data, download=download)

@@ -71,7 +71,7 @@ def clean(dry_run: bool = False) -> Cleanup:
         cleanup.paths = {path: _size([path]) for path in unused}
         if dry_run:
             return cleanup
-        before = _size([paths.STORE.parent, paths.DVC_CACHE])
+        before = _size([paths.OUTPUTS, paths.DVC_CACHE])
         for path in unused:
             _delete(path)
         for folder in (*paths.STORE.glob("[!.]*"), *paths.SCRATCH.glob("*")):
@@ -84,7 +84,7 @@ def clean(dry_run: bool = False) -> Cleanup:
             )
         )
         cleanup.notes += _collect_dvc_garbage()
-        cleanup.freed_bytes = before - _size([paths.STORE.parent, paths.DVC_CACHE])
+        cleanup.freed_bytes = before - _size([paths.OUTPUTS, paths.DVC_CACHE])
     return cleanup
 
 

@@ -14,20 +14,20 @@ DVC_LOCK = Path("dvc.lock")
 DVC_CACHE = Path(".dvc", "cache")
 LOCK = Path(".dvc", "tmp", "reprotrain.lock")
 
-_OUTPUTS = Path("outputs")
-FINGERPRINTS = _OUTPUTS / "fingerprints"
-DATA = _OUTPUTS / "data"
-STARTS = _OUTPUTS / "starts"
-PLANS = _OUTPUTS / "plans"
-RUNS = _OUTPUTS / "runs"
-VALIDATION = _OUTPUTS / "validation"
-ENTRIES = _OUTPUTS / "entries"
-FAILURES = _OUTPUTS / "failures"
-SCRATCH = _OUTPUTS / "scratch"
-STORE = _OUTPUTS / "store"
-EARLIER_DATA = _OUTPUTS / "earlier-data"
-SOURCES = _OUTPUTS / "sources"
-PREFECT_HOME = _OUTPUTS / "prefect"
+OUTPUTS = Path("outputs")
+FINGERPRINTS = OUTPUTS / "fingerprints"
+DATA = OUTPUTS / "data"
+STARTS = OUTPUTS / "starts"
+PLANS = OUTPUTS / "plans"
+RUNS = OUTPUTS / "runs"
+VALIDATION = OUTPUTS / "validation"
+ENTRIES = OUTPUTS / "entries"
+FAILURES = OUTPUTS / "failures"
+SCRATCH = OUTPUTS / "scratch"
+STORE = OUTPUTS / "store"
+EARLIER_DATA = OUTPUTS / "earlier-data"
+SOURCES = OUTPUTS / "sources"
+PREFECT_HOME = OUTPUTS / "prefect"
 SERVER_LOG = PREFECT_HOME / "server.log"
 
 

@@ -10,6 +10,7 @@ from reprotrain.project import paths
 from reprotrain.project.params import Params, read_params
 from reprotrain.project.stages.process import stage
 from reprotrain.recipes.catalogue import Recipe
+from reprotrain.recipes.counts import check_length
 from reprotrain.recipes.plan import Plan
 from reprotrain.recipes.settings import Settings
 
@@ -22,6 +23,7 @@ def main(name: str) -> None:
         data = Store(paths.DATA / experiment.dataset).manifest.summary
         recipe, overrides = _with_starting_weights(params, name)
         with concerning(f"{paths.PARAMS}: experiments.{name}"):
+            check_length(params.settings(name), data)
             from reprotrain.engine.planning import make_plan
             from reprotrain.training import backend_for
 

@@ -3,7 +3,7 @@
 import os
 import shutil
 
-from reprotrain.atomic import replacing_folder, write_file
+from reprotrain.atomic import remove_abandoned_partials, replacing_folder, write_file
 from reprotrain.fingerprint import script_fingerprint
 from reprotrain.project import paths
 from reprotrain.project.environment import UNDER_A_FLOW
@@ -23,6 +23,8 @@ def main() -> None:
 
 def survey(params: Params) -> None:
     """Save the finished work that later stages may delete, and fingerprint code and sources."""
+    for folder in (paths.REPORTS, *paths.OUTPUTS.glob("*"), *paths.STORE.glob("*")):
+        remove_abandoned_partials(folder)
     keep_finished_runs()
     for name in params.datasets:
         keep_earlier_data(name)
