@@ -1,0 +1,88 @@
+"""The maths of every family and task: against the release's curves, and against eager execution."""
+
+import json
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from reprotrain.data.transforms import SmallImageTransform
+from reprotrain.engine.optimisers import OPTIMISERS
+from reprotrain.models.registry import FAMILIES
+from tests.safety.cases import CASES
+from tests.safety.curves import STORED, curve_of, planned, train
+from tests.safety.eager import train_eagerly
+
+CURVES = json.loads(STORED.read_text())
+# Relative. Between oneDNN's kernels and TensorFlow's own, losses differed by at most 1e-6, outputs
+# by 3e-5 and a weight's change by 1.2e-3, where a ReLU's input was close to 0.
+LOSS, OUTPUTS, START, CHANGE = 1e-4, 1e-3, 1e-5, 1e-2
+SLOW_TO_TRACE = ("efficientnet", "bn_inception")
+SLOW = (*SLOW_TO_TRACE, "vgg", "inception_v3")
+EVERY_CASE = [pytest.param(c, marks=[pytest.mark.slow] if c in SLOW else []) for c in CASES]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("safety")
+
+
+@pytest.fixture(scope="module", params=EVERY_CASE)
+def traced(request, folder):
+    return request.param, train(*planned(request.param, folder))
+
+
+def assert_as_stored(curve, case):
+    stored = CURVES[case]
+    assert list(curve["weights"]) == list(stored["weights"])
+    np.testing.assert_allclose(curve["losses"], stored["losses"], LOSS, err_msg="losses")
+    for name, (start, change) in stored["weights"].items():
+        assert curve["weights"][name][0] == pytest.approx(start, START), f"start of {name}"
+        assert curve["weights"][name][1] == pytest.approx(change, CHANGE), f"change of {name}"
+    assert curve["validation"] == pytest.approx(stored["validation"], OUTPUTS)
+
+
+def assert_as_eager(trained):
+    eager = train_eagerly(trained.program, trained.store, trained.rates[:1])
+    assert trained.losses[0] == pytest.approx(eager.losses[0], LOSS), "the first loss"
+    start, expected, _ = eager.weights
+    for name, actual in trained.weights[1].items():
+        error, change = (np.linalg.norm(w - expected[name]) for w in (actual, start[name]))
+        assert error <= CHANGE * change + 1e-7 * np.linalg.norm(start[name]), name
+
+
+def test_the_pipeline_gives_the_stored_curve(traced):
+    case, trained = traced
+    assert_as_stored(curve_of(trained), case)
+
+
+def test_a_traced_update_equals_an_eager_one(traced):
+    assert_as_eager(traced[1])
+
+
+@pytest.mark.parametrize("case", SLOW_TO_TRACE)
+def test_eager_updates_give_the_stored_curve(case, folder):
+    assert_as_stored(curve_of(train_eagerly(*planned(case, folder))), case)
+
+
+def test_the_cases_have_every_family_and_optimiser(folder):
+    options = [planned(case, folder)[0].options for case in CASES]
+    assert {each.model for each in options} > FAMILIES.keys()
+    assert {each.optimiser for each in options} == OPTIMISERS.keys()
+
+
+def test_both_checks_notice_images_that_are_not_mirrored_in_a_graph(monkeypatch, folder):
+    """This fault once trained for hours: in a bare graph, `draw % 2 == 1` was always false."""
+    on_device = SmallImageTransform.on_device
+
+    def faulty(self, pixels, draws):
+        if draws is not None and not tf.executing_eagerly():
+            draws *= [1, 1, 0, 1]  # The third draw decides the flip.
+        return on_device(self, pixels, draws)
+
+    monkeypatch.setattr(SmallImageTransform, "on_device", faulty)
+    trained = train(*planned("resnet", folder))
+    with pytest.raises(AssertionError, match="losses"):
+        assert_as_stored(curve_of(trained), "resnet")
+    with pytest.raises(AssertionError, match="the first loss"):
+        assert_as_eager(trained)
