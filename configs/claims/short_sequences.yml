@@ -9,6 +9,7 @@ an4_speech_lstm_short:
 cmudict_seq2seq_short:
   metric: val_word_error
   floor: 45
+  examples: 11994
   origin: target
   statistic: one short run's word error on the test split; models trained to the end reach 20 to 25
   source: reprotrain; CNTK published no error for this model

@@ -1,10 +1,13 @@
 import json
+import shutil
 
 import pytest
 
+from reprotrain import InputError
 from reprotrain.report.claims import read_claims
-from reprotrain.report.record import Costs, record_page
+from reprotrain.report.record import Costs, judge_again, record_page
 from tests.processes import ROOT
+from tests.report.outcomes import edit
 from tests.sources import write_files
 
 FOLDER = ROOT / "reports/reproductions"
@@ -43,4 +46,38 @@ def test_a_verdict_on_another_claim_is_not_the_recipes(tmp_path, change):
     page = record_page(tmp_path, read_claims())
     untried, other = (row for row in page.splitlines() if verdict["recipe"] in row)
     assert "not run" in untried
-    assert f"reproduced, against {verdict['claim']['band'][0]:g} to 87" in other
+    assert f"reproduced (provisional), against {verdict['claim']['band'][0]:g} to 87" in other
+
+
+def test_the_committed_verdicts_are_those_of_todays_rule(tmp_path):
+    copy = shutil.copytree(FOLDER, tmp_path / "record")
+    assert judge_again(copy, read_claims()) == {}
+    for path in copy.glob("*/verdict.json"):
+        committed = FOLDER / path.relative_to(copy)
+        assert path.read_text() == committed.read_text(), "run `reprotrain record`"
+
+
+@pytest.fixture
+def entry(tmp_path):
+    return shutil.copytree(FOLDER / "cifar10_resnet20_50_epochs", tmp_path / "entry")
+
+
+def test_the_record_is_judged_again_from_its_csvs(entry):
+    edit(entry / "seed-0/validation.csv", "49.99968,90.27", "49.99968,89.01")
+    edit(entry / "verdict.json", '"format_version": 2,', "")
+    assert judge_again(entry.parent, read_claims()) == {"entry": ("reproduced", "inconclusive")}
+    assert "89.01 | **inconclusive** (provisional)" in record_page(entry.parent, read_claims())
+
+
+def test_an_edited_recipe_in_the_record_is_found(entry):
+    edit(entry / "plan.json", '"epochs": 50.0', '"epochs": 60.0')
+    assert judge_again(entry.parent, read_claims()) == {"entry": ("reproduced", "not comparable")}
+
+
+@pytest.mark.parametrize("text", [None, "", "name,epoch\nckpt-1,1\n"])
+def test_an_entry_without_its_results_is_refused_and_kept(entry, text):
+    path, verdict = entry / "seed-0/validation.csv", (entry / "verdict.json").read_text()
+    path.unlink() if text is None else path.write_text(text)
+    with pytest.raises(InputError, match=r"validation\.csv is (missing|damaged)"):
+        judge_again(entry.parent, read_claims())
+    assert (entry / "verdict.json").read_text() == verdict

@@ -1,5 +1,6 @@
 import json
 import re
+import tracemalloc
 from dataclasses import replace
 
 import pandas as pd
@@ -41,22 +42,23 @@ def test_every_kind_of_outcome_is_reported(outcome, tmp_path):
     shortened = Deviation(option="epochs", recipe=160, actual=2, comparable=False)
     variants = {
         "reproduced": {},
-        "not reproduced": {"claim": outcome.claim.model_copy(update={"floor": 200})},
+        "not reproduced": {"claim": outcome.claim.model_copy(update={"floor": 100})},
         "no claim": {"claim": None},
         "not comparable": {"plan": outcome.plan.model_copy(update={"deviations": (shortened,)})},
         "failed": {"seeds": (1, 2)},
     }
     outcomes = [replace(outcome, name=f"e{n}", **c) for n, c in enumerate(variants.values())]
     outcomes.append(replace(outcome, name="unplanned", plan=None, runs=()))
+    outcomes.append(replace(outcome, name="planned", runs=()))
+    outcomes.append(replace(outcome, name="stopped", runs=(), failure="It stopped at train"))
     page = write_report(outcomes, tmp_path).read_text()
-    verdicts = [*variants, "failed"]
+    verdicts = [*variants, "not run", "not run", "failed"]
     assert pd.read_csv(tmp_path / "summary.csv").verdict.tolist() == verdicts
     metrics = json.loads((tmp_path / "metrics.json").read_text())
     assert [entry["verdict"] for entry in metrics.values()] == verdicts
     for text in (page, (tmp_path / "report.md").read_text()):
         assert "epochs is 2 where the recipe has 160" in text
         assert "measured by this project, not published" in text
-        assert "0.25 points is assumed" in text
         assert "ran at precision 32.32" in text
         assert "It has not been run." in text
     addresses = re.findall(r'(?:src|href)="(.{5})', page)
@@ -67,9 +69,27 @@ def test_the_final_weights_are_judged_not_the_best(outcome):
     assert rescored(outcome, [99, 50]).measured.mean == 50
 
 
+def test_every_view_says_what_the_verdict_rests_on(outcome, tmp_path):
+    judged = replace(
+        rescored(outcome, [1, 90]), claim=outcome.claim.model_copy(update={"floor": 50})
+    )
+    examples = outcome.plan.data.validation_samples
+    # The rate ends at a hundredth of its peak, so three quarters of the binomial deviation.
+    assumed = f"a run-to-run deviation of {0.75 * 50 / examples**0.5:.2f} points"
+    page = write_report([judged], tmp_path).read_text().replace("&nbsp;", " ")
+    for text in (page, (tmp_path / "report.md").read_text(), str(judged)):
+        assert re.search(r"reproduced\** \(provisional\)", text)
+        assert f"The interval covers seed noise on this test set. Assumed: {assumed}." in text
+        assert re.search(rf"\b{examples} (test examples|\|)", text)
+    row = pd.read_csv(tmp_path / "summary.csv").iloc[0]
+    assert (row.verdict, row.provisional, row.test_examples) == ("reproduced", True, examples)
+    assert (row.assumed, row.interval_covers) == (assumed, "seed noise on this test set")
+
+
 @pytest.mark.parametrize(("accuracy", "shown"), [(99.9, "99.37 to 100.00"), (0.1, "0.00 to 0.63")])
 def test_a_shown_interval_stays_a_percentage(outcome, tmp_path, accuracy, shown):
-    extreme = rescored(outcome, [50, accuracy])
+    claim = outcome.claim.model_copy(update={"deviation": 0.25})
+    extreme = replace(rescored(outcome, [50, accuracy]), claim=claim)
     page = write_report([extreme], tmp_path).read_text().replace("&nbsp;", " ")
     for text in (page, (tmp_path / "report.md").read_text(), str(extreme)):
         assert shown in text
@@ -105,6 +125,23 @@ def test_per_class_accuracy_and_confusion(outcome):
         ["c", 100, ""],
     ]
     assert tables.confusion(scored).loc["b"].tolist() == [25, 0, 75]
+
+
+def test_the_tables_of_many_classes_take_little_memory(outcome):
+    classes = 20_000
+    # All are right once, and wrong once; the first is wrong twice more.
+    cells = [[c, guess, 1] for c in range(classes) for guess in (c, (c + 1) % classes)]
+    names = [f"c{c}" for c in range(classes)]
+    scored = rescored(outcome, [1, 2], classes=names, confusion=[*cells, [0, classes - 1, 2]])
+    tracemalloc.start()
+    try:
+        matrix = tables.confusion(scored)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 50e6  # All cells would take 3.2 GB.
+    assert matrix.shape == (20, 20)
+    assert matrix.loc["c0"].tolist()[:3] == [25, 25, 0]
 
 
 def test_time_shares():

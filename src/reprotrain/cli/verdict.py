@@ -20,6 +20,7 @@ def print_verdict(folder: RunFolder, claims: Mapping[str, Claim]) -> None:
         seeds=(folder.record().seed,),
         runs=(run,) if run else (),
         command=f"reprotrain validate {folder.path}",
+        failure=None if run else "It has not been trained and validated to the end",
     )
     for note in outcome.notes:
         print(f"Noted: {note}")

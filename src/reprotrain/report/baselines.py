@@ -1,5 +1,6 @@
 """Baselines: a result that the user accepted, as the claim for later runs of the same plan."""
 
+import re
 from dataclasses import replace
 
 from reprotrain.documents import StoredRecord
@@ -11,22 +12,27 @@ from reprotrain.report.outcome import Outcome
 
 
 class Baseline(StoredRecord):
+    """An accepted result and the plan that gave it. Since version 2 it keeps each seed's value."""
+
+    format_version: int = 2
     claim: Claim
     plan: Plan
 
     @classmethod
     def of(cls, outcome: Outcome) -> "Baseline":
-        """`outcome` is as judged without any baseline."""
+        """The baseline that accepts `outcome`, which was judged without any baseline."""
         if not (outcome.plan and (measured := outcome.measured)):
             raise InputError(f"{outcome.name} has no validated result; run `dvc repro` first")
-        if _has_its_recipes_claim(outcome):
+        if outcome.is_comparable:
             raise InputError(f"{outcome.name} is judged by its recipe's claim, {outcome.claim}")
-        several = measured.seeds > 1
+        seeds = "seeds" if measured.seeds > 1 else "seed"
         claim = Claim(
             metric=outcome.metric,
             value=round(measured.mean, 3),
-            deviation=round(measured.deviation, 3) if several else None,
-            statistic=f"the mean of seed{'s' * several} {', '.join(map(str, outcome.values))}",
+            runs=measured.seeds,
+            seeds=tuple(outcome.values),
+            values=tuple(outcome.values.values()),
+            statistic=f"the mean of {seeds} {', '.join(map(str, outcome.values))}",
             weights=outcome.weights,
             origin="baseline",
             source=f"training code {outcome.runs[0].record.provenance.code[:12]}",
@@ -34,8 +40,8 @@ class Baseline(StoredRecord):
         return cls(claim=claim, plan=outcome.plan)
 
     def applied_to(self, outcome: Outcome) -> Outcome:
-        """A baseline never stands in for a claim that the run can be compared with."""
-        if not (plan := outcome.plan) or _has_its_recipes_claim(outcome):
+        """`outcome` with this baseline as its claim, unless it can be compared with its own."""
+        if not (plan := outcome.plan) or outcome.is_comparable:
             return outcome
         deviations = option_deviations(self.plan.options, plan.options)
         accepted_workers, workers = (
@@ -51,11 +57,18 @@ class Baseline(StoredRecord):
                     Deviation(option=what, recipe=accepted, actual=actual, comparable=False)
                 )
         # The baseline has accepted the differences from the recipe, which are now only noted.
-        noted = (deviation.model_copy(update={"comparable": True}) for deviation in plan.deviations)
+        noted = (d.model_copy(update={"comparable": True}) for d in outcome.departures)
         from_baseline = (d.model_copy(update={"reference": "baseline"}) for d in deviations)
         judged = plan.model_copy(update={"deviations": (*noted, *from_baseline)})
-        return replace(outcome, claim=self.claim, plan=judged)
+        return replace(outcome, claim=upgraded_baseline(self.claim), plan=judged)
 
 
-def _has_its_recipes_claim(outcome: Outcome) -> bool:
-    return outcome.claim is not None and not outcome.differences
+def upgraded_baseline(claim: Claim) -> Claim:
+    """A baseline's claim with its seeds, which version 1 named only in `statistic`.
+
+    That version's deviation is dropped, since it was pooled with one that was only assumed.
+    """
+    if claim.seeds or not re.fullmatch(r"the mean of seeds? \d+(, \d+)*", claim.statistic):
+        return claim
+    seeds = tuple(map(int, re.findall(r"\d+", claim.statistic)))
+    return claim.model_copy(update={"seeds": seeds, "runs": len(seeds), "deviation": None})

@@ -1,13 +1,24 @@
 """Claims: the number that a recipe is said to reach, and what exactly that number is."""
 
+import math
+from decimal import Decimal
+from functools import lru_cache
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import NonNegativeFloat, PositiveFloat, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
-from reprotrain.documents import Record
+from reprotrain.documents import Record, digest
+from reprotrain.errors import InputError, unknown_name
 from reprotrain.recipes.catalogue import configs_folder, named_entries, yaml_files
-from reprotrain.recipes.fields import LISTED, LOWER_CASE
+from reprotrain.recipes.fields import LISTED, LOWER_CASE, Count, Effect
+from reprotrain.recipes.options import ABOUT
+from reprotrain.recipes.settings import check_settings
+from reprotrain.recipes.yaml_files import MAX_BYTES
+from reprotrain.report.bindings import shipped_bindings
+from reprotrain.report.metrics import is_lower_better, is_percentage, metric_range
 from reprotrain.runs.scores import FINAL
+from reprotrain.template import template_folder
 
 _ORIGINS = {
     "published": "published",
@@ -19,12 +30,15 @@ _ORIGINS = {
 
 
 class Claim(Record):
+    """A number that a recipe is said to reach. docs/verdicts.md explains each key."""
+
     metric: str = "val_acc"
     lower_is_better: bool = False
     # Exactly one of these three. For an error, a floor is the largest value allowed.
     value: float | None = None
     band: Annotated[tuple[float, float], LISTED] | None = None
     floor: float | None = None
+    # The standard deviation from run to run.
     deviation: PositiveFloat | None = None
     margin: NonNegativeFloat | None = None
     statistic: str
@@ -34,11 +48,25 @@ class Claim(Record):
     ] = "published"
     source: str
     caveat: str | None = None
+    # How many runs the value comes from, and how it sums them up.
+    runs: Annotated[int, Field(gt=0, le=10**6)] = 1
+    summary: Annotated[Literal["mean", "median", "best_run", "best_epoch"], LOWER_CASE] = "mean"
+    # The unit of the value's last digit.
+    rounding: NonNegativeFloat | None = None
+    # The size of the test set.
+    examples: Count | None = None
+    # Confirms that a figure of 1 or less is not a fraction.
+    unit: Annotated[Literal["percent"] | None, LOWER_CASE] = None
+    # Options that a run must have, whatever its recipe says.
+    options: dict[str, Any] = Field(default_factory=dict)
+    # A baseline's seeds, and the value that each gave.
+    seeds: Annotated[tuple[int, ...], LISTED] = ()
+    values: Annotated[tuple[float, ...], LISTED] = ()
 
     @model_validator(mode="before")
     @classmethod
     def _direction_of_metric(cls, stated: dict[str, Any]) -> dict[str, Any]:
-        return {"lower_is_better": str(stated.get("metric")).endswith(("error", "rank"))} | stated
+        return {"lower_is_better": is_lower_better(str(stated.get("metric")))} | stated
 
     @model_validator(mode="after")
     def _one_target(self) -> Self:
@@ -48,10 +76,57 @@ class Claim(Record):
             raise ValueError(f"band {list(self.band)} must go from low to high")
         if self.margin is not None and self.value is None:
             raise ValueError("a margin goes with a value, not with a band or a floor")
+        if self.summary == "best_run" and "runs" not in self.model_fields_set:
+            raise ValueError("summary = 'best_run' needs runs, the number that it is the best of")
         return self
+
+    @classmethod
+    def parse(cls, content: Any, origin: str) -> Self:
+        """The claim that a user wrote. `origin` names the file and entry in errors."""
+        claim = super().parse(content, origin)
+        if claim.origin != "baseline":
+            claim._check_unit(origin)
+        found: dict[str, Any] = {"options": check_settings(claim.options, f"{origin}: options")}
+        for key in found["options"]:
+            if ABOUT[key].effect not in (Effect.MATHS, Effect.ROUNDING):
+                raise InputError(f"{origin}: options: {key} changes no maths, so it binds nothing")
+        # YAML's scalars arrive as text, which still has the digits that the source printed.
+        printed = claim.origin in ("published", "plot") and isinstance(content.get("value"), str)
+        if printed and claim.rounding is None:
+            found["rounding"] = 10.0 ** int(Decimal(content["value"]).as_tuple().exponent)
+        return claim.model_copy(update=found)
+
+    def _check_unit(self, origin: str) -> None:
+        key = next(key for key in ("value", "band", "floor") if getattr(self, key) is not None)
+        least, most = metric_range(self.metric)
+        for number in self.band or (self.level,):
+            problem = f"{origin}: {key} = {list(self.band) if self.band else f'{number:g}'}"
+            unit = "in percent, " if is_percentage(self.metric) else ""
+            if not least <= number <= most:
+                limits = f"from {least:g} " + ("up" if math.isinf(most) else f"to {most:g}")
+                raise InputError(f"{problem} is impossible: {self.metric} is {unit}{limits}")
+            if unit and 0 < number <= 1 and not self.unit:
+                raise InputError(
+                    f"{problem} looks like a fraction, but the unit is percent: write "
+                    f"{100 * number:g} for {number:g}. For a true figure of 1% or below, add "
+                    "`unit: percent`"
+                )
+
+    @property
+    def sign(self) -> int:
+        """1 where more is better, and -1 where less is."""
+        return -1 if self.lower_is_better else 1
+
+    @property
+    def level(self) -> float:
+        """The number to reach: the value, the floor, or the band's worse edge."""
+        if self.band:
+            return self.band[self.lower_is_better]
+        return (self.floor if self.value is None else self.value) or 0.0
 
     @property
     def target(self) -> str:
+        """The value, band or floor in words, such as "at least 75.9"."""
         if self.band:
             return f"{self.band[0]:g} to {self.band[1]:g}"
         if self.floor is not None:
@@ -60,6 +135,7 @@ class Claim(Record):
 
     @property
     def origin_text(self) -> str:
+        """Where the number is from, in words that say whether it was published."""
         return _ORIGINS[self.origin]
 
     def __str__(self) -> str:
@@ -67,6 +143,40 @@ class Claim(Record):
 
 
 def read_claims() -> dict[str, Claim]:
-    """By recipe name. A recipe that extends another does not inherit its claim."""
-    entries = named_entries(yaml_files(configs_folder() / "claims"))
-    return {name: Claim.parse(entry, f"{path}: {name}") for name, (path, entry) in entries.items()}
+    """The project's claims by recipe name, or outside a project the shipped ones.
+
+    A recipe that extends another does not inherit its claim. An entry that is still as an earlier
+    release shipped it is read as this release ships it.
+    """
+    configs, bindings, claims = configs_folder(), shipped_bindings(), {}
+    recipes, shipped = _entries(configs / "recipes"), _entries(template_folder() / "configs/claims")
+    for name, (path, entry) in _entries(configs / "claims").items():
+        if name.startswith("_"):  # Only a part of other entries, as among recipes.
+            continue
+        if name not in recipes and (absent := [s for s in name.split("+") if s not in recipes]):
+            problem = unknown_name("recipe", absent[0], recipes)
+            raise InputError(f"{path}: {name}: a claim has its recipe's name; {problem}")
+        if name in shipped and name in bindings and digest(entry) in bindings[name].earlier_entries:
+            entry = shipped[name][1]
+        claims[name] = Claim.parse(entry, f"{path}: {name}")
+    return claims
+
+
+def _entries(folder: Path) -> dict[str, tuple[Path, Any]]:
+    """The entries of a folder's YAML files, parsed once however many experiments ask."""
+    files = tuple(yaml_files(folder))
+    return _parsed(files, tuple(map(_beginning, files)))
+
+
+def _beginning(file: Path) -> bytes:
+    """As much of a file as the YAML reader accepts."""
+    try:
+        with file.open("rb") as stream:
+            return stream.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{file}: {error.strerror}") from None
+
+
+@lru_cache(maxsize=8)
+def _parsed(files: tuple[Path, ...], contents: tuple[bytes, ...]) -> dict[str, tuple[Path, Any]]:
+    return named_entries(files)

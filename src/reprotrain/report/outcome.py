@@ -1,27 +1,34 @@
 """An experiment's outcome: its runs, its claim and the verdict that follows."""
 
-import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from statistics import fmean
 
+import pandas as pd
+
+from reprotrain.recipes.deviations import Deviation
 from reprotrain.recipes.plan import Plan
+from reprotrain.report.bindings import Binding, binding_of, pinned_departures
 from reprotrain.report.claims import Claim
+from reprotrain.report.intervals import Interval, student_interval, wilson_interval
+from reprotrain.report.metrics import is_share, metric_range, scored_examples
 from reprotrain.report.verdict import (
-    ASSUMED_DEVIATION,
+    SEEDS_FOR_A_DEVIATION,
     Estimate,
     Judgement,
     Verdict,
+    assumed_deviation,
     estimate,
-    judge,
+    judge_evaluation,
+    judge_seeds,
 )
 from reprotrain.runs.folder import RunFolder
 from reprotrain.runs.record import RunRecord
 from reprotrain.runs.scores import FINAL, VALIDATION_JSON, Score, Scores
 
-_PERCENTAGE = (0.0, 100.0)
-# Inserted phonemes can take their error past 100%.
-_RANGES = {"rank": (1.0, math.inf), "phoneme_error": (0.0, math.inf)}
+# A tenth of the peak, with room for the rounding in training.csv.
+_LOW_RATE = 0.1001
 
 
 @dataclass(frozen=True)
@@ -47,16 +54,24 @@ def finished_run(plan: Plan, folder: RunFolder, validation: Path) -> Run | None:
 
 @dataclass(frozen=True)
 class Outcome:
+    """An experiment's finished runs beside its claim. `str()` gives the verdict in one line."""
+
     name: str
     plan: Plan | None
     claim: Claim | None
+    # Those asked for. `runs` has those that finished.
     seeds: tuple[int, ...]
     runs: tuple[Run, ...]
+    # What repeats the experiment.
     command: str
+    # Why the experiment has no valid result, if it was run and has none.
     failure: str | None = None
+    # It was read from the record, so the project's recipes of today say nothing of it.
+    recorded: bool = False
 
     @property
     def finished(self) -> bool:
+        """Whether every seed has a result."""
         return len(self.runs) == len(self.seeds)
 
     @property
@@ -67,90 +82,178 @@ class Outcome:
 
     @property
     def scores(self) -> dict[int, Score]:
+        """The validation of the judged weights, by seed."""
         found = {run.record.seed: run.scores and run.scores.of(self.weights) for run in self.runs}
         return {seed: score for seed, score in found.items() if score}
 
     @property
     def metric(self) -> str:
-        """The claim's, if the runs have it, or else their first."""
+        """The metric that is shown: the claim's if the runs have it, or else their first."""
         claimed = self.claim.metric if self.claim else Claim.model_fields["metric"].default
         available = next((list(score.metrics) for score in self.scores.values()), [claimed])
         return str(claimed if claimed in available else available[0])
 
     @property
     def values(self) -> dict[int, float]:
-        return {seed: score.metrics[self.metric] for seed, score in self.scores.items()}
+        """The metric's value, by seed."""
+        metric = self.metric
+        return {seed: score.metrics[metric] for seed, score in self.scores.items()}
+
+    @property
+    def examples(self) -> int | None:
+        """The number of test examples behind each value, if it is known."""
+        if not (score := next(iter(self.scores.values()), None)):
+            return None
+        stated = self.claim.examples if self.claim and self.is_comparable else None
+        return scored_examples(self.metric, score.samples) or stated
 
     @cached_property
     def measured(self) -> Estimate | None:
-        # The seeds that survived are not a fair sample.
-        if not (self.finished and self.values):
+        """The mean over all seeds. None if any is missing, since survivors are no fair sample."""
+        if not (self.finished and (values := list(self.values.values()))):
             return None
-        return estimate(list(self.values.values()), self.claim.deviation if self.claim else None)
+        prior = self.claim.deviation if self.claim and self.is_comparable else None
+        if is_share(self.metric) and not prior:
+            prior = assumed_deviation(fmean(values), self.examples, self._rate_ends_low)
+        return estimate(values, prior)
 
     @property
-    def interval(self) -> tuple[float, float] | None:
+    def interval(self) -> Interval | None:
         """The bounds to show, cut to what the metric can be. The verdict takes them uncut."""
-        if not self.measured:
+        if not (bounds := self.judgement.interval):
             return None
-        least, most = next(
-            (limits for ending, limits in _RANGES.items() if self.metric.endswith(ending)),
-            _PERCENTAGE,
-        )
-        return max(self.measured.lower, least), min(self.measured.upper, most)
+        least, most = metric_range(self.metric)
+        return max(bounds[0], least), min(bounds[1], most)
+
+    @cached_property
+    def departures(self) -> tuple[Deviation, ...]:
+        """Each way in which the plan differs from what the claim, or else the recipe, is about."""
+        if not self.plan:
+            return ()
+        found = self._binding.departures(self.plan) if self._binding else [*self.plan.deviations]
+        if self._binding and not self.recorded:
+            found += self._binding.edited_steps()
+        if self.claim and self.claim.options:
+            listed = {(departure.option, str(departure.recipe)) for departure in found}
+            pinned = pinned_departures(self.claim.options, self.plan.options)
+            found += [d for d in pinned if (d.option, str(d.recipe)) not in listed]
+        return tuple(found)
 
     @property
     def differences(self) -> list[str]:
-        """Why the result cannot be compared with the recipe's."""
-        found = [str(d) for d in self.plan.deviations if not d.comparable] if self.plan else []
-        if self.claim and self.scores and self.weights != self.claim.weights:
-            found.append(f"the claim is for the weights {self.claim.weights}, which were not saved")
-        if self.claim and self.scores and self.metric != self.claim.metric:
-            found.append(f"the claim is for {self.claim.metric}, which was not measured")
+        """Why the result cannot be compared with the claim, or with the recipe's."""
+        found = [str(departure) for departure in self.departures if not departure.comparable]
+        if self._binding and self._binding.withdrawn:
+            found.append(f"the claim was withdrawn, since {self._binding.withdrawn}")
+        if not ((claim := self.claim) and (score := next(iter(self.scores.values()), None))):
+            return found
+        if self.weights != claim.weights:
+            found.append(f"the claim is for the weights {claim.weights}, which were not saved")
+        if self.metric != claim.metric:
+            found.append(f"the claim is for {claim.metric}, which was not measured")
+        if claim.summary == "best_epoch":
+            found.append("the claim is for the best epoch, which is chosen on the test set")
+        scored = scored_examples(self.metric, score.samples)
+        if scored and claim.examples and scored != claim.examples:
+            found.append(f"it scored {scored:,} examples where the claim has {claim.examples:,}")
         return found
+
+    @property
+    def is_comparable(self) -> bool:
+        """Whether there is a claim, and the result can be compared with it."""
+        return self.claim is not None and not self.differences
 
     @property
     def notes(self) -> list[str]:
         """What differs, or was assumed, and still leaves the result comparable."""
         if not self.plan:
             return []
-        notes = [str(deviation) for deviation in self.plan.deviations if deviation.comparable]
+        notes = [str(departure) for departure in self.departures if departure.comparable]
         asked = self.plan.options.precision
         for used in sorted({run.record.layout.precision for run in self.runs} - {asked}):
             notes.append(f"it ran at precision {used} where the plan says {asked}")
-        if self.measured and not (self.claim and self.claim.deviation):
-            notes.append(f"a run-to-run deviation of {ASSUMED_DEVIATION} points is assumed")
         return [*notes, self.claim.caveat] if self.claim and self.claim.caveat else notes
 
     @cached_property
     def judgement(self) -> Judgement:
+        """The verdict, with its reason, interval and assumptions."""
         if self.failure:
             return Judgement(Verdict.FAILED, f"{self.failure}.")
-        if not self.plan:
-            return Judgement(Verdict.FAILED, "It has not been run.")
+        if not (self.plan and self.runs):
+            return Judgement(Verdict.NOT_RUN, "It has not been run.")
         if not self.finished:
             missing = sorted(set(self.seeds) - {run.record.seed for run in self.runs})
             return Judgement(Verdict.FAILED, f"No result for seed {', '.join(map(str, missing))}.")
         if not self.claim:
-            return Judgement(Verdict.NO_CLAIM, "There is no claim to compare with.")
+            return self._unjudged(Verdict.NO_CLAIM, "There is no claim to compare with.")
         if not self.measured:
             return Judgement(Verdict.NOT_COMPARABLE, "Validation is switched off.")
-        if self.differences:
-            return Judgement(Verdict.NOT_COMPARABLE, f"It differs: {'; '.join(self.differences)}.")
-        return judge(self.measured, self.claim)
+        if differences := "; ".join(self.differences):
+            return self._unjudged(Verdict.NOT_COMPARABLE, f"It differs: {differences}.")
+        if not self.plan.counts.iterations:
+            return judge_evaluation(self.measured.mean, self.claim)
+        return judge_seeds(self.values, self.claim, self.examples, self._rate_ends_low)
+
+    @property
+    def verdict(self) -> Verdict:
+        """The verdict alone, which compares equal to its text, such as "reproduced"."""
+        return self.judgement.verdict
+
+    @property
+    def marks(self) -> str:
+        """What qualifies the verdict, such as " (provisional)". Empty if nothing does."""
+        judgement = self.judgement
+        marks = {"suspicious": judgement.suspicious, "provisional": judgement.provisional}
+        shown = ", ".join(mark for mark, applies in marks.items() if applies)
+        return f" ({shown})" if shown else ""
 
     @property
     def verdict_text(self) -> str:
-        return self.judgement.verdict + (" (suspicious)" if self.judgement.suspicious else "")
+        """The verdict with its marks."""
+        return self.verdict + self.marks
+
+    @property
+    def basis(self) -> str:
+        """Sentences on what the interval covers and what was assumed. Empty if there is neither."""
+        judgement, sentences = self.judgement, []
+        if judgement.covers:
+            sentences.append(f"The interval covers {judgement.covers}.")
+        if judgement.assumptions:
+            sentences.append(f"Assumed: {'; '.join(judgement.assumptions)}.")
+        return " ".join(sentences)
 
     def __str__(self) -> str:
         parts = [f"{self.name}: {self.verdict_text}."]
-        if (measured := self.measured) and (interval := self.interval):
-            seeds = f"{measured.seeds} seed{'s' * (measured.seeds > 1)}"
-            parts.append(
-                f"Measured {self.metric} {measured.mean:.2f} "
-                f"({interval[0]:.2f} to {interval[1]:.2f}, {seeds})."
-            )
+        if measured := self.measured:
+            bounds = "{:.2f} to {:.2f}, ".format(*self.interval) if self.interval else ""
+            seeds = "1 seed" if measured.seeds == 1 else f"{measured.seeds} seeds"
+            size = f" on {self.examples:,} test examples" if self.examples else ""
+            parts.append(f"Measured {self.metric} {measured.mean:.2f} ({bounds}{seeds}){size}.")
         if self.claim:
             parts.append(f"Claim: {self.claim}.")
-        return " ".join([*parts, self.judgement.reason])
+        return " ".join([*parts, self.judgement.reason, self.basis]).rstrip()
+
+    @property
+    def _binding(self) -> Binding | None:
+        return binding_of(self.plan.recipe, self.claim.source) if self.plan and self.claim else None
+
+    @cached_property
+    def _rate_ends_low(self) -> bool:
+        """Whether the last learning rate is at most a tenth of the highest one logged."""
+        if not (log := self.runs[0].folder.training_csv).is_file():
+            return False
+        rates = pd.read_csv(log, usecols=["lr"])["lr"]
+        return bool(rates.max() > 0 and rates.iloc[-1] <= _LOW_RATE * rates.max())
+
+    def _unjudged(self, verdict: Verdict, reason: str) -> Judgement:
+        """A verdict that compares nothing, with an interval that rests on these runs alone."""
+        judgement, values = Judgement(verdict, reason), list(self.values.values())
+        trained = self.plan and self.plan.counts.iterations
+        if trained and len(values) >= SEEDS_FOR_A_DEVIATION:
+            covers = "seed noise on this test set, by these seeds alone"
+            return replace(judgement, interval=student_interval(values), covers=covers)
+        if values and is_share(self.metric) and self.examples:
+            bounds = wilson_interval(fmean(values), self.examples)
+            covers = "the choice of test examples (Wilson's), and no seed noise"
+            return replace(judgement, interval=bounds, covers=covers)
+        return judgement

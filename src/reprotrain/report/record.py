@@ -1,5 +1,6 @@
 """The record: one table of every claim, beside what the recorded runs measured."""
 
+import csv
 import json
 from collections.abc import Mapping
 from itertools import pairwise
@@ -8,16 +9,26 @@ from statistics import fmean
 from typing import Any, ClassVar
 
 from reprotrain.atomic import write_file
-from reprotrain.documents import StoredRecord
+from reprotrain.documents import StoredRecord, check_format_version
 from reprotrain.durations import span
 from reprotrain.errors import InputError
+from reprotrain.recipes.plan import Plan
+from reprotrain.report.baselines import upgraded_baseline
 from reprotrain.report.claims import Claim
+from reprotrain.report.outcome import Outcome, Run
 from reprotrain.report.render import render
+from reprotrain.report.tables import VERDICT_FORMAT, verdict_json
+from reprotrain.report.verdict import Verdict
+from reprotrain.runs.folder import RunFolder
+from reprotrain.runs.record import RunRecord
+from reprotrain.runs.scores import VALIDATION_CSV, Score, Scores
 
 VERDICT = "verdict.json"
 # About what two CPU cores reach on ResNet-20.
 _FLOPS_PER_SECOND = 1e11
-_PROSE = {"statistic", "source", "caveat"}
+# Claims that agree in these are one claim, however much more one of them says.
+_FIGURE = {"metric", "lower_is_better", "value", "band", "floor", "deviation", "margin"}
+_IDENTITY = _FIGURE | {"weights", "origin"}
 
 
 class Costs(StoredRecord):
@@ -33,6 +44,8 @@ def record_page(folder: Path, claims: Mapping[str, Claim]) -> str:
         run["time"], run["commands"] = span(run["training_seconds"]), _commands(run)
         run["measured"] = fmean(run["values"].values()) if run["values"] else None  # Unrounded.
         run["other_claim"] = _other_claim(run, claims)
+        marks = ", ".join(mark for mark in ("suspicious", "provisional") if run.get(mark))
+        run["marks"] = f" ({marks})" if marks else ""
     # A shortened run is no attempt at its recipe's claim.
     attempts = {
         name: run
@@ -58,11 +71,76 @@ def write_record(folder: Path, claims: Mapping[str, Claim]) -> Path:
     return page
 
 
+def judge_again(folder: Path, claims: Mapping[str, Claim]) -> dict[str, tuple[str, str]]:
+    """Renew each entry's verdict.json by today's rule, from the entry's plan and CSVs.
+
+    Returns the earlier and the new verdict of each entry whose verdict changed.
+    """
+    changed = {}
+    for path in sorted(folder.glob(f"[!.]*/{VERDICT}")):
+        earlier, outcome = _read(path)["verdict"], recorded_outcome(path.parent, claims)
+        # An entry does not hold all that can make it so, such as a baseline's plan.
+        if earlier == Verdict.NOT_COMPARABLE and outcome.verdict != earlier:
+            continue
+        write_file(path, verdict_json(outcome))
+        if outcome.verdict != earlier:
+            changed[path.parent.name] = earlier, str(outcome.verdict)
+    return changed
+
+
+def recorded_outcome(entry: Path, claims: Mapping[str, Claim]) -> Outcome:
+    """The outcome of a folder in the record, against the claim that it was recorded with.
+
+    Where `claims` still has that figure, what it says of it today is taken.
+    """
+    stored, plan = _read(entry / VERDICT), Plan.load(entry / "plan.json")
+    claim = (_other_claim(stored, claims) or claims[stored["recipe"]]) if stored["claim"] else None
+    if claim and claim.origin == "baseline":
+        accepted = tuple(d.model_copy(update={"comparable": True}) for d in plan.deviations)
+        claim, plan = upgraded_baseline(claim), plan.model_copy(update={"deviations": accepted})
+    found = (_recorded_run(RunFolder(path)) for path in entry.glob("seed-*"))
+    runs = {run.record.seed: run for run in found}
+    seeds = tuple(map(int, stored["values"])) or tuple(sorted(runs))
+    if lost := [seed for seed in stored["values"] if not getattr(runs.get(int(seed)), "scores", 0)]:
+        raise InputError(f"{entry / f'seed-{lost[0]}' / VALIDATION_CSV} is missing")
+    ordered = tuple(runs[seed] for seed in seeds)
+    return Outcome(entry.name, plan, claim, seeds, ordered, stored["command"], recorded=True)
+
+
+def _recorded_run(folder: RunFolder) -> Run:
+    record, path = RunRecord.load(folder.record_file), folder.path / VALIDATION_CSV
+    if not path.is_file():
+        return Run(folder, record, None)
+    try:
+        rows = tuple(map(_score, csv.DictReader(path.read_text(encoding="utf-8").splitlines())))
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is damaged: {error}") from None
+    if all(row.is_average for row in rows):
+        raise InputError(f"{path} is damaged: it has no checkpoint's row")
+    return Run(folder, record, Scores(identity=record.identity, rows=rows))
+
+
+def _score(row: Mapping[str, str]) -> Score:
+    columns = list(row)
+    metrics = columns[columns.index("epoch") + 1 : columns.index("val_time")]
+    return Score(
+        name=row["name"],
+        iteration=int(row["iteration"]),
+        epoch=float(row["epoch"]),
+        metrics={name: float(row[name]) for name in metrics},
+        samples=int(row["val_size"]),
+        seconds=float(row["val_time"]),
+        details={},
+    )
+
+
 def _read(path: Path) -> dict[str, Any]:
     try:
-        return dict(json.loads(path.read_bytes()))
+        content = dict(json.loads(path.read_bytes()))
     except (ValueError, TypeError) as error:
         raise InputError(f"{path} is damaged: {error}") from None
+    check_format_version(path, content.get("format_version", 1), VERDICT_FORMAT)
+    return content
 
 
 def _other_claim(run: Mapping[str, Any], claims: Mapping[str, Claim]) -> Claim | None:
@@ -70,7 +148,7 @@ def _other_claim(run: Mapping[str, Any], claims: Mapping[str, Claim]) -> Claim |
     if not run.get("claim"):
         return None
     judged, current = Claim(**run["claim"]), claims.get(run["recipe"])
-    if current and judged.model_dump(exclude=_PROSE) == current.model_dump(exclude=_PROSE):
+    if current and judged.model_dump(include=_IDENTITY) == current.model_dump(include=_IDENTITY):
         return None
     return judged
 

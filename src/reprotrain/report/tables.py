@@ -8,10 +8,13 @@ from typing import Any
 import pandas as pd
 
 from reprotrain.report.outcome import Outcome
+from reprotrain.runs.history import format_number
 from reprotrain.runs.record import TimedStep, Traffic
 from reprotrain.spreadsheets import csv_text
 
 MAX_CONFUSION_CLASSES = 20
+# The version of verdict.json. The first has no `format_version`.
+VERDICT_FORMAT = 2
 
 
 def summary_row(outcome: Outcome) -> dict[str, Any]:
@@ -41,6 +44,10 @@ def summary_row(outcome: Outcome) -> dict[str, Any]:
         "workers": max((run.record.layout.workers for run in outcome.runs), default=None),
         "sent_bytes": traffic.sent_bytes,
         "waiting_seconds": round(traffic.waiting_seconds, 1),
+        "provisional": judgement.provisional,
+        "test_examples": outcome.examples,
+        "interval_covers": judgement.covers,
+        "assumed": "; ".join(judgement.assumptions) or None,
     }
 
 
@@ -61,11 +68,15 @@ def metrics_json(outcomes: Sequence[Outcome]) -> str:
 def verdict_json(outcome: Outcome) -> str:
     details = {
         "claim": outcome.claim and outcome.claim.model_dump(exclude_none=True),
-        "values": outcome.values,
+        # As validation.csv has them, so that judging the record again changes no digit.
+        "values": {seed: float(format_number(v)) for seed, v in outcome.values.items()},
         "notes": outcome.notes,
         "command": outcome.command,
     }
-    return json.dumps(summary_row(outcome) | details, indent=2) + "\n"
+    return (
+        json.dumps({"format_version": VERDICT_FORMAT} | summary_row(outcome) | details, indent=2)
+        + "\n"
+    )
 
 
 def training_curves(outcome: Outcome) -> pd.DataFrame:
@@ -122,8 +133,10 @@ def confusion(outcome: Outcome) -> pd.DataFrame:
     """Percentages of each true class (row). Of many classes, only the worst are shown."""
     classes, cells = _confusion_cells(outcome)
     shown = sorted(per_class(outcome).index[:MAX_CONFUSION_CLASSES])
-    counts = cells.pivot_table(index="label", columns="guess", values="count", fill_value=0)
-    shares = 100 * counts.div(counts.sum(axis=1), axis=0)
+    # Only the cells that are shown are laid out: all of them would take classes squared.
+    cells["share"] = 100 * cells["count"] / cells.groupby("label")["count"].transform("sum")
+    cells = cells[cells.label.isin(shown) & cells.guess.isin(shown)]
+    shares = cells.pivot_table(index="label", columns="guess", values="share", fill_value=0)
     names = dict(enumerate(classes))
     return shares.reindex(index=shown, columns=shown, fill_value=0).rename(
         index=names, columns=names

@@ -1,0 +1,47 @@
+"""`python -m reprotrain.cli.bind_claims`, for maintainers: bind shipped claims to their recipes."""
+
+import json
+import os
+
+from reprotrain.atomic import write_file
+from reprotrain.data.known import KNOWN
+from reprotrain.engine.planning import options_for
+from reprotrain.recipes.catalogue import Catalogue, Recipe
+from reprotrain.recipes.fields import Effect
+from reprotrain.recipes.options import ABOUT
+from reprotrain.report.bindings import BINDINGS_FILE, Binding, shipped_bindings, step_settings
+from reprotrain.report.claims import Claim, read_claims
+from reprotrain.template import template_folder
+
+# Records count, since the checkpoints' cadence decides what an average of weights is.
+_BINDING_EFFECTS = (Effect.MATHS, Effect.ROUNDING, Effect.RECORDS)
+
+
+def current_binding(recipe: Recipe, claim: Claim) -> Binding:
+    """The binding of `claim` to `recipe` as both are now, with what earlier releases shipped."""
+    options = options_for(recipe.settings, KNOWN[recipe.settings["dataset"]].summary)
+    stated = options.model_dump(mode="json", exclude_defaults=True)
+    earlier = shipped_bindings().get(recipe.name, Binding(sources=()))
+    return Binding(
+        sources=tuple(dict.fromkeys([*earlier.sources, claim.source])),
+        earlier_entries=earlier.earlier_entries,
+        options={k: v for k, v in stated.items() if ABOUT[k].effect in _BINDING_EFFECTS},
+        steps=step_settings(recipe.name) if "+" in recipe.name else {},
+    )
+
+
+def main() -> None:
+    """Write the package's bindings, one claim to a line."""
+    os.chdir(template_folder())
+    catalogue, bindings = Catalogue(), dict(shipped_bindings())
+    for name, claim in read_claims().items():
+        bindings[name] = current_binding(catalogue.recipe(name), claim)
+    lines = (
+        f"{json.dumps(name)}: {binding.model_dump_json(exclude_defaults=True)}"
+        for name, binding in bindings.items()
+    )
+    write_file(BINDINGS_FILE, "{\n" + ",\n".join(lines) + "\n}\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,35 @@
+"""Outcomes of the recorded runs, and the same with other results."""
+
+from dataclasses import replace
+
+from reprotrain.report.claims import read_claims
+from reprotrain.report.record import recorded_outcome
+from tests.processes import ROOT
+
+RECORD = ROOT / "reports/reproductions"
+
+
+def recorded(name, **changes):
+    """A recorded experiment, as if it had just run in the current folder's project."""
+    claims = read_claims()
+    outcome = recorded_outcome(RECORD / name, claims)
+    return replace(
+        outcome, **{"recorded": False, "claim": claims.get(outcome.plan.recipe)} | changes
+    )
+
+
+def with_results(outcome, values, **score):
+    """`outcome` with these values, by seed."""
+    first, runs = outcome.runs[0], []
+    for seed, value in values.items():
+        row = first.scores.rows[-1].model_copy(update={"metrics": {outcome.metric: value}} | score)
+        record = first.record.model_copy(update={"seed": seed})
+        scores = first.scores.model_copy(update={"rows": (row,)})
+        runs.append(replace(first, record=record, scores=scores))
+    return replace(outcome, seeds=tuple(values), runs=tuple(runs))
+
+
+def edit(path, old, new):
+    text = path.read_text()
+    assert old in text
+    path.write_text(text.replace(old, new, 1))
