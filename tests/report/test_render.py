@@ -42,7 +42,8 @@ def test_every_kind_of_outcome_is_reported(outcome, tmp_path):
     shortened = Deviation(option="epochs", recipe=160, actual=2, comparable=False)
     variants = {
         "reproduced": {},
-        "not reproduced": {"claim": outcome.claim.model_copy(update={"floor": 100})},
+        "not reproduced": {
+"claim": outcome.claim.model_copy(update={"floor": 100}), "runs": rescored(outcome, [1, 2]).runs},
         "no claim": {"claim": None},
         "not comparable": {"plan": outcome.plan.model_copy(update={"deviations": (shortened,)})},
         "failed": {"seeds": (1, 2)},

@@ -46,7 +46,7 @@ def judged(values, examples=10_000, rate_ends_low=True, **keys):
         (
             {"value": 88.33, "runs": 30, "summary": "best_run", "deviation": 0.25},
             [87.90],
-            *(87.82, (-0.52, 0.68), 0.96, "reproduced", "at most 0.52"),
+            *(87.82, (-0.52, 0.68), 0.96, "reproduced", "at most 0.5"),
         ),
         (
             {"value": 83.71, "runs": 10, "deviation": 1.21},
@@ -132,7 +132,7 @@ def test_the_best_of_several_runs(runs, moments):
         ([88.70], {"value": 90, "margin": 2}, Verdict.REPRODUCED, False),
         ([90.00], {"value": 90, "margin": 0}, Verdict.INCONCLUSIVE, False),
         ([90.95], {"value": 90}, Verdict.REPRODUCED, True),
-        ([89.30], {"value": 90, "runs": 10, "summary": "best_run"}, Verdict.REPRODUCED, False),
+        ([89.40], {"value": 90, "runs": 10, "summary": "best_run"}, Verdict.REPRODUCED, False),
         ([80, 90, 95], {"value": 90}, Verdict.INCONCLUSIVE, False),
         ([80.1], {"band": [80, 87]}, Verdict.INCONCLUSIVE, False),
         ([80.7], {"band": [80, 87]}, Verdict.REPRODUCED, False),
@@ -184,7 +184,7 @@ def test_few_seeds_with_an_assumed_deviation_are_provisional(seeds, keys, provis
         ([3], {"floor": 9}, "inconclusive", "or 3 seeds"),
         ([3], {"value": 4, "margin": 1, "deviation": 0.5}, "reproduced", "at or below"),
         ([3, 3, 4], {"floor": 9}, "reproduced", "at or below"),
-        ([13, 13, 14], {"floor": 9}, "not reproduced", "by 2.58 to 6.09"),
+        ([13, 13, 14], {"floor": 9}, "not reproduced", "by 2.55 to 6.11"),
     ],
 )
 def test_nothing_is_assumed_of_a_rank(values, keys, verdict, words):

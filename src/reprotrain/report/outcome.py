@@ -201,16 +201,15 @@ class Outcome:
 
     @property
     def marks(self) -> str:
-        """What qualifies the verdict, such as " (provisional)". Empty if nothing does."""
+        """What qualifies the verdict, such as "provisional". Empty if nothing does."""
         judgement = self.judgement
         marks = {"suspicious": judgement.suspicious, "provisional": judgement.provisional}
-        shown = ", ".join(mark for mark, applies in marks.items() if applies)
-        return f" ({shown})" if shown else ""
+        return ", ".join(mark for mark, applies in marks.items() if applies)
 
     @property
     def verdict_text(self) -> str:
         """The verdict with its marks."""
-        return self.verdict + self.marks
+        return f"{self.verdict} ({self.marks})" if self.marks else str(self.verdict)
 
     @property
     def basis(self) -> str:

@@ -44,8 +44,7 @@ def record_page(folder: Path, claims: Mapping[str, Claim]) -> str:
         run["time"], run["commands"] = span(run["training_seconds"]), _commands(run)
         run["measured"] = fmean(run["values"].values()) if run["values"] else None  # Unrounded.
         run["other_claim"] = _other_claim(run, claims)
-        marks = ", ".join(mark for mark in ("suspicious", "provisional") if run.get(mark))
-        run["marks"] = f" ({marks})" if marks else ""
+        run["marks"] = ", ".join(mark for mark in ("suspicious", "provisional") if run.get(mark))
     # A shortened run is no attempt at its recipe's claim.
     attempts = {
         name: run
