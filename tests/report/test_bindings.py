@@ -89,7 +89,7 @@ def test_a_claim_from_another_source_is_the_users_and_may_pin_options(configs):
     edit(configs / "recipes/quickstart.yml", "epochs: 3", "epochs: 4")
     edit(path := configs / "claims/quickstart.yml", "source: reports", "source: my paper, not")
     assert resolved_again("quickstart").verdict == "reproduced"
-    edit(path, "  runs:", "  options: {epochs: 4, optimizer: momentum}\n  runs:")
+    edit(path, "  runs:", "  options: {epochs: 4, optimiser: momentum}\n  runs:")
     assert resolved_again("quickstart").verdict == "reproduced"
     edit(path, "{epochs: 4,", "{epochs: 5, lars_eeta: 0.1,")
     assert resolved_again("quickstart").differences == [

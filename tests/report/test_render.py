@@ -43,7 +43,9 @@ def test_every_kind_of_outcome_is_reported(outcome, tmp_path):
     variants = {
         "reproduced": {},
         "not reproduced": {
-"claim": outcome.claim.model_copy(update={"floor": 100}), "runs": rescored(outcome, [1, 2]).runs},
+            "claim": outcome.claim.model_copy(update={"floor": 100}),
+            "runs": rescored(outcome, [1, 2]).runs,
+        },
         "no claim": {"claim": None},
         "not comparable": {"plan": outcome.plan.model_copy(update={"deviations": (shortened,)})},
         "failed": {"seeds": (1, 2)},
@@ -107,6 +109,15 @@ def test_a_claim_about_an_average_needs_that_average(outcome):
 def test_results_of_another_plan_do_not_count(tiny, outcome):
     folder = outcome.runs[0].folder
     assert finished_run(small_plan(tiny, epochs=3), folder, folder.path) is None
+
+
+def test_every_code_that_touched_a_run_is_listed(outcome, tmp_path):
+    (run,) = outcome.runs
+    later = run.record.provenance.model_copy(update={"code": "newer", "hardware": "a laptop"})
+    replayed = replace(run, record=run.record.touched_by(later, "replayed"))
+    page = write_report([replace(outcome, runs=(replayed,))], tmp_path).read_text()
+    for text in (page.replace("</code>", ""), (tmp_path / "report.md").read_text()):
+        assert all(part in text for part in ("test (began)", "newer (replayed)", "a laptop"))
 
 
 def test_users_text_stays_text(outcome, tmp_path):

@@ -24,6 +24,7 @@ from reprotrain.report.verdict import (
     judge_seeds,
 )
 from reprotrain.runs.folder import RunFolder
+from reprotrain.runs.provenance import Provenance
 from reprotrain.runs.record import RunRecord
 from reprotrain.runs.scores import FINAL, VALIDATION_JSON, Score, Scores
 
@@ -47,7 +48,7 @@ def finished_run(plan: Plan, folder: RunFolder, validation: Path) -> Run | None:
         return None
     if (validation / VALIDATION_JSON).is_file():
         scores = Scores.load(validation / VALIDATION_JSON)
-        if scores.identity == record.identity:
+        if scores.are_of(record):
             return Run(folder, record, scores)
     return None if plan.options.validation else Run(folder, record, None)
 
@@ -100,6 +101,19 @@ class Outcome:
         return {seed: score.metrics[metric] for seed, score in self.scores.items()}
 
     @property
+    def provenances(self) -> list[Provenance]:
+        """Every code that began, resumed or replayed one of the runs."""
+        return [provenance for run in self.runs for provenance in run.record.provenances]
+
+    @property
+    def codes(self) -> dict[str, str]:
+        """What each training code did, such as "began, resumed", by its fingerprint."""
+        roles: dict[str, dict[str, None]] = {}
+        for provenance in self.provenances:
+            roles.setdefault(provenance.code, {})[provenance.role] = None
+        return {code: ", ".join(done) for code, done in roles.items()}
+
+    @property
     def examples(self) -> int | None:
         """The number of test examples behind each value, if it is known."""
         if not (score := next(iter(self.scores.values()), None)):
@@ -131,7 +145,7 @@ class Outcome:
         if not self.plan:
             return ()
         found = self._binding.departures(self.plan) if self._binding else [*self.plan.deviations]
-        if self._binding and not self.recorded:
+        if self._binding and not (self.recorded or self.failure):
             found += self._binding.edited_steps()
         if self.claim and self.claim.options:
             listed = {(departure.option, str(departure.recipe)) for departure in found}
