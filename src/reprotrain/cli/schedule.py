@@ -7,8 +7,8 @@ from argparse import Namespace
 from reprotrain.errors import InputError, exit_on_signals
 from reprotrain.project import paths
 from reprotrain.project.deployments import read_deployments
-from reprotrain.project.environment import configure_prefect
-from reprotrain.project.graph import read_graph
+from reprotrain.project.environment import configure_prefect, log_in_to_own_server
+from reprotrain.project.graph import default_remote, read_graph
 from reprotrain.project.params import read_params
 from reprotrain.replicas.job import LOOPBACK
 
@@ -16,12 +16,14 @@ from reprotrain.replicas.job import LOOPBACK
 def run(arguments: Namespace) -> None:
     read_params()  # Bad input should show now, rather than at night.
     read_graph()
+    default_remote()
     deployments, own_server = read_deployments(), None
     if not os.environ.get("PREFECT_API_URL"):
         _require_free(arguments.port)
         own_server = (LOOPBACK, arguments.port)
         os.environ["PREFECT_API_URL"] = f"http://{LOOPBACK}:{arguments.port}/api"
         os.environ.setdefault("PREFECT_HOME", str(paths.PREFECT_HOME.resolve()))
+        log_in_to_own_server()
         print("Starting a Prefect server", flush=True)
     configure_prefect()
     from reprotrain.scheduling.services import serve

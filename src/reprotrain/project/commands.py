@@ -1,24 +1,29 @@
-"""Running DVC's commands, several at a time, so that none outlives the run."""
+"""Running DVC's commands and stages' own, several at a time, so that none outlives the run."""
 
 import os
 import re
+import selectors
 import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Self
 
 from reprotrain.errors import InputError, RunError
 from reprotrain.project.environment import UNDER_A_FLOW, child_environment
+from reprotrain.project.graph import DvcStage
 
 # For a trainer to end its update and save. A Prefect worker kills a cancelled flow after 30.
 _SECONDS_TO_STOP = 20
 
+LineHandler = Callable[[str], None]
+
 
 class Dvc:
-    """Leaving the block stops the commands that other threads are still running."""
+    """Runs commands in a DVC project. Leaving the block stops those that other threads run."""
 
     def __init__(self) -> None:
         self.stopped = False
@@ -33,48 +38,99 @@ class Dvc:
             self.stopped = True
             for number in (signal.SIGTERM, signal.SIGKILL):
                 for group in self._groups:
-                    with suppress(ProcessLookupError):
-                        os.killpg(group, number)
+                    _signal_group(group, number)
                 self._changed.wait_for(lambda: not self._groups, _SECONDS_TO_STOP)
 
-    def run(self, arguments: Sequence[str], show: Callable[[str], None]) -> None:
-        """Pass the output on line by line, and raise the error that it ends with."""
-        process = self._start(arguments)
+    def run(
+        self, arguments: Sequence[str], show: LineHandler, warn: LineHandler | None = None
+    ) -> None:
+        """Run `dvc` with these arguments, and raise the error that it ends with.
+
+        Each line of output goes to `show`. If there is a `warn`, it gets standard error instead,
+        except for the lines that become the raised error.
+        """
+        self._execute([sys.executable, "-m", "dvc", "--wait-for-lock", *arguments], show, warn)
+
+    def run_in_place(
+        self, stage: DvcStage, show: LineHandler, warn: LineHandler | None = None
+    ) -> None:
+        """Run a stage's own commands. Unlike `dvc repro`, this deletes no output beforehand.
+
+        It records nothing in dvc.lock either; `dvc commit` does that.
+        """
+        show(f"Running stage '{stage.name}':")
+        for command in stage.commands:
+            show(f"> {command}")
+            shell = os.environ.get("SHELL") or "/bin/sh"  # As DVC chooses it.
+            self._execute([shell, "-c", command], show, warn, stage.folder)
+
+    def _execute(
+        self,
+        command: list[str],
+        show: LineHandler,
+        warn: LineHandler | None,
+        folder: Path | None = None,
+    ) -> None:
+        process = self._start(command, folder)
         # DVC has one exit status for all failures, and names a stage's own in its last words.
         status, message = None, ""
         try:
-            for line in filter(None, map(str.rstrip, process.stdout or ())):
-                show(line)
+            for line, on_stderr in _output_lines(process):
                 if line.startswith("error: "):
                     message = line.removeprefix("error: ")
                 elif found := re.match(r"ERROR: failed to .* exited with (-?\d+)$", line):
                     status = int(found[1])
                 elif line.startswith("ERROR: "):
                     message = message or line.removeprefix("ERROR: ")
+                elif on_stderr and warn:
+                    warn(line)
+                    continue
+                show(line)
             process.wait()
         finally:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGTERM)
+            _signal_group(process.pid, signal.SIGTERM)
             with process, self._changed:
                 self._groups.remove(process.pid)
                 self._changed.notify_all()
         if process.returncode:
+            status = status or process.returncode
             failure = InputError if status == InputError.exit_status else RunError
-            raise failure(message or f"it ended with status {status or process.returncode}")
+            raise failure(message or f"it ended with status {status}")
 
-    def _start(self, arguments: Sequence[str]) -> subprocess.Popen[str]:
+    def _start(self, command: list[str], folder: Path | None) -> subprocess.Popen[bytes]:
         with self._changed:
             if self.stopped:
                 raise RunError("the run was stopped")
             process = subprocess.Popen(
-                [sys.executable, "-m", "dvc", "--wait-for-lock", *arguments],
+                command,
+                cwd=folder,
                 env=child_environment() | {UNDER_A_FLOW: "1"},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                text=True,
-                errors="replace",
+                stderr=subprocess.PIPE,
                 start_new_session=True,
             )
             self._groups.add(process.pid)
             return process
+
+
+def _signal_group(group: int, number: signal.Signals) -> None:
+    # macOS answers with a PermissionError where only zombies are left.
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(group, number)
+
+
+def _output_lines(process: subprocess.Popen[bytes]) -> Iterator[tuple[str, bool]]:
+    """Yield each line that is not blank as it comes, and whether it was on standard error."""
+    with selectors.DefaultSelector() as selector:
+        for pipe in filter(None, (process.stdout, process.stderr)):
+            selector.register(pipe, selectors.EVENT_READ, data=bytearray())
+        while selector.get_map():
+            for key, _ in selector.select():
+                if not (chunk := os.read(key.fd, 2**16)):
+                    selector.unregister(key.fileobj)
+                *lines, unfinished = re.split(rb"[\r\n]", key.data + (chunk or b"\n"))
+                key.data[:] = unfinished
+                for line in lines:
+                    if text := line.decode(errors="replace").rstrip():
+                        yield text, key.fileobj is process.stderr

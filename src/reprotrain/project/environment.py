@@ -24,6 +24,14 @@ def configure_prefect() -> None:
     os.environ.update(NO_USAGE_REPORTING)
     if home := os.environ.get("PREFECT_HOME"):  # Prefect would not make its parents.
         Path(home).expanduser().mkdir(parents=True, exist_ok=True)
+    if not os.environ.get("PREFECT_API_URL"):
+        log_in_to_own_server()
     os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_ENABLED", "true")
     os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS", "180")
     os.environ.setdefault("PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT", "false")
+
+
+def log_in_to_own_server() -> None:
+    """Give Prefect's client the login, if any, that a server started from here will ask for."""
+    if login := os.environ.get("PREFECT_SERVER_API_AUTH_STRING"):
+        os.environ.setdefault("PREFECT_API_AUTH_STRING", login)

@@ -1,36 +1,64 @@
-"""The DAG as DVC reads it from dvc.yaml."""
+"""The DAG and the default remote, as DVC reads them from the project."""
 
 import os
-from collections.abc import Iterable, Iterator
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
 from graphlib import TopologicalSorter
+from pathlib import Path
 from typing import Any
+from urllib.parse import urlparse
 
 from reprotrain.errors import InputError
+from reprotrain.project import paths
 from reprotrain.project.environment import NO_USAGE_REPORTING
+from reprotrain.recipes.yaml_files import read_mapping
 
 SURVEY, REPORT = "survey", "report"
 
 
 def last_stage(experiment: str) -> str:
+    """Return the name of the stage that completes an experiment's result."""
     return f"validate@{experiment}"
 
 
 def trained_by(stage: str) -> str | None:
+    """Return the experiment that a train stage trains, or None for any other stage."""
     kind, _, experiment = stage.partition("@")
     return experiment if kind == "train" else None
 
 
+@dataclass(frozen=True)
+class DvcStage:
+    """A stage of dvc.yaml, with its templates filled in."""
+
+    name: str
+    parents: set[str]
+    commands: tuple[str, ...]
+    folder: Path
+    frozen: bool
+    always_runs: bool
+    # Whether its command, inputs and outputs are now what dvc.lock said when the graph was read.
+    matches_lock: Callable[[], bool]
+
+
 class Graph:
-    def __init__(self, parents: dict[str, set[str]]) -> None:
+    """The stages of the DAG, and which of them need which."""
+
+    def __init__(
+        self, parents: dict[str, set[str]], stages: Mapping[str, DvcStage] | None = None
+    ) -> None:
         self.parents = parents
+        self.stages = stages or {}
         # Each stage with all that it needs, itself included. Those nearest the start come first.
         self.needs: dict[str, set[str]] = {}
         for stage in TopologicalSorter(parents).static_order():
             self.needs[stage] = {stage}.union(*(self.needs[parent] for parent in parents[stage]))
 
     def phases(self, experiments: Iterable[str]) -> tuple[list[str], list[str], list[str]]:
-        """The stages before any training, those up to the report, and the rest.
+        """Return the stages before any training, those up to the report, and the rest.
 
         Where `experiments` names some, only what they need is run before the report.
         """
@@ -40,20 +68,88 @@ class Graph:
         training = [stage for stage in earlier if any(map(trained_by, self.needs[stage]))]
         return [stage for stage in earlier if stage not in training], training, reporting
 
+    def is_fresh(self, name: str) -> bool:
+        """Return whether `dvc repro` would skip this stage, given the files as they are now."""
+        stage = self.stages.get(name)
+        return stage is not None and not stage.always_runs and stage.matches_lock()
+
+
+@dataclass(frozen=True)
+class Remote:
+    """The project's default DVC remote."""
+
+    name: str
+    # Whether it can store DVC's run cache, by which a clone finds results that dvc.lock lacks.
+    has_run_cache: bool
+
 
 def read_graph() -> Graph:
+    """Return the DAG of the project in the current folder."""
     with _repository() as repo:
-        graph = repo.index.graph  # Its edges point upstream.
-        return Graph({stage.addressing: {s.addressing for s in graph[stage]} for stage in graph})
+        stages = {stage.name: stage for stage in _stages_of(repo)}
+    return Graph({name: stage.parents for name, stage in stages.items()}, stages)
 
 
 def has_remote() -> bool:
+    """Return whether the project has a default DVC remote."""
     with _repository() as repo:
         return bool(repo.config["core"].get("remote"))
 
 
+def default_remote() -> Remote | None:
+    """Return the default remote, if there is one. Refuse one that this install cannot use."""
+    from dvc.fs import get_fs_config, registry
+
+    with _repository() as repo:
+        if not (name := repo.config["core"].get("remote")):
+            return None
+        scheme = urlparse(get_fs_config(repo.config, name=name)["url"]).scheme
+    try:
+        registry[scheme]
+    except ImportError:
+        extra = "webdav" if scheme == "webdavs" else scheme
+        raise InputError(
+            f"the DVC remote {name!r} is of the kind {scheme}, for which DVC's extra is not "
+            f"installed; run pip install 'dvc[{extra}]'"
+        ) from None
+    return Remote(name, has_run_cache=scheme not in ("http", "https"))
+
+
+def _stages_of(repo: Any) -> list[DvcStage]:
+    """Return the stages of a `dvc.repo.Repo`. This is the one use of DVC's internal objects."""
+    from dvc.exceptions import DvcException
+
+    one_thread = threading.Lock()
+
+    def matches_lock(stage: Any) -> bool:
+        try:
+            with one_thread, repo, repo.lock:
+                changes = stage.status().get(stage.addressing, [])
+        except (DvcException, OSError):
+            return False  # `dvc repro` then waits for the lock, or explains what is wrong.
+        return all(change == "always changed" for change in changes)
+
+    graph = repo.index.graph  # Its edges point upstream.
+    return [
+        DvcStage(
+            name=stage.addressing,
+            parents={parent.addressing for parent in graph[stage]},
+            commands=tuple(
+                stage.cmd if isinstance(stage.cmd, list) else (stage.cmd or "").splitlines()
+            ),
+            folder=Path(stage.wdir),
+            frozen=stage.frozen,
+            always_runs=stage.always_changed or stage.is_callback,
+            matches_lock=partial(matches_lock, stage),
+        )
+        for stage in graph
+    ]
+
+
 @contextmanager
 def _repository() -> Iterator[Any]:
+    if paths.PARAMS.is_file():
+        read_mapping(paths.PARAMS)  # DVC would parse it with no limit on its size or aliases.
     os.environ.update(NO_USAGE_REPORTING)
     from dvc.exceptions import DvcException
     from dvc.repo import Repo

@@ -3,8 +3,9 @@
 import json
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import cast
 from uuid import UUID
 
@@ -15,12 +16,18 @@ from reprotrain.benchmarks.running import Result
 from reprotrain.project import paths
 from reprotrain.report import plots, tables
 from reprotrain.report.outcome import Outcome
+from reprotrain.scheduling.flow_log import say
 
 _SECONDS_BETWEEN_UPDATES = 5
+_LONGEST_SILENCE_SECONDS = 600
 _VERDICT_COLUMNS = ("experiment", "verdict", "claim", "claim_origin", "measured", "lower", "upper")
 
 
-def publish_outcomes(outcomes: Sequence[Outcome]) -> None:
+def publish_outcomes(outcomes: Sequence[Outcome], plotted: Container[str] | None = None) -> None:
+    """Publish the report's summary, the verdicts, and the curves of the `plotted` experiments.
+
+    By default every experiment is plotted.
+    """
     with _if_the_server_answers():
         summary = (paths.REPORTS / "report.md").read_text(encoding="utf-8")
         artifacts.create_markdown_artifact(summary, key="summary", description="The report")
@@ -28,7 +35,8 @@ def publish_outcomes(outcomes: Sequence[Outcome]) -> None:
             {key: row[key] for key in _VERDICT_COLUMNS} for row in map(tables.summary_row, outcomes)
         ]
         artifacts.create_table_artifact(rows, key="verdicts", description="Verdicts")
-        for outcome in (o for o in outcomes if o.runs and o.plan and o.plan.counts.iterations):
+        trained = (o for o in outcomes if o.runs and o.plan and o.plan.counts.iterations)
+        for outcome in (o for o in trained if plotted is None or o.name in plotted):
             for kind, plot in (("accuracy", plots.accuracy_plot), ("loss", plots.loss_plot)):
                 key, title = _key(kind, outcome.name), f"`{outcome.name}`: {kind}"
                 artifacts.create_image_artifact(plot(outcome), key=key, description=title)
@@ -46,27 +54,64 @@ def publish_benchmarks(results: Sequence[Result]) -> None:
         artifacts.create_table_artifact(rows, key="benchmarks", description="Benchmarks")
 
 
-class TrainingProgress:
-    """A progress bar over all seeds of an experiment, moved by the train stage's output."""
+@dataclass(frozen=True)
+class TrainingPosition:
+    """How far an experiment's training is."""
 
-    def __init__(self, experiment: str) -> None:
-        self._experiment = experiment
-        self._seeds = len(json.loads(paths.seeds_file(experiment).read_bytes()))
-        self._begun, self._updates = 0, 1
-        self._artifact: UUID | None = None
-        self._shown_at = float("-inf")
+    # Over all of its seeds.
+    percent: float
+    description: str
 
-    def read(self, line: str) -> None:
+
+class ProgressParser:
+    """Reads how far an experiment's training is from the lines that its train stage prints."""
+
+    def __init__(self, seeds: int) -> None:
+        self._seeds = seeds
+        self._begun, self._updates, self._trained = 0, 1, False
+
+    def read(self, line: str) -> TrainingPosition | None:
+        """Return the position that this line reports, if it reports one."""
         if line.startswith(" Saving to "):
             self._begun += 1
         elif found := re.match(r" Seed \d+, (\d+) updates", line):
             self._updates = int(found[1])
         elif found := re.match(r"iteration=(\d+),", line):
-            done = int(found[1]) / self._updates
-            if done == 1 or time.monotonic() - self._shown_at >= _SECONDS_BETWEEN_UPDATES:
-                self._show(100 * (self._begun - 1 + done) / self._seeds)
-        elif line == "Training had already finished there" and self._artifact:
-            self._show(100 * self._begun / self._seeds)
+            self._trained = True
+            figures = re.findall(r"\b(epoch|loss|left)=([^,]+)", line)
+            return self._position(int(found[1]) / self._updates, *map(" ".join, figures))
+        elif line == "Training had already finished there" and self._trained:
+            return self._position(1, "finished earlier")
+        return None
+
+    def _position(self, done: float, *details: str) -> TrainingPosition:
+        description = f"run {self._begun} of {self._seeds}: {', '.join(details)}"
+        return TrainingPosition(100 * (self._begun - 1 + done) / self._seeds, description)
+
+
+class TrainingProgress:
+    """Shows a training's progress over all its seeds: as a bar in the UI, and on the console."""
+
+    def __init__(self, experiment: str) -> None:
+        self._experiment = experiment
+        self._parser = ProgressParser(len(json.loads(paths.seeds_file(experiment).read_bytes())))
+        self._artifact: UUID | None = None
+        self._shown_at = float("-inf")
+        self._printed_at, self._printed_tenths = float("-inf"), -1
+
+    def read(self, line: str) -> None:
+        """Take the next line that the train stage has printed."""
+        if position := self._parser.read(line):
+            self.advance(position)
+
+    def advance(self, position: TrainingPosition) -> None:
+        """Move the bar, and print a line for each tenth of the work or after a long silence."""
+        now, tenths = time.monotonic(), int(position.percent // 10)
+        if tenths > self._printed_tenths or now - self._printed_at >= _LONGEST_SILENCE_SECONDS:
+            say(f"  {int(position.percent):3}% of {self._experiment}, {position.description}")
+            self._printed_at, self._printed_tenths = now, tenths
+        if position.percent == 100 or now - self._shown_at >= _SECONDS_BETWEEN_UPDATES:
+            self._show(position.percent)
 
     def _show(self, percent: float) -> None:
         percent = round(percent, 1)

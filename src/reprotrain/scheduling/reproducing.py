@@ -2,36 +2,92 @@
 
 from collections.abc import Sequence
 
-from reprotrain.errors import InputError
-from reprotrain.project.graph import REPORT, has_remote, last_stage
+from prefect import get_run_logger
+from prefect.logging import get_logger
+
+from reprotrain.errors import InputError, RunError
+from reprotrain.project import paths
+from reprotrain.project.commands import Dvc
+from reprotrain.project.graph import REPORT, SURVEY, Graph, has_remote, last_stage
 from reprotrain.project.outcomes import note_ending, project_outcome
 from reprotrain.project.params import read_params
 from reprotrain.report.outcome import Outcome
 from reprotrain.scheduling.artifacts import publish_outcomes
+from reprotrain.scheduling.flow_log import logging_to_file, say
 from reprotrain.scheduling.tasks import Stages
 
 
 def run_experiments(stages: Stages, experiments: Sequence[str], everything: bool) -> list[Outcome]:
-    """Bad input stops all before any trains. A later failure is raised once there is a report."""
-    preparing, training, reporting = stages.graph.phases([] if everything else experiments)
-    if remote := has_remote():
-        stages.pull()
-    stages.run(preparing)
-    bad_input = [error for error in stages.errors.values() if isinstance(error, InputError)]
-    stages.run([] if bad_input else training)
+    """Bring the experiments and the report up to date, and return the experiments' outcomes.
+
+    With `everything`, stages that none of them needs run too. Bad input is raised before anything
+    trains; a later failure is raised once there is a report.
+    """
+    with logging_to_file():
+        preparing, training, reporting = stages.graph.phases([] if everything else experiments)
+        if remote := has_remote():
+            stages.pull()
+        stages.run(preparing)
+        bad_input = [error for error in stages.errors.values() if isinstance(error, InputError)]
+        if bad_input:
+            _note_endings(stages, [n for n in experiments if stages.obstacle(last_stage(n))])
+            raise _announce_all_but(bad_input[0], stages)
+        stages.run(training)
+        _note_endings(stages, experiments)
+        stages.run(reporting)
+        if remote:
+            stages.push()
+        get_run_logger().info("%d stages were up to date", len(stages.fresh))
+        outcomes = []
+        if not stages.obstacle(REPORT):
+            params = read_params()
+            outcomes = [project_outcome(params, n) for n in params.experiments if n in experiments]
+            publish_outcomes(
+                outcomes, [name for name in experiments if last_stage(name) in stages.completed]
+            )
+        if stages.errors:
+            raise _announce_all_but(next(iter(stages.errors.values())), stages)
+        return outcomes
+
+
+def is_up_to_date(graph: Graph, experiments: Sequence[str], everything: bool) -> bool:
+    """Run the survey, and return whether `run_experiments` would find nothing to do after it.
+
+    This needs no Prefect server. Where the answer is no, it has printed and recorded nothing.
+    """
+    noted = any((paths.FAILURES / name).exists() for name in experiments)
+    survey = graph.stages[SURVEY]
+    if noted or has_remote() or not survey.matches_lock():
+        return False
+    output, warnings = list[str](), list[str]()
+    try:
+        with Dvc() as dvc:
+            dvc.run_in_place(survey, output.append, warnings.append)
+    except (InputError, RunError):
+        return False
+    phases = graph.phases([] if everything else experiments)
+    others = [stage for phase in phases for stage in phase if stage != SURVEY]
+    if not (survey.matches_lock() and all(map(graph.is_fresh, others))):
+        return False
+    for line in (*output, *warnings, f"{len(others)} stages were up to date"):
+        get_logger("reprotrain").info("%s", line)
+    for line in warnings:
+        say(line, stderr=True)
+    return True
+
+
+def _note_endings(stages: Stages, experiments: Sequence[str]) -> None:
+    """Record which experiments failed, except where a forced run left the last result whole."""
+    harmless = [error for stage, error in stages.errors.items() if stages.is_forced(stage)]
     for name in experiments:
-        if (obstacle := stages.obstacle(last_stage(name))) or not bad_input:
+        obstacle = stages.obstacle(last_stage(name))
+        if not (obstacle in harmless and project_outcome(read_params(), name).finished):
             note_ending(name, obstacle)
-    if bad_input:
-        raise bad_input[0]
-    stages.run(reporting)
-    if remote:
-        stages.push()
-    outcomes = []
-    if REPORT in stages.completed:
-        params = read_params()
-        outcomes = [project_outcome(params, n) for n in params.experiments if n in experiments]
-        publish_outcomes(outcomes)
-    if stages.errors:
-        raise next(iter(stages.errors.values()))
-    return outcomes
+
+
+def _announce_all_but(raised: Exception, stages: Stages) -> Exception:
+    """Print the stages' other errors, and return the one that the caller is about to raise."""
+    for error in stages.errors.values():
+        if error is not raised:
+            say(f"error: {error}", stderr=True)
+    return raised

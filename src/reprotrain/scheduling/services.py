@@ -4,40 +4,98 @@ import logging
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
+from uuid import UUID
 
+import httpx
 import psutil
 from prefect import get_client
-from prefect.client.schemas.actions import WorkPoolCreate
-from prefect.exceptions import ObjectAlreadyExists
+from prefect.client.schemas.filters import FlowRunFilter, WorkPoolFilter
 from prefect.settings import get_current_settings
-from prefect.workers.process import ProcessWorker
+from prefect.states import Crashed
 
 from reprotrain.errors import InputError, RunError
 from reprotrain.project import paths
 from reprotrain.project.environment import child_environment
 from reprotrain.project.lock import is_alive, project_holder
+from reprotrain.scheduling.server_access import create_pools, health_problem, require_access
+
+logger = logging.getLogger(__name__)
 
 _PREFECT = (sys.executable, "-m", "prefect", "--no-prompt")
 _SECONDS_TO_START, _SECONDS_TO_STOP = 300, 30
 
 
+class ProcessTree:
+    """A process and its descendants, among them any that were seen before their parent ended."""
+
+    def __init__(self, root: psutil.Process) -> None:
+        self.root = root
+        self._members = {root}
+
+    def alive(self) -> set[psutil.Process]:
+        """Look for new descendants, and return all members that still run."""
+        members = set(filter(is_alive, self._members))
+        for member in list(members):
+            with suppress(psutil.NoSuchProcess):
+                if member.parent() not in members:
+                    members.update(member.children(recursive=True))
+        self._members = set(filter(is_alive, members))
+        return set(self._members)
+
+    def stop(self) -> None:
+        """Ask the root to end, wait a while for all members, and then kill what is left."""
+        try:
+            with suppress(psutil.NoSuchProcess):
+                if self.root in self.alive():
+                    self.root.terminate()
+                    deadline = time.monotonic() + _SECONDS_TO_STOP
+                    while self.alive() and time.monotonic() < deadline:
+                        time.sleep(0.1)
+        finally:
+            self.kill()
+
+    def freeze(self, spared: "ProcessTree | None" = None) -> set[psutil.Process]:
+        """Suspend and return all members outside `spared`, so that they start nothing more."""
+        frozen = set[psutil.Process]()
+        while running := self.alive() - frozen - (spared.alive() if spared else set()):
+            for member in running:
+                with suppress(psutil.NoSuchProcess):
+                    member.suspend()
+            frozen |= running
+        return frozen
+
+    def kill(self) -> None:
+        """Kill every member, leaving none the time to start another."""
+        for member in self.freeze():
+            with suppress(psutil.NoSuchProcess):
+                member.kill()
+
+
 def serve(deployments: list[tuple[str, str]], own_server: tuple[str, int] | None) -> None:
-    """Deploy prefect.yaml and work on its pools until interrupted."""
+    """Deploy prefect.yaml and work on its pools until interrupted.
+
+    `deployments` has each one's name and work pool. `own_server` is the host and port of a server
+    to start; without it, the server of Prefect's settings is used.
+    """
     pools = sorted({pool for _, pool in deployments})
-    with ExitStack() as servers, ExitStack() as workers:
+    with ExitStack() as servers, ExitStack() as stack:
         server = servers.enter_context(_server(*own_server)) if own_server else None
         _deploy(pools)
-        _name_leftovers(deployments, pools)
+        _warn_of_unlisted(deployments, pools)
+        if own_server and not project_holder():
+            _end_flow_runs(pools)  # As after a power cut.
+        workers = list[ProcessTree]()
+        stack.callback(_stop_workers, workers, pools, all_runs_are_ours=own_server is not None)
         start = ("worker", "start", "--type", "process", "--install-policy", "never", "--pool")
-        processes = [workers.enter_context(_service(*start, pool)) for pool in pools]
-        workers.callback(_stop_our_run)
+        for pool in pools:
+            workers.append(_start(*start, pool))
         print(f"Prefect UI: {get_current_settings().ui_url}", flush=True)
-        while all(worker.poll() is None for worker in processes):
-            if own_server and server and server.poll() is not None:
+        while all(worker.root in worker.alive() for worker in workers):
+            if own_server and server and server.root not in server.alive():
                 print("The server has ended; starting it again", flush=True)
                 servers.close()
                 server = servers.enter_context(_server(*own_server))
@@ -46,17 +104,8 @@ def serve(deployments: list[tuple[str, str]], own_server: tuple[str, int] | None
 
 
 def _deploy(pools: list[str]) -> None:
-    if problem := _api_problem():
-        raise InputError(
-            f"no Prefect server answers at {get_current_settings().api.url}: {problem}"
-        )
-    template = ProcessWorker.get_default_base_job_template()
-    with get_client(sync_client=True) as client:
-        for pool in pools:
-            with suppress(ObjectAlreadyExists):
-                client.create_work_pool(
-                    WorkPoolCreate(name=pool, type="process", base_job_template=template)
-                )
+    require_access()
+    create_pools(pools)
     done = subprocess.run(
         [*_PREFECT, "deploy", "--all"], env=child_environment(), capture_output=True, text=True
     )
@@ -65,13 +114,13 @@ def _deploy(pools: list[str]) -> None:
         raise InputError(f"Prefect cannot deploy {paths.DEPLOYMENTS}:\n{last_words}")
 
 
-def _name_leftovers(deployments: list[tuple[str, str]], pools: list[str]) -> None:
-    """Deploying only ever adds, and somebody may have made these on purpose."""
+def _warn_of_unlisted(deployments: list[tuple[str, str]], pools: list[str]) -> None:
+    """Warn of deployments that prefect.yaml does not list. Somebody may want them, so they stay."""
     with get_client(sync_client=True) as client:
         for found in client.read_deployments():
             listed = (found.name, found.work_pool_name) in deployments
             if found.work_pool_name in pools and not (listed or found.paused):
-                logging.getLogger(__name__).warning(
+                logger.warning(
                     "%s is not in %s, yet still runs; pause or delete it in the UI",
                     found.name,
                     paths.DEPLOYMENTS,
@@ -79,25 +128,22 @@ def _name_leftovers(deployments: list[tuple[str, str]], pools: list[str]) -> Non
 
 
 @contextmanager
-def _server(host: str, port: int) -> Iterator[subprocess.Popen[bytes]]:
+def _server(host: str, port: int) -> Iterator[ProcessTree]:
     paths.SERVER_LOG.parent.mkdir(parents=True, exist_ok=True)
-    start = ("server", "start", "--host", host, "--port", str(port))
-    with paths.SERVER_LOG.open("ab") as log, _service(*start, output=log) as server:
+    with paths.SERVER_LOG.open("ab") as log:
+        server = _start("server", "start", "--host", host, "--port", str(port), output=log)
+    try:
         deadline = time.monotonic() + _SECONDS_TO_START
-        while _api_problem():
-            if server.poll() is not None or time.monotonic() > deadline:
+        while health_problem():
+            if server.root not in server.alive() or time.monotonic() > deadline:
                 raise RunError(f"the Prefect server did not start; see {paths.SERVER_LOG}")
             time.sleep(0.5)
         yield server
+    finally:
+        server.stop()
 
 
-def _api_problem() -> Exception | None:
-    with get_client(sync_client=True) as client:
-        return client.api_healthcheck()
-
-
-@contextmanager
-def _service(*arguments: str, output: IO[bytes] | None = None) -> Iterator[subprocess.Popen[bytes]]:
+def _start(*arguments: str, output: IO[bytes] | None = None) -> ProcessTree:
     # A session of its own keeps Ctrl-C from the server until the runs have reported their end.
     process = subprocess.Popen(
         [*_PREFECT, *arguments],
@@ -107,27 +153,50 @@ def _service(*arguments: str, output: IO[bytes] | None = None) -> Iterator[subpr
         stderr=output,
         start_new_session=True,
     )
+    return ProcessTree(psutil.Process(process.pid))
+
+
+def _stop_workers(workers: list[ProcessTree], pools: list[str], all_runs_are_ours: bool) -> None:
+    """End the workers, after the run that holds the project has saved its training.
+
+    A worker that is asked to end gives its runs no time to save, and until it is asked it takes new
+    ones. So the workers, and any run that has not begun its work, are frozen first.
+    """
+    run_ids = set[UUID]()
     try:
-        yield process
+        holder = project_holder()
+        ours = holder and any(holder in worker.alive() for worker in workers)
+        working_run = ProcessTree(holder) if holder and ours else None
+        for worker in workers:
+            worker.freeze(spared=working_run)
+            run_ids.update(filter(None, map(_flow_run_of, worker.alive())))
+        if working_run:
+            print("Stopping; a training saves first", flush=True)
+            working_run.stop()
     finally:
-        if process.poll() is None:
-            _stop_with_descendants(psutil.Process(process.pid))
-        process.wait()
+        for worker in workers:
+            worker.kill()
+    if all_runs_are_ours or run_ids:
+        _end_flow_runs(pools, None if all_runs_are_ours else list(run_ids))
 
 
-def _stop_our_run() -> None:
-    """Before its worker, which would give the training no time to save."""
-    with suppress(psutil.NoSuchProcess):
-        if (run := project_holder()) and psutil.Process() in run.parents():
-            _stop_with_descendants(run)
+def _flow_run_of(process: psutil.Process) -> UUID | None:
+    with suppress(psutil.Error, KeyError):
+        return UUID(process.environ()["PREFECT__FLOW_RUN_ID"])
+    return None
 
 
-def _stop_with_descendants(process: psutil.Process) -> None:
-    family = [process, *process.children(recursive=True)]
-    process.terminate()
-    deadline = time.monotonic() + _SECONDS_TO_STOP
-    while any(map(is_alive, family)) and time.monotonic() < deadline:
-        time.sleep(0.1)
-    for member in filter(is_alive, family):
-        with suppress(psutil.NoSuchProcess):
-            member.kill()
+def _end_flow_runs(pools: Sequence[str], run_ids: Sequence[UUID] | None = None) -> None:
+    """Mark as crashed the pools' runs, or those with these ids, that the server thinks are on."""
+    begun = {"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}}
+    chosen = {"any_": run_ids} if run_ids else None
+    try:
+        with get_client(sync_client=True) as client:
+            for run in client.read_flow_runs(
+                work_pool_filter=WorkPoolFilter.model_validate({"name": {"any_": pools}}),
+                flow_run_filter=FlowRunFilter.model_validate({"state": begun, "id": chosen}),
+            ):
+                ending = Crashed(message="`reprotrain schedule` was stopped during this run.")
+                client.set_flow_run_state(run.id, ending, force=True)
+    except httpx.HTTPError as error:
+        logger.warning("the Prefect server may still show stopped runs as running: %s", error)

@@ -1,7 +1,9 @@
 """DVC's stages and its remote as Prefect tasks."""
 
-from collections.abc import Collection, Sequence
+import shutil
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from prefect import State, get_run_logger, task
 from prefect.cache_policies import NO_CACHE
@@ -10,37 +12,53 @@ from prefect.runtime import task_run
 from prefect.states import Completed
 
 from reprotrain.errors import InputError, RunError
-from reprotrain.project.commands import Dvc
-from reprotrain.project.graph import REPORT, SURVEY, Graph, trained_by
-from reprotrain.project.scratch import clear_scratch
+from reprotrain.project import paths
+from reprotrain.project.commands import Dvc, LineHandler
+from reprotrain.project.graph import REPORT, SURVEY, Graph, default_remote, last_stage, trained_by
+from reprotrain.project.scratch import request_retraining
 from reprotrain.scheduling.artifacts import TrainingProgress
+from reprotrain.scheduling.flow_log import say
 from reprotrain.scheduling.states import error_in, state_for
 
 _RETRY_SECONDS = 5
 
+# What a task does, given where to send its ordinary output and its warnings.
+_Work = Callable[[LineHandler, LineHandler], None]
+
 
 @task(cache_policy=NO_CACHE, retry_delay_seconds=_RETRY_SECONDS)
-def _run_dvc(dvc: Dvc, name: str, arguments: list[str], retries: int) -> State:
+def _run_task(dvc: Dvc, name: str, work: _Work, retries: int) -> State:
     logger, experiment = get_run_logger(), trained_by(name)
     progress = TrainingProgress(experiment) if experiment else None
+    warned = set[str]()
 
     def show(line: str) -> None:
         logger.info("%s", line)
         if progress:
             progress.read(line)
 
+    def warn(line: str) -> None:
+        logger.info("%s", line)
+        if line not in warned:
+            say(line, stderr=True)
+        if line.lower().startswith("warning"):  # Each seed would repeat it.
+            warned.add(line)
+
+    say(f"Running {name}")
     try:
-        dvc.run(arguments, show)
+        work(show, warn)
     except (InputError, RunError) as error:
         if isinstance(error, RunError) and not dvc.stopped and task_run.run_count <= retries:
+            say(f"warning: {name} will be tried again: {error}", stderr=True)
             raise
+        say(f"{name}: {error}" if dvc.stopped else f"{name} failed", stderr=True)
         return state_for(type(error)(f"{name}: {error}"))
     return Completed()
 
 
 @dataclass
 class Stages:
-    """Runs stages in the graph's order, and remembers how each one ended."""
+    """Runs the stale stages in the graph's order, and remembers how each one ended."""
 
     dvc: Dvc
     graph: Graph
@@ -50,57 +68,105 @@ class Stages:
     forced: Collection[str] = ()
     errors: dict[str, Exception] = field(default_factory=dict)
     completed: dict[str, State] = field(default_factory=dict)
+    # Whether stages may take their results from the remote's run cache.
     _pulled: bool = False
+    # The stages that needed no task, because their results were up to date.
+    fresh: set[str] = field(default_factory=set)
 
     def run(self, stages: Sequence[str]) -> None:
-        """A failure holds back only the stages that need its outputs."""
+        """Run those of `stages` that are stale. A failure holds back only those that need it."""
         waiting, running = list(stages), dict[PrefectFuture[State], str]()
         while True:
             waiting = [stage for stage in waiting if not self.obstacle(stage)]
             unfinished = {*waiting, *running.values()}
             ready = [stage for stage in waiting if not self.graph.parents[stage] & unfinished]
-            for stage in ready[: self.parallel - len(running)]:
-                waiting.remove(stage)
-                running[self._submit_stage(stage)] = stage
-            if not running:
+            if ready and len(running) < self.parallel:
+                waiting.remove(stage := ready[0])
+                if not self.is_forced(stage) and self.graph.is_fresh(stage):
+                    self.fresh.add(stage)
+                else:
+                    running[self._submit_stage(stage)] = stage
+            elif running:
+                future = next(as_completed(list(running)))
+                self._finish(running.pop(future), future)
+            else:
                 return
-            future = next(as_completed(list(running)))
-            self._finish(running.pop(future), future)
 
     def obstacle(self, stage: str) -> Exception | None:
-        """The first error in `stage` or in one that it needs."""
+        """Return the first error in `stage` or in one that it needs."""
         needs = self.graph.needs[stage]
         if REPORT in needs:  # The report shows failed experiments, rather than wait for them.
             needs = needs - self.graph.needs[REPORT] | {SURVEY, REPORT}
         return next((error for failed, error in self.errors.items() if failed in needs), None)
 
+    def is_forced(self, stage: str) -> bool:
+        """Return whether `stage` runs even if it is fresh, keeping its outputs until it is done."""
+        experiment = stage.partition("@")[2]
+        makes_result = trained_by(stage) is not None or stage == last_stage(experiment)
+        return makes_result and experiment in self.forced and not self.graph.stages[stage].frozen
+
     def pull(self) -> None:
-        """What cannot be pulled can be rebuilt, so a failure here fails only this task."""
-        future = self._submit("pull", ["pull", "--allow-missing", "--run-cache"], retries=0)
-        future.wait()
-        self._pulled = future.state.is_completed()
+        """Get what the default remote has, and raise an error if it cannot be read."""
+        if not (remote := default_remote()):
+            return
+        if not remote.has_run_cache:
+            say(
+                f"warning: the DVC remote {remote.name!r} uses HTTP, which has no run cache; "
+                "results are shared only through a committed dvc.lock",
+                stderr=True,
+            )
+        self._finish("pull", self._submit("pull", self._fetch_and_check_out, self.retries))
+        if error := self.errors.get("pull"):
+            raise RunError(
+                f"{error}. Nothing was trained, since its results could not be pushed either. "
+                f"Mend the DVC remote {remote.name!r} until `dvc fetch` works, or leave it out "
+                "with `dvc remote default --unset`"
+            )
+        self._pulled = remote.has_run_cache
 
     def push(self) -> None:
-        self._finish("push", self._submit("push", ["push", "--run-cache"], self.retries))
+        """Send the results to the default remote. A failure is kept in `errors`."""
+        work = partial(self.dvc.run, ["push", "--run-cache"])
+        self._finish("push", self._submit("push", work, self.retries))
+
+    def _fetch_and_check_out(self, show: LineHandler, warn: LineHandler) -> None:
+        self.dvc.run(["fetch", "--run-cache"], show, warn)
+        try:
+            self.dvc.run(["checkout", "--allow-missing"], show)
+        except RunError as error:
+            # As after a run that was stopped. The stages concerned are stale, and settle it.
+            show(f"Some outputs were left as they are: {error}")
 
     def _submit_stage(self, stage: str) -> PrefectFuture[State]:
-        arguments, experiment = ["repro", "--single-item", stage], trained_by(stage)
-        if experiment and experiment in self.forced:
-            clear_scratch(experiment)  # Here, so that a retry resumes.
-            arguments.append("--force")
-        elif self._pulled and stage != REPORT:
-            arguments.append("--pull")  # Another machine may have run it.
-        return self._submit(stage, arguments, self.retries if experiment else 0)
+        experiment = trained_by(stage)
+        work: _Work
+        if self.is_forced(stage):
+            if experiment:
+                request_retraining(experiment)  # Here, so that a retry asks for no further one.
+            else:
+                _drop_scores_of_removed_seeds(stage.partition("@")[2])
+            work = partial(self._run_and_commit, stage)
+        elif stage == SURVEY:  # It runs every time, and is quicker without a DVC process.
+            work = partial(self._run_and_commit, stage)
+        else:
+            # With --pull, a stage that another machine has run is fetched.
+            pull = ["--pull"] if self._pulled and stage != REPORT else []
+            work = partial(self.dvc.run, ["repro", "--single-item", stage, *pull])
+        return self._submit(stage, work, self.retries if experiment else 0)
 
-    def _submit(self, name: str, arguments: list[str], retries: int) -> PrefectFuture[State]:
+    def _run_and_commit(self, name: str, show: LineHandler, warn: LineHandler) -> None:
+        stage = self.graph.stages[name]
+        self.dvc.run_in_place(stage, show, warn)
+        if not stage.matches_lock():
+            self.dvc.run(["commit", "--force", name], show, warn)
+
+    def _submit(self, name: str, work: _Work, retries: int) -> PrefectFuture[State]:
         parents = self.graph.parents.get(name, set()) & self.completed.keys()
-        named = _run_dvc.with_options(
+        named = _run_task.with_options(
             name=name.partition("@")[0], task_run_name=name, retries=retries
         )
         earlier = [self.completed[parent] for parent in parents]
-        return named.submit(
-            self.dvc, name, arguments, retries, return_state=False, wait_for=earlier
-        )
+        return named.submit(self.dvc, name, work, retries, return_state=False, wait_for=earlier)
 
     def _finish(self, name: str, future: PrefectFuture[State]) -> None:
         future.wait()
@@ -108,3 +174,10 @@ class Stages:
             self.errors[name] = error
         else:
             self.completed[name] = future.state
+
+
+def _drop_scores_of_removed_seeds(experiment: str) -> None:
+    """Delete what `dvc repro` would have deleted, and the validate stage will not write again."""
+    for scores in (paths.VALIDATION / experiment).glob("seed-*"):
+        if not (paths.RUNS / experiment / scores.name).exists():
+            shutil.rmtree(scores)
