@@ -1,14 +1,17 @@
 """`reprotrain schedule`, with its real server and worker. The tests share them, in this order."""
 
 import json
+import os
 import socket
+import sqlite3
 import sys
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from subprocess import Popen
 
 import httpx
+import psutil
 import pytest
 
 from tests.processes import (
@@ -21,10 +24,21 @@ from tests.processes import (
     started,
     wait_for_iteration,
 )
-from tests.projects import ENDLESS, experiments, resumptions, tiny_project, verdicts, write_params
+from tests.processes import run as run_command
+from tests.projects import (
+    CLAIM,
+    ENDLESS,
+    FLOW,
+    experiments,
+    resumptions,
+    tiny_project,
+    verdicts,
+    write_params,
+)
 
 pytestmark = pytest.mark.slow
 
+LOGIN = ("user", "password")
 BENCHMARK = f"""
 printing:
   cmd: {sys.executable} -c "print('tput=5')"
@@ -37,6 +51,7 @@ class Schedule:
     project: Path
     process: Popen
     api: httpx.Client
+    log: Path
 
     def find(self, what, **filters):
         with suppress(httpx.TransportError):
@@ -80,16 +95,18 @@ def schedule(tmp_path_factory):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     log = tmp_path_factory.mktemp("log") / "schedule.log"
+    url = f"http://127.0.0.1:{port}/api"
+    command = ["env", f"PREFECT_SERVER_API_AUTH_STRING={':'.join(LOGIN)}", *CLI, "schedule"]
     with (
         log.open("w") as output,
-        started([*CLI, "schedule", "--port", port], project, output) as process,
-        httpx.Client(base_url=f"http://127.0.0.1:{port}/api", timeout=60, trust_env=False) as api,
+        started([*command, "--port", port], project, output) as process,
+        httpx.Client(base_url=url, auth=LOGIN, timeout=60, trust_env=False) as api,
     ):
         try:
             address = f"Prefect UI: http://127.0.0.1:{port}\n"
             eventually(lambda: address in log.read_text() or process.poll() is not None)
             assert process.poll() is None, log.read_text()
-            yield Schedule(project, process, api)
+            yield Schedule(project, process, api, log)
         finally:
             process.terminate()
             process.wait()
@@ -106,6 +123,31 @@ def test_a_schedule_fires_and_the_whole_dag_completes(schedule):
     assert [row["verdict"] for row in json.loads(artifacts["verdicts"])] == ["reproduced"] * 2
     assert artifacts["progress-first"] == 100
     assert artifacts["accuracy-second"].startswith("data:image/svg")
+
+
+@pytest.mark.parametrize("command", [[*CLI, "schedule"], FLOW], ids=["schedule", "flow"])
+def test_a_missing_login_is_named(schedule, command):
+    url = str(schedule.api.base_url).rstrip("/")
+    output = run_command(["env", f"PREFECT_API_URL={url}", *command], schedule.project, status=2)
+    assert "refused access (HTTP 401). Set PREFECT_API_AUTH_STRING" in output
+    assert "Traceback" not in output
+
+
+def test_a_missed_claim_fails_the_run_without_a_traceback(schedule):
+    claims = schedule.project / "configs/claims/tiny.yml"
+    claims.write_text(CLAIM.replace("floor: 0", "floor: 100"))
+    flow_run = schedule.start(force=False)
+    ending = schedule.ending(flow_run)
+    assert (ending["type"], ending["message"][:7]) == ("FAILED", "first: ")
+    eventually(lambda: not descendants(descendant(schedule.process, "worker")))
+    claims.write_text(CLAIM)
+    logs = schedule.find("logs", logs={"flow_run_id": {"any_": [flow_run]}})
+    messages = "\n".join(log["message"] for log in logs)
+    assert "Running stage 'report'" in messages
+    assert "Traceback" not in messages + schedule.log.read_text()
+    tasks = schedule.find("task_runs", flow_runs={"id": {"any_": [flow_run]}})
+    assert {task["name"] for task in tasks} == {"survey", "report"}
+    assert set(schedule.artifacts(flow_run)) == {"summary", "verdicts"}
 
 
 def test_the_benchmarks_run_as_a_deployment(schedule):
@@ -137,11 +179,23 @@ def test_a_second_run_is_dropped_and_a_cancelled_one_leaves_no_process(schedule)
     assert_all_end(processes)
 
 
-def test_the_next_run_resumes_and_stopping_the_command_ends_everything(schedule):
-    schedule.train(ENDLESS)
+def test_the_next_run_resumes_and_stopping_the_command_takes_no_run_and_ends_all(schedule):
+    stopped = schedule.train(ENDLESS)
     assert resumptions(schedule.project) == 1
     processes, reached = descendants(schedule.process), logged_iteration(schedule.scratch)
+    worker, trainer = (descendant(schedule.process, w) for w in ("worker", "stages/train.py"))
+    trainer.suspend()  # So that the stop lasts until another run has fallen due.
     schedule.process.terminate()
-    assert_all_end(processes)
+    eventually(lambda: "Stopping" in schedule.log.read_text())
+    due = schedule.start()
+    assert worker.status() == psutil.STATUS_STOPPED
+    trainer.resume()
+    assert_all_end([*processes, psutil.Process(schedule.process.pid)])
     snapshots = schedule.scratch.glob("*/scratch/snapshot-*")
     assert max(int(file.stem.partition("-")[2]) for file in snapshots) >= reached
+    with closing(sqlite3.connect(Path(os.environ["PREFECT_HOME"], "prefect.db"))) as database:
+        states = dict(database.execute("select id, state_type from flow_run"))
+        query = "select state_type from task_run where flow_run_id = ?"
+        task_states = {state for (state,) in database.execute(query, [stopped])}
+    assert (states[stopped], states[due]) == ("CRASHED", "SCHEDULED")
+    assert not {"PENDING", "RUNNING"} & {*states.values(), *task_states}

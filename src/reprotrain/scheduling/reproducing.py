@@ -81,7 +81,9 @@ def _note_endings(stages: Stages, experiments: Sequence[str]) -> None:
     harmless = [error for stage, error in stages.errors.items() if stages.is_forced(stage)]
     for name in experiments:
         obstacle = stages.obstacle(last_stage(name))
-        if not (obstacle in harmless and project_outcome(read_params(), name).finished):
+        if obstacle in harmless and project_outcome(read_params(), name).finished:
+            say(f"warning: {name} keeps its last result, since the forced run failed", stderr=True)
+        else:
             note_ending(name, obstacle)
 
 
