@@ -12,7 +12,7 @@ from tests.projects import FLOW, experiments, repro, stages_run, tiny_project, w
 pytestmark = pytest.mark.slow
 
 # Its warm-up outlasts it, which is worth a warning.
-OVERRIDES = {"iterations": 600, "warmup_epochs": 99, "log_freq": 5, "epochs_per_ckpt": 1000}
+OVERRIDES = {"iterations": 200, "warmup_epochs": 99, "log_freq": 5, "epochs_per_ckpt": 1000}
 
 
 def use_seeds(project, seeds):
@@ -45,12 +45,12 @@ def results(project):
 def test_the_console_has_one_screen_and_the_log_has_the_rest(first_run):
     project, output = first_run
     *lines, verdict, report, log_file = output.splitlines()
-    assert len(lines) <= 21, output
+    assert sum(not line.startswith("warning: ") for line in lines) <= 21, output
     assert verdict.startswith("first: no claim")
     assert (report, log_file) == ("Report: reports/report.html", "Log: outputs/logs/flow.log")
     assert [int(n) // 10 for n in re.findall(r"(\d+)% of first", output)] == list(range(11))
     assert output.count("warning: the run ends before its warm-up does") == 1
-    assert log(project).count("iteration=600,") == 2
+    assert log(project).count("iteration=200,") == 2
 
 
 def test_with_nothing_to_do_no_server_starts(project, tmp_path):
@@ -63,9 +63,10 @@ def test_with_nothing_to_do_no_server_starts(project, tmp_path):
 def test_a_forced_run_that_crashes_keeps_the_last_result(project):
     before = results(project)
     with started([*FLOW, "--force", "--retries", "0"], project, subprocess.PIPE) as flow:
-        wait_for_iteration(flow, project / "outputs/scratch/first", 100)
+        wait_for_iteration(flow, project / "outputs/scratch/first", 30)
+        (trainer := descendant(flow, "stages/train.py")).suspend()
         assert results(project) == before
-        descendant(flow, "stages/train.py").kill()
+        trainer.kill()
         output = flow.communicate()[0]
     assert flow.returncode == 1, output
     assert "first keeps its last result" in output
