@@ -1,14 +1,11 @@
-"""The two kinds of expected failure, and the exit status that each one gets."""
+"""The two kinds of expected failure, their exit statuses, and helpers to word their messages."""
 
 import difflib
 import errno
-import importlib
 import reprlib
-import signal
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from types import ModuleType
 
 MAX_MESSAGE_LENGTH = 3000
 _MAX_VALUE_LENGTH = 160
@@ -58,16 +55,6 @@ def unknown_name(what: str, name: str, known: Iterable[str]) -> str:
     return f"unknown {what} {quoted(name)}; {hint}"
 
 
-def require_extra(module: str, extra: str) -> ModuleType:
-    try:
-        return importlib.import_module(module)
-    except ImportError:
-        raise InputError(
-            f"this needs {module}; install reprotrain with its `{extra}` extra, "
-            f"as in pip install '.[{extra}]'"
-        ) from None
-
-
 @contextmanager
 def concerning(origin: str) -> Iterator[None]:
     """Put the file and entry in front of an input error that does not know them."""
@@ -75,19 +62,6 @@ def concerning(origin: str) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{origin}: {error}") from None
-
-
-@contextmanager
-def exit_on_signals() -> Iterator[None]:
-    """Turn a request to end into an exception, so that child processes are ended too."""
-    # Under nohup, a hang-up stays ignored.
-    numbers = [n for n in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) != signal.SIG_IGN]
-    previous = {n: signal.signal(n, lambda number, _: sys.exit(128 + number)) for n in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
 
 
 @contextmanager

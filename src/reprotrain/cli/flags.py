@@ -5,11 +5,10 @@ from functools import partial
 from typing import Any, NoReturn, get_origin
 
 from reprotrain.errors import InputError, unknown_name
-from reprotrain.recipes.fields import Effect
-from reprotrain.recipes.options import ABOUT, Options
+from reprotrain.recipes.options import OPTION_INFO, Options
 from reprotrain.recipes.reference import EFFECT_TITLES, describe_default, describe_option, flag
-from reprotrain.recipes.settings import is_switch
-from reprotrain.recipes.spellings import OLD_SPELLINGS, SWITCH_WORDS
+from reprotrain.recipes.schema.fields import Effect
+from reprotrain.recipes.settings import OLD_OPTION_NAMES, SWITCH_WORDS, is_switch
 
 ORIGIN = "command line"
 
@@ -29,10 +28,10 @@ class Parser(argparse.ArgumentParser):
 
 def add_option_flags(parser: Parser) -> None:
     groups = {effect: parser.add_argument_group(EFFECT_TITLES[effect]) for effect in Effect}
-    for key, about in ABOUT.items():
+    for key, about in OPTION_INFO.items():
         add_option_flag(groups[about.effect], key)
-    for name, spelling in OLD_SPELLINGS.items():
-        _add(groups[ABOUT[spelling.key].effect], name, spelling.key, argparse.SUPPRESS)
+    for name, spelling in OLD_OPTION_NAMES.items():
+        _add(groups[OPTION_INFO[spelling.key].effect], name, spelling.key, argparse.SUPPRESS)
 
 
 def add_option_flag(group: argparse._ActionsContainer, key: str) -> None:
@@ -41,7 +40,7 @@ def add_option_flag(group: argparse._ActionsContainer, key: str) -> None:
 
 def written_options(arguments: argparse.Namespace) -> dict[str, Any]:
     """The option flags that were given, still as text."""
-    return {k: v for k, v in vars(arguments).items() if k in ABOUT or k in OLD_SPELLINGS}
+    return {k: v for k, v in vars(arguments).items() if k in OPTION_INFO or k in OLD_OPTION_NAMES}
 
 
 def _add(group: argparse._ActionsContainer, name: str, key: str, help_text: str) -> None:

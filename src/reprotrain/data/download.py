@@ -1,11 +1,11 @@
-"""Fetching a known dataset from its official address."""
+"""The user's cache, and downloading a known dataset into it from its official address."""
 
 import os
 from pathlib import Path
 
 from reprotrain.data.known import KnownDataset
 from reprotrain.errors import InputError
-from reprotrain.recipes.datasets import Kind
+from reprotrain.recipes.datasets import DataKind
 
 _TIMEOUT_SECONDS = 30
 
@@ -21,7 +21,9 @@ def download(dataset: KnownDataset) -> Path:
     import pooch  # Slow to import, and seldom needed.
 
     if not dataset.downloads:
-        stand_in = " or generated_data" * (dataset.summary.kind in (Kind.IMAGES, Kind.VIDEO))
+        stand_in = " or generated_data" * (
+            dataset.summary.kind in (DataKind.IMAGES, DataKind.VIDEO)
+        )
         raise InputError(f"{dataset.name} cannot be downloaded; give data_dir{stand_in}")
     folder = cache_folder() / "downloads" / dataset.name
     for url, sha256 in dataset.downloads.items():

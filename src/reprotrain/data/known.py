@@ -1,4 +1,4 @@
-"""Public datasets that we can recognise, fetch or stand in for."""
+"""Public datasets that we can recognise, download or stand in for."""
 
 from dataclasses import dataclass, field
 from pathlib import Path

@@ -1,24 +1,20 @@
-"""Preparation: read a source, store it and identify its content."""
+"""Preparation: read a source, write it into a store, and identify its content."""
 
 import fcntl
 from pathlib import Path
 
-from reprotrain.atomic import replacing_folder
+from reprotrain.base.atomic import replacing_folder
 from reprotrain.data.download import cache_folder, download
-from reprotrain.data.generated import generate
-from reprotrain.data.images import PixelDataset
 from reprotrain.data.known import KNOWN, known_dataset
-from reprotrain.data.moving_shapes import moving_shapes
-from reprotrain.data.readers import Dataset, read_source
 from reprotrain.data.request import DataRequest
-from reprotrain.data.row_writing import write_rows
-from reprotrain.data.rows import RowDataset
-from reprotrain.data.stamp import request_stamp
-from reprotrain.data.store import MANIFEST, Manifest, Store
-from reprotrain.data.video_sources import video_dataset
-from reprotrain.data.writing import write_encoded, write_pixels
+from reprotrain.data.samples import PixelDataset, SequenceDataset, SourceDataset
+from reprotrain.data.sources.captioned_clips import video_dataset
+from reprotrain.data.sources.registry import read_source, request_stamp
+from reprotrain.data.sources.synthetic import moving_shapes, noise_dataset
+from reprotrain.data.store.reader import MANIFEST, Manifest, Store
+from reprotrain.data.store.writer import write_image_files, write_pixels, write_sequences
 from reprotrain.errors import InputError
-from reprotrain.recipes.datasets import Kind
+from reprotrain.recipes.datasets import DataKind
 from reprotrain.recipes.plan import DataSummary
 
 
@@ -29,10 +25,10 @@ def prepare(request: DataRequest, folder: Path) -> Store:
     with replacing_folder(folder) as partial:
         if isinstance(dataset, PixelDataset):
             manifest = write_pixels(partial, dataset)
-        elif isinstance(dataset, RowDataset):
-            manifest = write_rows(partial, dataset)
+        elif isinstance(dataset, SequenceDataset):
+            manifest = write_sequences(partial, dataset)
         else:
-            manifest = write_encoded(partial, dataset, request.skip_broken)
+            manifest = write_image_files(partial, dataset, request.skip_broken)
         _identified(manifest, request).save(partial / MANIFEST)
     return Store(folder)
 
@@ -69,12 +65,12 @@ def describe(request: DataRequest) -> DataSummary:
     return known_dataset(request.dataset or "").summary
 
 
-def _read(request: DataRequest) -> Dataset:
+def _read(request: DataRequest) -> SourceDataset:
     if request.path:
         return read_source(request.path, request)
     known = known_dataset(request.dataset or "")
     if request.generated_data:
-        return generate(known)
+        return noise_dataset(known)
     if known.drawn:
         counts = {"train": known.train_samples, "validation": known.validation_samples}
         train, validation = (moving_shapes(*split) for split in counts.items())
@@ -96,7 +92,7 @@ def _identified(manifest: Manifest, request: DataRequest) -> Manifest:
         same_counts = reference.model_copy(update={"name": found.name, "match": "none"}) == found
         same_sizes = known.class_sizes and known.class_sizes.items() <= manifest.class_sizes.items()
         # Other kinds have no sizes of classes. Their totals decide, for the name that is asked for.
-        by_totals = known is like and found.kind is not Kind.IMAGES and not known.content_hash
+        by_totals = known is like and found.kind is not DataKind.IMAGES and not known.content_hash
         if same_counts and (same_sizes or by_totals or known.content_hash == found.content_hash):
             classes = known.classes or manifest.classes
             return manifest.model_copy(update={"summary": reference, "classes": classes})

@@ -1,4 +1,4 @@
-"""Which data is wanted, and where it is."""
+"""A request for data: which dataset is wanted, where it is, and how to split it."""
 
 import logging
 from fractions import Fraction
@@ -7,15 +7,16 @@ from typing import Annotated
 
 from pydantic import NonNegativeInt
 
+from reprotrain.base.documents import Record
 from reprotrain.data.known import KNOWN
-from reprotrain.documents import Record
 from reprotrain.errors import InputError, unknown_name
 from reprotrain.recipes.datasets import OWN_NAMES
-from reprotrain.recipes.fields import LOWER_CASE, HeldOut, Seed
+from reprotrain.recipes.schema.fields import LOWER_CASE, HeldOutShare, Seed
 
 logger = logging.getLogger(__name__)
 
-DEFAULT_SHARE = 0.1
+
+DEFAULT_VALIDATION_SHARE = 0.1
 
 
 class DataRequest(Record):
@@ -24,7 +25,7 @@ class DataRequest(Record):
     dataset: Annotated[str | None, LOWER_CASE] = None
     data_dir: str | None = None
     generated_data: bool = False
-    validation_share: HeldOut | None = None
+    validation_share: HeldOutShare | None = None
     split_seed: Seed = 0
     skip_broken: bool = False
     label_offset: NonNegativeInt | None = None
@@ -35,7 +36,9 @@ class DataRequest(Record):
             return Path(self.data_dir).expanduser()
         return None
 
-    def share_to_hold_out(self, has_validation: bool, default: float = DEFAULT_SHARE) -> Fraction:
+    def share_to_hold_out(
+        self, has_validation: bool, default: float = DEFAULT_VALIDATION_SHARE
+    ) -> Fraction:
         """0 where the source has a validation set of its own."""
         if has_validation and self.validation_share:
             logger.warning("validation_share is unused: %s has a validation set", self.path)

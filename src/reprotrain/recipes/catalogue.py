@@ -4,12 +4,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
-from typing import Any
 
+from reprotrain.base.project_template import template_folder
+from reprotrain.base.yaml_files import named_entries, yaml_files
 from reprotrain.errors import InputError, quoted, unknown_name
 from reprotrain.recipes.settings import Settings, check_settings, overlay
-from reprotrain.recipes.yaml_files import read_mapping
-from reprotrain.template import template_folder
 
 MAX_INHERITANCE = 32
 
@@ -26,23 +25,6 @@ def configs_folder() -> Path:
     if Path("dvc.yaml").is_file() and Path("configs/recipes").is_dir():
         return Path("configs")
     return template_folder() / "configs"
-
-
-def yaml_files(folder: Path) -> list[Path]:
-    return sorted(
-        path for path in folder.rglob("[!.]*") if path.suffix.lower() in (".yml", ".yaml")
-    )
-
-
-def named_entries(paths: Iterable[Path]) -> dict[str, tuple[Path, Any]]:
-    """The top-level entries of several files, each with the file that it came from."""
-    entries: dict[str, tuple[Path, Any]] = {}
-    for path in paths:
-        for name, entry in read_mapping(path).items():
-            if name in entries:
-                raise InputError(f"{quoted(name)} is defined in both {entries[name][0]} and {path}")
-            entries[name] = path, entry
-    return entries
 
 
 class Catalogue:

@@ -1,10 +1,10 @@
-"""A run's length, and the updates at which it logs and checkpoints."""
+"""A run's length in updates, and the updates at which it logs and saves checkpoints."""
 
 import math
 from fractions import Fraction
 from typing import TYPE_CHECKING
 
-from reprotrain.documents import Record
+from reprotrain.base.documents import Record
 from reprotrain.errors import InputError
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.settings import Settings

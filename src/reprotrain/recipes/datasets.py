@@ -3,7 +3,7 @@
 from enum import StrEnum
 
 
-class Kind(StrEnum):
+class DataKind(StrEnum):
     IMAGES = "images"
     SPEECH = "speech"
     SPELLING = "spelling"
@@ -12,7 +12,7 @@ class Kind(StrEnum):
 
 # A user's own images are pixels of one size, or files of any size. Other data is named by its kind.
 OWN_PIXELS, OWN_IMAGES = "custom", "images"
-OWN_NAMES = (OWN_PIXELS, *map(str, Kind))
+OWN_NAMES = (OWN_PIXELS, *map(str, DataKind))
 # Datasets that get the ImageNet models, defaults and transforms.
 LARGE_IMAGES = ("imagenet", OWN_IMAGES)
 IMAGENET_MEAN, IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -22,13 +22,13 @@ VIDEO = ("webvid", "msr-vtt", "moving-shapes", "video")
 
 # What batches and epochs count.
 SAMPLE_NAMES = {
-    Kind.IMAGES: "images",
-    Kind.SPEECH: "frames",
-    Kind.SPELLING: "tokens",
-    Kind.VIDEO: "clips",
+    DataKind.IMAGES: "images",
+    DataKind.SPEECH: "frames",
+    DataKind.SPELLING: "tokens",
+    DataKind.VIDEO: "clips",
 }
 
 
-def kind_of(dataset: str) -> Kind:
-    by_kind = {Kind.SPEECH: SPEECH, Kind.SPELLING: SPELLING, Kind.VIDEO: VIDEO}
-    return next((kind for kind, names in by_kind.items() if dataset in names), Kind.IMAGES)
+def kind_of(dataset: str) -> DataKind:
+    by_kind = {DataKind.SPEECH: SPEECH, DataKind.SPELLING: SPELLING, DataKind.VIDEO: VIDEO}
+    return next((kind for kind, names in by_kind.items() if dataset in names), DataKind.IMAGES)

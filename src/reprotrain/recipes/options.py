@@ -1,15 +1,15 @@
-"""Every option of a training, and what follows from several of them."""
+"""Every option of a training, and the values that follow from several of them."""
 
 from typing import Any
 
 from reprotrain.recipes.batch import BatchConfig
-from reprotrain.recipes.datasets import LARGE_IMAGES, Kind, kind_of
-from reprotrain.recipes.fields import About, Effect
-from reprotrain.recipes.schema.data import DataOptions
-from reprotrain.recipes.schema.graphcore import GraphcoreOptions
-from reprotrain.recipes.schema.learning import UNQUANTISED, LearningOptions
-from reprotrain.recipes.schema.model import ModelOptions
-from reprotrain.recipes.schema.running import RunningOptions
+from reprotrain.recipes.datasets import LARGE_IMAGES, DataKind, kind_of
+from reprotrain.recipes.schema.data_options import DataOptions
+from reprotrain.recipes.schema.fields import Effect, OptionInfo
+from reprotrain.recipes.schema.graphcore_options import GraphcoreOptions
+from reprotrain.recipes.schema.learning_options import UNQUANTISED, LearningOptions
+from reprotrain.recipes.schema.model_options import ModelOptions
+from reprotrain.recipes.schema.running_options import RunningOptions
 
 
 # Pydantic lists the fields of the last base first.
@@ -17,13 +17,13 @@ class Options(GraphcoreOptions, RunningOptions, LearningOptions, DataOptions, Mo
     """Fields without a default take the model's."""
 
     @property
-    def kind(self) -> Kind:
+    def kind(self) -> DataKind:
         return kind_of(self.dataset)
 
     @property
     def source(self) -> str:
         """CIFAR's and MNIST's formats are whole datasets. All others are loose files."""
-        return "files" if self.large_images or self.kind is not Kind.IMAGES else "pixel arrays"
+        return "files" if self.large_images or self.kind is not DataKind.IMAGES else "pixel arrays"
 
     @property
     def large_images(self) -> bool:
@@ -38,7 +38,7 @@ class Options(GraphcoreOptions, RunningOptions, LearningOptions, DataOptions, Mo
         return int(self.fused_preprocessing and not self.unmet_need("fused_preprocessing"))
 
     @property
-    def lanes(self) -> int:
+    def replica_groups(self) -> int:
         """Replicas, with those that pool their batch statistics counted as one."""
         return self.replicas // (self.BN_span if self.batch_norm else 1)
 
@@ -56,7 +56,7 @@ class Options(GraphcoreOptions, RunningOptions, LearningOptions, DataOptions, Mo
 
     @property
     def lacks_workers(self) -> bool:
-        return self.workers_are_maths and self.workers < self.lanes
+        return self.workers_are_maths and self.workers < self.replica_groups
 
     @property
     def step_samples(self) -> int:
@@ -75,7 +75,7 @@ class Options(GraphcoreOptions, RunningOptions, LearningOptions, DataOptions, Mo
 
     def unmet_need(self, key: str) -> str | None:
         """Why option `key` has no effect here, if it has none."""
-        for other, wanted in ABOUT[key].needs:
+        for other, wanted in OPTION_INFO[key].needs:
             if getattr(self, other) not in wanted:
                 return f"{other} is {getattr(self, other)}"
         return None
@@ -85,11 +85,11 @@ class Options(GraphcoreOptions, RunningOptions, LearningOptions, DataOptions, Mo
         return {
             key: value
             for key, value in self.model_dump(mode="json").items()
-            if ABOUT[key].effect in effects and not self.unmet_need(key)
+            if OPTION_INFO[key].effect in effects and not self.unmet_need(key)
         }
 
 
-ABOUT: dict[str, About] = {
-    key: next(item for item in field.metadata if isinstance(item, About))
+OPTION_INFO: dict[str, OptionInfo] = {
+    key: next(item for item in field.metadata if isinstance(item, OptionInfo))
     for key, field in Options.model_fields.items()
 }

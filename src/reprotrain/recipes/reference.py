@@ -1,10 +1,10 @@
-"""The schema in words, for `--help` and the manual. `python -m` prints the manual's page."""
+"""The options in words, for `--help` and the manual. Run as a module, it prints docs/options.md."""
 
 from typing import Any, Literal, get_args, get_origin
 
-from reprotrain.recipes.fields import Effect
-from reprotrain.recipes.options import ABOUT, Options
-from reprotrain.recipes.spellings import OLD_SPELLINGS
+from reprotrain.recipes.options import OPTION_INFO, Options
+from reprotrain.recipes.schema.fields import Effect
+from reprotrain.recipes.settings import OLD_OPTION_NAMES
 
 EFFECT_TITLES = {
     Effect.MATHS: "Options that change the maths",
@@ -32,7 +32,7 @@ def flag(key: str) -> str:
 
 
 def describe_option(key: str) -> str:
-    annotation, about = Options.model_fields[key].annotation, ABOUT[key]
+    annotation, about = Options.model_fields[key].annotation, OPTION_INFO[key]
     literals = [a for a in (annotation, *get_args(annotation)) if get_origin(a) is Literal]
     choices = "".join(f": {', '.join(map(str, get_args(literal)))}" for literal in literals)
     needs = ", ".join(_describe_need(other, wanted) for other, wanted in about.needs)
@@ -60,11 +60,11 @@ def reference_page() -> str:
     lines = [_INTRODUCTION]
     for effect, title in EFFECT_TITLES.items():
         lines += [f"## {title}\n", "| Key | Default | Meaning |", "|---|---|---|"]
-        for key in (key for key, about in ABOUT.items() if about.effect is effect):
+        for key in (key for key, about in OPTION_INFO.items() if about.effect is effect):
             lines.append(f"| `{key}` | {describe_default(key)} | {describe_option(key)} |")
         lines.append("")
     lines += ["## Older spellings\n", "| Old | New | Also sets, unless stated |", "|---|---|---|"]
-    for name, spelling in OLD_SPELLINGS.items():
+    for name, spelling in OLD_OPTION_NAMES.items():
         implied = ", ".join(f"`{key}` {value}" for key, value in spelling.implies)
         lines.append(f"| `{name}` | `{spelling.key}` | {implied} |")
     return "\n".join(lines)

@@ -2,21 +2,20 @@
 
 from collections.abc import Mapping
 from functools import cache
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-from reprotrain.documents import first_problem
+from reprotrain.base.documents import first_problem
 from reprotrain.errors import InputError, quoted, unknown_name
 from reprotrain.recipes.options import Options
-from reprotrain.recipes.spellings import OLD_SPELLINGS, SWITCH_WORDS, Spelling
 
 Settings = dict[str, Any]
 
-_SPELLINGS = {
+_ALIASES = {
     name.casefold(): spelling
     for name, spelling in (
-        {key: Spelling(key) for key in Options.model_fields} | OLD_SPELLINGS
+        {key: OptionAlias(key) for key in Options.model_fields} | OLD_OPTION_NAMES
     ).items()
 }
 
@@ -33,6 +32,36 @@ _RIVALS = {
     "rmsprop_base_decay_exp": "rmsprop_decay",
     "ckpts_per_epoch": "epochs_per_ckpt",
     "epochs_per_ckpt": "ckpts_per_epoch",
+}
+
+
+class OptionAlias(NamedTuple):
+    key: str
+    # Values that come with the old name, unless the user states them.
+    implies: tuple[tuple[str, Any], ...] = ()
+
+
+# Until SDK 1.4 the polynomial schedule was linear, from 0.0012 to 0.0001, with no warm-up.
+_OLD_POLYNOMIAL = (
+    ("abs_learning_rate", 0.0012),
+    ("abs_end_learning_rate", 0.0001),
+    ("poly_lr_decay_power", 1.0),
+    ("warmup_epochs", 0.0),
+)
+
+# Switches that also take a word, which means on unless it is one of YAML's words for off.
+SWITCH_WORDS = {"stochastic_rounding": ("on_prng_stable", "ri_prng_stable")}
+
+OLD_OPTION_NAMES = {
+    "batch_size": OptionAlias("micro_batch_size"),
+    "base_learning_rate": OptionAlias("base_learning_rate_exponent"),
+    "device_iterations": OptionAlias("batches_per_step"),
+    "gradients_to_accumulate": OptionAlias("gradient_accumulation_count"),
+    "pipeline_depth": OptionAlias("gradient_accumulation_count", (("pipeline", True),)),
+    "poly_lr_initial_lr": OptionAlias("abs_learning_rate", _OLD_POLYNOMIAL),
+    "poly_lr_end_lr": OptionAlias("abs_end_learning_rate", _OLD_POLYNOMIAL),
+    "synthetic_data": OptionAlias("generated_data"),
+    "xla_recompute": OptionAlias("enable_recomputation"),
 }
 
 
@@ -53,7 +82,7 @@ def check_settings(written: Mapping[str, Any], origin: str) -> Settings:
     implied: Settings = {}
     for name, value in written.items():
         folded = name.replace("-", "_").casefold()
-        spelling, negated = _SPELLINGS.get(folded.removeprefix("no_")), folded.startswith("no_")
+        spelling, negated = _ALIASES.get(folded.removeprefix("no_")), folded.startswith("no_")
         if spelling is None or (negated and not is_switch(spelling.key)):
             raise InputError(f"{origin}: {unknown_name('option', name, Options.model_fields)}")
         if spelling.key in settings:

@@ -1,1 +1,1 @@
-"""The option schema, by subject. One field makes a flag, its help and its line in the reference."""
+"""The option schema, by subject. One field makes a flag, its help and its row in the manual."""

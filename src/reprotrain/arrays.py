@@ -1,7 +1,0 @@
-"""Named arrays, as weights and state travel outside TensorFlow."""
-
-from typing import Any
-
-from numpy.typing import NDArray
-
-Arrays = dict[str, NDArray[Any]]

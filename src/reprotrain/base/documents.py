@@ -1,0 +1,75 @@
+"""Typed documents: what we store as JSON and what users write as YAML."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from reprotrain.base.atomic import write_file
+from reprotrain.errors import InputError, quoted, unknown_name
+
+
+def digest(value: Any) -> str:
+    """SHA-256 of plain data, whatever the order of its keys."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def first_problem(error: ValidationError) -> str:
+    """Pydantic's first complaint, as a clause."""
+    message = error.errors()[0]["msg"].removeprefix("Value error, ")
+    return message[0].lower() + message[1:]
+
+
+class Record(BaseModel):
+    """An immutable value that refuses unknown keys."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @classmethod
+    def parse(cls, content: Any, origin: str) -> Self:
+        """Validate what a user wrote. `origin` names the file and entry in errors."""
+        if not isinstance(content, dict):
+            raise InputError(f"{origin}: expected keys and values, got {quoted(content)}")
+        for key in content:
+            if key not in cls.model_fields:
+                raise InputError(f"{origin}: {unknown_name('key', key, cls.model_fields)}")
+        try:
+            return cls.model_validate(content)
+        except ValidationError as error:
+            where = error.errors()[0]["loc"]
+            subject = f"{where[0]}: " if where else ""
+            if where and where[0] in content:
+                subject = f"{where[0]} = {quoted(content[where[0]])}: "
+            raise InputError(f"{origin}: {subject}{first_problem(error)}") from None
+
+
+class StoredRecord(Record):
+    """A record that outlives the program, and so carries a format version."""
+
+    format_version: int = 1
+
+    def save(self, path: Path) -> None:
+        write_file(path, self.model_dump_json(indent=2) + "\n")
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        try:
+            content = json.loads(path.read_bytes())
+        except OSError as error:
+            raise InputError(f"{path}: {error.strerror}") from None
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{path} is damaged: {error}") from None
+        if isinstance(content, dict):
+            newest = cls.model_fields["format_version"].default
+            check_format_version(path, content.get("format_version"), newest)
+        return cls.parse(content, str(path))
+
+
+def check_format_version(path: Path, found: Any, newest: int) -> None:
+    if str(found) not in map(str, range(1, newest + 1)):
+        raise InputError(
+            f"{path} has format version {str(found)[:20]}, and this reprotrain reads up to "
+            f"{newest}; if a newer release wrote it, upgrade"
+        )

@@ -1,0 +1,86 @@
+"""Pretrained models, by their name on Hugging Face or from a folder with the same files."""
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from reprotrain.base.arrays import Arrays
+from reprotrain.errors import InputError
+
+WEIGHTS, CONFIG, VOCABULARY = "model.safetensors", "config.json", "vocab.txt"
+_NAME = re.compile(r"(\w[\w.-]*)/\w[\w.-]*(?<!\.safetensors)")
+
+
+def is_hub_name(source: str) -> bool:
+    """`owner/name`, unless there is a folder `owner` here."""
+    return bool((match := _NAME.fullmatch(source)) and not Path(match[1]).exists())
+
+
+def is_pretrained(source: str) -> bool:
+    return is_hub_name(source) or Path(source, WEIGHTS).expanduser().is_file()
+
+
+def local_files(source: str) -> list[Path]:
+    """What is read from a folder."""
+    return [Path(source, name).expanduser() for name in (WEIGHTS, CONFIG, VOCABULARY)]
+
+
+def pretrained_file(source: str, name: str) -> Path:
+    if not is_hub_name(source):
+        if not (path := Path(source, name).expanduser()).is_file():
+            raise InputError(f"{path} is missing")
+        return path
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    from huggingface_hub import hf_hub_download  # Slow to import, and seldom needed.
+
+    try:
+        return Path(hf_hub_download(source, name))
+    except Exception as error:  # The client and its transports raise many kinds.
+        raise InputError(
+            f"{source} is missing here, and its {name} could not be fetched from Hugging Face "
+            f"({type(error).__name__}). A folder with that model's files will also do"
+        ) from None
+
+
+def read_config(source: str) -> dict[str, Any]:
+    path = pretrained_file(source, CONFIG)
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError, RecursionError) as error:
+        raise InputError(f"{path} is not a model's configuration: {error}") from None
+
+
+class PretrainedTensors:
+    """Under PyTorch's names, and handed out in TensorFlow's layouts."""
+
+    def __init__(self, source: str, prefix: str = "") -> None:
+        self._source, path = source, pretrained_file(source, WEIGHTS)
+        try:
+            tensors = safetensors.numpy.load_file(path)
+        except (safetensors.SafetensorError, TypeError) as error:
+            raise InputError(f"{path} is damaged, or is not float16 or float32: {error}") from None
+        self._tensors = {name.removeprefix(prefix): value for name, value in tensors.items()}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._tensors
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        if name not in self._tensors:
+            raise InputError(f"{self._source} is another architecture or size: it has no {name}")
+        return self._tensors[name].astype("float32", copy=False)
+
+    def kernel(self, layer: str) -> NDArray[Any]:
+        value = self[f"{layer}.weight"]
+        return value.transpose(2, 3, 1, 0) if value.ndim == 4 else value.T
+
+    def dense(self, layer: str, ours: str) -> Arrays:
+        return {f"{ours}/kernel": self.kernel(layer), f"{ours}/bias": self[f"{layer}.bias"]}
+
+    def norm(self, layer: str, ours: str) -> Arrays:
+        return {f"{ours}/gamma": self[f"{layer}.weight"], f"{ours}/beta": self[f"{layer}.bias"]}

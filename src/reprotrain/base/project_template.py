@@ -1,0 +1,24 @@
+"""The files that `reprotrain init` copies into a new project, and where to find them."""
+
+from pathlib import Path
+
+# pyproject.toml puts the same ones into the wheel.
+TEMPLATE_PARTS = (
+    "dvc.yaml",
+    "params.yaml",
+    "prefect.yaml",
+    "stages",
+    "flows",
+    "configs",
+    ".dvc/config",
+    ".dvc/.gitignore",
+    ".dvcignore",
+    ".gitignore",
+    ".gitattributes",
+)
+
+
+def template_folder() -> Path:
+    package = Path(__file__).parent
+    in_wheel = package / "project_files"
+    return in_wheel if in_wheel.is_dir() else package.parents[1]

@@ -1,0 +1,1 @@
+"""From stored samples to a model's input: decoding, augmentation and standardisation."""

@@ -1,0 +1,64 @@
+"""From a stored video clip to a few square frames, all with the same crop."""
+
+import io
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from reprotrain.base.randomness import random_uniforms
+from reprotrain.data.video_files import decode_frames
+from reprotrain.recipes.options import Options
+
+Box = tuple[float, float, float, float]
+Uniforms = NDArray[np.float64]
+
+_CROP_TRIES, _MOST_FRAMES = 10, 64
+_WIDEST_ASPECT = 4 / 3
+
+
+def frame_numbers(length: int, frames: int, uniforms: Uniforms | None = None) -> list[int]:
+    """One from each of equal segments: the middle one or, as upstream draws, any but the last."""
+    edges = np.linspace(0, length, min(frames, length) + 1).astype(int)
+    firsts, lasts = edges[:-1], edges[1:] - 1
+    shares = 0.5 if uniforms is None else uniforms[: len(firsts)]
+    return list((firsts + shares * (lasts - firsts)).astype(int).tolist())
+
+
+def clip_pixels(
+    options: Options, content: bytes, length: int, frames: int, draw: tuple[int, int] | None
+) -> tuple[NDArray[np.uint8], NDArray[np.float32]]:
+    """The frames, and 1 for each that is not padding. To augment, `draw` is seed and position."""
+    mirror, choices, tries = False, None, np.empty((0, 4))
+    if draw:
+        seed, position = draw
+        tries = random_uniforms(seed, "crop", position * _CROP_TRIES, _CROP_TRIES)
+        choices = random_uniforms(seed, "frames", position * _MOST_FRAMES, frames)[:, 0]
+        mirror = options.mirror and random_uniforms(seed, "mirror", position, 1)[0, 0] < 0.5
+    side = options.image_size
+    pixels, present = np.zeros((frames, side, side, 3), np.uint8), np.zeros(frames, np.float32)
+    if options.generated_data:
+        images = [Image.open(io.BytesIO(content)).convert("RGB")] * frames
+    else:
+        images = decode_frames(content, frame_numbers(length, frames, choices))
+    for slot, image in enumerate(images):
+        box = crop_box(image.size, options.least_crop_area, tries)
+        pixels[slot] = np.asarray(image.resize((side, side), Image.Resampling.BILINEAR, box))
+        present[slot] = 1
+    return pixels[:, :, ::-1] if mirror else pixels, present
+
+
+def crop_box(sides: Sequence[int], least_area: float, tries: Uniforms) -> Box:
+    """The first of the tries that fits, or else the largest square in the centre."""
+    width, height = sides
+    for size, shape, across, down in tries:
+        area = width * height * (least_area + (1 - least_area) * size)
+        aspect = _WIDEST_ASPECT ** (2 * shape - 1)
+        wide, high = math.sqrt(area * aspect), math.sqrt(area / aspect)
+        if wide <= width and high <= height:
+            left, top = across * (width - wide), down * (height - high)
+            return left, top, left + wide, top + high
+    side = min(sides)
+    return (width - side) / 2, (height - side) / 2, (width + side) / 2, (height + side) / 2

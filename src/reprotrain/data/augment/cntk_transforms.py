@@ -1,0 +1,164 @@
+"""CNTK's image transforms: crop, mirror, resize, jitter the colours and subtract a mean.
+
+CNTK orders channels as BGR. Training from random weights cannot tell, so we keep RGB.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from reprotrain.base.arrays import Arrays
+from reprotrain.data.augment.graphcore_transforms import ImageNetTransform, SmallImageTransform
+from reprotrain.data.augment.transform import Sample, Transform
+from reprotrain.data.samples import CNTK_BORDER, CNTK_BORDER_GREY, LabelledImages
+from reprotrain.data.store.reader import Store
+from reprotrain.errors import InputError
+from reprotrain.recipes.options import Options
+from reprotrain.recipes.plan import DataSummary
+
+_DRAW_RANGE = 2.0**31
+_AREA_TRIES, _LEAST_ASPECT = 10, 0.75
+_CONTRAST, _BRIGHTNESS, _SATURATION = 0.5, 0.125, 0.5
+
+
+def _between(low: float, high: float, share: tf.Tensor) -> tf.Tensor:
+    return low + (high - low) * share
+
+
+@lru_cache(maxsize=1)
+def _mean_image(store: Store) -> NDArray[Any]:
+    split = store.split("train")
+    assert isinstance(split, LabelledImages)
+    mean: NDArray[Any] = split.images.mean(axis=0, dtype=np.float64).astype(np.float32)
+    return mean
+
+
+@dataclass(frozen=True)
+class CntkSmallImageTransform(SmallImageTransform):
+    """For stored pixels. The mean is the training set's mean image."""
+
+    options: Options
+
+    @property
+    def stored_specs(self) -> dict[str, tf.TensorSpec]:
+        return {"image": tf.TensorSpec(self.shape, tf.uint8)}
+
+    @property
+    def sent_spec(self) -> tf.TensorSpec:
+        return tf.TensorSpec(self.shape, tf.float32)
+
+    def on_host(
+        self, store: Store, reads: tf.data.Dataset, size: int, augment: bool
+    ) -> tf.data.Dataset:
+        mean = self.fitted(store)["mean"]
+
+        @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
+        def centred(batch: Sample) -> Sample:
+            images = tf.cast(batch["image"], tf.float32)
+            images = self._cropped(images, batch["draws"]) if augment else images
+            return batch | {"image": images - mean}
+
+        return reads.map(centred).rebatch(size)
+
+    def fitted(self, store: Store) -> Arrays:
+        if self.options.generated_data:  # The one image is its own mean, and would vanish.
+            return {"mean": np.full(self.shape, CNTK_BORDER_GREY, np.float32)}
+        return {"mean": _mean_image(store)}
+
+    def from_file(self, content: tf.Tensor, fitted: Arrays) -> tf.Tensor:
+        if "mean" not in fitted:
+            raise InputError("the run's preprocessing.safetensors, with its mean image, is missing")
+        return super().from_file(content, fitted) - fitted["mean"]
+
+    def on_device(self, pixels: tf.Tensor, draws: tf.Tensor | None) -> tf.Tensor:
+        return pixels * self.options.pixel_scale
+
+    def _cropped(self, images: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
+        sides = np.array(self.shape[:2], np.float32)
+        framed = sides + 2 * CNTK_BORDER
+        low, high = self.options.crop_range
+        share = _between(low, high, tf.cast(draws[:, :1], tf.float32) / _DRAW_RANGE)
+        side = tf.maximum(tf.round(share * framed.min()), 1)
+        start = tf.cast(draws[:, 1:3] % tf.cast(framed - side + 1, tf.int32), tf.float32)
+        # The centres of the first and last output pixel, where OpenCV's resize has them.
+        inset = (side / sides - 1) / 2
+        top, left = tf.unstack((start + inset) / (framed - 1), axis=1)
+        bottom, right = tf.unstack((start + side - 1 - inset) / (framed - 1), axis=1)
+        boxes = tf.where(
+            draws[:, 3:] % 2 == 1,
+            tf.stack([top, right, bottom, left], 1),
+            tf.stack([top, left, bottom, right], 1),
+        )
+        border = [(0, 0), (CNTK_BORDER, CNTK_BORDER), (CNTK_BORDER, CNTK_BORDER), (0, 0)]
+        return tf.image.crop_and_resize(
+            tf.pad(images, border, constant_values=CNTK_BORDER_GREY),
+            boxes,
+            tf.range(tf.shape(images)[0]),
+            self.shape[:2],
+            extrapolation_value=CNTK_BORDER_GREY,
+        )
+
+
+@dataclass(frozen=True)
+class CntkFileTransform(ImageNetTransform):
+    """For image files."""
+
+    def on_device(self, pixels: tf.Tensor, draws: tf.Tensor | None) -> tf.Tensor:
+        mean = tf.constant(self.options.pixel_mean, tf.float32)
+        return (tf.cast(pixels, tf.float32) - mean) * self.options.pixel_scale
+
+    def _random_window(self, sample: Sample) -> tf.Tensor:
+        image = tf.io.decode_image(sample["image"], 3, expand_animations=False)
+        sides, seed = tf.shape(image)[:2], sample["draws"][:2]
+        uniforms = tf.random.stateless_uniform([_AREA_TRIES + 2, 3], seed)
+        if self.options.crop == "area":
+            extent = self._area_extent(sides, uniforms[2:])
+        else:
+            low, high = self.options.crop_range
+            extent = _square(sides, _between(low, high, uniforms[0, 2]))
+        start = sample["draws"][2:] % (sides - extent + 1)
+        image = self._window(image, start, extent)
+        image = tf.where(uniforms[0, 0] < 0.5, tf.reverse(image, [1]), image)
+        return _jittered(image, 2 * uniforms[1] - 1) if self.options.colour_jitter else image
+
+    def _area_extent(self, sides: tf.Tensor, uniforms: tf.Tensor) -> tf.Tensor:
+        """The first of the tries that fits, or else the largest square."""
+        low, high = self.options.crop_range
+        area = _between(low, high, uniforms[:, 0]) * tf.cast(tf.reduce_prod(sides), tf.float32)
+        aspect = _between(_LEAST_ASPECT, 1, uniforms[:, 1])
+        aspect = tf.where(uniforms[:, 2] < 0.5, 1 / aspect, aspect)
+        tries = tf.round(tf.sqrt(tf.stack([area / aspect, area * aspect], 1)))
+        extents = tf.concat([tf.maximum(tf.cast(tries, tf.int32), 1), [_square(sides, 1.0)]], 0)
+        return extents[tf.where(tf.reduce_all(extents <= sides, 1))[0, 0]]
+
+    def _centre(self, content: tf.Tensor) -> tf.Tensor:
+        image = tf.io.decode_image(content, 3, expand_animations=False)
+        sides = tf.shape(image)[:2]
+        extent = _square(sides, self.options.validation_crop_share)
+        return self._window(image, (sides - extent) // 2, extent)
+
+    def _window(self, image: tf.Tensor, start: tf.Tensor, extent: tf.Tensor) -> tf.Tensor:
+        window = tf.slice(image, [start[0], start[1], 0], [extent[0], extent[1], 3])
+        return tf.image.resize(window, [self.options.image_size] * 2)
+
+
+def _square(sides: tf.Tensor, share: tf.Tensor | float) -> tf.Tensor:
+    side = tf.round(share * tf.cast(tf.reduce_min(sides), tf.float32))
+    return tf.fill([2], tf.maximum(tf.cast(side, tf.int32), 1))
+
+
+def _jittered(image: tf.Tensor, amounts: tf.Tensor) -> tf.Tensor:
+    """`amounts` are three numbers from -1 to 1."""
+    shift = _BRIGHTNESS * amounts[1] * tf.reduce_mean(image)
+    image = tf.clip_by_value((1 + _CONTRAST * amounts[0]) * image + shift, 0, 255)
+    return tf.image.adjust_saturation(image, 1 + _SATURATION * amounts[2])
+
+
+def cntk_transform(options: Options, data: DataSummary) -> Transform:
+    if data.image_shape:
+        return CntkSmallImageTransform(data.image_shape, standardise=False, options=options)
+    return CntkFileTransform(options)

@@ -1,0 +1,67 @@
+"""Mixup and cutmix. The host draws their random numbers, and the device blends the images."""
+
+import math
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+from scipy.special import betaincinv
+
+from reprotrain.base.randomness import random_uniforms
+from reprotrain.recipes.options import Options
+
+MIXING_DRAWS = 4
+
+
+def mixing_draws(options: Options, seed: int, start: int, count: int) -> NDArray[np.float32]:
+    """For each position: mixup's own share, cutmix's kept share, and the box's centre.
+
+    A micro-batch has one box, which is that of its first sample.
+    """
+    own = np.ones(count)
+    if alpha := options.mixup_alpha:
+        beta = betaincinv(alpha, alpha, random_uniforms(seed, "mixup", start, count)[:, 0])
+        own = np.maximum(beta, 1 - beta)
+    skip, size, row, column = random_uniforms(seed, "cutmix", start, count).T
+    kept = np.full(count, options.cutmix_lambda)
+    if options.cutmix_version == 1 and options.cutmix_lambda < 1:
+        drawn = 1 + np.log(math.exp(-4) + (1 - math.exp(-4)) * size) / 4
+        kept = np.where(skip < 1.55 * options.cutmix_lambda - 0.96, 1, drawn)
+    return np.stack([own, kept, row, column], axis=1).astype(np.float32)
+
+
+def mix(options: Options, images: tf.Tensor, draws: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """The mixed images, and the matrix that mixes their targets alike.
+
+    Each of the recipe's micro-batches is mixed within itself, however many are joined here.
+    """
+    (samples, height, width, _), size = images.shape, options.micro_batch_size
+    first = np.arange(samples) // size * size
+    blend = tf.eye(samples)
+
+    def blended(x: tf.Tensor, own: tf.Tensor, distance: int) -> tf.Tensor:
+        partners = tf.gather(x, first + (np.arange(samples) - distance) % size)
+        return own * x + (1 - own) * partners
+
+    if options.mixup_alpha:
+        own = draws[:, 0:1]
+        images, blend = blended(images, own[..., None, None], 1), blended(blend, own, 1)
+    if options.cutmix_lambda < 1:
+        _, kept, row, column = tf.split(tf.gather(draws, first), MIXING_DRAWS, axis=1)
+        side = tf.sqrt(tf.maximum(1 - kept, 0))
+        outside = (
+            1
+            - _box_mask(height, side, row)[:, :, None] * _box_mask(width, side, column)[:, None, :]
+        )
+        distance = 1 if size == 2 else 2
+        images = blended(images, outside[..., None], distance)
+        blend = blended(blend, tf.reduce_mean(outside, [1, 2])[:, None], distance)
+    return images, blend
+
+
+def _box_mask(pixels: int, side: tf.Tensor, centre: tf.Tensor) -> tf.Tensor:
+    """1 for the pixels of one axis that the box covers, once it is moved inside the image."""
+    centre = tf.minimum(tf.maximum(centre, side / 2), 1 - side / 2)
+    low, high = (tf.round(pixels * (centre + sign * side / 2)) for sign in (-1, 1))
+    positions = tf.range(pixels, dtype=tf.float32)
+    return tf.cast((low <= positions) & (positions < high), tf.float32)

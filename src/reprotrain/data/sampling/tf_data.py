@@ -1,0 +1,48 @@
+"""Turning Python functions that read samples from a store into `tf.data` datasets."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from reprotrain.data.sampling.order import StreamPart
+
+
+def reads_at(
+    positions: tf.data.Dataset,
+    read: Callable[[int], Mapping[str, Any]],
+    specs: Mapping[str, tf.TensorSpec],
+) -> tf.data.Dataset:
+    """`read` returns any number of samples, each of which fits `specs`.
+
+    `Dataset.from_generator` would do the same, but under Python 3.11 it sets malloc to map every
+    large block afresh, after which the whole process spends a tenth of its time on page faults.
+    """
+
+    def in_order(position: int) -> list[Any]:
+        samples = read(int(position))
+        return [samples[name] for name in specs]
+
+    def as_tensors(position: tf.Tensor) -> dict[str, tf.Tensor]:
+        columns = tf.numpy_function(in_order, [position], [spec.dtype for spec in specs.values()])
+        return {
+            name: tf.ensure_shape(column, (None, *spec.shape))
+            for (name, spec), column in zip(specs.items(), columns, strict=True)
+        }
+
+    return positions.map(tf.autograph.experimental.do_not_convert(as_tensors))
+
+
+def micro_batches(
+    read: Callable[[int], Mapping[str, Any]],
+    specs: Mapping[str, tf.TensorSpec],
+    start: int,
+    size: int,
+    share: StreamPart,
+) -> tf.data.Dataset:
+    """`read` returns the whole micro-batch that stands at a position of the job's stream."""
+
+    def one(own_position: int) -> dict[str, Any]:
+        return {name: value[None] for name, value in read(share.position(own_position)).items()}
+
+    return reads_at(tf.data.Dataset.counter(start, size), one, specs).unbatch()

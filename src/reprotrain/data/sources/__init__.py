@@ -1,0 +1,1 @@
+"""Readers of the formats that data comes in. `registry` chooses among them."""

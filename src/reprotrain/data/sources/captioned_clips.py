@@ -1,0 +1,171 @@
+"""Reading video clips and their captions, in the layouts of WebVid and MSR-VTT."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from reprotrain.base.cores import parallel_map
+from reprotrain.base.randomness import derive_seed
+from reprotrain.base.startup import require_extra
+from reprotrain.data.file_checks import UnreadableFile, read_plain_file, readable_only
+from reprotrain.data.request import DataRequest
+from reprotrain.data.samples import SequenceDataset, SequenceRow
+from reprotrain.data.sources.user_files import (
+    find_named,
+    numbered_lines,
+    numbered_rows,
+    read_plain_pickle,
+    read_text,
+    visible_entries,
+)
+from reprotrain.data.video_files import MAX_FILE_BYTES, count_frames
+from reprotrain.errors import InputError
+from reprotrain.recipes.datasets import DataKind
+
+_CAPTION_CHARACTERS = 350
+_WEBVID_COLUMNS = ("videoid", "page_dir", "name")
+_WEBVID_VALIDATION = 1000
+_MSRVTT_CAPTIONS = Path("annotation/MSR_VTT.json")
+_MSRVTT_LISTS = Path("high-quality/structured-symlinks")
+
+
+class CaptionedClip(NamedTuple):
+    # Where it is listed.
+    where: str
+    content: Path | bytes
+    captions: Sequence[str]
+
+
+def _is_msrvtt(root: Path) -> bool:
+    return (root / _MSRVTT_CAPTIONS).is_file()
+
+
+def _webvid_tables(root: Path) -> list[Path]:
+    folders = [find_named([root], [name]) for name in ("metadata", "videos")]
+    if not (folders[0] and folders[1] and folders[0].is_dir()):
+        return []
+    return [Path(e.path) for e in visible_entries(folders[0]) if e.name.lower().endswith(".csv")]
+
+
+def find_video_roots(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return []
+    roots = (path, *(find_named([path], [name]) for name in ("WebVid", "MSRVTT", "MSR-VTT")))
+    return [r for r in roots if r and r.is_dir() and (_is_msrvtt(r) or _webvid_tables(r))]
+
+
+def read_videos(roots: Sequence[Path], request: DataRequest) -> SequenceDataset:
+    """With both layouts at hand, WebVid trains and MSR-VTT validates."""
+    msrvtt = next(filter(_is_msrvtt, roots), None)
+    webvid = next(filter(_webvid_tables, roots), None)
+    if msrvtt:
+        request.share_to_hold_out(has_validation=True)
+    if msrvtt and (not webvid or request.dataset == "msr-vtt"):
+        train, validation = _read_msrvtt(msrvtt, "train"), _read_msrvtt(msrvtt, "val")
+    elif msrvtt and webvid:
+        train, validation = _read_webvid(webvid, "train"), _read_msrvtt(msrvtt, "val")
+    else:
+        train, validation = _webvid_splits(roots[0], request)
+    return video_dataset(train, validation, request.skip_broken)
+
+
+def video_dataset(
+    train: Sequence[CaptionedClip], validation: Sequence[CaptionedClip], lax: bool
+) -> SequenceDataset:
+    require_extra("av", "video")
+    rows = [readable_only(parallel_map(_row, c), [] if lax else None) for c in (train, validation)]
+    return SequenceDataset(DataKind.VIDEO, rows[0], rows[1])
+
+
+def _row(clip: CaptionedClip) -> SequenceRow | UnreadableFile:
+    try:
+        source = clip.content
+        content = read_plain_file(source, MAX_FILE_BYTES) if isinstance(source, Path) else source
+        frames = count_frames(content)
+    except Exception as error:  # FFmpeg's decoders raise many kinds.
+        cause = getattr(error, "strerror", None) or error
+        return UnreadableFile(f"{clip.where}: {clip.content!s:.4096} is unreadable: {cause}")
+    return clip_row(content, frames, clip.captions)
+
+
+def clip_row(content: bytes, frames: int, captions: Sequence[str]) -> SequenceRow:
+    text = json.dumps(captions).encode()
+    return SequenceRow(
+        1, {"video": content, "frames": frames.to_bytes(4, "little"), "captions": text}
+    )
+
+
+def _webvid_splits(
+    root: Path, request: DataRequest
+) -> tuple[list[CaptionedClip], list[CaptionedClip]]:
+    def shuffled(clips: list[CaptionedClip]) -> list[CaptionedClip]:
+        return sorted(
+            clips, key=lambda c: derive_seed(request.split_seed, Path(str(c.content)).name)
+        )
+
+    train, validation = _read_webvid(root, "train"), _read_webvid(root, "inference", "val")
+    if not (share := request.share_to_hold_out(has_validation=bool(validation))):
+        return train, shuffled(validation)[:_WEBVID_VALIDATION]
+    held = max(round(share * len(train)), 1)
+    train = shuffled(train)
+    return train[held:], train[:held]
+
+
+def _read_webvid(root: Path, *words: str) -> list[CaptionedClip]:
+    tables = [t for t in _webvid_tables(root) if any(word in t.name.lower() for word in words)]
+    if not tables and "train" in words:
+        raise InputError(f"{root} has no table such as metadata/results_2M_training.csv")
+    videos = find_named([root], ["videos"]) or root
+    return [clip for table in tables for clip in _webvid_rows(table, videos)]
+
+
+def _webvid_rows(table: Path, videos: Path) -> Iterator[CaptionedClip]:
+    text = read_text(table)
+    first_line = text.lstrip().partition("\n")[0]
+    rows = numbered_rows(table, text, delimiter=max(",;\t", key=first_line.count))
+    line, header = next(rows, (1, []))
+    header = [name.lower() for name in header]
+    if missing := [name for name in _WEBVID_COLUMNS if name not in header]:
+        raise InputError(f"{table}, line {line}: there is no column {missing[0]}")
+    columns = [header.index(name) for name in _WEBVID_COLUMNS]
+    for line, cells in rows:
+        if len(cells) <= max(columns) or any(cells[len(header) :]):
+            raise InputError(f"{table}, line {line}: {len(cells)} cells, not {len(header)}")
+        name, page, caption = (cells[column] for column in columns)
+        if name and page and caption:  # WebVid's own tables have such gaps.
+            path = videos / page / f"{name}.mp4"
+            yield CaptionedClip(f"{table}, line {line}", path, [caption[:_CAPTION_CHARACTERS]])
+
+
+def _read_msrvtt(root: Path, split: str) -> list[CaptionedClip]:
+    """The jsfusion cut, whose 1,000 test clips have one chosen caption each."""
+    captions, listing = _msrvtt_captions(root), root / _MSRVTT_LISTS / f"{split}_list_jsfusion.txt"
+    index_file = listing.with_name("jsfusion_val_caption_idx.pkl")
+    chosen = read_plain_pickle(index_file) if split == "val" and index_file.exists() else {}
+    if not isinstance(chosen, dict):
+        raise InputError(f"{index_file} is not a mapping from clips to captions' numbers")
+    clips = []
+    for line, name in numbered_lines(read_text(listing)):
+        where, own, index = f"{listing}, line {line}", captions[name.lower()], chosen.get(name, 0)
+        if not (isinstance(index, int) and 0 <= index < len(own)):
+            raise InputError(
+                f"{where}: {root / _MSRVTT_CAPTIONS} has no caption {index} for {name}"
+            )
+        path = root / "videos/all" / f"{name}.mp4"
+        clips.append(CaptionedClip(where, path, [own[index]] if split == "val" else own))
+    return clips
+
+
+def _msrvtt_captions(root: Path) -> defaultdict[str, list[str]]:
+    path, captions = root / _MSRVTT_CAPTIONS, defaultdict[str, list[str]](list)
+    try:
+        annotations = list(json.loads(read_text(path))["annotations"])
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise InputError(f"{path} is not JSON with a list of annotations: {error}") from None
+    for number, entry in enumerate(annotations, 1):
+        if not (isinstance(entry, dict) and {"image_id", "caption"} <= entry.keys()):
+            raise InputError(f"{path}: annotation {number} needs an image_id and a caption")
+        captions[str(entry["image_id"]).lower()].append(str(entry["caption"]))
+    return captions

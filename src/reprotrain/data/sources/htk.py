@@ -1,0 +1,235 @@
+"""Reading speech in the formats of HTK, the Hidden Markov Model Toolkit.
+
+Script files (`*.scp`) list utterances in feature files. Master label files (`*.mlf`) give each
+frame's state by name, and a state list numbers those names.
+"""
+
+import os
+import re
+import struct
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reprotrain.data.request import DataRequest
+from reprotrain.data.samples import SequenceDataset, SequenceRow
+from reprotrain.data.sources.user_files import numbered_lines, read_text, visible_entries
+from reprotrain.errors import InputError, quoted
+from reprotrain.recipes.datasets import DataKind
+
+_TICKS_PER_FRAME = 100_000  # Of 100 ns.
+_SEGMENT = re.compile(r"(\d{1,18})\s+(\d{1,18})\s+(\S+)")
+
+MAX_FRAMES = 2**16
+_HEADER_BYTES, _COMPRESSED, _CHECKSUMMED = 12, 0o2000, 0o10000
+_DEFAULT_SPEAKER_SHARE = 1 / 8
+_VALIDATION_NAME = re.compile(r"(?<![a-z])(cv|val|valid|validation|dev|test)(?![a-z])")
+_SCRIPT_LINE = re.compile(
+    r"(?:([^=]+?)\s*=\s*)?([^=\[\]]+?)(?:\[\s*(\d{1,10})\s*,\s*(\d{1,10})\s*\])?"
+)
+
+
+@dataclass
+class UtteranceLabels:
+    """One utterance's segments."""
+
+    where: str
+    states: list[int] = field(default_factory=list)
+    lengths: list[int] = field(default_factory=list)
+    frames: int = 0
+
+    def array(self) -> NDArray[np.int32]:
+        return np.repeat(np.array(self.states, "<i4"), self.lengths)
+
+
+def utterance_key(name: str) -> str:
+    return re.sub(r"\.[^./]*$", "", name.replace("\\", "/")).casefold()
+
+
+def read_states(path: Path) -> tuple[str, ...]:
+    lines: dict[str, int] = {}
+    for number, name in numbered_lines(read_text(path)):
+        if lines.setdefault(name, number) != number:
+            raise InputError(f"{path}, line {number}: {quoted(name)} is on line {lines[name]} too")
+    if len(lines) < 2:
+        raise InputError(f"{path} lists {len(lines)} states; it needs two or more")
+    return tuple(lines)
+
+
+def read_labels(
+    paths: Iterable[Path], states: Sequence[str], listed: Path
+) -> dict[str, UtteranceLabels]:
+    """By utterance key."""
+    exact = {name: number for number, name in enumerate(states)}
+    numbers = {name.casefold(): number for name, number in exact.items()} | exact
+    labels: dict[str, UtteranceLabels] = {}
+    for path in paths:
+        current = None
+        for number, line in numbered_lines(read_text(path)):
+            where = f"{path}, line {number}"
+            if current and line == ".":
+                current = None
+            elif current:
+                _add_segment(current, line, where, numbers, listed)
+            elif line.upper() != "#!MLF!#":
+                if not re.fullmatch(r'".+"', line):
+                    raise InputError(f"{where}: expected a quoted name, got {quoted(line)}")
+                current = UtteranceLabels(where)
+                if (first := labels.setdefault(utterance_key(line[1:-1]), current)) is not current:
+                    raise InputError(f"{where}: {line} is at {first.where} too")
+        if current:
+            raise InputError(f"{current.where}: the file ends before this utterance's closing '.'")
+    return labels
+
+
+def _add_segment(
+    labels: UtteranceLabels, line: str, where: str, numbers: dict[str, int], listed: Path
+) -> None:
+    if not (match := _SEGMENT.match(line)):
+        raise InputError(f"{where}: expected START END STATE, got {quoted(line)}")
+    start, end = (round(int(time) / _TICKS_PER_FRAME) for time in match.group(1, 2))
+    if (state := numbers.get(match[3], numbers.get(match[3].casefold()))) is None:
+        raise InputError(f"{where}: the label {quoted(match[3])} is not in {listed}")
+    if start != labels.frames or end < start:
+        raise InputError(
+            f"{where}: the segment covers frames {start} to {end}, "
+            f"but the one before it ends at {labels.frames}"
+        )
+    labels.states.append(state)
+    labels.lengths.append(end - start)
+    labels.frames = end
+
+
+class Utterance(NamedTuple):
+    where: str
+    name: str
+    file: Path
+    # The first frame, and the one after the last. None is the whole file.
+    span: tuple[int, int] | None
+
+    @property
+    def speaker(self) -> str:
+        """The middle of AN4's `cen5-fjam-b`; else the folder; else the utterance is its own."""
+        path = PurePosixPath(utterance_key(self.name))
+        parts = path.name.split("-")
+        return parts[1] if len(parts) == 3 else path.parent.name or path.name
+
+
+def files_ending(folder: Path, suffix: str) -> list[Path]:
+    found = visible_entries(folder) if folder.is_dir() else []
+    return [Path(entry.path) for entry in found if entry.name.lower().endswith(suffix)]
+
+
+def find_scripts(path: Path) -> list[Path]:
+    return files_ending(path, ".scp")
+
+
+def read_script(path: Path) -> Iterator[Utterance]:
+    for number, line in numbered_lines(read_text(path)):
+        where, match = f"{path}, line {number}", _SCRIPT_LINE.fullmatch(line[:4096])
+        if not match or "\0" in line:
+            raise InputError(f"{where}: expected NAME=FILE[FIRST,LAST], got {quoted(line)}")
+        file = match[2].replace("\\", "/").removeprefix(".../")
+        span = (int(match[3]), int(match[4]) + 1) if match[3] else None
+        yield Utterance(where, match[1] or file, path.parent / file, span)
+
+
+def read_speech(scripts: Sequence[Path], request: DataRequest) -> SequenceDataset:
+    folder = scripts[0].parent
+    lists, label_files = files_ending(folder, ".list"), files_ending(folder, ".mlf")
+    lists = [path for path in lists if "state" in path.name.lower()] or lists
+    if len(lists) != 1 or not label_files:
+        raise InputError(f"{folder} needs one state list (state.list) and labels (*.mlf)")
+    states = read_states(lists[0])
+    labels = read_labels(label_files, states, lists[0])
+    held = [script for script in scripts if _VALIDATION_NAME.search(script.stem.lower())]
+    train = [u for script in scripts if script not in held for u in read_script(script)]
+    validation = [u for script in held for u in read_script(script)]
+    if not train:
+        raise InputError(f"{folder} has no script file that lists training utterances")
+    width = _FeatureFile.at(train[0]).width
+    if share := request.share_to_hold_out(
+        has_validation=bool(held), default=_DEFAULT_SPEAKER_SHARE
+    ):
+        train, validation = _split_by_speaker(train, share, request.split_seed)
+    rows = [_rows(utterances, labels, width) for utterances in (train, validation)]
+    return SequenceDataset(DataKind.SPEECH, rows[0], rows[1], classes=states, feature_count=width)
+
+
+def _split_by_speaker(
+    utterances: Sequence[Utterance], share: Fraction, seed: int
+) -> tuple[list[Utterance], list[Utterance]]:
+    speakers = sorted({utterance.speaker for utterance in utterances})
+    if len(speakers) < 2:
+        raise InputError(f"{speakers[0]} is the only speaker, so none can be held out; add dev.scp")
+    turned = speakers[seed % len(speakers) :] + speakers[: seed % len(speakers)]
+    held = {speaker for number, speaker in enumerate(turned) if number * share % 1 < share}
+    return (
+        [utterance for utterance in utterances if utterance.speaker not in held],
+        [utterance for utterance in utterances if utterance.speaker in held],
+    )
+
+
+def _rows(
+    utterances: Sequence[Utterance], labels: Mapping[str, UtteranceLabels], width: int
+) -> Iterator[SequenceRow]:
+    for utterance in utterances:
+        where, key = utterance.where, utterance_key(utterance.name)
+        own = labels.get(key) or labels.get(f"*/{key.rpartition('/')[2]}")
+        if own is None:
+            raise InputError(f"{where}: no master label file has {utterance.name}")
+        features = _FeatureFile.at(utterance).read(utterance)
+        if features.shape[1] != width:
+            raise InputError(f"{where}: {features.shape[1]} features a frame, not {width}")
+        if own.frames != len(features):
+            raise InputError(
+                f"{where}: {len(features)} frames of features, but {own.frames} of labels "
+                f"at {own.where}"
+            )
+        yield SequenceRow(
+            len(features), {"features": features.tobytes(), "labels": own.array().tobytes()}
+        )
+
+
+@dataclass(frozen=True)
+class _FeatureFile:
+    byte_order: str
+    frames: int
+    width: int
+
+    @classmethod
+    def at(cls, utterance: Utterance) -> "_FeatureFile":
+        where = f"{utterance.where}: {utterance.file}"
+        if not os.path.isfile(utterance.file):  # noqa: PTH113 (Path raises on a very long name)
+            raise InputError(f"{where} is missing")
+        with utterance.file.open("rb") as file:
+            header = file.read(_HEADER_BYTES).ljust(_HEADER_BYTES, b"\0")
+        size = utterance.file.stat().st_size
+        # Either byte order occurs, and only the right one explains the file's size.
+        for order in "><":
+            frames, _, frame_bytes, kind = struct.unpack(f"{order}iihH", header)
+            expected = _HEADER_BYTES + frames * frame_bytes + (2 if kind & _CHECKSUMMED else 0)
+            if frames > 0 and frame_bytes % 4 == 0 and size == expected and not kind & _COMPRESSED:
+                return cls(order, frames, frame_bytes // 4)
+        raise InputError(f"{where} is truncated, or is not an uncompressed HTK feature file")
+
+    def read(self, utterance: Utterance) -> NDArray[np.float32]:
+        first, end = utterance.span or (0, self.frames)
+        if not first < end <= min(self.frames, first + MAX_FRAMES):
+            raise InputError(
+                f"{utterance.where}: frames {first} to {end - 1} are not from 1 to {MAX_FRAMES:,} "
+                f"of the {self.frames:,} in {utterance.file}"
+            )
+        offset, count = _HEADER_BYTES + 4 * first * self.width, (end - first) * self.width
+        values = np.fromfile(utterance.file, f"{self.byte_order}f4", count, offset=offset)
+        features = values.astype("<f4").reshape(-1, self.width)
+        if (bad := np.flatnonzero(~np.isfinite(features).all(1))).size:
+            raise InputError(
+                f"{utterance.where}: frame {first + bad[0]} of {utterance.file} is not finite"
+            )
+        return features

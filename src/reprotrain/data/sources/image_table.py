@@ -1,0 +1,117 @@
+"""Reading a CSV of image paths and labels, with an optional column that names each row's split."""
+
+import os
+import re
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from reprotrain.data.request import DataRequest
+from reprotrain.data.samples import EncodedDataset
+from reprotrain.data.sources.labelled_files import (
+    TEST_NAMES,
+    TRAIN_NAMES,
+    VALIDATION_NAMES,
+    LabelledFile,
+    dataset_from_files,
+    read_class_list,
+)
+from reprotrain.data.sources.user_files import find_named, is_image_name, numbered_rows, read_text
+from reprotrain.errors import InputError, unknown_name
+
+# Names of each column, in order of preference, without case, spaces or punctuation.
+_PATH = ("path", "filepath", "imagepath", "file", "filename", "image")
+_LABEL = ("label", "class", "classname", "synset", "category", "target")
+_SPLIT = ("split", "set", "subset")
+_DELIMITERS = ",;\t|"
+_ROWS_BEFORE_HEADER = 20
+
+
+class ImageTableRow(NamedTuple):
+    path: str
+    label: str
+    origin: str
+    split: str
+
+
+class _TableLayout(NamedTuple):
+    delimiter: str
+    header_line: int
+    width: int
+    # Where the path, the label and the split are.
+    columns: tuple[int, int, int | None]
+
+
+def find_tables(path: Path) -> list[Path]:
+    """The one table, or the training table and then the validation table."""
+    if not path.is_dir():
+        return [path] if path.suffix.lower() in (".csv", ".tsv") and path.exists() else []
+    if train := find_named([path], (f"{name}.csv" for name in TRAIN_NAMES)):
+        validation = find_named([path], (f"{name}.csv" for name in VALIDATION_NAMES))
+        test = find_named([path], (f"{name}.csv" for name in TEST_NAMES))
+        if test and not validation and _table_layout(test, read_text(test)):
+            validation = test
+        return [train, validation] if validation else [train]
+    return [table] if (table := find_named([path], ["labels.csv"])) else []
+
+
+def read_tables(tables: list[Path], request: DataRequest) -> EncodedDataset:
+    kinds = (TRAIN_NAMES, VALIDATION_NAMES, TEST_NAMES)
+    splits = {name: list[LabelledFile]() for names in kinds for name in names}
+    first_seen: dict[str, str] = {}
+    for table, default in zip(tables, (TRAIN_NAMES[0], VALIDATION_NAMES[0]), strict=False):
+        for path, label, origin, split in read_table_rows(table):
+            if (split := split.lower() or default) not in splits:
+                raise InputError(f"{origin}: {unknown_name('split', split, splits)}")
+            if (earlier := first_seen.setdefault(path, origin)) != origin:
+                raise InputError(f"{origin}: {path} is listed already, in {earlier}")
+            splits[split].append(LabelledFile(path, label, origin))
+    train, validation, test = ([file for name in names for file in splits[name]] for names in kinds)
+    if not train:
+        raise InputError(f"{tables[0]} lists no training images")
+    return dataset_from_files(
+        train, validation or test, read_class_list([tables[0].parent]), request
+    )
+
+
+def read_table_rows(table: Path) -> Iterator[ImageTableRow]:
+    """Paths are relative to the table's folder, unless they are absolute."""
+    text, folder = read_text(table), str(table.parent)
+    if not (form := _table_layout(table, text)):
+        raise InputError(
+            f"{table} needs a header with one of {', '.join(_PATH)} and one of "
+            f"{', '.join(_LABEL)}, or else just two columns: path and label"
+        )
+    for line, cells in numbered_rows(table, text, form.delimiter):
+        if line <= form.header_line:
+            continue
+        origin = f"{table}, line {line}"
+        if any(cells[form.width :]):
+            raise InputError(f"{origin}: too many cells; quote one that holds {form.delimiter!r}")
+        path, label, split = (
+            cells[at] if at is not None and at < len(cells) else "" for at in form.columns
+        )
+        if not (path and label):
+            raise InputError(f"{origin}: the {'label' if path else 'path'} is missing")
+        # Spreadsheets write whole numbers as 3.0, and Windows writes backslashes.
+        label = re.sub(r"^(\d+)[.,]0+$", r"\1", label)
+        path = os.path.join(folder, path.replace("\\", "/"))  # noqa: PTH118 (Path is slow)
+        yield ImageTableRow(path, label, origin, split)
+
+
+def _table_layout(table: Path, text: str) -> _TableLayout | None:
+    for delimiter in _DELIMITERS:
+        for line, cells in islice(numbered_rows(table, text, delimiter), _ROWS_BEFORE_HEADER):
+            names = [re.sub(r"[\W_]", "", cell.lower()) for cell in cells]
+            path, label, split = (
+                next((names.index(name) for name in wanted if name in names), None)
+                for wanted in (_PATH, _LABEL, _SPLIT)
+            )
+            if path is not None and label is not None:
+                return _TableLayout(delimiter, line, len(cells), (path, label, split))
+            if path is not None and split is not None:
+                break  # A header without labels, whose splits must not be taken for classes.
+            if len(cells) == 2 and is_image_name(cells[0]):
+                return _TableLayout(delimiter, line - 1, 2, (0, 1, None))
+    return None

@@ -1,0 +1,147 @@
+"""Reading CNTK's map files, whose lines hold an image's path, a tab and a class's number.
+
+A path may lead into a zip archive, as in `images.zip@/member`.
+"""
+
+import io
+import os
+import re
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from reprotrain.base.cores import parallel_map
+from reprotrain.data.file_checks import MAX_FILE_BYTES, UnreadableFile, check_image
+from reprotrain.data.request import DataRequest
+from reprotrain.data.samples import (
+    CNTK_BORDER,
+    CNTK_BORDER_GREY,
+    EncodedDataset,
+    EncodedImage,
+    LabelledImages,
+    PixelDataset,
+    numbered_classes,
+)
+from reprotrain.data.sources.labelled_files import checked_label, read_class_list
+from reprotrain.data.sources.user_files import find_named, numbered_lines, read_text
+from reprotrain.errors import InputError
+from reprotrain.recipes.datasets import LARGE_IMAGES
+
+MAX_CLASSES = 2**16
+_TRAIN_MAP, _VALIDATION_MAPS = "train_map.txt", ("val_map.txt", "test_map.txt")
+_CIFAR_SIDE, _IMAGES_TRIED = 32, 16
+# CNTK also allows a key before the path. Spreadsheets add quotes, and write 3 as 3.0.
+_LINE = re.compile(r'(?:[^\t]*\t)??"?(?P<path>[^\t]+?)"?\s+"?(?P<label>\d{1,9})(?:\.0+)?"?')
+_ZIP_ERRORS = (OSError, KeyError, zipfile.BadZipFile, zlib.error, RuntimeError, EOFError)
+
+
+class MapLine(NamedTuple):
+    file: str
+    # Within the file, if that is an archive.
+    member: str
+    label: int
+    origin: str
+
+
+def find_maps(path: Path) -> list[Path]:
+    """The training map and then the validation map, or neither."""
+    folder = path.parent if path.name.lower() == _TRAIN_MAP else path
+    if not (folder.is_dir() and (train := find_named([folder], [_TRAIN_MAP]))):
+        return []
+    if not (validation := find_named([folder], _VALIDATION_MAPS)):
+        raise InputError(f"{train} needs {' or '.join(_VALIDATION_MAPS)} beside it")
+    return [train, validation]
+
+
+def read_map_lines(map_file: Path) -> Iterator[MapLine]:
+    """Paths start from the map's folder, for which CNTK writes `...`."""
+    folder = str(map_file.parent)
+    for number, text in numbered_lines(read_text(map_file)):
+        origin = f"{map_file}, line {number}"
+        if not (found := _LINE.fullmatch(text)):
+            raise InputError(f"{origin}: expected a path, a tab and a label's number")
+        path = found["path"].replace("\\", "/").removeprefix(".../")
+        file, member = re.split(r"(?i)(?<=\.zip)@/?|$", path, maxsplit=1)
+        yield MapLine(os.path.join(folder, file), member, int(found["label"]), origin)  # noqa: PTH118
+
+
+def read_maps(maps: list[Path], request: DataRequest) -> PixelDataset | EncodedDataset:
+    splits, offset = (
+        [list(read_map_lines(map_file)) for map_file in maps],
+        request.label_offset or 0,
+    )
+    for map_file, lines in zip(maps, splits, strict=True):
+        if not lines:
+            raise InputError(f"{map_file} lists no images")
+    highest = max(line.label for lines in splits for line in lines) - offset
+    classes = read_class_list([maps[0].parent]) or numbered_classes(min(highest + 1, MAX_CLASSES))
+    if len(classes) < 2:
+        raise InputError(f"{maps[0]}: a classifier needs two classes")
+    train, validation = (
+        [n._replace(label=checked_label(n.label, offset, len(classes), n.origin)) for n in lines]
+        for lines in splits
+    )
+    if request.dataset not in LARGE_IMAGES and _is_converted_cifar(train):
+        return PixelDataset(_pixels(train), _pixels(validation), classes)
+    return EncodedDataset(_images(train), _images(validation), classes)
+
+
+def _images(lines: Iterable[MapLine]) -> Iterator[EncodedImage]:
+    with ExitStack() as stack:
+        archives: dict[str, zipfile.ZipFile] = {}
+        for file, member, label, origin in lines:
+            if not member:
+                yield EncodedImage(f"{origin}: {file}", label, Path(file))
+                continue
+            where = f"{origin}: {file}@/{member}"
+            try:
+                if file not in archives:
+                    archives[file] = stack.enter_context(zipfile.ZipFile(file))
+                if archives[file].getinfo(member).file_size > MAX_FILE_BYTES:
+                    raise InputError(f"{where} is larger than {MAX_FILE_BYTES:,} bytes")
+                content = archives[file].read(member)
+            except _ZIP_ERRORS as error:
+                raise InputError(f"{where} is unreadable: {error}") from None
+            yield EncodedImage(where, label, content)
+
+
+def _is_converted_cifar(lines: list[MapLine]) -> bool:
+    """CNTK's converter writes each training image as a PNG file with a grey border."""
+    readable = (
+        c
+        for c in parallel_map(check_image, _images(lines[:_IMAGES_TRIED]))
+        if not isinstance(c, UnreadableFile)
+    )
+    return any(_without_border(_decoded(c.image)) is not None for c in islice(readable, 1))
+
+
+def _decoded(content: bytes) -> np.ndarray:
+    return np.asarray(Image.open(io.BytesIO(content)).convert("RGB"))
+
+
+def _without_border(pixels: np.ndarray) -> np.ndarray | None:
+    inside = pixels[CNTK_BORDER:-CNTK_BORDER, CNTK_BORDER:-CNTK_BORDER]
+    if inside.shape[:2] != (_CIFAR_SIDE, _CIFAR_SIDE):
+        return None
+    framed = np.pad(inside, [[CNTK_BORDER]] * 2 + [[0]], constant_values=CNTK_BORDER_GREY)
+    return inside if np.array_equal(framed, pixels) else None
+
+
+def _pixels(lines: list[MapLine]) -> LabelledImages:
+    images = np.empty((len(lines), _CIFAR_SIDE, _CIFAR_SIDE, 3), np.uint8)
+    for number, checked in enumerate(parallel_map(check_image, _images(lines))):
+        if isinstance(checked, UnreadableFile):
+            raise InputError(f"{checked.problem}. Mend it: none of CIFAR's images is skipped")
+        pixels = _decoded(checked.image)
+        inside = pixels if pixels.shape == images.shape[1:] else _without_border(pixels)
+        if inside is None:
+            raise InputError(f"{lines[number].origin}: not a CIFAR image, unlike the first one")
+        images[number] = inside
+    return LabelledImages(images, np.array([line.label for line in lines], np.int32))

@@ -1,0 +1,158 @@
+"""Reading words and their phonemes, from CMUDict's text or from CNTK's text format (CTF)."""
+
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from reprotrain.base.randomness import derive_seed
+from reprotrain.data.request import DataRequest
+from reprotrain.data.samples import END_TOKEN, START_TOKEN, SequenceDataset, SequenceRow
+from reprotrain.data.sources.user_files import numbered_lines, read_text, visible_entries
+from reprotrain.errors import InputError, quoted
+from reprotrain.recipes.datasets import DataKind
+
+MAX_TOKENS = 256
+_DICTIONARY_NAME = re.compile(r"^cmudict|\.(ctf|dict|mapping)$", re.IGNORECASE)
+_NOT_WORDS = (".md", ".phones", ".symbols", ".mapping", ".gz", ".zip")
+_SPARSE_ONE = re.compile(r"(\d{1,9}):1(?:\.0*)?")
+
+
+class Pronunciation(NamedTuple):
+    """Both sides are within their markers."""
+
+    where: str
+    letters: tuple[str, ...]
+    phonemes: tuple[str, ...]
+
+
+def find_dictionaries(path: Path) -> list[Path]:
+    files = (
+        [Path(e.path) for e in visible_entries(path) if e.is_file()] if path.is_dir() else [path]
+    )
+    return [file for file in files if _DICTIONARY_NAME.search(file.name)]
+
+
+def read_pronunciations(files: Sequence[Path], request: DataRequest) -> SequenceDataset:
+    beside = find_dictionaries(files[0].parent)
+    mapping = next((file for file in beside if file.suffix.lower() == ".mapping"), None)
+    symbols = _read_mapping(mapping) if mapping else None
+    train_file, test_file = _train_and_test_files(
+        [f for f in files if f.suffix.lower() not in _NOT_WORDS], files
+    )
+    train = list(_read(train_file, symbols))
+    validation = list(_read(test_file, symbols)) if test_file else []
+    if share := request.share_to_hold_out(has_validation=bool(test_file)):
+        seed = request.split_seed
+        words = sorted({e.letters for e in train}, key=lambda word: derive_seed(seed, *word))
+        held = set(words[: max(round(share * len(words)), 1)])
+        validation = [entry for entry in train if entry.letters in held]
+        train = [entry for entry in train if entry.letters not in held]
+    # CNTK's own mapping is in this order, and has an unused `<s/>`.
+    used = {symbol for entry in (*train, *validation) for symbol in entry.letters + entry.phonemes}
+    symbols = symbols or tuple(sorted(used | {"<s/>"}))
+    numbers = {symbol: number for number, symbol in enumerate(symbols)}
+    rows = [[_row(entry, numbers, mapping) for entry in split] for split in (train, validation)]
+    return SequenceDataset(DataKind.SPELLING, rows[0], rows[1], classes=symbols)
+
+
+def _train_and_test_files(
+    candidates: Sequence[Path], files: Sequence[Path]
+) -> tuple[Path, Path | None]:
+    """CNTK's folder has every split in both formats, and small samples of them too."""
+    if not candidates:
+        raise InputError(f"{files[0].parent} holds {files[0].name}, but no words")
+
+    def largest(word: str, among: Sequence[Path]) -> Path | None:
+        named = [file for file in among if word in file.name.lower()]
+        return max(named, key=lambda file: file.stat().st_size, default=None)
+
+    train = largest("train", candidates) or largest("", candidates) or candidates[0]
+    alike = [f for f in candidates if f != train and _is_ctf(f) == _is_ctf(train)]
+    test = largest("test", alike) or largest("val", alike) or largest("dev", alike)
+    if len(candidates) > 2:
+        held = test.name if test else "a share of it"
+        print(f"Training on {train.name}, and validating on {held}", file=sys.stderr)
+    return train, test
+
+
+def _is_ctf(path: Path) -> bool:
+    return path.suffix.lower() == ".ctf"
+
+
+def _read_mapping(path: Path) -> tuple[str, ...]:
+    lines = (line for _, line in numbered_lines(read_text(path)))
+    symbols = tuple(line.lower() if line.startswith("<") else line.upper() for line in lines)
+    if len(set(symbols)) < len(symbols) or not {START_TOKEN, END_TOKEN} <= set(symbols):
+        raise InputError(
+            f"{path} must list each symbol once, {START_TOKEN} and {END_TOKEN} among them"
+        )
+    return symbols
+
+
+def _read(path: Path, symbols: Sequence[str] | None) -> Iterator[Pronunciation]:
+    if not _is_ctf(path):
+        return _read_cmudict(path)
+    if not symbols:
+        raise InputError(f"{path} needs its vocabulary beside it, in a *.mapping file")
+    return _read_ctf(path, symbols)
+
+
+def _read_cmudict(path: Path) -> Iterator[Pronunciation]:
+    for number, line in numbered_lines(read_text(path)):
+        if line.startswith(";;;"):
+            continue
+        word, *phonemes = line.partition(" #")[0].upper().split()
+        where = f"{path}, line {number}"
+        if not phonemes:
+            raise InputError(f"{where}: expected a word and its phonemes, got {quoted(line)}")
+        # `WORD(1)` is a second pronunciation, and a phoneme's digit is its stress.
+        letters, sounds = re.sub(r"\(\d+\)$", "", word), (f"~{p.rstrip('012')}" for p in phonemes)
+        yield Pronunciation(
+            where, (START_TOKEN, *letters, END_TOKEN), (START_TOKEN, *sounds, END_TOKEN)
+        )
+
+
+def _read_ctf(path: Path, symbols: Sequence[str]) -> Iterator[Pronunciation]:
+    lines = (
+        (f"{path}, line {number}", line.split("|"))
+        for number, line in numbered_lines(read_text(path))
+        if not line.startswith("|#")
+    )
+    for sequence, group in groupby(lines, lambda line: line[1][0].strip()):
+        own, streams = list(group), {"S0": list[str](), "S1": list[str]()}
+        if not sequence.isdecimal():
+            raise InputError(f"{own[0][0]}: expected a sequence's number, got {quoted(sequence)}")
+        for where, (_, *fields) in own:
+            for text in (field.strip() for field in fields if not field.startswith("#")):
+                name, *values = text.upper().split() or [""]
+                match = _SPARSE_ONE.fullmatch(" ".join(values))
+                if name not in streams or not match:
+                    raise InputError(
+                        f"{where}: expected |S0 or |S1 and INDEX:1, got {quoted(text)}"
+                    )
+                if int(match[1]) >= len(symbols):
+                    raise InputError(f"{where}: {match[1]} is beyond the {len(symbols)} symbols")
+                streams[name].append(symbols[int(match[1])])
+        for name, stream in streams.items():
+            if len(stream) < 3 or (stream[0], stream[-1]) != (START_TOKEN, END_TOKEN):
+                raise InputError(
+                    f"{own[0][0]}: {name} is not symbols within {START_TOKEN} and {END_TOKEN}"
+                )
+        yield Pronunciation(own[0][0], tuple(streams["S0"]), tuple(streams["S1"]))
+
+
+def _row(entry: Pronunciation, numbers: dict[str, int], mapping: Path | None) -> SequenceRow:
+    sides = {"letters": entry.letters, "phonemes": entry.phonemes}
+    if (tokens := max(map(len, sides.values()))) > MAX_TOKENS:
+        raise InputError(f"{entry.where}: {tokens} tokens; the limit is {MAX_TOKENS}")
+    if unknown := [symbol for symbol in entry.letters + entry.phonemes if symbol not in numbers]:
+        raise InputError(
+            f"{entry.where}: {quoted(unknown[0].removeprefix('~'))} is not in {mapping}"
+        )
+    arrays = {name: np.array([numbers[s] for s in side], "<i4") for name, side in sides.items()}
+    return SequenceRow(tokens, {name: array.tobytes() for name, array in arrays.items()})

@@ -1,0 +1,139 @@
+"""Reading what users have on disk: folders, text, tables and pickles of plain data.
+
+Folders come with the clutter of operating systems and notebooks, and text comes as editors and
+spreadsheets save it.
+"""
+
+import codecs
+import csv
+import io
+import os
+import pickle
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from reprotrain.errors import InputError
+
+MAX_FOLDER_DEPTH = 16
+_CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}
+_IMAGE_NAME = re.compile(r"\.(jpe?g|jpe|jfif|png|bmp|gif|webp|tiff?|p[pg]m)$", re.IGNORECASE)
+
+MAX_TEXT_BYTES = 2**30
+
+
+def is_image_name(name: str) -> bool:
+    return bool(_IMAGE_NAME.search(name))
+
+
+def visible_entries(folder: Path | str) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as found:
+            kept = [e for e in found if e.name[0] != "." and e.name.lower() not in _CLUTTER]
+    except OSError as error:
+        raise InputError(f"{folder}: {error.strerror}") from None
+    return sorted(kept, key=lambda entry: entry.name)
+
+
+def subfolders(folder: Path) -> list[Path]:
+    return [Path(entry.path) for entry in visible_entries(folder) if entry.is_dir()]
+
+
+def walk_files(folder: Path | str, above: tuple[str, ...] = ()) -> Iterator[os.DirEntry[str]]:
+    """Everything below `folder` that is not a folder. Links are followed, but never in circles."""
+    if (real := os.path.realpath(folder)) in above:
+        return
+    if len(above) > MAX_FOLDER_DEPTH:
+        raise InputError(f"{folder} is nested deeper than the limit of {MAX_FOLDER_DEPTH} folders")
+    for entry in visible_entries(folder):
+        if entry.is_dir():
+            yield from walk_files(entry.path, (*above, real))
+        else:
+            yield entry
+
+
+def find_named(folders: Iterable[Path], names: Iterable[str]) -> Path | None:
+    """The first of `names` that one of `folders` holds, in any letter case."""
+    held = {
+        e.name.lower(): e.path for folder in reversed([*folders]) for e in visible_entries(folder)
+    }
+    return next((Path(held[name.lower()]) for name in names if name.lower() in held), None)
+
+
+def decode_text(content: bytes) -> str:
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return content.decode("utf-16", errors="replace")
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return content.decode("cp1252", errors="replace")  # Excel's plain "CSV" on Windows.
+
+
+def read_text(path: Path) -> str:
+    try:
+        if path.stat().st_size > MAX_TEXT_BYTES:
+            raise InputError(f"{path} is larger than the limit of {MAX_TEXT_BYTES:,} bytes")
+        return decode_text(path.read_bytes()).rstrip("\x1a\0")
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+
+
+def numbered_lines(text: str) -> list[tuple[int, str]]:
+    """Lines that are not blank, stripped, with their numbers from 1."""
+    return [(n, line.strip()) for n, line in enumerate(text.splitlines(), 1) if line.strip()]
+
+
+def numbered_rows(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """Rows that are not blank, with their cells stripped, and the line on which each ends."""
+    rows = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    try:
+        for row in rows:
+            if any(cells := [cell.strip() for cell in row]):
+                yield rows.line_num, cells
+    except csv.Error as error:
+        raise InputError(f"{path}, line {rows.line_num}: {error}") from None
+
+
+class _NumpyType:
+    """Stands in for a dtype, of which only whole numbers' are accepted."""
+
+    def __init__(self, code: str, *_: object) -> None:
+        if code[:1] not in ("i", "u"):
+            raise pickle.UnpicklingError(f"it holds NumPy values of type {code}")
+        self.signed, self.big_endian = code[0] == "i", False
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.big_endian = state[1] == ">"
+
+
+def _numpy_integer(kind: _NumpyType, content: bytes | str) -> int:
+    raw = content.encode("latin1") if isinstance(content, str) else content
+    return int.from_bytes(raw, "big" if kind.big_endian else "little", signed=kind.signed)
+
+
+def _bytes_of_text(text: str, _encoding: str) -> bytes:
+    return text.encode("latin1")
+
+
+_STAND_INS = {
+    "numpy.dtype": _NumpyType,
+    "numpy.core.multiarray.scalar": _numpy_integer,
+    "numpy._core.multiarray.scalar": _numpy_integer,
+    "_codecs.encode": _bytes_of_text,
+}
+
+
+class _PlainUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if f"{module}.{name}" not in _STAND_INS:
+            raise pickle.UnpicklingError(f"it asks for {module}.{name}")
+        return _STAND_INS[f"{module}.{name}"]
+
+
+def read_plain_pickle(path: Path) -> object:
+    try:
+        with path.open("rb") as file:
+            return _PlainUnpickler(file, encoding="latin1").load()
+    except Exception as error:  # A damaged pickle raises many kinds.
+        raise InputError(f"{path} is not a pickle of plain data: {error}") from None

@@ -1,0 +1,1 @@
+"""Prepared data on disk: the same few files, whatever format the source had."""

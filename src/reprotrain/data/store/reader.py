@@ -1,0 +1,95 @@
+"""Reading a store of prepared data: a manifest, and a memory-mapped Arrow file for each split."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from reprotrain.base.documents import StoredRecord
+from reprotrain.data.samples import LabelledImages
+from reprotrain.errors import InputError
+from reprotrain.recipes.plan import DataSummary
+
+MANIFEST = "manifest.json"
+DIGEST_BYTES = 32
+
+SAMPLES_COLUMN = "samples"
+
+
+class Manifest(StoredRecord):
+    """Holds nothing about the source's files, so equal content gives an equal manifest."""
+
+    summary: DataSummary
+    classes: tuple[str, ...]
+    class_sizes: dict[str, tuple[int, ...]]
+    skipped_images: int = 0
+
+
+def split_file(folder: Path, name: str) -> Path:
+    return folder / f"{name}.arrow"
+
+
+class ImageFileSplit:
+    """Numbered in the order of their digests, so that a source's own order changes no run."""
+
+    def __init__(self, batches: Sequence[pa.RecordBatch]) -> None:
+        table = pa.Table.from_batches(batches)
+        digests = table["digest"].combine_chunks().buffers()[1]
+        self._order = np.argsort(np.frombuffer(digests, f"S{DIGEST_BYTES}", len(table)))
+        self._images, self._boxes = table["image"], table["boxes"]
+        self.labels: NDArray[np.int32] = table["label"].to_numpy()[self._order]
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, indices: NDArray[np.int64]) -> dict[str, Any]:
+        rows = self._order[indices].tolist()
+        images, boxes = (
+            np.array([column[row].as_py() for row in rows], dtype=object)
+            for column in (self._images, self._boxes)
+        )
+        return {"image": images, "boxes": boxes, "label": self.labels[indices]}
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.manifest = Manifest.load(folder / MANIFEST)
+
+    def batches(self, split: str) -> list[pa.RecordBatch]:
+        """Views into the file, which is read as samples are asked for."""
+        path = split_file(self.folder, split)
+        try:
+            file = pa.ipc.open_file(pa.memory_map(str(path)))
+            return [file.get_batch(number) for number in range(file.num_record_batches)]
+        except (OSError, pa.ArrowInvalid) as error:
+            raise InputError(f"{path} is damaged ({error}); delete {self.folder}") from None
+
+    def split(self, name: str) -> LabelledImages | ImageFileSplit:
+        """Of images."""
+        batches, shape = self.batches(name), self.manifest.summary.image_shape
+        if shape is None:
+            return ImageFileSplit(batches)
+        images = batches[0]["image"].values.to_numpy().reshape(-1, *shape)
+        return LabelledImages(images, batches[0]["label"].to_numpy())
+
+
+class SequenceSplit:
+    """A split in a store. Cells are views into its file."""
+
+    def __init__(self, store: Store, split: str) -> None:
+        table = pa.Table.from_batches(store.batches(split))
+        self._columns = dict(zip(table.column_names, table.columns, strict=True))
+        self.samples: NDArray[np.int64] = table[SAMPLES_COLUMN].to_numpy()
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def cell(self, row: int, column: str) -> bytes:
+        return bytes(self._columns[column][int(row)].as_py())
+
+    def array(self, row: int, column: str, dtype: str = "<i4") -> NDArray[Any]:
+        return np.frombuffer(self._columns[column][int(row)].as_buffer(), dtype)

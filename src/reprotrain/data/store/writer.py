@@ -1,0 +1,156 @@
+"""Writing a dataset's splits into a store, and hashing their content on the way."""
+
+import hashlib
+import logging
+import math
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+from PIL.Image import DecompressionBombWarning
+
+from reprotrain.base.cores import parallel_map
+from reprotrain.data.file_checks import UnreadableFile, check_image, readable_only
+from reprotrain.data.progress_bar import with_progress
+from reprotrain.data.samples import EncodedDataset, PixelDataset, SequenceDataset, SequenceRow
+from reprotrain.data.store.reader import DIGEST_BYTES, SAMPLES_COLUMN, Manifest, split_file
+from reprotrain.errors import InputError
+from reprotrain.recipes.datasets import OWN_IMAGES, OWN_PIXELS, DataKind
+from reprotrain.recipes.plan import DataSummary
+
+logger = logging.getLogger(__name__)
+
+
+T = TypeVar("T")
+
+_BYTES_PER_BATCH = 2**23
+_IMAGE_FILE_SCHEMA = pa.schema(
+    {
+        "image": pa.binary(),
+        "label": pa.int32(),
+        "boxes": pa.binary(),
+        "digest": pa.binary(DIGEST_BYTES),
+    }
+)
+
+
+def write_pixels(folder: Path, dataset: PixelDataset) -> Manifest:
+    """The content hash is of shapes, labels and pixels in order, whatever files they came in."""
+    content, sizes = hashlib.sha256(), {}
+    _, height, width, channels = dataset.train.images.shape
+    for name, split in {"train": dataset.train, "validation": dataset.validation}.items():
+        flat = np.ascontiguousarray(split.images).reshape(-1)
+        content.update(np.array(split.images.shape, dtype="<i8").data)
+        content.update(split.labels.astype("<i4").data)
+        content.update(flat.data)
+        sizes[name] = np.bincount(split.labels, minlength=len(dataset.classes)).tolist()
+        pixels = pa.FixedSizeListArray.from_arrays(flat, math.prod(split.images.shape[1:]))
+        table = pa.table({"image": pixels, "label": split.labels})
+        with pa.ipc.new_file(str(split_file(folder, name)), table.schema) as writer:
+            writer.write_table(table)
+    return _image_manifest(dataset.classes, sizes, content.hexdigest(), (height, width, channels))
+
+
+def write_image_files(folder: Path, dataset: EncodedDataset, skip_broken: bool) -> Manifest:
+    """The content hash is of each split's sorted digests, so names and order do not count."""
+    content, sizes, skipped = hashlib.sha256(), {}, list[UnreadableFile]()
+    for name, images in {"train": dataset.train, "validation": dataset.validation}.items():
+        digests, sizes[name] = [], [0] * len(dataset.classes)
+        checked = parallel_map(check_image, with_progress(images, f"Preparing {name} images"))
+        whole = readable_only(checked, skipped if skip_broken else None)
+        with (
+            pa.ipc.new_file(str(split_file(folder, name)), _IMAGE_FILE_SCHEMA) as writer,
+            # Such an image is over our own limit too, and is refused in our words.
+            warnings.catch_warnings(action="ignore", category=DecompressionBombWarning),
+        ):
+            for batch in in_batches(whole, lambda image: len(image.image)):
+                writer.write_batch(
+                    pa.record_batch(list(zip(*batch, strict=True)), _IMAGE_FILE_SCHEMA)
+                )
+                for image in batch:
+                    digests.append(image.digest)
+                    sizes[name][image.label] += 1
+        if not digests and (name == "validation" or images):
+            raise InputError(f"the {name} split has no readable image")
+        content.update(len(digests).to_bytes(8) + b"".join(sorted(digests)))
+    manifest = _image_manifest(dataset.classes, sizes, content.hexdigest(), image_shape=None)
+    if skipped:
+        logger.warning("skipped %d broken images in all", len(skipped))
+    return manifest.model_copy(update={"skipped_images": len(skipped)})
+
+
+def in_batches(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
+    batch, size = [], 0
+    for item in items:
+        batch.append(item)
+        size += size_of(item)
+        if size >= _BYTES_PER_BATCH:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _image_manifest(
+    classes: tuple[str, ...],
+    sizes: dict[str, list[int]],
+    content_hash: str,
+    image_shape: tuple[int, int, int] | None,
+) -> Manifest:
+    summary = DataSummary(
+        name=OWN_PIXELS if image_shape else OWN_IMAGES,
+        match="none",
+        content_hash=content_hash,
+        image_shape=image_shape,
+        class_count=len(classes),
+        train_samples=sum(sizes["train"]),
+        validation_samples=sum(sizes["validation"]),
+    )
+    class_sizes = {name: tuple(counts) for name, counts in sizes.items()}
+    return Manifest(summary=summary, classes=classes, class_sizes=class_sizes)
+
+
+def write_sequences(folder: Path, dataset: SequenceDataset) -> Manifest:
+    """The content hash is of every cell in order, whatever files they came in."""
+    content, samples = hashlib.sha256(), {}
+    for name, rows in {"train": dataset.train, "validation": dataset.validation}.items():
+        shown = with_progress(rows, f"Preparing {name} data")
+        samples[name] = _write_sequence_split(split_file(folder, name), shown, content)
+        if not samples[name]:
+            raise InputError(f"the {name} split is empty")
+        content.update(len(samples[name]).to_bytes(8))
+    summary = DataSummary(
+        name=str(dataset.kind),
+        match="none",
+        content_hash=content.hexdigest(),
+        image_shape=None,
+        class_count=len(dataset.classes),
+        train_samples=sum(samples["train"]),
+        validation_samples=sum(samples["validation"]),
+        feature_count=dataset.feature_count,
+        longest_word=max(samples["train"]) if dataset.kind is DataKind.SPELLING else None,
+    )
+    return Manifest(summary=summary, classes=dataset.classes, class_sizes={})
+
+
+def _write_sequence_split(
+    path: Path, rows: Iterable[SequenceRow], content: "hashlib._Hash"
+) -> list[int]:
+    samples: list[int] = []
+    writer = None
+    with path.open("wb") as file:
+        for batch in in_batches(rows, lambda row: sum(map(len, row.cells.values()))):
+            for cell in (cell for row in batch for cell in row.cells.values()):
+                content.update(len(cell).to_bytes(8) + cell)
+            samples += [row.samples for row in batch]
+            table = pa.Table.from_pylist(
+                [row.cells | {SAMPLES_COLUMN: row.samples} for row in batch]
+            )
+            writer = writer or pa.ipc.new_file(file, table.schema)
+            writer.write_table(table)
+        if writer:
+            writer.close()
+    return samples
