@@ -57,7 +57,7 @@ def unknown_name(what: str, name: str, known: Iterable[str]) -> str:
 
 @contextmanager
 def concerning(origin: str) -> Iterator[None]:
-    """Put the file and entry in front of an input error that does not know them."""
+    """Put `origin`, a file and entry, in front of any input error that the block raises."""
     try:
         yield
     except InputError as error:

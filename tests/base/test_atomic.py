@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from reprotrain import atomic
-from reprotrain.atomic import abandoned_partials, replacing_folder, write_file
+from reprotrain.base import atomic
+from reprotrain.base.atomic import abandoned_partials, replacing_folder, write_file
 
 # Replaces a folder, and is killed just before its Nth rename or deletion.
 _KILLED = """

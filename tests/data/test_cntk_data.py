@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from reprotrain.data.cntk_transforms import FileTransform, cntk_transform
+from reprotrain.data.augment.cntk_transforms import CntkFileTransform, cntk_transform
 from reprotrain.data.prepare import prepare
 from reprotrain.data.request import DataRequest
-from reprotrain.data.stamp import request_stamp
+from reprotrain.data.sources.registry import request_stamp
 from reprotrain.errors import InputError
 from tests.sources import image_bytes, noise, stored_samples, write_cifar10, write_files
 from tests.training import known_options, small_program
@@ -85,7 +85,7 @@ def test_stored_pixels_are_framed_cropped_resized_mirrored_and_centred(tiny, sha
 def sent(pixels, count, augment=True, **settings):
     draws = np.random.default_rng(0).integers(2**31, size=(count, 4), dtype=np.int32)
     read = {"image": [image_bytes(pixels, "PNG")] * count, "boxes": [b""] * count, "draws": draws}
-    transform = FileTransform(known_options("imagenet", model="vgg", **settings))
+    transform = CntkFileTransform(known_options("imagenet", model="vgg", **settings))
     (batch,) = transform.on_host(None, tf.data.Dataset.from_tensors(read), count, augment)
     return batch["image"].numpy()
 

@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from reprotrain import InputError
-from reprotrain.data.idx import parse_idx
 from reprotrain.data.known import KNOWN
 from reprotrain.data.prepare import prepare, prepare_cached
 from reprotrain.data.request import DataRequest
-from reprotrain.data.store import Store
+from reprotrain.data.sources.idx import parse_idx
+from reprotrain.data.store.reader import Store
 from tests.sources import cifar_records, idx_bytes, stored_pixels, write_cifar10, write_idx
 
 

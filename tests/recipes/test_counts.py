@@ -12,7 +12,7 @@ from reprotrain.recipes.counts import (
     derive_counts,
     log_iterations,
 )
-from reprotrain.recipes.datasets import Kind
+from reprotrain.recipes.datasets import DataKind
 from tests.training import known_options
 
 
@@ -100,7 +100,7 @@ def test_the_early_check_refuses_only_what_planning_would(stated):
 def test_no_models_defaults_escape_the_early_checks_bounds(model):
     family = FAMILIES[model]
     of_kind = [name for name, known in KNOWN.items() if known.summary.kind is family.kind]
-    for dataset in ["cifar-10", "imagenet"] if family.kind is Kind.IMAGES else of_kind:
+    for dataset in ["cifar-10", "imagenet"] if family.kind is DataKind.IMAGES else of_kind:
         defaults = family.defaults(family.interpret({"model": model, "dataset": dataset}))
         assert defaults["micro_batch_size"] <= MAX_DEFAULT_MICRO_BATCH
         assert defaults["epochs"] > 0

@@ -5,11 +5,11 @@ import json
 import pytest
 
 from reprotrain import InputError
+from reprotrain.base.yaml_files import read_mapping
 from reprotrain.data.request import DataRequest
 from reprotrain.errors import MAX_MESSAGE_LENGTH
 from reprotrain.recipes.catalogue import Catalogue
 from reprotrain.recipes.settings import check_settings
-from reprotrain.recipes.yaml_files import read_mapping
 
 HUGE = ["x" * 20_000, ["y" * 200] * 100, {"a": {str(n): ["z" * 200] * 9 for n in range(9)}}]
 

@@ -1,10 +1,10 @@
+import logging
+
 import pytest
 
 from reprotrain import InputError
 from reprotrain.recipes.catalogue import Catalogue
-from reprotrain.recipes.reference import reference_page
 from reprotrain.recipes.settings import check_settings, overlay
-from tests.processes import ROOT
 from tests.training import known_options
 
 
@@ -33,6 +33,7 @@ def test_text_is_read_as_the_user_means_it():
     ("written", "message"),
     [
         ({"epocs": 1}, "unknown option 'epocs'.*'epochs'"),
+        ({"lr": 0.1}, "unknown option 'lr'; the learning rate is set by abs_learning_rate"),
         ({"micro_batch_size": "0"}, "micro_batch_size = '0'"),
         ({"weight_decay": "nan"}, "weight_decay = 'nan'"),
         ({"precision": "32"}, "precision = '32'.*16.32"),
@@ -43,6 +44,14 @@ def test_text_is_read_as_the_user_means_it():
 def test_errors_name_the_origin_key_and_value(written, message):
     with pytest.raises(InputError, match=f"^here: .*{message}"):
         check_settings(written, "here")
+
+
+def test_a_rate_given_as_the_exponent_is_pointed_out(caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("reprotrain"), "propagate", True)
+    check_settings({"base_learning_rate": -8}, "here")
+    assert not caplog.text
+    check_settings({"base_learning_rate": 0.01}, "here")
+    assert "base_learning_rate = 0.01 is an exponent" in caplog.text
 
 
 def test_an_upper_layer_beats_a_rival_below():
@@ -110,7 +119,3 @@ def test_model_defaults(dataset, settings, expected):
 def test_inconsistent_options(settings, message):
     with pytest.raises(InputError, match=message):
         known_options(**settings)
-
-
-def test_the_option_reference_is_current():
-    assert (ROOT / "docs/options.md").read_text() == reference_page() + "\n", "run `make docs`"

@@ -12,18 +12,18 @@ from reprotrain.errors import InputError, quoted, unknown_name
 
 
 def digest(value: Any) -> str:
-    """SHA-256 of plain data, whatever the order of its keys."""
+    """The SHA-256 of plain data, whatever the order of its keys."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
 def first_problem(error: ValidationError) -> str:
-    """Pydantic's first complaint, as a clause."""
+    """The first complaint of a pydantic validation error, as a clause for a message."""
     message = error.errors()[0]["msg"].removeprefix("Value error, ")
     return message[0].lower() + message[1:]
 
 
 class Record(BaseModel):
-    """An immutable value that refuses unknown keys."""
+    """An immutable set of typed fields, which refuses unknown keys."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -46,15 +46,17 @@ class Record(BaseModel):
 
 
 class StoredRecord(Record):
-    """A record that outlives the program, and so carries a format version."""
+    """A record that is saved as JSON and outlives the program, and so carries a format version."""
 
     format_version: int = 1
 
     def save(self, path: Path) -> None:
+        """Write the record to `path` as JSON, whole or not at all."""
         write_file(path, self.model_dump_json(indent=2) + "\n")
 
     @classmethod
     def load(cls, path: Path) -> Self:
+        """The record in the JSON file at `path`, which this release or an earlier one wrote."""
         try:
             content = json.loads(path.read_bytes())
         except OSError as error:
@@ -68,6 +70,7 @@ class StoredRecord(Record):
 
 
 def check_format_version(path: Path, found: Any, newest: int) -> None:
+    """Refuse the file at `path` unless its format version, `found`, is from 1 to `newest`."""
     if str(found) not in map(str, range(1, newest + 1)):
         raise InputError(
             f"{path} has format version {str(found)[:20]}, and this reprotrain reads up to "

@@ -17,20 +17,22 @@ _NAME = re.compile(r"(\w[\w.-]*)/\w[\w.-]*(?<!\.safetensors)")
 
 
 def is_hub_name(source: str) -> bool:
-    """`owner/name`, unless there is a folder `owner` here."""
+    """Whether `source` names a model on Hugging Face: `owner/name`, with no folder `owner` here."""
     return bool((match := _NAME.fullmatch(source)) and not Path(match[1]).exists())
 
 
 def is_pretrained(source: str) -> bool:
+    """Whether `source` is a model on Hugging Face, or a folder with such a model's weights."""
     return is_hub_name(source) or Path(source, WEIGHTS).expanduser().is_file()
 
 
 def local_files(source: str) -> list[Path]:
-    """What is read from a folder."""
+    """The files that may be read from a pretrained model's folder."""
     return [Path(source, name).expanduser() for name in (WEIGHTS, CONFIG, VOCABULARY)]
 
 
 def pretrained_file(source: str, name: str) -> Path:
+    """The local path of a pretrained model's file `name`, downloaded first if need be."""
     if not is_hub_name(source):
         if not (path := Path(source, name).expanduser()).is_file():
             raise InputError(f"{path} is missing")
@@ -49,6 +51,7 @@ def pretrained_file(source: str, name: str) -> Path:
 
 
 def read_config(source: str) -> dict[str, Any]:
+    """The content of a pretrained model's config.json."""
     path = pretrained_file(source, CONFIG)
     try:
         return dict(json.loads(path.read_bytes()))
@@ -57,7 +60,7 @@ def read_config(source: str) -> dict[str, Any]:
 
 
 class PretrainedTensors:
-    """Under PyTorch's names, and handed out in TensorFlow's layouts."""
+    """A pretrained model's weights, looked up by PyTorch's names without their `prefix`."""
 
     def __init__(self, source: str, prefix: str = "") -> None:
         self._source, path = source, pretrained_file(source, WEIGHTS)
@@ -72,15 +75,18 @@ class PretrainedTensors:
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         if name not in self._tensors:
-            raise InputError(f"{self._source} is another architecture or size: it has no {name}")
+            raise InputError(f"{self._source} has no tensor {name}, so it is another architecture")
         return self._tensors[name].astype("float32", copy=False)
 
     def kernel(self, layer: str) -> NDArray[Any]:
+        """The kernel of a dense or convolution layer, transposed to TensorFlow's layout."""
         value = self[f"{layer}.weight"]
         return value.transpose(2, 3, 1, 0) if value.ndim == 4 else value.T
 
     def dense(self, layer: str, ours: str) -> Arrays:
+        """The kernel and bias of PyTorch's `layer`, named for our layer `ours`."""
         return {f"{ours}/kernel": self.kernel(layer), f"{ours}/bias": self[f"{layer}.bias"]}
 
     def norm(self, layer: str, ours: str) -> Arrays:
+        """The scale and offset of PyTorch's normalisation `layer`, named for our layer `ours`."""
         return {f"{ours}/gamma": self[f"{layer}.weight"], f"{ours}/beta": self[f"{layer}.bias"]}

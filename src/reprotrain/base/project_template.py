@@ -19,6 +19,7 @@ TEMPLATE_PARTS = (
 
 
 def template_folder() -> Path:
-    package = Path(__file__).parent
+    """The folder that holds `TEMPLATE_PARTS`: a copy in the wheel, or else the checkout's root."""
+    package = Path(__file__).parents[1]
     in_wheel = package / "project_files"
     return in_wheel if in_wheel.is_dir() else package.parents[1]

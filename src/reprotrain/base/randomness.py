@@ -14,12 +14,15 @@ def derive_seed(*parts: int | str) -> int:
 
 
 def random_words(seed: int, purpose: str, start: int, count: int) -> NDArray[np.uint64]:
-    """Four random words for each of `count` positions from `start`, however they are batched."""
+    """Four random 64-bit words for each of `count` positions from `start`.
+
+    A position gets the same words however the positions are divided among calls.
+    """
     key = np.array([seed, derive_seed(purpose)], dtype=np.uint64)
     words = np.random.Philox(key=key, counter=start).random_raw(count * _WORDS_PER_POSITION)
     return words.reshape(count, _WORDS_PER_POSITION)
 
 
 def random_uniforms(seed: int, purpose: str, start: int, count: int) -> NDArray[np.float64]:
-    """The same as numbers from 0 up to, but not including, 1."""
+    """Four uniform numbers in [0, 1) for each of `count` positions from `start`."""
     return (random_words(seed, purpose, start, count) >> np.uint64(11)) * 2.0**-53

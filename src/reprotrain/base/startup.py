@@ -18,10 +18,12 @@ _LARGEST_HEAP_BLOCK = 32 * 2**20  # The most that glibc allows.
 
 
 def uses_onednn() -> bool:
+    """Whether the environment switches on oneDNN, TensorFlow's faster library of CPU kernels."""
     return os.environ.get("TF_ENABLE_ONEDNN_OPTS", "").lower() in ("1", "true")
 
 
 def load_tensorflow() -> None:
+    """Import TensorFlow quietly, after the settings that it reads only when it is imported."""
     _keep_freed_memory()
     if "tensorflow" in sys.modules:
         return
@@ -64,6 +66,7 @@ def _import_quietly(module: str) -> None:
 
 
 def require_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional `module`, or say which `extra` of reprotrain installs it."""
     try:
         return importlib.import_module(module)
     except ImportError:

@@ -18,7 +18,32 @@ MAX_VALUES = 200_000
 MAX_LIST_ITEMS = 10_000
 
 
+def read_mapping(path: Path) -> dict[str, Any]:
+    """The file's top-level mapping, as dicts, lists, strings and None."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    if len(content) > MAX_BYTES:
+        raise InputError(f"{path} is larger than the limit of {MAX_BYTES:,} bytes")
+    try:
+        root = _Composer(path, content).get_single_node()
+    except RecursionError:
+        raise InputError(f"{path} nests deeper than the limit of {MAX_DEPTH} levels") from None
+    except yaml.reader.ReaderError as error:
+        raise InputError(f"{path} is not UTF-8 text (byte {error.position})") from None
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise InputError(f"{path}, line {line}: not valid YAML: {error.problem}") from None
+    mapping = _PlainDataBuilder(path).build(root, depth=0) if root else None
+    if not isinstance(mapping, dict | None):
+        raise InputError(f"{path}: expected names with their settings at the top level")
+    return mapping or {}
+
+
 def yaml_files(folder: Path) -> list[Path]:
+    """The YAML files in `folder` and below it, sorted, without hidden ones."""
     return sorted(
         path for path in folder.rglob("[!.]*") if path.suffix.lower() in (".yml", ".yaml")
     )
@@ -33,30 +58,6 @@ def named_entries(paths: Iterable[Path]) -> dict[str, tuple[Path, Any]]:
                 raise InputError(f"{quoted(name)} is defined in both {entries[name][0]} and {path}")
             entries[name] = path, entry
     return entries
-
-
-def read_mapping(path: Path) -> dict[str, Any]:
-    """The file's top-level mapping, as dicts, lists, strings and None."""
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
-    if len(content) > MAX_BYTES:
-        raise InputError(f"{path} is larger than the limit of {MAX_BYTES:,} bytes")
-    try:
-        root = _Composer(path, content).get_single_node()
-    except RecursionError:
-        raise InputError(f"{path} nests deeper than the limit of {MAX_DEPTH}") from None
-    except yaml.reader.ReaderError as error:
-        raise InputError(f"{path} is not UTF-8 text (byte {error.position})") from None
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise InputError(f"{path}, line {line}: not valid YAML: {error.problem}") from None
-    mapping = _Builder(path).build(root, depth=0) if root else None
-    if not isinstance(mapping, dict | None):
-        raise InputError(f"{path}: expected names with their settings at the top level")
-    return mapping or {}
 
 
 class _Composer(yaml.SafeLoader):
@@ -82,7 +83,9 @@ class _Composer(yaml.SafeLoader):
         return node
 
 
-class _Builder:
+class _PlainDataBuilder:
+    """Turns PyYAML's nodes into dicts, lists and strings, within the limits on size and depth."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._values = 0
@@ -95,7 +98,7 @@ class _Builder:
         if self._values > MAX_VALUES:
             raise self._error(node, f"aliases expand past the limit of {MAX_VALUES:,} values")
         if depth > MAX_DEPTH:
-            raise self._error(node, f"nests deeper than the limit of {MAX_DEPTH}")
+            raise self._error(node, f"the value nests deeper than the limit of {MAX_DEPTH} levels")
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, depth + 1)
         if isinstance(node, yaml.SequenceNode):

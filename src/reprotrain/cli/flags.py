@@ -1,55 +1,146 @@
-"""Flags made from the option schema."""
+"""The command line's parser, and the flags that it makes from the option schema."""
 
 import argparse
+from collections.abc import Collection
 from functools import partial
 from typing import Any, NoReturn, get_origin
 
-from reprotrain.errors import InputError, unknown_name
+from reprotrain.errors import InputError, quoted, unknown_name
 from reprotrain.recipes.options import OPTION_INFO, Options
-from reprotrain.recipes.reference import EFFECT_TITLES, describe_default, describe_option, flag
+from reprotrain.recipes.reference import (
+    EFFECT_TITLES,
+    describe_default,
+    describe_option,
+    flag,
+    option_choices,
+)
 from reprotrain.recipes.schema.fields import Effect
-from reprotrain.recipes.settings import OLD_OPTION_NAMES, SWITCH_WORDS, is_switch
+from reprotrain.recipes.settings import (
+    OLD_OPTION_NAMES,
+    SWITCH_WORDS,
+    foreign_name_hint,
+    is_switch,
+)
 
+# What errors call the place where a flag was written.
 ORIGIN = "command line"
+
+# The options that `--help` shows, each with the placeholder of its value.
+COMMON_OPTIONS = {
+    "dataset": "NAME",
+    "data_dir": "PATH",
+    "model": "NAME",
+    "model_size": "SIZE",
+    "epochs": "N",
+    "iterations": "N",
+    "micro_batch_size": "N",
+    "optimiser": "NAME",
+    "abs_learning_rate": "X",
+    "lr_schedule": "NAME",
+    "weight_decay": "X",
+    "init_path": "PATH",
+    "seed": "N",
+    "logs_path": "DIR",
+}
+_HELP_COLUMN = 26
 
 
 class Parser(argparse.ArgumentParser):
-    """Errors are one line, since the usage text would bury them."""
+    """An argument parser whose errors are one line, since the usage text would bury them."""
+
+    @property
+    def flags(self) -> Collection[str]:
+        """Every flag that the parser accepts."""
+        return self._option_string_actions.keys()
 
     def error(self, message: str) -> NoReturn:
+        """Raise argparse's complaint as an input error."""
+        # argparse takes `--lr` for a prefix of several flags, none of which sets the rate.
+        if message.startswith("ambiguous option: "):
+            self._refuse_foreign_name(message.split()[2].partition("=")[0])
         raise InputError(f"{message} (see {self.prog} --help)")
 
     def reject(self, leftovers: list[str]) -> NoReturn:
+        """Raise an input error for the first of the arguments that the parser did not know."""
         name = leftovers[0].partition("=")[0]
         if name.startswith("-"):
-            self.error(unknown_name("flag", name, self._option_string_actions))
-        self.error(f"unexpected argument {leftovers[0]!r}")
+            self._refuse_foreign_name(name)
+            self.error(unknown_name("flag", name, self.flags))
+        self.error(f"unexpected argument {quoted(leftovers[0])}")
+
+    def _refuse_foreign_name(self, name: str) -> None:
+        if "--help-all" in self.flags and (hint := foreign_name_hint(name.lstrip("-"), flag)):
+            self.error(f"unknown flag {quoted(name)}; {hint}")
+
+
+class _HelpAll(argparse.Action):
+    """Prints a command's own flags and then every option, in place of just the common ones."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> NoReturn:
+        for common_flag in self.const:
+            common_flag.help = argparse.SUPPRESS
+        every_option = Parser(usage=argparse.SUPPRESS, add_help=False)
+        groups = {
+            effect: every_option.add_argument_group(EFFECT_TITLES[effect]) for effect in Effect
+        }
+        for key, info in OPTION_INFO.items():
+            add_option_flag(groups[info.effect], key)
+        print(parser.format_help(), every_option.format_help(), sep="\n", end="")
+        parser.exit()
 
 
 def add_option_flags(parser: Parser) -> None:
-    groups = {effect: parser.add_argument_group(EFFECT_TITLES[effect]) for effect in Effect}
-    for key, about in OPTION_INFO.items():
-        add_option_flag(groups[about.effect], key)
-    for name, spelling in OLD_OPTION_NAMES.items():
-        _add(groups[OPTION_INFO[spelling.key].effect], name, spelling.key, argparse.SUPPRESS)
+    """Give `parser` a flag for every option. `--help` shows the common ones, `--help-all` all."""
+    shown = list(COMMON_OPTIONS)
+    if "--seeds" in parser.flags:  # An experiment has several runs, whose folders the DAG chooses.
+        shown = [key for key in shown if key not in ("seed", "logs_path")]
+    parser.formatter_class = partial(argparse.HelpFormatter, max_help_position=_HELP_COLUMN)
+    group = parser.add_argument_group("common options")
+    common_flags = [_add_flag(group, key, key, _short_help(key)) for key in shown]
+    for key in OPTION_INFO:
+        if key not in shown:
+            _add_flag(group, key, key, argparse.SUPPRESS)
+    for name, alias in OLD_OPTION_NAMES.items():
+        _add_flag(group, name, alias.key, argparse.SUPPRESS)
+    parser.add_argument(
+        "--help-all",
+        action=_HelpAll,
+        nargs=0,
+        const=common_flags,
+        default=argparse.SUPPRESS,
+        help=f"Show all {len(OPTION_INFO)} options, with their defaults",
+    )
 
 
 def add_option_flag(group: argparse._ActionsContainer, key: str) -> None:
-    _add(group, key, key, f"{describe_option(key)} [{describe_default(key)}]".replace("%", "%%"))
+    """Give a parser, or one of its groups, the flag of the option `key` with its whole help."""
+    _add_flag(group, key, key, f"{describe_option(key)} [{describe_default(key)}]")
 
 
 def written_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    """The option flags that were given, still as text."""
+    """The option flags that were given, with their values still as text."""
     return {k: v for k, v in vars(arguments).items() if k in OPTION_INFO or k in OLD_OPTION_NAMES}
 
 
-def _add(group: argparse._ActionsContainer, name: str, key: str, help_text: str) -> None:
+def _short_help(key: str) -> str:
+    """The first sentence of an option's help, with its choices."""
+    sentence = OPTION_INFO[key].help.partition(". ")[0].removesuffix(".")
+    return f"{sentence}: {', '.join(choices)}" if (choices := option_choices(key)) else sentence
+
+
+def _add_flag(
+    group: argparse._ActionsContainer, name: str, key: str, help_text: str
+) -> argparse.Action:
+    """Add the flag of the option `key` under `name`, which is that key or an older name."""
     add = partial(group.add_argument, dest=name, default=argparse.SUPPRESS)
+    # argparse knows SUPPRESS by its identity, and formats any other help with `%`.
+    if "%" in help_text:
+        help_text = help_text.replace("%", "%%")
     if key in SWITCH_WORDS:
-        add(flag(name), nargs="?", const=True, metavar="ON|OFF", help=help_text)
-        add(flag(f"no_{name}"), action="store_false")
-    elif is_switch(key):
-        add(flag(name), action=argparse.BooleanOptionalAction, help=help_text)
-    else:
-        listed = get_origin(Options.model_fields[key].annotation) is tuple
-        add(flag(name), nargs="*" if listed else None, metavar="X", help=help_text)
+        add(flag(f"no_{name}"), action="store_false", help=argparse.SUPPRESS)
+        return add(flag(name), nargs="?", const=True, metavar="ON|OFF", help=help_text)
+    if is_switch(key):
+        return add(flag(name), action=argparse.BooleanOptionalAction, help=help_text)
+    listed = get_origin(Options.model_fields[key].annotation) is tuple
+    metavar = COMMON_OPTIONS.get(key, "X")
+    return add(flag(name), nargs="*" if listed else None, metavar=metavar, help=help_text)

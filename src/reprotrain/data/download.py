@@ -11,20 +11,19 @@ _TIMEOUT_SECONDS = 30
 
 
 def cache_folder() -> Path:
-    """Where downloads, and data prepared outside a project, are kept."""
+    """The folder that keeps downloads, and data that is prepared outside a project."""
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "reprotrain"
     return Path(os.environ.get("REPROTRAIN_CACHE") or default)
 
 
 def download(dataset: KnownDataset) -> Path:
-    """The folder that holds the dataset's files, each checked against its hash."""
+    """Download any missing files of a dataset, check their hashes, and return their folder."""
     import pooch  # Slow to import, and seldom needed.
 
     if not dataset.downloads:
-        stand_in = " or generated_data" * (
-            dataset.summary.kind in (DataKind.IMAGES, DataKind.VIDEO)
-        )
-        raise InputError(f"{dataset.name} cannot be downloaded; give data_dir{stand_in}")
+        can_generate = dataset.summary.kind in (DataKind.IMAGES, DataKind.VIDEO)
+        remedy = "data_dir or generated_data" if can_generate else "data_dir"
+        raise InputError(f"{dataset.name} cannot be downloaded; give {remedy}")
     folder = cache_folder() / "downloads" / dataset.name
     for url, sha256 in dataset.downloads.items():
         try:

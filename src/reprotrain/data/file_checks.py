@@ -29,6 +29,8 @@ _JPEG_START, _JPEG_SCAN, _JPEG_END = b"\xff\xd8", b"\xff\xda", b"\xff\xd9"
 
 
 class CheckedImage(NamedTuple):
+    """An image file that decodes, in the form that a store keeps it."""
+
     image: bytes
     label: int
     boxes: bytes
@@ -37,10 +39,13 @@ class CheckedImage(NamedTuple):
 
 
 class UnreadableFile(NamedTuple):
+    """A file that could not be decoded. `problem` names the file and the cause."""
+
     problem: str
 
 
 def check_image(image: EncodedImage) -> CheckedImage | UnreadableFile:
+    """Decode an image once, and return it ready to store, or else what is wrong with it."""
     try:
         content = image.content
         if isinstance(content, Path):
@@ -62,12 +67,14 @@ def check_image(image: EncodedImage) -> CheckedImage | UnreadableFile:
 
 
 def read_plain_file(path: Path, limit: int) -> bytes:
+    """The content of a regular file of at most `limit` bytes. A pipe or device is refused."""
     if path.stat().st_size > limit or not path.is_file():
         raise ValueError(f"it is not a plain file of at most {limit:,} bytes")
     return path.read_bytes()
 
 
 def _decodable(content: bytes) -> bytes:
+    """An image file in a form that TensorFlow can decode: as it came, or else as an RGB PNG."""
     if not content:
         raise ValueError("it is empty")
     with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
@@ -105,7 +112,10 @@ def _top_byte(image: Image.Image) -> Image.Image:
 def readable_only(
     results: Iterable[T | UnreadableFile], skipped: list[UnreadableFile] | None
 ) -> Iterator[T]:
-    """Without a list to leave them in, the first broken one is an error."""
+    """Yield the readable results, and add the others to `skipped`.
+
+    If `skipped` is None, the first unreadable file is an error.
+    """
     for result in results:
         if not isinstance(result, UnreadableFile):
             yield result

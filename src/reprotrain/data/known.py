@@ -9,6 +9,8 @@ from reprotrain.recipes.plan import DataSummary
 
 @dataclass(frozen=True)
 class KnownDataset:
+    """A public dataset: its sizes, how to recognise its content, and where to get it."""
+
     name: str
     image_shape: tuple[int, int, int] | None
     class_count: int
@@ -20,14 +22,16 @@ class KnownDataset:
     class_sizes: dict[str, tuple[int, ...]] = field(default_factory=dict)
     # Official address -> SHA-256 of the file.
     downloads: dict[str, str] = field(default_factory=dict)
+    # The folder of a dataset that ships with the package.
     embedded: Path | None = None
-    # Made when it is prepared.
+    # Whether its samples are painted by our own code when it is prepared.
     drawn: bool = False
     feature_count: int | None = None
     longest_word: int | None = None
 
     @property
     def summary(self) -> DataSummary:
+        """What a plan needs to know of the dataset, without any of its files."""
         return DataSummary(
             name=self.name,
             match="hash" if self.content_hash else "counts",
@@ -174,6 +178,7 @@ KNOWN = {dataset.name: dataset for dataset in _DATASETS}
 
 
 def known_dataset(name: str) -> KnownDataset:
+    """The known dataset of this name. An unknown name is an input error."""
     if name not in KNOWN:
         raise InputError(unknown_name("dataset", name, KNOWN))
     return KNOWN[name]

@@ -1,18 +1,28 @@
 """Preparation: read a source, write it into a store, and identify its content."""
 
 import fcntl
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from numpy.typing import ArrayLike
+
 from reprotrain.base.atomic import replacing_folder
+from reprotrain.base.documents import digest
 from reprotrain.data.download import cache_folder, download
-from reprotrain.data.known import KNOWN, known_dataset
+from reprotrain.data.known import KNOWN, KnownDataset, known_dataset
 from reprotrain.data.request import DataRequest
 from reprotrain.data.samples import PixelDataset, SequenceDataset, SourceDataset
 from reprotrain.data.sources.captioned_clips import video_dataset
+from reprotrain.data.sources.numpy_arrays import dataset_from_arrays
 from reprotrain.data.sources.registry import read_source, request_stamp
 from reprotrain.data.sources.synthetic import moving_shapes, noise_dataset
 from reprotrain.data.store.reader import MANIFEST, Manifest, Store
-from reprotrain.data.store.writer import write_image_files, write_pixels, write_sequences
+from reprotrain.data.store.writer import (
+    pixels_hash,
+    write_image_files,
+    write_pixels,
+    write_sequences,
+)
 from reprotrain.errors import InputError
 from reprotrain.recipes.datasets import DataKind
 from reprotrain.recipes.plan import DataSummary
@@ -21,28 +31,44 @@ from reprotrain.recipes.plan import DataSummary
 def prepare(request: DataRequest, folder: Path) -> Store:
     """Write the prepared data to `folder`, which stays as it was if the source is bad."""
     request.check()
-    dataset = _read(request)
-    with replacing_folder(folder) as partial:
-        if isinstance(dataset, PixelDataset):
-            manifest = write_pixels(partial, dataset)
-        elif isinstance(dataset, SequenceDataset):
-            manifest = write_sequences(partial, dataset)
-        else:
-            manifest = write_image_files(partial, dataset, request.skip_broken)
-        _identified(manifest, request).save(partial / MANIFEST)
-    return Store(folder)
+    return _write(_read(request), request, folder)
 
 
 def prepare_cached(request: DataRequest) -> Store:
     """Prepare into the user's cache, once for each state of a source."""
     request.check()
-    folder = cache_folder() / "prepared" / request_stamp(request)[:16]
-    if (folder / MANIFEST).is_file():
-        return Store(folder)
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with folder.with_name(f".{folder.name}.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # A job's workers all get here at once.
-        return Store(folder) if (folder / MANIFEST).is_file() else prepare(request, folder)
+    return _cached(request_stamp(request), lambda folder: prepare(request, folder))
+
+
+def prepare_arrays(
+    train: tuple[ArrayLike, ArrayLike],
+    validation: tuple[ArrayLike, ArrayLike] | None = None,
+    classes: Sequence[str] | None = None,
+    validation_share: float | None = None,
+    split_seed: int = 0,
+) -> Store:
+    """Prepare images and labels from NumPy arrays into the user's cache, once for each content.
+
+    The content hash is that of the same pixels in IDX or CIFAR files, so a known dataset is
+    recognised here too.
+
+    Args:
+        train: Images and their labels. Images are uint8, of shape (N, H, W), (N, H, W, 1) or
+            (N, H, W, 3). Labels are class numbers from 0 or class names, of shape (N,) or (N, 1).
+        validation: The same for validation. Without it, a share of `train` is held out.
+        classes: The class names in order. By default they are the labels' own, sorted.
+        validation_share: The share of each class to hold out; 0.1 by default.
+        split_seed: The seed that chooses the held-out images.
+
+    Example:
+        train, test = keras.datasets.fashion_mnist.load_data()
+        store = prepare_arrays(train, test)
+    """
+    split = {"validation_share": validation_share, "split_seed": split_seed}
+    request = DataRequest.parse(split, "the arrays")
+    dataset = dataset_from_arrays(train, validation, classes, request)
+    key = digest([pixels_hash(dataset), dataset.classes])
+    return _cached(key, lambda folder: _write(dataset, request, folder))
 
 
 def find_cached(summary: DataSummary) -> Store:
@@ -58,11 +84,34 @@ def find_cached(summary: DataSummary) -> Store:
 
 
 def describe(request: DataRequest) -> DataSummary:
-    """The data's summary. A known dataset needs no files for that."""
+    """The summary of the requested data, which is prepared first unless it is a known dataset."""
     request.check()
     if request.generated_data or request.path:
         return prepare_cached(request).manifest.summary
     return known_dataset(request.dataset or "").summary
+
+
+def _cached(key: str, write: Callable[[Path], Store]) -> Store:
+    """The store that the user's cache holds under `key`, which `write` makes if it is missing."""
+    folder = cache_folder() / "prepared" / key[:16]
+    if (folder / MANIFEST).is_file():
+        return Store(folder)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with folder.with_name(f".{folder.name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # A job's workers all get here at once.
+        return Store(folder) if (folder / MANIFEST).is_file() else write(folder)
+
+
+def _write(dataset: SourceDataset, request: DataRequest, folder: Path) -> Store:
+    with replacing_folder(folder) as partial:
+        if isinstance(dataset, PixelDataset):
+            manifest = write_pixels(partial, dataset)
+        elif isinstance(dataset, SequenceDataset):
+            manifest = write_sequences(partial, dataset)
+        else:
+            manifest = write_image_files(partial, dataset, request.skip_broken)
+        _identified(manifest, request).save(partial / MANIFEST)
+    return Store(folder)
 
 
 def _read(request: DataRequest) -> SourceDataset:
@@ -79,26 +128,40 @@ def _read(request: DataRequest) -> SourceDataset:
 
 
 def _identified(manifest: Manifest, request: DataRequest) -> Manifest:
-    """Name the data by its content. File names prove nothing: MNIST's are Fashion-MNIST's."""
-    found, like = manifest.summary, KNOWN.get(request.dataset or "")
+    """The manifest under the name of the known dataset that has this content, if one has.
+
+    File names prove nothing: MNIST's are the same as Fashion-MNIST's.
+    """
+    found, asked_for = manifest.summary, KNOWN.get(request.dataset or "")
     hashed = {"content_hash": found.content_hash}
-    if like and request.generated_data:
+    if asked_for and request.generated_data:
         stand_in = hashed | {"match": "generated", "validation_samples": 1}
-        return manifest.model_copy(update={"summary": like.summary.model_copy(update=stand_in)})
+        return manifest.model_copy(
+            update={"summary": asked_for.summary.model_copy(update=stand_in)}
+        )
     for known in (known for known in KNOWN.values() if known.summary.kind is found.kind):
         reference = known.summary.model_copy(update=hashed)
         if not found.train_samples:  # A validation set alone can be recognised too.
             reference = reference.model_copy(update={"train_samples": 0})
         same_counts = reference.model_copy(update={"name": found.name, "match": "none"}) == found
         same_sizes = known.class_sizes and known.class_sizes.items() <= manifest.class_sizes.items()
-        # Other kinds have no sizes of classes. Their totals decide, for the name that is asked for.
-        by_totals = known is like and found.kind is not DataKind.IMAGES and not known.content_hash
+        # Only images have class sizes. For other data, equal totals confirm the name asked for.
+        by_totals = (
+            known is asked_for and found.kind is not DataKind.IMAGES and not known.content_hash
+        )
         if same_counts and (same_sizes or by_totals or known.content_hash == found.content_hash):
             classes = known.classes or manifest.classes
             return manifest.model_copy(update={"summary": reference, "classes": classes})
     # Other content keeps the name that was asked for, if it has that dataset's form. Graphcore's
     # command lines say `imagenet` for any image files.
-    same_shape = like and (like.summary.kind, like.image_shape) == (found.kind, found.image_shape)
-    if like and same_shape and (like.class_count == found.class_count or not like.image_shape):
-        return manifest.model_copy(update={"summary": found.model_copy(update={"name": like.name})})
+    if asked_for and _has_form_of(asked_for, found):
+        renamed = found.model_copy(update={"name": asked_for.name})
+        return manifest.model_copy(update={"summary": renamed})
     return manifest
+
+
+def _has_form_of(known: KnownDataset, found: DataSummary) -> bool:
+    """Whether the kind and shape agree and, for images of one size, the number of classes."""
+    if (known.summary.kind, known.image_shape) != (found.kind, found.image_shape):
+        return False
+    return known.class_count == found.class_count or not known.image_shape

@@ -14,14 +14,18 @@ _SECONDS_BETWEEN_LINES = 5
 
 
 def with_progress(items: Iterable[T], title: str) -> Iterator[T]:
-    """On standard error, since `plan --json` may prepare data too."""
+    """Yield the items, with a progress bar on a terminal and an occasional line elsewhere.
+
+    Both go to standard error, since a command that prints JSON may prepare data too.
+    """
     total = len(items) if isinstance(items, Sized) else None
     if sys.stderr.isatty():
         yield from track(items, title, total, console=Console(stderr=True), transient=True)
         return
-    shown = time.monotonic()
+    last_line = time.monotonic()
     for done, item in enumerate(items):
-        if time.monotonic() - shown > _SECONDS_BETWEEN_LINES:
-            print(f"{title}: {done:,}{f' of {total:,}' if total else ''}", file=sys.stderr)
-            shown = time.monotonic()
+        if time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
+            count = f"{done:,} of {total:,}" if total else f"{done:,}"
+            print(f"{title}: {count}", file=sys.stderr)
+            last_line = time.monotonic()
         yield item

@@ -20,7 +20,7 @@ DEFAULT_VALIDATION_SHARE = 0.1
 
 
 class DataRequest(Record):
-    """A known dataset, a source, or both. The keys are those of the options."""
+    """A known dataset's name, a source's path, or both. Each field is the option of that name."""
 
     dataset: Annotated[str | None, LOWER_CASE] = None
     data_dir: str | None = None
@@ -32,6 +32,7 @@ class DataRequest(Record):
 
     @property
     def path(self) -> Path | None:
+        """The source's file or folder, or None if no source is to be read."""
         if self.data_dir and not self.generated_data:
             return Path(self.data_dir).expanduser()
         return None
@@ -39,7 +40,7 @@ class DataRequest(Record):
     def share_to_hold_out(
         self, has_validation: bool, default: float = DEFAULT_VALIDATION_SHARE
     ) -> Fraction:
-        """0 where the source has a validation set of its own."""
+        """The share of the training data to validate on, or 0 if there is a validation set."""
         if has_validation and self.validation_share:
             logger.warning("validation_share is unused: %s has a validation set", self.path)
         return Fraction(0 if has_validation else str(self.validation_share or default))

@@ -29,7 +29,7 @@ def _video_stream(content: bytes) -> Iterator[Any]:
 
 
 def count_frames(content: bytes) -> int:
-    """By decoding them all, so that none can fail hours into a training."""
+    """The number of frames in a video file, all of which are decoded to find any damage."""
     with _video_stream(content) as stream:
         if stream.width * stream.height > MAX_PIXELS:
             raise ValueError(f"its frames have more than the limit of {MAX_PIXELS:,} pixels")
@@ -46,6 +46,7 @@ def count_frames(content: bytes) -> int:
 
 
 def decode_frames(content: bytes, numbers: Collection[int]) -> list[Image.Image]:
+    """The frames of a video file that have these numbers, as RGB images in playing order."""
     images = []
     with _video_stream(content) as stream:
         for number, frame in enumerate(stream.container.decode(stream)):
@@ -57,6 +58,7 @@ def decode_frames(content: bytes, numbers: Collection[int]) -> list[Image.Image]
 
 
 def write_mp4(file: Path | io.BytesIO, frames: Iterable[NDArray[Any]], side: int) -> None:
+    """Encode square RGB frames of `side` pixels as an MP4 file, with the same bytes every time."""
     av = require_extra("av", "video")
     with av.open(file, "w", format="mp4", options={"fflags": "+bitexact"}) as container:
         stream = container.add_stream("mpeg4", rate=12, options={"qmin": "2", "qmax": "2"})

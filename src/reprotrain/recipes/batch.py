@@ -55,15 +55,15 @@ class BatchConfig:
         )
 
     def get_num_micro_batches_per_epoch(self, dataset_size: int) -> int:
-        """Micro-batches, over all replicas, in the whole updates that fit in the dataset."""
+        """The micro-batches, over all replicas, in the whole updates that fit in the dataset."""
         return dataset_size // self.global_batch_size * self.num_micro_batches_per_weight_update
 
     def get_num_discarded_samples(self, dataset_size: int, num_instances: int) -> int:
-        """Samples left over when each of `num_instances` hosts takes its share of every batch."""
+        """The samples left over when `num_instances` hosts each take a part of every batch."""
         return dataset_size % (self.global_batch_size // num_instances)
 
     def get_num_padding_samples(self, num_discarded_samples: int, num_instances: int) -> int:
-        """Samples to add so that the left-over ones fill a host's share of a batch."""
+        """The samples to add so that the left-over ones fill a host's part of a batch."""
         return -num_discarded_samples % (self.global_batch_size // num_instances)
 
 

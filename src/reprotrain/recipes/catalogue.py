@@ -15,6 +15,8 @@ MAX_INHERITANCE = 32
 
 @dataclass(frozen=True)
 class Recipe:
+    """A named set of options that defines a training, with all that it inherits filled in."""
+
     name: str
     description: str
     settings: Settings
@@ -40,28 +42,28 @@ class Catalogue:
 
     @property
     def names(self) -> list[str]:
-        """Entries that begin with `_` are only parts of others."""
+        """The recipes' names, without those that begin with `_` and are only parts of others."""
         return [name for name in self._entries if not name.startswith("_")]
 
     def recipe(self, name: str) -> Recipe:
-        """`a+b` is recipe `a` with the settings of `b` laid over it."""
+        """The recipe of this name. `a+b` is recipe `a` with the settings of `b` laid over it."""
         parts = [name] if name in self._entries else name.split("+")
-        recipes = [self._entry(part, heirs=()) for part in parts]
+        recipes = [self._entry(part, descendants=()) for part in parts]
         return Recipe(name, recipes[-1].description, _layered(recipes))
 
-    def _entry(self, name: str, heirs: tuple[str, ...]) -> Recipe:
+    def _entry(self, name: str, descendants: tuple[str, ...]) -> Recipe:
         if name in self._resolved:
             return self._resolved[name]
         if name not in self._entries:
-            if heirs and self._fallback:
-                return self._fallback._entry(name, heirs)
-            context = f"recipe {heirs[-1]} extends an " if heirs else ""
+            if descendants and self._fallback:
+                return self._fallback._entry(name, descendants)
+            context = f"recipe {descendants[-1]} extends an " if descendants else ""
             raise InputError(context + unknown_name("recipe", name, self.names))
         path, entry = self._entries[name]
         origin = f"{path}: {name}"
-        if name in heirs:
-            raise InputError(f"{origin}: extends itself: {' -> '.join((*heirs, name))}")
-        if len(heirs) > MAX_INHERITANCE:
+        if name in descendants:
+            raise InputError(f"{origin}: extends itself: {' -> '.join((*descendants, name))}")
+        if len(descendants) > MAX_INHERITANCE:
             raise InputError(f"{origin}: inherits through more than {MAX_INHERITANCE} recipes")
         if not isinstance(entry, dict):
             raise InputError(f"{origin}: expected options and their values, got {quoted(entry)}")
@@ -71,7 +73,7 @@ class Catalogue:
         parents = extends if isinstance(extends, list) else [extends]
         if not all(isinstance(parent, str) for parent in parents):
             raise InputError(f"{origin}: extends = {quoted(extends)}: expected recipes' names")
-        inherited = [self._entry(parent, (*heirs, name)) for parent in parents]
+        inherited = [self._entry(parent, (*descendants, name)) for parent in parents]
         self._resolved[name] = Recipe(
             name,
             description or "; ".join(r.description for r in inherited if r.description),

@@ -19,15 +19,16 @@ _NO_SAMPLES = "the data has no training samples; epochs = 0 only validates"
 
 
 class Counts(Record):
-    """All in weight updates, apart from `train_samples` and `epochs`."""
+    """The length of a run and its intervals, in updates apart from `train_samples` and `epochs`."""
 
-    # In one epoch, which `epoch_size` may set apart from a pass over the data.
+    # The samples in one epoch: a pass over the data, unless `epoch_size` says otherwise.
     train_samples: int
     epochs: float
     iterations: int
     iterations_per_epoch: int
     warmup_iterations: float
     log_interval: int
+    # The most updates that the loop asks of an executor in one call.
     call_length: int
     checkpoint_interval: int
     checkpoint_offset: int
@@ -47,6 +48,7 @@ _NO_TRAINING = Counts(
 
 
 def derive_counts(options: Options, train_samples: int) -> Counts:
+    """The counts of a run with these options, where an epoch has `train_samples` samples."""
     if not (options.epochs or options.iterations):
         return _NO_TRAINING
     if not train_samples:
@@ -122,7 +124,7 @@ def check_length(settings: Settings, data: "DataSummary") -> None:
 
 
 def _global_batch_bounds(settings: Settings) -> tuple[int, int]:
-    """The least and the most that the global batch can be, once the model has its say."""
+    """The least and the most that the global batch can be under any model's defaults."""
     replicas, asked = settings.get("replicas", 1), settings.get("global_batch_size")
     micro_batch = settings.get("micro_batch_size")
     if asked and micro_batch:
@@ -145,13 +147,13 @@ def _checkpoint_interval(options: Options, per_epoch: int) -> int:
 
 
 def log_iterations(counts: Counts) -> list[int]:
-    """The first and last update have rows of their own, to show the first and last rate."""
+    """The updates that get a row in training.csv: one in each interval, the first and the last."""
     regular = range(counts.log_interval, counts.iterations, counts.log_interval)
     return sorted({1, *regular, counts.iterations})
 
 
 def checkpoint_iterations(counts: Counts) -> list[int]:
-    """Every checkpoint but the initial one. The last update always has one."""
+    """The updates after which a checkpoint is saved. The last update always has one."""
     interval, per_epoch = counts.checkpoint_interval, counts.iterations_per_epoch
     if not interval:
         return [counts.iterations]

@@ -4,6 +4,8 @@ from enum import StrEnum
 
 
 class DataKind(StrEnum):
+    """What a dataset holds, which decides the task. Spelling is grapheme-to-phoneme conversion."""
+
     IMAGES = "images"
     SPEECH = "speech"
     SPELLING = "spelling"
@@ -30,5 +32,6 @@ SAMPLE_NAMES = {
 
 
 def kind_of(dataset: str) -> DataKind:
+    """The kind of data that goes by this name. Any other name is taken for images."""
     by_kind = {DataKind.SPEECH: SPEECH, DataKind.SPELLING: SPELLING, DataKind.VIDEO: VIDEO}
     return next((kind for kind, names in by_kind.items() if dataset in names), DataKind.IMAGES)

@@ -11,39 +11,50 @@ from reprotrain.recipes.schema.learning_options import UNQUANTISED, LearningOpti
 from reprotrain.recipes.schema.model_options import ModelOptions
 from reprotrain.recipes.schema.running_options import RunningOptions
 
+# The options that name weights to start from: a file, a folder or a model on Hugging Face.
+PRETRAINED_SOURCE_OPTIONS = ("init_path", "text_model", "video_model")
+
 
 # Pydantic lists the fields of the last base first.
 class Options(GraphcoreOptions, RunningOptions, LearningOptions, DataOptions, ModelOptions):
-    """Fields without a default take the model's."""
+    """The value of every option of one training.
+
+    A field with no default in the schema takes the model's default when a plan is made.
+    """
 
     @property
     def kind(self) -> DataKind:
+        """The kind of data that the dataset holds."""
         return kind_of(self.dataset)
 
     @property
     def source(self) -> str:
-        """CIFAR's and MNIST's formats are whole datasets. All others are loose files."""
+        """How the data comes: as "pixel arrays" in CIFAR's or MNIST's format, or as "files"."""
         return "files" if self.large_images or self.kind is not DataKind.IMAGES else "pixel arrays"
 
     @property
     def large_images(self) -> bool:
+        """Whether the data is image files, which get the models and transforms of ImageNet."""
         return self.dataset in LARGE_IMAGES
 
     @property
     def mixes_images(self) -> bool:
+        """Whether mixup or cutmix acts on the training images."""
         return not self.generated_data and (self.mixup_alpha > 0 or self.cutmix_lambda < 1)
 
     @property
     def padding_channels(self) -> int:
+        """The number of channels of zeros that are appended to each image: 1 or 0."""
         return int(self.fused_preprocessing and not self.unmet_need("fused_preprocessing"))
 
     @property
     def replica_groups(self) -> int:
-        """Replicas, with those that pool their batch statistics counted as one."""
+        """The number of replicas, where those that pool their batch statistics count as one."""
         return self.replicas // (self.BN_span if self.batch_norm else 1)
 
     @property
     def combining(self) -> str:
+        """The name of the way in which workers combine their gradients or weights."""
         if self.block_size:
             return "block momentum"
         bits = self.quantization_bits
@@ -51,37 +62,44 @@ class Options(GraphcoreOptions, RunningOptions, LearningOptions, DataOptions, Mo
 
     @property
     def workers_are_maths(self) -> bool:
-        """All-reduce alone gives the same weights with any number of workers."""
+        """Whether the number of workers changes the weights, as it does except under all-reduce."""
         return bool(self.block_size) or self.quantization_bits != UNQUANTISED
 
     @property
     def lacks_workers(self) -> bool:
+        """Whether the recipe's maths needs a worker for each replica group, and there are fewer."""
         return self.workers_are_maths and self.workers < self.replica_groups
 
     @property
     def step_samples(self) -> int:
-        """Samples behind one step of the optimiser. Under block momentum, workers step alone."""
+        """The samples behind one optimiser step. Under block momentum, each worker steps alone."""
         return self.global_batch_size // (self.workers if self.block_size else 1)
 
     @property
     def batch(self) -> BatchConfig:
+        """The sizes of the micro-batch and the global batch, and the counts that link them."""
         return BatchConfig(self.micro_batch_size, self.replicas, self.gradient_accumulation_count)
 
     @property
     def stated_splits(self) -> tuple[str, ...]:
-        """The splits that the user chose; none where they are to be chosen."""
+        """The pieces before which the user cuts the model, or none if the cuts are automatic."""
         automatic = [split.lower() for split in self.pipeline_splits] == ["auto"]
         return () if automatic else self.pipeline_splits
 
+    @property
+    def pretrained_sources(self) -> tuple[str, ...]:
+        """The values of those `PRETRAINED_SOURCE_OPTIONS` that are set."""
+        return tuple(filter(None, (getattr(self, key) for key in PRETRAINED_SOURCE_OPTIONS)))
+
     def unmet_need(self, key: str) -> str | None:
-        """Why option `key` has no effect here, if it has none."""
+        """Why the option `key` has no effect beside the other options, or None if it has one."""
         for other, wanted in OPTION_INFO[key].needs:
             if getattr(self, other) not in wanted:
                 return f"{other} is {getattr(self, other)}"
         return None
 
     def values(self, *effects: Effect) -> dict[str, Any]:
-        """The options that have one of these effects here, as plain data."""
+        """The options that have one of these effects in this training, as plain data."""
         return {
             key: value
             for key, value in self.model_dump(mode="json").items()
@@ -89,6 +107,7 @@ class Options(GraphcoreOptions, RunningOptions, LearningOptions, DataOptions, Mo
         }
 
 
+# Option key -> its effect, its help and what it needs.
 OPTION_INFO: dict[str, OptionInfo] = {
     key: next(item for item in field.metadata if isinstance(item, OptionInfo))
     for key, field in Options.model_fields.items()

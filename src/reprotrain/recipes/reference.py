@@ -1,9 +1,10 @@
 """The options in words, for `--help` and the manual. Run as a module, it prints docs/options.md."""
 
+from collections.abc import Sequence
 from typing import Any, Literal, get_args, get_origin
 
 from reprotrain.recipes.options import OPTION_INFO, Options
-from reprotrain.recipes.schema.fields import Effect
+from reprotrain.recipes.schema.fields import Effect, IgnoredOption
 from reprotrain.recipes.settings import OLD_OPTION_NAMES
 
 EFFECT_TITLES = {
@@ -13,8 +14,11 @@ EFFECT_TITLES = {
     Effect.RECORDS: "Options that change what is recorded",
     Effect.RUN: "Options of one run",
     Effect.IPU_HINT: "IPU hints: shown as unused on other devices",
-    Effect.NOTHING: "Accepted, and shown as unused because",
+    Effect.NOTHING: "Options that are accepted and shown as unused",
 }
+
+# These needs are properties of `Options`, whose names a user never sees.
+_NEED_WORDING = {"kind": "to", "source": "to data that comes as", "combining": "under"}
 
 _INTRODUCTION = """\
 # Options
@@ -23,29 +27,54 @@ _INTRODUCTION = """\
 
 A key in a recipe or in `overrides` is also a flag: `BN_span` is `--BN-span`. Every switch has a
 `--no-` form and a `no_` key, and any unambiguous prefix of a flag will do.
+`reprotrain train --help` shows the common options, and `--help-all` shows all of them.
 [Recipes](recipes.md#defaults) has the defaults that a model supplies or changes.
 """
 
 
 def flag(key: str) -> str:
+    """The command-line flag of an option: `--BN-span` for `BN_span`."""
     return "--" + key.replace("_", "-")
 
 
 def describe_option(key: str) -> str:
-    annotation, about = Options.model_fields[key].annotation, OPTION_INFO[key]
+    """An option's whole help: what it does, the values that it takes, and when it applies."""
+    info = OPTION_INFO[key]
+    if isinstance(info, IgnoredOption):
+        return (
+            f"In Graphcore's trainer, it {info.purpose}. Here it has no effect, because "
+            f"{info.help[0].lower()}{info.help[1:]}."
+        )
+    sentences = [info.help]
+    if choices := option_choices(key):
+        sentences.append(f"The choices are {_listing(choices, 'and')}.")
+    if info.needs:
+        needs = [_describe_need(other, wanted) for other, wanted in info.needs]
+        sentences.append(f"It applies only {_listing(needs, 'and')}.")
+    return " ".join(sentences)
+
+
+def option_choices(key: str) -> list[str]:
+    """The values that an option can take, if it has a fixed list of them."""
+    annotation = Options.model_fields[key].annotation
     literals = [a for a in (annotation, *get_args(annotation)) if get_origin(a) is Literal]
-    choices = "".join(f": {', '.join(map(str, get_args(literal)))}" for literal in literals)
-    needs = ", ".join(_describe_need(other, wanted) for other, wanted in about.needs)
-    return about.help + choices + (f" ({needs})" if needs else "")
+    return [str(choice) for literal in literals for choice in get_args(literal)]
 
 
 def _describe_need(other: str, wanted: tuple[Any, ...]) -> str:
     if isinstance(wanted[0], bool):
         return f"{'with' if wanted[0] else 'without'} {other}"
-    return f"with {other} {' or '.join(wanted)}"
+    wording = _NEED_WORDING.get(other, f"if {other} is")
+    return f"{wording} {_listing(wanted, 'or')}"
+
+
+def _listing(words: Sequence[str], conjunction: str) -> str:
+    *others, last = words
+    return f"{', '.join(others)} {conjunction} {last}" if others else last
 
 
 def describe_default(key: str) -> str:
+    """An option's default in words, such as "off", "0.9" or "by model"."""
     field = Options.model_fields[key]
     if field.is_required():
         return "derived" if key in ("dataset", "global_batch_size") else "by model"
@@ -57,16 +86,17 @@ def describe_default(key: str) -> str:
 
 
 def reference_page() -> str:
+    """The manual's page of options, in Markdown."""
     lines = [_INTRODUCTION]
     for effect, title in EFFECT_TITLES.items():
         lines += [f"## {title}\n", "| Key | Default | Meaning |", "|---|---|---|"]
-        for key in (key for key, about in OPTION_INFO.items() if about.effect is effect):
+        for key in (key for key, info in OPTION_INFO.items() if info.effect is effect):
             lines.append(f"| `{key}` | {describe_default(key)} | {describe_option(key)} |")
         lines.append("")
     lines += ["## Older spellings\n", "| Old | New | Also sets, unless stated |", "|---|---|---|"]
-    for name, spelling in OLD_OPTION_NAMES.items():
-        implied = ", ".join(f"`{key}` {value}" for key, value in spelling.implies)
-        lines.append(f"| `{name}` | `{spelling.key}` | {implied} |")
+    for name, alias in OLD_OPTION_NAMES.items():
+        implied = ", ".join(f"`{key}` {value}" for key, value in alias.implies)
+        lines.append(f"| `{name}` | `{alias.key}` | {implied} |")
     return "\n".join(lines)
 
 

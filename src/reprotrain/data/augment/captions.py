@@ -12,7 +12,11 @@ _HASHED_VOCABULARY, _CLASS_TOKEN = 4096, 1
 
 
 def tokeniser(text_model: str | None, length: int) -> Callable[[str], list[int]]:
-    """DistilBERT's word pieces. Without a model, words are hashed, which needs no vocabulary."""
+    """A function from a caption to the numbers of at most `length` tokens.
+
+    The tokens are the word pieces of `text_model`, a DistilBERT. Without one, whole words are
+    hashed, which needs no vocabulary.
+    """
 
     def hashed(caption: str) -> list[int]:
         words = re.findall(r"\w+", caption.casefold())[: length - 1]
@@ -20,10 +24,8 @@ def tokeniser(text_model: str | None, length: int) -> Callable[[str], list[int]]
 
     if not text_model:
         return hashed
-    library, vocabulary = (
-        require_extra("tokenizers", "video"),
-        pretrained_file(text_model, VOCABULARY),
-    )
+    library = require_extra("tokenizers", "video")
+    vocabulary = pretrained_file(text_model, VOCABULARY)
     try:
         pieces = library.BertWordPieceTokenizer(str(vocabulary), lowercase=True)
     except Exception as error:  # The library has no class for its errors.

@@ -15,12 +15,17 @@ from reprotrain.recipes.options import Options
 Box = tuple[float, float, float, float]
 Uniforms = NDArray[np.float64]
 
-_CROP_TRIES, _MOST_FRAMES = 10, 64
+_CROP_TRIES = 10
+_MOST_FRAMES = 64  # Random numbers set aside for each clip's choice of frames.
 _WIDEST_ASPECT = 4 / 3
 
 
 def frame_numbers(length: int, frames: int, uniforms: Uniforms | None = None) -> list[int]:
-    """One from each of equal segments: the middle one or, as upstream draws, any but the last."""
+    """The frames to take from a clip of `length`: one from each of `frames` equal segments.
+
+    That is the middle frame of each. Given random `uniforms`, it is any frame but the segment's
+    last, as in Frozen in Time's own code.
+    """
     edges = np.linspace(0, length, min(frames, length) + 1).astype(int)
     firsts, lasts = edges[:-1], edges[1:] - 1
     shares = 0.5 if uniforms is None else uniforms[: len(firsts)]
@@ -30,7 +35,11 @@ def frame_numbers(length: int, frames: int, uniforms: Uniforms | None = None) ->
 def clip_pixels(
     options: Options, content: bytes, length: int, frames: int, draw: tuple[int, int] | None
 ) -> tuple[NDArray[np.uint8], NDArray[np.float32]]:
-    """The frames, and 1 for each that is not padding. To augment, `draw` is seed and position."""
+    """The cropped and resized frames of a clip, and a mask that is 0 for frames of padding.
+
+    `content` is a video file of `length` frames. To augment it, give the run's seed and the clip's
+    position in the stream as `draw`.
+    """
     mirror, choices, tries = False, None, np.empty((0, 4))
     if draw:
         seed, position = draw
@@ -51,7 +60,11 @@ def clip_pixels(
 
 
 def crop_box(sides: Sequence[int], least_area: float, tries: Uniforms) -> Box:
-    """The first of the tries that fits, or else the largest square in the centre."""
+    """The left, top, right and bottom of a random crop of a frame of this width and height.
+
+    Each row of `tries` holds four uniform numbers that propose a box. The first box that fits is
+    taken, or else the largest square in the centre.
+    """
     width, height = sides
     for size, shape, across, down in tries:
         area = width * height * (least_area + (1 - least_area) * size)

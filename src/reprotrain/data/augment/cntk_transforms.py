@@ -39,21 +39,24 @@ def _mean_image(store: Store) -> NDArray[Any]:
 
 @dataclass(frozen=True)
 class CntkSmallImageTransform(SmallImageTransform):
-    """For stored pixels. The mean is the training set's mean image."""
+    """CNTK's `Transform` of small images: crop within a grey border, and subtract a mean image."""
 
     options: Options
 
     @property
     def stored_specs(self) -> dict[str, tf.TensorSpec]:
+        """The shape and type of a stored image: uint8 pixels."""
         return {"image": tf.TensorSpec(self.shape, tf.uint8)}
 
     @property
     def sent_spec(self) -> tf.TensorSpec:
+        """The shape and type of a centred image on its way to the device."""
         return tf.TensorSpec(self.shape, tf.float32)
 
     def on_host(
         self, store: Store, reads: tf.data.Dataset, size: int, augment: bool
     ) -> tf.data.Dataset:
+        """Crop and mirror if augmenting, and subtract the mean image, into batches of `size`."""
         mean = self.fitted(store)["mean"]
 
         @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
@@ -65,16 +68,19 @@ class CntkSmallImageTransform(SmallImageTransform):
         return reads.map(centred).rebatch(size)
 
     def fitted(self, store: Store) -> Arrays:
+        """The training set's mean image, under the name "mean"."""
         if self.options.generated_data:  # The one image is its own mean, and would vanish.
             return {"mean": np.full(self.shape, CNTK_BORDER_GREY, np.float32)}
         return {"mean": _mean_image(store)}
 
     def from_file(self, content: tf.Tensor, fitted: Arrays) -> tf.Tensor:
+        """An image file's pixels at the size of the training images, less their mean image."""
         if "mean" not in fitted:
             raise InputError("the run's preprocessing.safetensors, with its mean image, is missing")
         return super().from_file(content, fitted) - fitted["mean"]
 
     def on_device(self, pixels: tf.Tensor, draws: tf.Tensor | None) -> tf.Tensor:
+        """The centred images times `pixel_scale`."""
         return pixels * self.options.pixel_scale
 
     def _cropped(self, images: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
@@ -105,9 +111,10 @@ class CntkSmallImageTransform(SmallImageTransform):
 
 @dataclass(frozen=True)
 class CntkFileTransform(ImageNetTransform):
-    """For image files."""
+    """CNTK's `Transform` of image files: crop by side or by area, mirror, resize and jitter."""
 
     def on_device(self, pixels: tf.Tensor, draws: tf.Tensor | None) -> tf.Tensor:
+        """The images less `pixel_mean`, times `pixel_scale`."""
         mean = tf.constant(self.options.pixel_mean, tf.float32)
         return (tf.cast(pixels, tf.float32) - mean) * self.options.pixel_scale
 
@@ -126,7 +133,7 @@ class CntkFileTransform(ImageNetTransform):
         return _jittered(image, 2 * uniforms[1] - 1) if self.options.colour_jitter else image
 
     def _area_extent(self, sides: tf.Tensor, uniforms: tf.Tensor) -> tf.Tensor:
-        """The first of the tries that fits, or else the largest square."""
+        """The height and width of the first random window that fits, or of the largest square."""
         low, high = self.options.crop_range
         area = _between(low, high, uniforms[:, 0]) * tf.cast(tf.reduce_prod(sides), tf.float32)
         aspect = _between(_LEAST_ASPECT, 1, uniforms[:, 1])
@@ -152,13 +159,14 @@ def _square(sides: tf.Tensor, share: tf.Tensor | float) -> tf.Tensor:
 
 
 def _jittered(image: tf.Tensor, amounts: tf.Tensor) -> tf.Tensor:
-    """`amounts` are three numbers from -1 to 1."""
+    """The image with contrast, brightness and saturation varied by three `amounts` from -1 to 1."""
     shift = _BRIGHTNESS * amounts[1] * tf.reduce_mean(image)
     image = tf.clip_by_value((1 + _CONTRAST * amounts[0]) * image + shift, 0, 255)
     return tf.image.adjust_saturation(image, 1 + _SATURATION * amounts[2])
 
 
 def cntk_transform(options: Options, data: DataSummary) -> Transform:
+    """CNTK's transform for this data: that of small images, or that of image files."""
     if data.image_shape:
         return CntkSmallImageTransform(data.image_shape, standardise=False, options=options)
     return CntkFileTransform(options)

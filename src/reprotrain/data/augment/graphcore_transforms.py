@@ -1,11 +1,11 @@
 """Graphcore's image transforms: one for small images, and one for ImageNet's files."""
 
-import os
 from dataclasses import dataclass
 
 import tensorflow as tf
 
 from reprotrain.base.arrays import Arrays
+from reprotrain.base.cores import usable_cores
 from reprotrain.data.augment.transform import Sample, Transform
 from reprotrain.data.store.reader import Store
 from reprotrain.recipes.datasets import IMAGENET_DEVIATION, IMAGENET_MEAN
@@ -21,7 +21,7 @@ _IMAGENET_PIXEL_MEAN = (123.68, 116.78, 103.94)
 
 @dataclass(frozen=True)
 class SmallImageTransform:
-    """Standardise each image; to augment, mirror it, pad it with zeros and crop it.
+    """The `Transform` of small images: standardise each, and to augment, mirror, pad and crop it.
 
     Pixels travel as uint8 and are standardised afterwards, so 8-bit input loses nothing.
     """
@@ -31,30 +31,37 @@ class SmallImageTransform:
 
     @property
     def samples_per_read(self) -> int:
+        """The number of images to fetch at once, which is fewer for larger images."""
         return max(_PIXELS_PER_READ // (self.shape[0] * self.shape[1]), 1)
 
     @property
     def stored_specs(self) -> dict[str, tf.TensorSpec]:
+        """The shape and type of a stored image, which is sent as it is."""
         return {"image": self.sent_spec}
 
     @property
     def sent_spec(self) -> tf.TensorSpec:
+        """The shape and type of an image on its way to the device: uint8 pixels."""
         return tf.TensorSpec(self.shape, tf.uint8)
 
     def on_host(
         self, store: Store, reads: tf.data.Dataset, size: int, augment: bool
     ) -> tf.data.Dataset:
+        """Regroup the reads into batches of `size`. All other work is done on the device."""
         return reads.rebatch(size)
 
     def fitted(self, store: Store) -> Arrays:
+        """No statistics, since each image is standardised by its own."""
         return {}
 
     def from_file(self, content: tf.Tensor, fitted: Arrays) -> tf.Tensor:
+        """An image file's pixels, converted to the size and channels of the training images."""
         image = tf.cast(tf.io.decode_image(content, 3, expand_animations=False), tf.float32)
         image = tf.image.resize(image, self.shape[:2], antialias=True)
         return tf.round(tf.image.rgb_to_grayscale(image) if self.shape[2] == 1 else image)
 
     def on_device(self, pixels: tf.Tensor, draws: tf.Tensor | None) -> tf.Tensor:
+        """The standardised images, which `draws` also mirror and shift by up to four pixels."""
         images = tf.cast(pixels, tf.float32)
         if self.standardise:
             images = tf.image.per_image_standardization(images)
@@ -75,36 +82,45 @@ class SmallImageTransform:
 
 @dataclass(frozen=True)
 class ImageNetTransform:
-    """Resize a random, perhaps mirrored window; to evaluate, resize and keep the centre."""
+    """The `Transform` of image files: resize a random, perhaps mirrored window of each.
+
+    To evaluate, it resizes the whole image and keeps the centre.
+    """
 
     options: Options
 
     @property
     def samples_per_read(self) -> int:
+        """The number of files to fetch at once."""
         return _FILES_PER_READ
 
     @property
     def stored_specs(self) -> dict[str, tf.TensorSpec]:
+        """The shapes and types of a stored sample: the bytes of its file and of its boxes."""
         return dict.fromkeys(("image", "boxes"), tf.TensorSpec((), tf.string))
 
     @property
     def sent_spec(self) -> tf.TensorSpec:
+        """The shape and type of a resized image on its way to the device."""
         side = self.options.image_size
         return tf.TensorSpec((side, side, 3), tf.uint8 if self.options.eight_bit_io else tf.float32)
 
     def on_host(
         self, store: Store, reads: tf.data.Dataset, size: int, augment: bool
     ) -> tf.data.Dataset:
+        """Decode, crop and resize the files on several threads, into batches of `size`."""
+
         @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
         def decoded(sample: Sample) -> Sample:
             image = self._random_window(sample) if augment else self._centre(sample["image"])
             sent = tf.ensure_shape(tf.cast(image, self.sent_spec.dtype), self.sent_spec.shape)
             return {key: value for key, value in sample.items() if key != "boxes"} | {"image": sent}
 
-        threads = min(self.options.pipeline_num_parallel, os.cpu_count() or 1)
+        threads = min(self.options.pipeline_num_parallel, usable_cores())
         return reads.unbatch().map(decoded, threads, deterministic=True).batch(size)
 
     def on_device(self, pixels: tf.Tensor, draws: tf.Tensor | None) -> tf.Tensor:
+        """The images less ImageNet's channel means, or standardised or raw as the options say."""
         images = tf.cast(pixels, tf.float32)
         if not self.options.raw_pixels:
             standardise = self.options.normalise_input
@@ -113,9 +129,11 @@ class ImageNetTransform:
         return tf.pad(images, [[0, 0], [0, 0], [0, 0], [0, extra]]) if extra else images
 
     def fitted(self, store: Store) -> Arrays:
+        """No statistics, since the channel means are fixed."""
         return {}
 
     def from_file(self, content: tf.Tensor, fitted: Arrays) -> tf.Tensor:
+        """The resized centre of an image file."""
         return self._centre(content)
 
     def _random_window(self, sample: Sample) -> tf.Tensor:
@@ -164,10 +182,12 @@ class ImageNetTransform:
 
 
 def imagenet_standardised(images: tf.Tensor) -> tf.Tensor:
+    """Pixels from 0 to 255, standardised by ImageNet's channel means and deviations."""
     return (images / 255 - IMAGENET_MEAN) / IMAGENET_DEVIATION
 
 
 def graphcore_transform(options: Options, data: DataSummary) -> Transform:
+    """Graphcore's transform for this data: that of small images, or that of image files."""
     if data.image_shape:
         as_stored = options.generated_data or options.raw_pixels
         return SmallImageTransform(data.image_shape, standardise=not as_stored)

@@ -10,13 +10,14 @@ from scipy.special import betaincinv
 from reprotrain.base.randomness import random_uniforms
 from reprotrain.recipes.options import Options
 
-MIXING_DRAWS = 4
+DRAWS = 4  # Random numbers for each sample.
 
 
 def mixing_draws(options: Options, seed: int, start: int, count: int) -> NDArray[np.float32]:
-    """For each position: mixup's own share, cutmix's kept share, and the box's centre.
+    """The random numbers that mix `count` samples from the stream position `start`.
 
-    A micro-batch has one box, which is that of its first sample.
+    A sample's row holds its own weight in mixup, the share of it that cutmix keeps, and the row and
+    column of the cutmix box's centre. A micro-batch uses only the box of its first sample.
     """
     own = np.ones(count)
     if alpha := options.mixup_alpha:
@@ -31,9 +32,9 @@ def mixing_draws(options: Options, seed: int, start: int, count: int) -> NDArray
 
 
 def mix(options: Options, images: tf.Tensor, draws: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """The mixed images, and the matrix that mixes their targets alike.
+    """The mixed images, and the matrix that mixes their targets in the same proportions.
 
-    Each of the recipe's micro-batches is mixed within itself, however many are joined here.
+    Each of the recipe's micro-batches is mixed within itself, however many `images` holds.
     """
     (samples, height, width, _), size = images.shape, options.micro_batch_size
     first = np.arange(samples) // size * size
@@ -47,7 +48,7 @@ def mix(options: Options, images: tf.Tensor, draws: tf.Tensor) -> tuple[tf.Tenso
         own = draws[:, 0:1]
         images, blend = blended(images, own[..., None, None], 1), blended(blend, own, 1)
     if options.cutmix_lambda < 1:
-        _, kept, row, column = tf.split(tf.gather(draws, first), MIXING_DRAWS, axis=1)
+        _, kept, row, column = tf.split(tf.gather(draws, first), DRAWS, axis=1)
         side = tf.sqrt(tf.maximum(1 - kept, 0))
         outside = (
             1
@@ -60,7 +61,7 @@ def mix(options: Options, images: tf.Tensor, draws: tf.Tensor) -> tuple[tf.Tenso
 
 
 def _box_mask(pixels: int, side: tf.Tensor, centre: tf.Tensor) -> tf.Tensor:
-    """1 for the pixels of one axis that the box covers, once it is moved inside the image."""
+    """A mask of the pixels on one axis that the box covers, once it is moved inside the image."""
     centre = tf.minimum(tf.maximum(centre, side / 2), 1 - side / 2)
     low, high = (tf.round(pixels * (centre + sign * side / 2)) for sign in (-1, 1))
     positions = tf.range(pixels, dtype=tf.float32)

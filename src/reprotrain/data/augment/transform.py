@@ -11,29 +11,34 @@ Sample = dict[str, tf.Tensor]
 
 
 class Transform(Protocol):
-    """To augment, a sample needs `draws`: four random integers."""
+    """The steps from stored images to a model's input, partly on the host and partly on the device.
+
+    A sample that is to be augmented comes with `draws`: four random integers, from which all of its
+    random choices derive.
+    """
 
     @property
-    def samples_per_read(self) -> int: ...
+    def samples_per_read(self) -> int:
+        """How many samples to fetch from the store at once."""
 
     @property
     def stored_specs(self) -> dict[str, tf.TensorSpec]:
-        """Of one sample as the store holds it, without its label."""
+        """The shapes and types of one sample as the store holds it, without its label."""
 
     @property
     def sent_spec(self) -> tf.TensorSpec:
-        """Of one image as it travels to the device."""
+        """The shape and type of one image as the host sends it to the device."""
 
     def on_host(
         self, store: Store, reads: tf.data.Dataset, size: int, augment: bool
     ) -> tf.data.Dataset:
-        """From reads of the store to batches of `size`, the last of which may be smaller."""
+        """Turn reads of the store into batches of `size`, the last of which may be smaller."""
 
     def on_device(self, pixels: tf.Tensor, draws: tf.Tensor | None) -> tf.Tensor:
-        """float32 model input."""
+        """The model's float32 input for a batch that the host sent. `draws` is None to evaluate."""
 
     def fitted(self, store: Store) -> Arrays:
-        """What it takes from the training images."""
+        """The statistics that it takes from the training images, which are saved with a run."""
 
     def from_file(self, content: tf.Tensor, fitted: Arrays) -> tf.Tensor:
-        """One encoded image as the host would send it in evaluation."""
+        """One image file's pixels, as the host would send them in evaluation."""

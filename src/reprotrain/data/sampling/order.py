@@ -12,18 +12,18 @@ from reprotrain.base.randomness import random_words
 
 @dataclass(frozen=True)
 class StreamPart:
-    """One worker's part of the stream. The workers take `turn` samples each, in rotation."""
+    """One worker's part of the training stream. Workers take `turn` samples each, in rotation."""
 
     rank: int = 0
     workers: int = 1
     turn: int = 1
 
     def position(self, own: int) -> int:
-        """Where this worker's sample number `own` stands in the stream."""
+        """The position in the whole stream of this worker's sample number `own`."""
         return (own // self.turn * self.workers + self.rank) * self.turn + own % self.turn
 
     def spans(self, start: int, count: int) -> list[tuple[int, int]]:
-        """Its `count` samples from `start`, as positions and lengths in the stream."""
+        """This worker's `count` samples from `start`, as positions and lengths in the stream."""
         end, next_turn = start + count, start - start % self.turn + self.turn
         breaks = range(next_turn, end, self.turn) if self.workers > 1 else ()
         return [(self.position(a), b - a) for a, b in pairwise([start, *breaks, end])]
@@ -33,7 +33,10 @@ WHOLE_STREAM = StreamPart()
 
 
 def stream_indices(seed: int, size: int, start: int, count: int) -> NDArray[np.int64]:
-    """Which samples stand at `count` positions from `start`. A batch may straddle passes."""
+    """The samples, of a split of `size`, that stand at `count` stream positions from `start`.
+
+    The range may reach from one pass over the data into the next.
+    """
     passes, offsets = np.divmod(np.arange(start, start + count), size)
     if size == 1:
         return offsets

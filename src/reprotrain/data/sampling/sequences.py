@@ -13,9 +13,10 @@ _SEQUENCES_PER_CHUNK = 256
 
 
 class SequenceStream:
-    """Sequences end to end: every `stride`-th of the training order, from its `first`.
+    """Sequences laid end to end for ever, in the order of the training stream.
 
-    Without a seed they keep the order of the data. Reading is quick while it moves forward.
+    It takes every `stride`-th sequence of that order, beginning with number `first`. Without a
+    seed, the order is that of the data. Reading is quick as long as it moves forward.
     """
 
     def __init__(
@@ -23,14 +24,14 @@ class SequenceStream:
     ) -> None:
         self._lengths, self._seed, self._first, self._stride = lengths, seed, first, stride
         # The chunk in which the last read began, and that chunk's first position.
-        self._mark = 0, 0
+        self._bookmark = 0, 0
 
     def overlapping(self, start: int, end: int) -> Iterator[tuple[int, int]]:
-        """Each sequence that has a position in this range, and the position where it begins."""
-        chunk, begin = self._mark if self._mark[1] <= start else (0, 0)
+        """The number and first position of each sequence that overlaps `start` to `end`."""
+        chunk, begin = self._bookmark if self._bookmark[1] <= start else (0, 0)
         while begin < end:
             if begin <= start:
-                self._mark = chunk, begin
+                self._bookmark = chunk, begin
             indices = self._chunk(chunk)
             ends = begin + np.cumsum(self._lengths[indices])
             begins = ends - self._lengths[indices]
@@ -48,8 +49,9 @@ class SequenceStream:
 
 
 class Packing(NamedTuple):
-    """The first step of every sequence, then the second of those that have one, and so on.
+    """How sequences are laid out by time step, without padding, as in PyTorch's `PackedSequence`.
 
+    The first step of every sequence comes first, then the second of those that have one, and so on.
     Longer sequences come first, so those that go on are always a prefix of the step before.
     """
 
@@ -62,6 +64,7 @@ class Packing(NamedTuple):
 
     @classmethod
     def of(cls, lengths: Integers) -> "Packing":
+        """The packing of sequences that have these lengths."""
         order = np.argsort(-lengths, kind="stable")
         present = np.arange(lengths.max())[:, np.newaxis] < lengths[order]
         steps, ranks = np.nonzero(present)
@@ -69,7 +72,7 @@ class Packing(NamedTuple):
 
 
 def padded(values: NDArray[Any], length: int, filler: int = 0) -> NDArray[Any]:
-    """Lengthened along the first axis, in the 32-bit types that batches have."""
+    """`values` lengthened along the first axis with `filler`, as float32 or int32."""
     dtype = np.float32 if values.dtype.kind == "f" else np.int32
     result = np.full((length, *values.shape[1:]), filler, dtype)
     result[: len(values)] = values

@@ -13,7 +13,7 @@ def reads_at(
     read: Callable[[int], Mapping[str, Any]],
     specs: Mapping[str, tf.TensorSpec],
 ) -> tf.data.Dataset:
-    """`read` returns any number of samples, each of which fits `specs`.
+    """The dataset of `read(position)` for each position: any number of samples that fit `specs`.
 
     `Dataset.from_generator` would do the same, but under Python 3.11 it sets malloc to map every
     large block afresh, after which the whole process spends a tenth of its time on page faults.
@@ -40,7 +40,11 @@ def micro_batches(
     size: int,
     share: StreamPart,
 ) -> tf.data.Dataset:
-    """`read` returns the whole micro-batch that stands at a position of the job's stream."""
+    """One worker's endless dataset of micro-batches of `size`, from its own sample `start` on.
+
+    `read` returns the micro-batch that stands at a position of the whole stream, and `share` says
+    which positions are this worker's.
+    """
 
     def one(own_position: int) -> dict[str, Any]:
         return {name: value[None] for name, value in read(share.position(own_position)).items()}

@@ -55,7 +55,7 @@ class SourceFiles:
         return name in self._loose or name in self._packed
 
     def read(self, name: str) -> tuple[str, bytes]:
-        """Where the file is, for messages, and its content."""
+        """The file's location, for messages, and its uncompressed content."""
         if name in self._packed:
             return self._packed[name]
         if name not in self._loose:

@@ -16,6 +16,7 @@ from reprotrain.data.sources.user_files import (
     find_named,
     numbered_lines,
     numbered_rows,
+    opening_rows,
     read_plain_pickle,
     read_text,
     visible_entries,
@@ -32,7 +33,9 @@ _MSRVTT_LISTS = Path("high-quality/structured-symlinks")
 
 
 class CaptionedClip(NamedTuple):
-    # Where it is listed.
+    """One video file, by its path or by its content, and the captions that describe it."""
+
+    # The file and line that list it, for messages.
     where: str
     content: Path | bytes
     captions: Sequence[str]
@@ -50,6 +53,7 @@ def _webvid_tables(root: Path) -> list[Path]:
 
 
 def find_video_roots(path: Path) -> list[Path]:
+    """The folders, `path` or directly below it, that have WebVid's or MSR-VTT's layout."""
     if not path.is_dir():
         return []
     roots = (path, *(find_named([path], [name]) for name in ("WebVid", "MSRVTT", "MSR-VTT")))
@@ -57,7 +61,7 @@ def find_video_roots(path: Path) -> list[Path]:
 
 
 def read_videos(roots: Sequence[Path], request: DataRequest) -> SequenceDataset:
-    """With both layouts at hand, WebVid trains and MSR-VTT validates."""
+    """The dataset in these folders. Given both layouts, WebVid trains and MSR-VTT validates."""
     msrvtt = next(filter(_is_msrvtt, roots), None)
     webvid = next(filter(_webvid_tables, roots), None)
     if msrvtt:
@@ -74,12 +78,16 @@ def read_videos(roots: Sequence[Path], request: DataRequest) -> SequenceDataset:
 def video_dataset(
     train: Sequence[CaptionedClip], validation: Sequence[CaptionedClip], lax: bool
 ) -> SequenceDataset:
+    """The dataset of these clips. With `lax`, an unreadable clip is skipped instead of refused."""
     require_extra("av", "video")
-    rows = [readable_only(parallel_map(_row, c), [] if lax else None) for c in (train, validation)]
-    return SequenceDataset(DataKind.VIDEO, rows[0], rows[1])
+    train_rows, validation_rows = (
+        readable_only(parallel_map(_checked_row, clips), skipped=[] if lax else None)
+        for clips in (train, validation)
+    )
+    return SequenceDataset(DataKind.VIDEO, train_rows, validation_rows)
 
 
-def _row(clip: CaptionedClip) -> SequenceRow | UnreadableFile:
+def _checked_row(clip: CaptionedClip) -> SequenceRow | UnreadableFile:
     try:
         source = clip.content
         content = read_plain_file(source, MAX_FILE_BYTES) if isinstance(source, Path) else source
@@ -91,6 +99,7 @@ def _row(clip: CaptionedClip) -> SequenceRow | UnreadableFile:
 
 
 def clip_row(content: bytes, frames: int, captions: Sequence[str]) -> SequenceRow:
+    """The row that stores a clip: its file's content, its number of frames and its captions."""
     text = json.dumps(captions).encode()
     return SequenceRow(
         1, {"video": content, "frames": frames.to_bytes(4, "little"), "captions": text}
@@ -123,8 +132,7 @@ def _read_webvid(root: Path, *words: str) -> list[CaptionedClip]:
 
 def _webvid_rows(table: Path, videos: Path) -> Iterator[CaptionedClip]:
     text = read_text(table)
-    first_line = text.lstrip().partition("\n")[0]
-    rows = numbered_rows(table, text, delimiter=max(",;\t", key=first_line.count))
+    rows = numbered_rows(table, text, _webvid_delimiter(table, text))
     line, header = next(rows, (1, []))
     header = [name.lower() for name in header]
     if missing := [name for name in _WEBVID_COLUMNS if name not in header]:
@@ -132,15 +140,28 @@ def _webvid_rows(table: Path, videos: Path) -> Iterator[CaptionedClip]:
     columns = [header.index(name) for name in _WEBVID_COLUMNS]
     for line, cells in rows:
         if len(cells) <= max(columns) or any(cells[len(header) :]):
-            raise InputError(f"{table}, line {line}: {len(cells)} cells, not {len(header)}")
+            raise InputError(
+                f"{table}, line {line}: the row has {len(cells)} cells, not {len(header)}"
+            )
         name, page, caption = (cells[column] for column in columns)
         if name and page and caption:  # WebVid's own tables have such gaps.
             path = videos / page / f"{name}.mp4"
             yield CaptionedClip(f"{table}, line {line}", path, [caption[:_CAPTION_CHARACTERS]])
 
 
+def _webvid_delimiter(table: Path, text: str) -> str:
+    """The delimiter under which the first row names the most of WebVid's columns."""
+    named_columns = {}
+    for delimiter, rows in opening_rows(table, text, count=1):
+        header = {name.lower() for _, cells in rows for name in cells}
+        if header.issuperset(_WEBVID_COLUMNS):
+            return delimiter
+        named_columns[delimiter] = len(header.intersection(_WEBVID_COLUMNS))
+    return max(named_columns, key=named_columns.__getitem__)
+
+
 def _read_msrvtt(root: Path, split: str) -> list[CaptionedClip]:
-    """The jsfusion cut, whose 1,000 test clips have one chosen caption each."""
+    """One split of MSR-VTT in its jsfusion cut, whose 1,000 test clips have one caption each."""
     captions, listing = _msrvtt_captions(root), root / _MSRVTT_LISTS / f"{split}_list_jsfusion.txt"
     index_file = listing.with_name("jsfusion_val_caption_idx.pkl")
     chosen = read_plain_pickle(index_file) if split == "val" and index_file.exists() else {}

@@ -14,6 +14,8 @@ _SIDE, _CHANNELS = 32, 3
 
 @dataclass(frozen=True)
 class CifarReader:
+    """The reader of one CIFAR dataset, whose files are records of label bytes and then pixels."""
+
     train_files: tuple[str, ...]
     test_file: str
     class_file: str
@@ -22,9 +24,11 @@ class CifarReader:
 
     @property
     def files(self) -> tuple[str, ...]:
+        """The names of the files that it may read, the first of which marks the format."""
         return (*self.train_files, self.test_file, self.class_file)
 
     def read(self, source: SourceFiles) -> PixelDataset:
+        """The dataset in `source`, with the test set as its validation split."""
         parts = [self._records(source, name) for name in self.train_files]
         for name, part in zip(self.train_files, parts, strict=True):
             if len(part) < (longest := max(map(len, parts))):

@@ -43,12 +43,14 @@ _KAGGLE_PATH = ("ILSVRC", "Data", "CLS-LOC")
 
 
 def holds_images(folder: Path) -> bool:
+    """Whether any file in `folder`, or below it, has an image's suffix."""
     return folder.is_dir() and any(is_image_name(entry.name) for entry in walk_files(folder))
 
 
 def read_folders(folder: Path, request: DataRequest) -> EncodedDataset:
-    nearby = _unwrapped(folder)
-    train_folder, held_out = _split_folders(nearby[0])
+    """The dataset in `folder`, which holds class folders, or a folder of them for each split."""
+    enclosing = _unwrapped(folder)
+    train_folder, held_out = _split_folders(enclosing[0])
     train = _label_by_subfolder(train_folder)
     if (
         not train
@@ -62,11 +64,11 @@ def read_folders(folder: Path, request: DataRequest) -> EncodedDataset:
             f"{train_folder} has no class folders with images. Put each class in a folder of its "
             "own (unpack ImageNet's archives), or give a CSV of paths and labels"
         )
-    classes, validation = read_class_list(nearby), []
+    classes, validation = read_class_list(enclosing), []
     if held_out and not (validation := _label_by_subfolder(held_out)):
         classes = classes or tuple(sorted({file.label for file in train}))
         validation = _label_flat_folder(
-            held_out, find_named([held_out, *nearby], _LABEL_FILES), classes
+            held_out, find_named([held_out, *enclosing], _LABEL_FILES), classes
         )
     return dataset_from_files(train, validation, classes, request)
 
@@ -92,7 +94,7 @@ def _split_folders(root: Path) -> tuple[Path, Path | None]:
 
 
 def _unwrapped(folder: Path) -> list[Path]:
-    """The folder that holds the splits or classes, then those that only wrap it."""
+    """The folder that holds the splits or classes, and then the folders that only wrap it."""
     folders = [folder]
     for _ in range(MAX_FOLDER_DEPTH):
         below = subfolders(folders[0])
@@ -125,6 +127,7 @@ def _label_by_subfolder(folder: Path) -> list[LabelledFile]:
 def _label_flat_folder(
     folder: Path, label_file: Path | None, classes: tuple[str, ...]
 ) -> list[LabelledFile]:
+    """The images directly in `folder`, with the classes that `label_file` gives them."""
     images = [Path(entry.path) for entry in visible_entries(folder) if is_image_name(entry.name)]
     if not images or folder.name.lower() in TEST_NAMES:
         logger.warning("%s is not read: it has no class folders with images", folder)
@@ -163,13 +166,17 @@ def _labelled_by_name(
     by_name = {name.lower(): image for image in images for name in (image.stem, image.name)}
     unlabelled = set(images)
     for number, (origin, line) in enumerate(lines.items()):
-        name, rest, *_ = *re.split(r"[,\s]+", line, maxsplit=1), ""
+        name, *after_name = re.split(r"[,\s]+", line, maxsplit=1)
+        rest = after_name[0] if after_name else ""
         image = by_name.get(Path(name).name.lower())
         if image in unlabelled and rest:
             unlabelled.remove(image)
             # Kaggle's file has boxes after the class.
             yield LabelledFile(str(image), rest if rest in classes else rest.split()[0], origin)
         elif number or is_image_name(name):  # The first line may be a header.
-            raise InputError(f"{origin}: {quoted(line)} does not give a class to another image")
+            raise InputError(
+                f"{origin}: {quoted(line)} does not give a class to an image that is in the "
+                "folder and has no class yet"
+            )
     if unlabelled:
         raise InputError(f"{file} has no label for {min(unlabelled)}")

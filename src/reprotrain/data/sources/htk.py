@@ -22,7 +22,7 @@ from reprotrain.data.sources.user_files import numbered_lines, read_text, visibl
 from reprotrain.errors import InputError, quoted
 from reprotrain.recipes.datasets import DataKind
 
-_TICKS_PER_FRAME = 100_000  # Of 100 ns.
+_TICKS_PER_FRAME = 100_000  # HTK counts time in ticks of 100 ns, and a frame is 10 ms.
 _SEGMENT = re.compile(r"(\d{1,18})\s+(\d{1,18})\s+(\S+)")
 
 MAX_FRAMES = 2**16
@@ -36,7 +36,7 @@ _SCRIPT_LINE = re.compile(
 
 @dataclass
 class UtteranceLabels:
-    """One utterance's segments."""
+    """The labels of one utterance, as segments: `lengths[i]` frames of the state `states[i]`."""
 
     where: str
     states: list[int] = field(default_factory=list)
@@ -44,14 +44,17 @@ class UtteranceLabels:
     frames: int = 0
 
     def array(self) -> NDArray[np.int32]:
+        """The state of each frame."""
         return np.repeat(np.array(self.states, "<i4"), self.lengths)
 
 
 def utterance_key(name: str) -> str:
+    """The name by which script and label files agree on an utterance: no suffix, and no case."""
     return re.sub(r"\.[^./]*$", "", name.replace("\\", "/")).casefold()
 
 
 def read_states(path: Path) -> tuple[str, ...]:
+    """The names in a state list, in the order that numbers them."""
     lines: dict[str, int] = {}
     for number, name in numbered_lines(read_text(path)):
         if lines.setdefault(name, number) != number:
@@ -64,7 +67,7 @@ def read_states(path: Path) -> tuple[str, ...]:
 def read_labels(
     paths: Iterable[Path], states: Sequence[str], listed: Path
 ) -> dict[str, UtteranceLabels]:
-    """By utterance key."""
+    """The labels in master label files by `utterance_key`. `listed` is the state list's path."""
     exact = {name: number for number, name in enumerate(states)}
     numbers = {name.casefold(): number for name, number in exact.items()} | exact
     labels: dict[str, UtteranceLabels] = {}
@@ -106,6 +109,8 @@ def _add_segment(
 
 
 class Utterance(NamedTuple):
+    """One line of a script file: an utterance's name, and where its features are."""
+
     where: str
     name: str
     file: Path
@@ -114,22 +119,28 @@ class Utterance(NamedTuple):
 
     @property
     def speaker(self) -> str:
-        """The middle of AN4's `cen5-fjam-b`; else the folder; else the utterance is its own."""
+        """Who speaks: the middle of a name such as AN4's `cen5-fjam-b`, or else its folder.
+
+        An utterance with neither counts as a speaker of its own.
+        """
         path = PurePosixPath(utterance_key(self.name))
         parts = path.name.split("-")
         return parts[1] if len(parts) == 3 else path.parent.name or path.name
 
 
 def files_ending(folder: Path, suffix: str) -> list[Path]:
+    """The files in `folder` whose names end with `suffix` in any letter case."""
     found = visible_entries(folder) if folder.is_dir() else []
     return [Path(entry.path) for entry in found if entry.name.lower().endswith(suffix)]
 
 
 def find_scripts(path: Path) -> list[Path]:
+    """The script files in the folder `path`."""
     return files_ending(path, ".scp")
 
 
 def read_script(path: Path) -> Iterator[Utterance]:
+    """The utterances that a script file lists, in lines of the form NAME=FILE[FIRST,LAST]."""
     for number, line in numbered_lines(read_text(path)):
         where, match = f"{path}, line {number}", _SCRIPT_LINE.fullmatch(line[:4096])
         if not match or "\0" in line:
@@ -140,6 +151,10 @@ def read_script(path: Path) -> Iterator[Utterance]:
 
 
 def read_speech(scripts: Sequence[Path], request: DataRequest) -> SequenceDataset:
+    """The dataset that these script files list, labelled by the files beside them.
+
+    A script named like a validation set is one. Without any, some speakers are held out.
+    """
     folder = scripts[0].parent
     lists, label_files = files_ending(folder, ".list"), files_ending(folder, ".mlf")
     lists = [path for path in lists if "state" in path.name.lower()] or lists
@@ -167,8 +182,8 @@ def _split_by_speaker(
     speakers = sorted({utterance.speaker for utterance in utterances})
     if len(speakers) < 2:
         raise InputError(f"{speakers[0]} is the only speaker, so none can be held out; add dev.scp")
-    turned = speakers[seed % len(speakers) :] + speakers[: seed % len(speakers)]
-    held = {speaker for number, speaker in enumerate(turned) if number * share % 1 < share}
+    rotated = speakers[seed % len(speakers) :] + speakers[: seed % len(speakers)]
+    held = {speaker for number, speaker in enumerate(rotated) if number * share % 1 < share}
     return (
         [utterance for utterance in utterances if utterance.speaker not in held],
         [utterance for utterance in utterances if utterance.speaker in held],
@@ -185,11 +200,13 @@ def _rows(
             raise InputError(f"{where}: no master label file has {utterance.name}")
         features = _FeatureFile.at(utterance).read(utterance)
         if features.shape[1] != width:
-            raise InputError(f"{where}: {features.shape[1]} features a frame, not {width}")
+            raise InputError(
+                f"{where}: the utterance has {features.shape[1]} features a frame, not {width}"
+            )
         if own.frames != len(features):
             raise InputError(
-                f"{where}: {len(features)} frames of features, but {own.frames} of labels "
-                f"at {own.where}"
+                f"{where}: there are {len(features)} frames of features, but {own.frames} of "
+                f"labels at {own.where}"
             )
         yield SequenceRow(
             len(features), {"features": features.tobytes(), "labels": own.array().tobytes()}
@@ -198,6 +215,8 @@ def _rows(
 
 @dataclass(frozen=True)
 class _FeatureFile:
+    """The header of an HTK feature file, which holds `frames` rows of `width` float32 values."""
+
     byte_order: str
     frames: int
     width: int

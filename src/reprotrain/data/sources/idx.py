@@ -14,6 +14,7 @@ _UNSIGNED_BYTE = 0x08
 
 
 def parse_idx(where: str, content: bytes, rank: int) -> NDArray[np.uint8]:
+    """The array of `rank` dimensions in an IDX file of bytes. `where` names the file in errors."""
     header = 4 + 4 * rank
     if len(content) < header:
         raise InputError(f"{where} is truncated: {len(content)} bytes are less than its header")
@@ -30,6 +31,8 @@ def parse_idx(where: str, content: bytes, rank: int) -> NDArray[np.uint8]:
 
 
 class IdxReader:
+    """The reader of the four IDX files of a dataset in MNIST's format."""
+
     files: tuple[str, ...] = (
         "train-images-idx3-ubyte",
         "train-labels-idx1-ubyte",
@@ -38,10 +41,14 @@ class IdxReader:
     )
 
     def read(self, source: SourceFiles) -> PixelDataset:
+        """The dataset in `source`, with the test set as its validation split."""
         train, test = _split(source, *self.files[:2]), _split(source, *self.files[2:])
         shapes = train.images.shape[1:3], test.images.shape[1:3]
         if shapes[0] != shapes[1]:
-            raise InputError(f"{source.path}: training images are {shapes[0]}, test {shapes[1]}")
+            raise InputError(
+                f"{source.path}: the training images are {shapes[0]} pixels, "
+                f"but the test images are {shapes[1]}"
+            )
         class_count = int(max(train.labels.max(), test.labels.max())) + 1
         if class_count < 2:
             raise InputError(f"{source.path}: every label is 0; a classifier needs two classes")

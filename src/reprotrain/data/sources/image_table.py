@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,18 +16,25 @@ from reprotrain.data.sources.labelled_files import (
     dataset_from_files,
     read_class_list,
 )
-from reprotrain.data.sources.user_files import find_named, is_image_name, numbered_rows, read_text
+from reprotrain.data.sources.user_files import (
+    find_named,
+    is_image_name,
+    numbered_rows,
+    opening_rows,
+    read_text,
+)
 from reprotrain.errors import InputError, unknown_name
 
 # Names of each column, in order of preference, without case, spaces or punctuation.
-_PATH = ("path", "filepath", "imagepath", "file", "filename", "image")
-_LABEL = ("label", "class", "classname", "synset", "category", "target")
-_SPLIT = ("split", "set", "subset")
-_DELIMITERS = ",;\t|"
+_PATH_COLUMNS = ("path", "filepath", "imagepath", "file", "filename", "image")
+_LABEL_COLUMNS = ("label", "class", "classname", "synset", "category", "target")
+_SPLIT_COLUMNS = ("split", "set", "subset")
 _ROWS_BEFORE_HEADER = 20
 
 
 class ImageTableRow(NamedTuple):
+    """One row of a table of images. `origin` is its file and line, and `split` may be empty."""
+
     path: str
     label: str
     origin: str
@@ -36,6 +42,8 @@ class ImageTableRow(NamedTuple):
 
 
 class _TableLayout(NamedTuple):
+    """How a table is written: its delimiter, the line of its header, and its columns."""
+
     delimiter: str
     header_line: int
     width: int
@@ -44,7 +52,7 @@ class _TableLayout(NamedTuple):
 
 
 def find_tables(path: Path) -> list[Path]:
-    """The one table, or the training table and then the validation table."""
+    """The tables of the source at `path`: none, one, or a training and a validation table."""
     if not path.is_dir():
         return [path] if path.suffix.lower() in (".csv", ".tsv") and path.exists() else []
     if train := find_named([path], (f"{name}.csv" for name in TRAIN_NAMES)):
@@ -57,6 +65,7 @@ def find_tables(path: Path) -> list[Path]:
 
 
 def read_tables(tables: list[Path], request: DataRequest) -> EncodedDataset:
+    """The dataset that the tables list. A second table holds the validation split."""
     kinds = (TRAIN_NAMES, VALIDATION_NAMES, TEST_NAMES)
     splits = {name: list[LabelledFile]() for names in kinds for name in names}
     first_seen: dict[str, str] = {}
@@ -76,21 +85,23 @@ def read_tables(tables: list[Path], request: DataRequest) -> EncodedDataset:
 
 
 def read_table_rows(table: Path) -> Iterator[ImageTableRow]:
-    """Paths are relative to the table's folder, unless they are absolute."""
+    """The rows of a table, with relative paths resolved from the table's own folder."""
     text, folder = read_text(table), str(table.parent)
-    if not (form := _table_layout(table, text)):
+    if not (layout := _table_layout(table, text)):
         raise InputError(
-            f"{table} needs a header with one of {', '.join(_PATH)} and one of "
-            f"{', '.join(_LABEL)}, or else just two columns: path and label"
+            f"{table} needs a header with one of {', '.join(_PATH_COLUMNS)} and one of "
+            f"{', '.join(_LABEL_COLUMNS)}, or else just two columns: path and label"
         )
-    for line, cells in numbered_rows(table, text, form.delimiter):
-        if line <= form.header_line:
+    for line, cells in numbered_rows(table, text, layout.delimiter):
+        if line <= layout.header_line:
             continue
         origin = f"{table}, line {line}"
-        if any(cells[form.width :]):
-            raise InputError(f"{origin}: too many cells; quote one that holds {form.delimiter!r}")
+        if any(cells[layout.width :]):
+            raise InputError(
+                f"{origin}: the row has too many cells; quote one that holds {layout.delimiter!r}"
+            )
         path, label, split = (
-            cells[at] if at is not None and at < len(cells) else "" for at in form.columns
+            cells[at] if at is not None and at < len(cells) else "" for at in layout.columns
         )
         if not (path and label):
             raise InputError(f"{origin}: the {'label' if path else 'path'} is missing")
@@ -101,12 +112,13 @@ def read_table_rows(table: Path) -> Iterator[ImageTableRow]:
 
 
 def _table_layout(table: Path, text: str) -> _TableLayout | None:
-    for delimiter in _DELIMITERS:
-        for line, cells in islice(numbered_rows(table, text, delimiter), _ROWS_BEFORE_HEADER):
+    """The layout of a table of paths and labels, or None if `text` is no such table."""
+    for delimiter, rows in opening_rows(table, text, _ROWS_BEFORE_HEADER):
+        for line, cells in rows:
             names = [re.sub(r"[\W_]", "", cell.lower()) for cell in cells]
             path, label, split = (
                 next((names.index(name) for name in wanted if name in names), None)
-                for wanted in (_PATH, _LABEL, _SPLIT)
+                for wanted in (_PATH_COLUMNS, _LABEL_COLUMNS, _SPLIT_COLUMNS)
             )
             if path is not None and label is not None:
                 return _TableLayout(delimiter, line, len(cells), (path, label, split))

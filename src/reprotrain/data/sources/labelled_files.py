@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from fractions import Fraction
 from pathlib import Path
 from typing import NamedTuple
@@ -18,12 +18,14 @@ logger = logging.getLogger(__name__)
 
 TRAIN_NAMES = ("train", "training")
 VALIDATION_NAMES = ("val", "valid", "validation")
-# Validated on only where there is none of the above. Such a set often has no labels.
+# A test set often has no labels, so it is validated on only where there is no validation set.
 TEST_NAMES = ("test", "testing")
 _CLASS_LISTS = ("classes.txt", "synsets.txt")
 
 
 class LabelledFile(NamedTuple):
+    """The path of an image file, and its class as the source writes it."""
+
     path: str
     # A class's name or, from a table or label file, perhaps its number.
     label: str
@@ -32,7 +34,7 @@ class LabelledFile(NamedTuple):
 
 
 def read_class_list(folders: Iterable[Path]) -> tuple[str, ...]:
-    """The classes in the order that a file beside the data gives them, if there is one."""
+    """The names in a classes.txt or synsets.txt in one of `folders`, if there is such a file."""
     if not (path := find_named(folders, _CLASS_LISTS)):
         return ()
     names = tuple(line for _, line in numbered_lines(read_text(path)))
@@ -47,6 +49,11 @@ def dataset_from_files(
     listed_classes: tuple[str, ...],
     request: DataRequest,
 ) -> EncodedDataset:
+    """The dataset of these files, with one numbering of the classes for both splits.
+
+    `listed_classes` gives that numbering, unless it is empty. If `validation` is empty, a share of
+    each class is held out.
+    """
     classes = listed_classes or _sorted_classes(train, validation)
     if len(classes) < 2:
         raise InputError(f"{request.path}: a classifier needs two classes; found {list(classes)}")
@@ -73,6 +80,11 @@ def _sorted_classes(
     if alike := sorted(name for name in names if folded[name.casefold()] > 1):
         logger.warning("%s differ only in letter case, and are separate classes", alike[:2])
     names |= {file.label for file in validation if folded[file.label.casefold()] != 1}
+    return in_class_order(names)
+
+
+def in_class_order(names: Collection[str]) -> tuple[str, ...]:
+    """Class names in sorted order: as numbers if all of them are numbers, and else as text."""
     return tuple(sorted(names, key=int if all(map(_is_number, names)) else str))
 
 
@@ -83,7 +95,10 @@ def _is_number(label: str) -> bool:
 def _numbered(
     files: Sequence[LabelledFile], classes: tuple[str, ...], offset: int | None
 ) -> list[tuple[int, str]]:
-    """Whether labels are names or numbers is decided for a whole split: a name may be a number."""
+    """The class number and the path of each file.
+
+    Whether labels are names or numbers is decided for a whole split, since a name may be a number.
+    """
     by_name = {name.casefold(): n for n, name in enumerate(classes)}
     by_name |= {name: n for n, name in enumerate(classes)}
     if all(file.origin and _is_number(file.label) for file in files) and (
@@ -104,6 +119,7 @@ def _numbered(
 
 
 def checked_label(number: int, offset: int, class_count: int, where: str) -> int:
+    """The class number, counted from 0, of a label that is counted from `offset`."""
     if not 0 <= number - offset < class_count:
         raise InputError(
             f"{where}: label {number} is outside {offset} to {offset + class_count - 1}; "
@@ -115,20 +131,29 @@ def checked_label(number: int, offset: int, class_count: int, where: str) -> int
 def _held_out(
     files: list[tuple[int, str]], share: Fraction, request: DataRequest
 ) -> list[list[tuple[int, str]]]:
-    """Evenly spaced picks from the shuffled classes in a row, so each class gives its share."""
+    """The training and the validation split of files that come as class number and path."""
     if share == 1:
         return [[], files]
-    count = min(max(round(share * len(files)), 1), len(files) - 1)
-    if not count:
+    if len(files) == 1:
         raise InputError(f"{request.path} has one image, which cannot be split")
     # By file name alone, so that a folder and a table of the same files split alike.
     files.sort(key=lambda f: (f[0], derive_seed(request.split_seed, Path(f[1]).name), f[1]))
-    picked = {(2 * number + 1) * len(files) // (2 * count) for number in range(count)}
-    return [[f for at, f in enumerate(files) if (at in picked) == side] for side in (False, True)]
+    held_out = held_out_positions(len(files), share)
+    train = [file for position, file in enumerate(files) if position not in held_out]
+    return [train, [files[position] for position in sorted(held_out)]]
+
+
+def held_out_positions(total: int, share: Fraction) -> set[int]:
+    """Evenly spaced positions that make up `share` of `total`: at least one, and never all.
+
+    Among samples that are sorted by class, they take the same share of each class.
+    """
+    count = min(max(round(share * total), 1), total - 1)
+    return {(2 * number + 1) * total // (2 * count) for number in range(count)}
 
 
 class _ImageFiles:
-    """Has a length, which lets the progress bar show the time left."""
+    """A split's files as `EncodedImage`s. Its length lets the progress bar show the time left."""
 
     def __init__(self, files: Sequence[tuple[int, str]]) -> None:
         self._files = files

@@ -10,7 +10,6 @@ import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -43,15 +42,17 @@ _ZIP_ERRORS = (OSError, KeyError, zipfile.BadZipFile, zlib.error, RuntimeError, 
 
 
 class MapLine(NamedTuple):
+    """One line of a map file. `origin` is the map's name and the line's number, for messages."""
+
     file: str
-    # Within the file, if that is an archive.
+    # The image's path within `file` if that is a zip archive, and else empty.
     member: str
     label: int
     origin: str
 
 
 def find_maps(path: Path) -> list[Path]:
-    """The training map and then the validation map, or neither."""
+    """The training map and the validation map of the source at `path`, or neither."""
     folder = path.parent if path.name.lower() == _TRAIN_MAP else path
     if not (folder.is_dir() and (train := find_named([folder], [_TRAIN_MAP]))):
         return []
@@ -61,7 +62,7 @@ def find_maps(path: Path) -> list[Path]:
 
 
 def read_map_lines(map_file: Path) -> Iterator[MapLine]:
-    """Paths start from the map's folder, for which CNTK writes `...`."""
+    """The lines of a map file, with paths resolved from its folder, which CNTK writes as `...`."""
     folder = str(map_file.parent)
     for number, text in numbered_lines(read_text(map_file)):
         origin = f"{map_file}, line {number}"
@@ -73,6 +74,7 @@ def read_map_lines(map_file: Path) -> Iterator[MapLine]:
 
 
 def read_maps(maps: list[Path], request: DataRequest) -> PixelDataset | EncodedDataset:
+    """The dataset that a training map and a validation map list."""
     splits, offset = (
         [list(read_map_lines(map_file)) for map_file in maps],
         request.label_offset or 0,
@@ -113,13 +115,11 @@ def _images(lines: Iterable[MapLine]) -> Iterator[EncodedImage]:
 
 
 def _is_converted_cifar(lines: list[MapLine]) -> bool:
-    """CNTK's converter writes each training image as a PNG file with a grey border."""
-    readable = (
-        c
-        for c in parallel_map(check_image, _images(lines[:_IMAGES_TRIED]))
-        if not isinstance(c, UnreadableFile)
-    )
-    return any(_without_border(_decoded(c.image)) is not None for c in islice(readable, 1))
+    """Whether the first readable image has the grey border that CNTK's converter gives CIFAR."""
+    for checked in parallel_map(check_image, _images(lines[:_IMAGES_TRIED])):
+        if not isinstance(checked, UnreadableFile):
+            return _without_border(_decoded(checked.image)) is not None
+    return False
 
 
 def _decoded(content: bytes) -> np.ndarray:
@@ -142,6 +142,8 @@ def _pixels(lines: list[MapLine]) -> LabelledImages:
         pixels = _decoded(checked.image)
         inside = pixels if pixels.shape == images.shape[1:] else _without_border(pixels)
         if inside is None:
-            raise InputError(f"{lines[number].origin}: not a CIFAR image, unlike the first one")
+            raise InputError(
+                f"{lines[number].origin}: this is not a CIFAR image, unlike the first one"
+            )
         images[number] = inside
     return LabelledImages(images, np.array([line.label for line in lines], np.int32))

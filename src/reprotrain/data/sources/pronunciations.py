@@ -23,7 +23,7 @@ _SPARSE_ONE = re.compile(r"(\d{1,9}):1(?:\.0*)?")
 
 
 class Pronunciation(NamedTuple):
-    """Both sides are within their markers."""
+    """A word's letters and its phonemes, each between a start token and an end token."""
 
     where: str
     letters: tuple[str, ...]
@@ -31,6 +31,7 @@ class Pronunciation(NamedTuple):
 
 
 def find_dictionaries(path: Path) -> list[Path]:
+    """The files at `path` whose names mark a pronouncing dictionary or its vocabulary."""
     files = (
         [Path(e.path) for e in visible_entries(path) if e.is_file()] if path.is_dir() else [path]
     )
@@ -38,6 +39,7 @@ def find_dictionaries(path: Path) -> list[Path]:
 
 
 def read_pronunciations(files: Sequence[Path], request: DataRequest) -> SequenceDataset:
+    """The dataset in these dictionaries. Without a test file, a share of the words is held out."""
     beside = find_dictionaries(files[0].parent)
     mapping = next((file for file in beside if file.suffix.lower() == ".mapping"), None)
     symbols = _read_mapping(mapping) if mapping else None
@@ -63,7 +65,10 @@ def read_pronunciations(files: Sequence[Path], request: DataRequest) -> Sequence
 def _train_and_test_files(
     candidates: Sequence[Path], files: Sequence[Path]
 ) -> tuple[Path, Path | None]:
-    """CNTK's folder has every split in both formats, and small samples of them too."""
+    """The file to train on, and the file to validate on if there is one.
+
+    The largest of each name is taken, since CNTK's folder has small samples of every split too.
+    """
     if not candidates:
         raise InputError(f"{files[0].parent} holds {files[0].name}, but no words")
 
@@ -149,7 +154,7 @@ def _read_ctf(path: Path, symbols: Sequence[str]) -> Iterator[Pronunciation]:
 def _row(entry: Pronunciation, numbers: dict[str, int], mapping: Path | None) -> SequenceRow:
     sides = {"letters": entry.letters, "phonemes": entry.phonemes}
     if (tokens := max(map(len, sides.values()))) > MAX_TOKENS:
-        raise InputError(f"{entry.where}: {tokens} tokens; the limit is {MAX_TOKENS}")
+        raise InputError(f"{entry.where}: it has {tokens} tokens; the limit is {MAX_TOKENS}")
     if unknown := [symbol for symbol in entry.letters + entry.phonemes if symbol not in numbers]:
         raise InputError(
             f"{entry.where}: {quoted(unknown[0].removeprefix('~'))} is not in {mapping}"

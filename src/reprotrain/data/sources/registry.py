@@ -25,11 +25,14 @@ from reprotrain.recipes.datasets import LARGE_IMAGES, DataKind, kind_of
 
 
 class PixelReader(Protocol):
+    """A reader of a format whose few files, with fixed names, hold a whole dataset of pixels."""
+
     @property
     def files(self) -> tuple[str, ...]:
-        """Every name that it may read. The first one marks a source as being of its format."""
+        """The names of the files that it may read, the first of which marks the format."""
 
-    def read(self, source: SourceFiles) -> PixelDataset: ...
+    def read(self, source: SourceFiles) -> PixelDataset:
+        """The dataset in `source`."""
 
 
 PIXEL_READERS: dict[str, PixelReader] = {
@@ -47,7 +50,7 @@ _SEQUENCE_READERS = {
 
 
 def read_source(path: Path, request: DataRequest) -> SourceDataset:
-    """Where a folder holds several datasets, the one that is asked for is read."""
+    """The dataset at `path`, in whichever format it has. Of several, the one asked for is read."""
     if not path.exists():
         raise InputError(f"data_dir {path} does not exist")
     for kind, (find, read, looked_for) in _SEQUENCE_READERS.items():
@@ -92,6 +95,7 @@ def _pixel_dataset(path: Path, expected: str | None) -> PixelDataset | None:
 
 
 def files_stamp(paths: Iterable[str | Path]) -> str:
+    """A hash of the files' paths, sizes and times of change. Their content is not read."""
     stamp = hashlib.sha256()
     for path in paths:
         try:
@@ -104,6 +108,7 @@ def files_stamp(paths: Iterable[str | Path]) -> str:
 
 
 def request_stamp(request: DataRequest) -> str:
+    """A hash that changes whenever the request, or any file of its source, does."""
     settings = request.model_dump(exclude={"data_dir"}, exclude_defaults=True)
     if not (path := request.path):
         return digest(settings)
@@ -113,7 +118,7 @@ def request_stamp(request: DataRequest) -> str:
 
 
 def _lists_stamp(lists: list[Path]) -> str:
-    """With the class list, which is beside them."""
+    """The stamp of tables or map files, and of the text files beside them, such as a class list."""
     beside = (
         entry.path for entry in visible_entries(lists[0].parent) if entry.name.endswith(".txt")
     )

@@ -28,7 +28,7 @@ _CLIP_SIDE, _CLIP_FRAMES = 48, 8
 _TRAVEL = 14  # Pixels from the first frame to the last.
 _COLOURS = ("red", "lime", "blue", "yellow", "cyan", "magenta", "white", "orange")
 _DIRECTIONS = {"left": (-1, 0), "right": (1, 0), "up": (0, -1), "down": (0, 1)}
-_THIN = 0.3
+_THIN = 0.3  # Half the thickness of a bar, where a shape reaches from -1 to 1.
 _CROSS_QUARTER = [(_THIN, -1), (_THIN, -_THIN), (1, -_THIN)]
 _OUTLINES = {
     "square": [(-1, -1), (1, -1), (1, 1), (-1, 1)],
@@ -44,6 +44,7 @@ SHAPE_MOTIONS = list(product(_COLOURS, _OUTLINES, _DIRECTIONS))
 
 
 def noise_dataset(like: KnownDataset) -> PixelDataset | EncodedDataset | SequenceDataset:
+    """A dataset of one fixed random example, of the same form as the known dataset `like`."""
     if (kind := like.summary.kind) in (DataKind.SPEECH, DataKind.SPELLING):
         raise InputError(f"generated_data stands in for images and video, not for {kind}")
     # RandomState, because NumPy promises never to change its stream.
@@ -64,13 +65,17 @@ def noise_dataset(like: KnownDataset) -> PixelDataset | EncodedDataset | Sequenc
 
 
 def _image_file(pixels: np.ndarray) -> bytes:
-    """Uncompressed, so that its hash does not depend on a compressor's version."""
+    """An uncompressed image file, whose hash therefore depends on no compressor's version."""
     Image.fromarray(pixels).save(file := io.BytesIO(), "PPM")
     return file.getvalue()
 
 
 def moving_shapes(split: str, count: int) -> list[CaptionedClip]:
-    """Every caption in turn. Size and place are drawn anew for each clip of each split."""
+    """`count` clips of one coloured shape in motion, which go through all captions in turn.
+
+    A single frame cannot show which way the shape goes. Its size and place are drawn at random for
+    each clip of each split.
+    """
     clips = []
     for number, (size, *place, _) in enumerate(random_uniforms(0, f"shapes/{split}", 0, count)):
         colour, shape, direction = SHAPE_MOTIONS[number % len(SHAPE_MOTIONS)]

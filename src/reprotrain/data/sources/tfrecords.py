@@ -21,6 +21,7 @@ _BOX_EDGES = ("ymin", "xmin", "ymax", "xmax")
 
 
 def find_shards(folder: Path) -> list[Path]:
+    """The TFRecord shards in `folder`, or in its subfolders for splits."""
     if not folder.is_dir():
         return []
     nearby = [folder, *(p for p in subfolders(folder) if p.name.lower() in _SHARD_FOLDERS)]
@@ -30,6 +31,7 @@ def find_shards(folder: Path) -> list[Path]:
 
 
 def read_shards(folder: Path, shards: list[Path], request: DataRequest) -> EncodedDataset:
+    """The dataset in these shards, none of which may be missing."""
     classes = read_class_list([folder]) or numbered_classes(KNOWN["imagenet"].class_count)
     # The script keeps 0 for a background class.
     offset = 1 if request.label_offset is None else request.label_offset

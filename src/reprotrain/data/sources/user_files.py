@@ -11,6 +11,7 @@ import os
 import pickle
 import re
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -21,13 +22,16 @@ _CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "d
 _IMAGE_NAME = re.compile(r"\.(jpe?g|jpe|jfif|png|bmp|gif|webp|tiff?|p[pg]m)$", re.IGNORECASE)
 
 MAX_TEXT_BYTES = 2**30
+_DELIMITERS = ",;\t|"
 
 
 def is_image_name(name: str) -> bool:
+    """Whether a file's name has the suffix of an image format."""
     return bool(_IMAGE_NAME.search(name))
 
 
 def visible_entries(folder: Path | str) -> list[os.DirEntry[str]]:
+    """The entries of `folder`, sorted by name, without hidden files and system clutter."""
     try:
         with os.scandir(folder) as found:
             kept = [e for e in found if e.name[0] != "." and e.name.lower() not in _CLUTTER]
@@ -37,11 +41,15 @@ def visible_entries(folder: Path | str) -> list[os.DirEntry[str]]:
 
 
 def subfolders(folder: Path) -> list[Path]:
+    """The visible folders directly in `folder`, sorted by name."""
     return [Path(entry.path) for entry in visible_entries(folder) if entry.is_dir()]
 
 
 def walk_files(folder: Path | str, above: tuple[str, ...] = ()) -> Iterator[os.DirEntry[str]]:
-    """Everything below `folder` that is not a folder. Links are followed, but never in circles."""
+    """The visible files in `folder` and below it. Links are followed, but never in circles.
+
+    `above` holds the real paths of the folders that the walk came through.
+    """
     if (real := os.path.realpath(folder)) in above:
         return
     if len(above) > MAX_FOLDER_DEPTH:
@@ -54,7 +62,7 @@ def walk_files(folder: Path | str, above: tuple[str, ...] = ()) -> Iterator[os.D
 
 
 def find_named(folders: Iterable[Path], names: Iterable[str]) -> Path | None:
-    """The first of `names` that one of `folders` holds, in any letter case."""
+    """The path of the first of `names` that one of `folders` holds, in any letter case."""
     held = {
         e.name.lower(): e.path for folder in reversed([*folders]) for e in visible_entries(folder)
     }
@@ -62,6 +70,7 @@ def find_named(folders: Iterable[Path], names: Iterable[str]) -> Path | None:
 
 
 def decode_text(content: bytes) -> str:
+    """The text in `content`: UTF-16 if it has that mark, else UTF-8, else Windows-1252."""
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return content.decode("utf-16", errors="replace")
     try:
@@ -71,6 +80,7 @@ def decode_text(content: bytes) -> str:
 
 
 def read_text(path: Path) -> str:
+    """The text of a file, decoded by `decode_text`, without the padding that old tools append."""
     try:
         if path.stat().st_size > MAX_TEXT_BYTES:
             raise InputError(f"{path} is larger than the limit of {MAX_TEXT_BYTES:,} bytes")
@@ -80,12 +90,12 @@ def read_text(path: Path) -> str:
 
 
 def numbered_lines(text: str) -> list[tuple[int, str]]:
-    """Lines that are not blank, stripped, with their numbers from 1."""
+    """The lines that are not blank, stripped, each after its number counted from 1."""
     return [(n, line.strip()) for n, line in enumerate(text.splitlines(), 1) if line.strip()]
 
 
 def numbered_rows(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """Rows that are not blank, with their cells stripped, and the line on which each ends."""
+    """The rows of a table that are not blank, as stripped cells, each after its line's number."""
     rows = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     try:
         for row in rows:
@@ -93,6 +103,17 @@ def numbered_rows(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, 
                 yield rows.line_num, cells
     except csv.Error as error:
         raise InputError(f"{path}, line {rows.line_num}: {error}") from None
+
+
+def opening_rows(
+    path: Path, text: str, count: int
+) -> Iterator[tuple[str, Iterator[tuple[int, list[str]]]]]:
+    """Each delimiter that a table may have, with the first `count` rows as it would split them.
+
+    The table's delimiter is the one under which its reader recognises a header.
+    """
+    for delimiter in _DELIMITERS:
+        yield delimiter, islice(numbered_rows(path, text, delimiter), count)
 
 
 class _NumpyType:
@@ -132,6 +153,7 @@ class _PlainUnpickler(pickle.Unpickler):
 
 
 def read_plain_pickle(path: Path) -> object:
+    """The plain data in a pickle, read without running any code that the pickle names."""
     try:
         with path.open("rb") as file:
             return _PlainUnpickler(file, encoding="latin1").load()

@@ -20,7 +20,10 @@ SAMPLES_COLUMN = "samples"
 
 
 class Manifest(StoredRecord):
-    """Holds nothing about the source's files, so equal content gives an equal manifest."""
+    """What a store holds: a summary, the class names, and each split's samples per class.
+
+    It says nothing about the source's files, so equal content gives an equal manifest.
+    """
 
     summary: DataSummary
     classes: tuple[str, ...]
@@ -29,11 +32,15 @@ class Manifest(StoredRecord):
 
 
 def split_file(folder: Path, name: str) -> Path:
+    """The Arrow file of the split `name` in a store's folder."""
     return folder / f"{name}.arrow"
 
 
 class ImageFileSplit:
-    """Numbered in the order of their digests, so that a source's own order changes no run."""
+    """A stored split of image files.
+
+    They are numbered in the order of their digests, so that a source's own order changes no run.
+    """
 
     def __init__(self, batches: Sequence[pa.RecordBatch]) -> None:
         table = pa.Table.from_batches(batches)
@@ -46,6 +53,7 @@ class ImageFileSplit:
         return len(self.labels)
 
     def take(self, indices: NDArray[np.int64]) -> dict[str, Any]:
+        """The encoded files, boxes and labels at `indices`, as a batch."""
         rows = self._order[indices].tolist()
         images, boxes = (
             np.array([column[row].as_py() for row in rows], dtype=object)
@@ -55,12 +63,14 @@ class ImageFileSplit:
 
 
 class Store:
+    """The prepared data in one folder."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.manifest = Manifest.load(folder / MANIFEST)
 
     def batches(self, split: str) -> list[pa.RecordBatch]:
-        """Views into the file, which is read as samples are asked for."""
+        """The Arrow record batches of a split: views into its file, which is read on demand."""
         path = split_file(self.folder, split)
         try:
             file = pa.ipc.open_file(pa.memory_map(str(path)))
@@ -69,7 +79,7 @@ class Store:
             raise InputError(f"{path} is damaged ({error}); delete {self.folder}") from None
 
     def split(self, name: str) -> LabelledImages | ImageFileSplit:
-        """Of images."""
+        """The "train" or "validation" split of images. `SequenceSplit` reads other data."""
         batches, shape = self.batches(name), self.manifest.summary.image_shape
         if shape is None:
             return ImageFileSplit(batches)
@@ -78,7 +88,10 @@ class Store:
 
 
 class SequenceSplit:
-    """A split in a store. Cells are views into its file."""
+    """A stored split of utterances, words or clips, with one row for each.
+
+    `samples` holds what each row counts for in a batch: its frames, its tokens, or 1.
+    """
 
     def __init__(self, store: Store, split: str) -> None:
         table = pa.Table.from_batches(store.batches(split))
@@ -89,7 +102,9 @@ class SequenceSplit:
         return len(self.samples)
 
     def cell(self, row: int, column: str) -> bytes:
+        """A copy of the bytes in one cell."""
         return bytes(self._columns[column][int(row)].as_py())
 
     def array(self, row: int, column: str, dtype: str = "<i4") -> NDArray[Any]:
+        """One cell as a flat array, which is a view into the split's file."""
         return np.frombuffer(self._columns[column][int(row)].as_buffer(), dtype)

@@ -38,24 +38,36 @@ _IMAGE_FILE_SCHEMA = pa.schema(
 
 
 def write_pixels(folder: Path, dataset: PixelDataset) -> Manifest:
-    """The content hash is of shapes, labels and pixels in order, whatever files they came in."""
-    content, sizes = hashlib.sha256(), {}
+    """Write a dataset of pixel arrays into `folder`, and return its manifest."""
+    sizes = {}
     _, height, width, channels = dataset.train.images.shape
+    options = pa.ipc.IpcWriteOptions(allow_64bit=True)  # Arrays may hold more than 2^31 values.
     for name, split in {"train": dataset.train, "validation": dataset.validation}.items():
         flat = np.ascontiguousarray(split.images).reshape(-1)
-        content.update(np.array(split.images.shape, dtype="<i8").data)
-        content.update(split.labels.astype("<i4").data)
-        content.update(flat.data)
         sizes[name] = np.bincount(split.labels, minlength=len(dataset.classes)).tolist()
         pixels = pa.FixedSizeListArray.from_arrays(flat, math.prod(split.images.shape[1:]))
         table = pa.table({"image": pixels, "label": split.labels})
-        with pa.ipc.new_file(str(split_file(folder, name)), table.schema) as writer:
+        path = str(split_file(folder, name))
+        with pa.ipc.new_file(path, table.schema, options=options) as writer:
             writer.write_table(table)
-    return _image_manifest(dataset.classes, sizes, content.hexdigest(), (height, width, channels))
+    return _image_manifest(dataset.classes, sizes, pixels_hash(dataset), (height, width, channels))
+
+
+def pixels_hash(dataset: PixelDataset) -> str:
+    """The content hash of shapes, labels and pixels in order, whatever files they came in."""
+    content = hashlib.sha256()
+    for split in (dataset.train, dataset.validation):
+        content.update(np.array(split.images.shape, dtype="<i8").data)
+        content.update(split.labels.astype("<i4").data)
+        content.update(np.ascontiguousarray(split.images).data)
+    return content.hexdigest()
 
 
 def write_image_files(folder: Path, dataset: EncodedDataset, skip_broken: bool) -> Manifest:
-    """The content hash is of each split's sorted digests, so names and order do not count."""
+    """Check a dataset of image files, write it into `folder`, and return its manifest.
+
+    The content hash is of each split's sorted digests, so the files' names and order do not count.
+    """
     content, sizes, skipped = hashlib.sha256(), {}, list[UnreadableFile]()
     for name, images in {"train": dataset.train, "validation": dataset.validation}.items():
         digests, sizes[name] = [], [0] * len(dataset.classes)
@@ -83,6 +95,7 @@ def write_image_files(folder: Path, dataset: EncodedDataset, skip_broken: bool) 
 
 
 def in_batches(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
+    """The items in lists of about 8 MiB each, where `size_of` gives an item's bytes."""
     batch, size = [], 0
     for item in items:
         batch.append(item)
@@ -114,7 +127,10 @@ def _image_manifest(
 
 
 def write_sequences(folder: Path, dataset: SequenceDataset) -> Manifest:
-    """The content hash is of every cell in order, whatever files they came in."""
+    """Write a dataset of sequences into `folder`, and return its manifest.
+
+    The content hash is of every cell in order, whatever files they came in.
+    """
     content, samples = hashlib.sha256(), {}
     for name, rows in {"train": dataset.train, "validation": dataset.validation}.items():
         shown = with_progress(rows, f"Preparing {name} data")
@@ -139,6 +155,7 @@ def write_sequences(folder: Path, dataset: SequenceDataset) -> Manifest:
 def _write_sequence_split(
     path: Path, rows: Iterable[SequenceRow], content: "hashlib._Hash"
 ) -> list[int]:
+    """Write and hash one split, and return the number of samples that each row counts for."""
     samples: list[int] = []
     writer = None
     with path.open("wb") as file:

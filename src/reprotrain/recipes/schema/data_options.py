@@ -31,66 +31,134 @@ _SPEECH, _SPELLING = (DataKind.SPEECH,), (DataKind.SPELLING,)
 
 
 class DataOptions(Record):
+    """The options of the data and its transforms."""
+
     dataset: Annotated[
-        str, LOWER_CASE, OptionInfo(MATHS, "A known dataset, else read off the data")
+        str,
+        LOWER_CASE,
+        OptionInfo(
+            MATHS,
+            "Names a known dataset, such as cifar-10. Without it, the data is recognised by its "
+            "content.",
+        ),
     ]
-    data_dir: Annotated[str | None, OptionInfo(RUN, "Folder, archive or CSV ($DATA_DIR)")] = None
-    generated_data: Annotated[bool, OptionInfo(MATHS, "Repeat one random example")] = False
+    data_dir: Annotated[
+        str | None,
+        OptionInfo(
+            RUN,
+            "Gives the folder, archive or CSV file that holds the data. Without it, $DATA_DIR is "
+            "used.",
+        ),
+    ] = None
+    generated_data: Annotated[
+        bool,
+        OptionInfo(
+            MATHS,
+            "Trains on one repeated random example in place of the dataset, as for measuring "
+            "speed.",
+        ),
+    ] = False
     validation_share: Annotated[
         HeldOutShare | None,
-        OptionInfo(RUN, "Held out where there is no validation set; images allow 1", source=_FILES),
+        OptionInfo(
+            RUN,
+            "Sets the share of the training data, from 0 to 1, that is held out if the source has "
+            "no validation set. For images, 1 only validates.",
+            source=_FILES,
+        ),
     ] = None
-    split_seed: Annotated[Seed, OptionInfo(RUN, "Seed of that split", source=_FILES)] = 0
+    split_seed: Annotated[
+        Seed,
+        OptionInfo(
+            RUN, "Seeds the choice of the samples that are held out for validation.", source=_FILES
+        ),
+    ] = 0
     skip_broken: Annotated[
-        bool, OptionInfo(RUN, "Leave out and count unreadable files", dataset=_DECODED)
+        bool,
+        OptionInfo(
+            RUN,
+            "Leaves out unreadable files and counts them, instead of refusing the data.",
+            dataset=_DECODED,
+        ),
     ] = False
     label_offset: Annotated[
         NonNegativeInt | None,
         OptionInfo(
-            RUN, "First class's number; else 1 in TFRecords, 0 in text", dataset=LARGE_IMAGES
+            RUN,
+            "Gives the number that the labels use for the first class. Without it, that is 1 in "
+            "TFRecords and 0 in text files.",
+            dataset=LARGE_IMAGES,
         ),
     ] = None
     image_size: Annotated[
         int,
         Field(gt=0, le=4096),
-        OptionInfo(MATHS, "Side that files are resized to", kind=IMAGES + VIDEO),
+        OptionInfo(
+            MATHS,
+            "Sets the side, in pixels, that image files and video frames are resized to.",
+            kind=IMAGES + VIDEO,
+        ),
     ]
     normalise_input: Annotated[
         bool,
         OptionInfo(
             MATHS,
-            "Divide by the channel deviations too",
+            "Divides the pixels by ImageNet's channel deviations, after subtracting its channel "
+            "means.",
             dataset=LARGE_IMAGES,
             crop=_GRAPHCORE_CROP,
         ),
     ] = False
     raw_pixels: Annotated[
         bool,
-        OptionInfo(MATHS, "Hand the model pixels from 0 to 255", kind=IMAGES, crop=_GRAPHCORE_CROP),
+        OptionInfo(
+            MATHS,
+            "Gives the model pixels from 0 to 255, with no mean subtracted and no standardisation.",
+            kind=IMAGES,
+            crop=_GRAPHCORE_CROP,
+        ),
     ] = False
     eight_bit_io: Annotated[
-        bool, OptionInfo(MATHS, "Truncate resized pixels to 8 bits", dataset=LARGE_IMAGES)
+        bool,
+        OptionInfo(
+            MATHS,
+            "Truncates resized pixels to 8 bits before they are sent to the device.",
+            dataset=LARGE_IMAGES,
+        ),
     ] = False
     train_with_valid_preprocessing: Annotated[
-        bool, OptionInfo(MATHS, "Do not augment", kind=IMAGES + VIDEO)
+        bool,
+        OptionInfo(
+            MATHS,
+            "Switches augmentation off, so that training samples are transformed as validation "
+            "samples are.",
+            kind=IMAGES + VIDEO,
+        ),
     ] = False
     fused_preprocessing: Annotated[
         bool,
         OptionInfo(
-            MATHS, "Add a fourth input channel of zeros", dataset=LARGE_IMAGES, crop=_GRAPHCORE_CROP
+            MATHS,
+            "Appends a fourth input channel of zeros to each image.",
+            dataset=LARGE_IMAGES,
+            crop=_GRAPHCORE_CROP,
         ),
     ] = False
     validation_crop_share: Annotated[
         float,
         Field(ge=0.25, le=1),
-        OptionInfo(MATHS, "Share of the short side that evaluation keeps", dataset=LARGE_IMAGES),
+        OptionInfo(
+            MATHS,
+            "Sets the share of an image's short side that the centre crop keeps in evaluation.",
+            dataset=LARGE_IMAGES,
+        ),
     ] = 0.875
     resize_method: Annotated[
         Literal["tf1_bilinear", "bilinear", "bicubic"],
         LOWER_CASE,
         OptionInfo(
             MATHS,
-            "Interpolation; all but the first antialias",
+            "Chooses the interpolation that resizes images. All but tf1_bilinear antialias.",
             dataset=LARGE_IMAGES,
             crop=_GRAPHCORE_CROP,
         ),
@@ -98,68 +166,137 @@ class DataOptions(Record):
     crop: Annotated[
         Literal["graphcore", "side", "area"],
         LOWER_CASE,
-        OptionInfo(MATHS, "Graphcore's transforms, or CNTK's with this kind of crop", kind=IMAGES),
+        OptionInfo(
+            MATHS,
+            "Chooses Graphcore's image transforms, or CNTK's with a crop that is drawn by its "
+            "side or by its area.",
+            kind=IMAGES,
+        ),
     ] = "graphcore"
     crop_range: Annotated[
         tuple[Proportion, ...],
         LISTED,
-        OptionInfo(MATHS, "Least and most of the side or area", crop=_CNTK_CROP),
+        OptionInfo(
+            MATHS,
+            "Gives the least and the greatest share of an image's side or area that a random crop "
+            "keeps.",
+            crop=_CNTK_CROP,
+        ),
     ] = (0.8, 0.8)
     colour_jitter: Annotated[
         bool,
         OptionInfo(
-            MATHS, "Vary contrast, brightness and saturation", dataset=LARGE_IMAGES, crop=_CNTK_CROP
+            MATHS,
+            "Varies the contrast, brightness and saturation of training images at random.",
+            dataset=LARGE_IMAGES,
+            crop=_CNTK_CROP,
         ),
     ] = False
     pixel_mean: Annotated[
         tuple[NonNegativeFloat, ...],
         LISTED,
-        OptionInfo(MATHS, "Subtracted from R, G and B", dataset=LARGE_IMAGES, crop=_CNTK_CROP),
+        OptionInfo(
+            MATHS,
+            "Gives the values, from 0 to 255, that are subtracted from red, green and blue. One "
+            "value serves all three.",
+            dataset=LARGE_IMAGES,
+            crop=_CNTK_CROP,
+        ),
     ] = (124, 117, 104)
     pixel_scale: Annotated[
-        PositiveFloat, OptionInfo(MATHS, "Factor on pixels after the mean", crop=_CNTK_CROP)
+        PositiveFloat,
+        OptionInfo(
+            MATHS,
+            "Multiplies the pixels by this factor, after the mean is subtracted.",
+            crop=_CNTK_CROP,
+        ),
     ] = 1.0
     mixup_alpha: Annotated[
         NonNegativeFloat,
         OptionInfo(
-            MATHS, "Mixup's Beta parameter; 0 is off", kind=IMAGES, generated_data=_REAL_DATA
+            MATHS,
+            "Sets the parameter of the Beta distribution from which mixup draws its weights. 0 "
+            "switches mixup off.",
+            kind=IMAGES,
+            generated_data=_REAL_DATA,
         ),
     ] = 0.0
     cutmix_lambda: Annotated[
         Proportion,
         OptionInfo(
-            MATHS, "Share that cutmix keeps; 1 is off", kind=IMAGES, generated_data=_REAL_DATA
+            MATHS,
+            "Sets the share of an image's area that cutmix keeps. 1 switches cutmix off.",
+            kind=IMAGES,
+            generated_data=_REAL_DATA,
         ),
     ] = 1.0
     cutmix_version: Annotated[
         int,
         Field(ge=1, le=2),
         OptionInfo(
-            MATHS, "1 draws the box's size, 2 fixes it", kind=IMAGES, generated_data=_REAL_DATA
+            MATHS,
+            "Chooses the size of cutmix's box: version 1 draws it at random, and version 2 fixes "
+            "it by cutmix_lambda.",
+            kind=IMAGES,
+            generated_data=_REAL_DATA,
         ),
     ] = 1
     context_frames: Annotated[
-        int, Field(ge=0, le=64), OptionInfo(MATHS, "Frames joined on each side", kind=_SPEECH)
+        int,
+        Field(ge=0, le=64),
+        OptionInfo(
+            MATHS,
+            "Sets how many neighbouring frames on each side are appended to a frame's features.",
+            kind=_SPEECH,
+        ),
     ] = 2
     truncation_length: Annotated[
-        Width, OptionInfo(MATHS, "Frames that a gradient reaches back through", kind=_SPEECH)
+        Width,
+        OptionInfo(
+            MATHS,
+            "Sets the number of frames in truncated backpropagation through time.",
+            kind=_SPEECH,
+        ),
     ] = 250
     standardise_features: Annotated[
-        bool, OptionInfo(MATHS, "By the training frames' mean and deviation", kind=_SPEECH)
+        bool,
+        OptionInfo(
+            MATHS,
+            "Standardises each feature by its mean and standard deviation over the training "
+            "frames.",
+            kind=_SPEECH,
+        ),
     ] = False
     shuffle: Annotated[
-        bool, OptionInfo(MATHS, "Shuffle the words for each pass", kind=_SPELLING)
+        bool,
+        OptionInfo(MATHS, "Shuffles the words anew for each pass over the data.", kind=_SPELLING),
     ] = True
-    frames: Annotated[Frames, OptionInfo(MATHS, "Frames taken from a clip", kind=VIDEO)] = 1
+    frames: Annotated[
+        Frames,
+        OptionInfo(MATHS, "Sets how many frames are taken from each clip.", kind=VIDEO),
+    ] = 1
     validation_frames: Annotated[
-        Frames | None, OptionInfo(MATHS, "The same in evaluation; else frames", kind=VIDEO)
+        Frames | None,
+        OptionInfo(
+            MATHS,
+            "Sets how many frames are taken from each clip in evaluation, where it overrides "
+            "frames.",
+            kind=VIDEO,
+        ),
     ] = None
     caption_tokens: Annotated[
-        int, Field(ge=3, le=512), OptionInfo(MATHS, "Length that captions are cut to", kind=VIDEO)
+        int,
+        Field(ge=3, le=512),
+        OptionInfo(MATHS, "Sets the number of tokens that longer captions are cut to.", kind=VIDEO),
     ] = 64
     least_crop_area: Annotated[
         float,
         Field(gt=0, le=1),
-        OptionInfo(MATHS, "Least share of a frame that is kept", kind=VIDEO),
+        OptionInfo(
+            MATHS, "Sets the least share of a frame's area that a random crop keeps.", kind=VIDEO
+        ),
     ] = 0.5
-    mirror: Annotated[bool, OptionInfo(MATHS, "Mirror half of the clips", kind=VIDEO)] = True
+    mirror: Annotated[
+        bool,
+        OptionInfo(MATHS, "Mirrors half of the training clips from left to right.", kind=VIDEO),
+    ] = True

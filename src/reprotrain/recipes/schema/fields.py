@@ -10,20 +10,24 @@ from reprotrain.recipes.datasets import DataKind
 
 
 class Effect(StrEnum):
-    """What changing an option changes."""
+    """What changes when an option's value does."""
 
-    MATHS = "maths"
-    ROUNDING = "rounding"
-    LAYOUT = "layout"
-    RECORDS = "records"
-    RUN = "run"
-    IPU_HINT = "IPU hint"
-    NOTHING = "nothing"  # The help says why.
+    MATHS = "maths"  # The weights that training arrives at.
+    ROUNDING = "rounding"  # Only the precision in which the same maths is done.
+    LAYOUT = "layout"  # How the work is spread over devices and time.
+    RECORDS = "records"  # What is logged, saved and validated.
+    RUN = "run"  # The seed and the paths of one run.
+    IPU_HINT = "IPU hint"  # How Poplar compiles for an IPU.
+    NOTHING = "nothing"
 
 
 @dataclass(frozen=True, init=False)
 class OptionInfo:
-    """An option's effect and help. Keywords name the values of other options that it needs."""
+    """An option's effect, its help, and what it needs in order to have that effect.
+
+    Each keyword names another option, or a property of `Options`, and the values that it must have:
+    `optimiser=("LARS",)` marks an option that only LARS reads.
+    """
 
     effect: Effect
     help: str
@@ -33,8 +37,22 @@ class OptionInfo:
         vars(self).update(effect=effect, help=help, needs=tuple(needs.items()))
 
 
+class IgnoredOption(OptionInfo):
+    """An option of Graphcore's trainer that is accepted here and has no effect.
+
+    `purpose` says what it does there. `help` is the reason why it does nothing here, which plans
+    show beside the unused option.
+    """
+
+    purpose: str
+
+    def __init__(self, purpose: str, because: str) -> None:
+        super().__init__(Effect.NOTHING, because)
+        vars(self).update(purpose=purpose)
+
+
 def any_case(*choices: str) -> BeforeValidator:
-    """Accept the choices in any letter case."""
+    """A validator that reads a value as text, and accepts the `choices` in any letter case."""
     spelling = {choice.casefold(): choice for choice in choices}
     return BeforeValidator(lambda value: spelling.get(str(value).casefold(), str(value)))
 
@@ -47,16 +65,23 @@ def _listed(value: Any) -> Any:
     return parts
 
 
-def _size(value: Any) -> Any:
+def _number_or_name(value: Any) -> Any:
     text = str(value).strip()
     return int(text) if text.isdecimal() else text
 
 
+# A list, which may also be written as one value, or as text with commas or spaces.
 LISTED = BeforeValidator(_listed)
 LOWER_CASE = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
-NUMBER_OR_NAME = BeforeValidator(_size)
+NUMBER_OR_NAME = BeforeValidator(_number_or_name)
 
-MATHS, ROUNDING, LAYOUT, RECORDS, RUN, HINT, NOTHING = Effect
+MATHS = Effect.MATHS
+ROUNDING = Effect.ROUNDING
+LAYOUT = Effect.LAYOUT
+RECORDS = Effect.RECORDS
+RUN = Effect.RUN
+HINT = Effect.IPU_HINT
+NOTHING = Effect.NOTHING
 
 Count = Annotated[int, Field(gt=0, lt=2**31)]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]

@@ -9,7 +9,7 @@ from reprotrain.recipes.schema.fields import (
     HINT,
     LISTED,
     LOWER_CASE,
-    NOTHING,
+    IgnoredOption,
     Names,
     OptionInfo,
     Proportion,
@@ -17,63 +17,162 @@ from reprotrain.recipes.schema.fields import (
 
 
 class GraphcoreOptions(Record):
+    """The hints for an IPU's compiler, and Graphcore's options that have no effect here."""
+
     available_memory_proportion: Annotated[
-        tuple[Proportion, ...], LISTED, OptionInfo(HINT, "Tile memory for temporary values")
+        tuple[Proportion, ...],
+        LISTED,
+        OptionInfo(
+            HINT,
+            "Sets the share of tile memory that convolutions and matrix products may use for "
+            "temporary values. Give one value, or two for each shard.",
+        ),
     ] = ()
     internal_exchange_optimisation_target: Annotated[
         Literal["balanced", "cycles", "memory"] | None,
         LOWER_CASE,
-        OptionInfo(HINT, "Compiler target"),
+        OptionInfo(HINT, "Chooses what the compiler optimises the exchange between tiles for."),
     ] = None
-    enable_half_partials: Annotated[bool, OptionInfo(HINT, "float16 partial sums")] = False
-    enable_conv_dithering: Annotated[bool, OptionInfo(HINT, "Spread convolutions over tiles")] = (
-        False
-    )
-    stable_norm: Annotated[bool, OptionInfo(HINT, "Two-pass variance in batch norm")] = False
-    disable_variable_offloading: Annotated[bool, OptionInfo(HINT, "Keep state on the chip")] = False
-    saturate_on_overflow: Annotated[bool, OptionInfo(HINT, "Clamp float16 overflows")] = False
-    force_unstable_norm: Annotated[bool, OptionInfo(HINT, "One-pass variance in batch norm")] = (
-        False
-    )
+    enable_half_partials: Annotated[
+        bool,
+        OptionInfo(
+            HINT, "Accumulates the partial sums of convolutions and matrix products in float16."
+        ),
+    ] = False
+    enable_conv_dithering: Annotated[
+        bool,
+        OptionInfo(HINT, "Spreads convolutions over different tiles, to balance their memory."),
+    ] = False
+    stable_norm: Annotated[
+        bool,
+        OptionInfo(
+            HINT, "Computes batch norm's variance in two passes, which is slower and more accurate."
+        ),
+    ] = False
+    disable_variable_offloading: Annotated[
+        bool,
+        OptionInfo(HINT, "Keeps the optimiser's state on the chip, and not in streaming memory."),
+    ] = False
+    saturate_on_overflow: Annotated[
+        bool,
+        OptionInfo(HINT, "Clamps a float16 value that overflows to the largest finite one."),
+    ] = False
+    force_unstable_norm: Annotated[
+        bool,
+        OptionInfo(
+            HINT, "Computes batch norm's variance in one pass, which is faster and less accurate."
+        ),
+    ] = False
     force_weight_to_fp32: Annotated[
-        Names, OptionInfo(HINT, "Weights with one of these in their name stay float32")
+        Names,
+        OptionInfo(
+            HINT, "Lists parts of names. A weight whose name contains one is stored in float32."
+        ),
     ] = ()
     gradient_mean_reduce_re: Annotated[
-        str | None, OptionInfo(NOTHING, "Every gradient is averaged")
+        str | None,
+        IgnoredOption(
+            "selects the gradients that are averaged rather than summed",
+            because="Every gradient is averaged",
+        ),
     ] = None
-    proxy_recompute: Annotated[bool, OptionInfo(NOTHING, "Only whole stages are recomputed")] = True
-    gather_conv_output: Annotated[bool, OptionInfo(HINT, "Rearrange convolution outputs")] = False
-    only_use_slic_vmac_16: Annotated[
-        bool, OptionInfo(NOTHING, "Poplar chooses convolution methods")
+    proxy_recompute: Annotated[
+        bool,
+        IgnoredOption(
+            "recomputes proxy norm in the backward pass", because="Only whole stages are recomputed"
+        ),
+    ] = True
+    gather_conv_output: Annotated[
+        bool,
+        OptionInfo(
+            HINT,
+            "Sets Poplar's gatherConvOutput, which can speed up batch norm over several replicas.",
+        ),
     ] = False
-    on_demand: Annotated[bool, OptionInfo(HINT, "Attach to IPUs only after compiling")] = False
-    executable_cache_path: Annotated[str | None, OptionInfo(HINT, "Cache of compiled programs")] = (
-        None
-    )
+    only_use_slic_vmac_16: Annotated[
+        bool,
+        IgnoredOption(
+            "restricts the methods that convolutions are compiled with",
+            because="Poplar chooses convolution methods",
+        ),
+    ] = False
+    on_demand: Annotated[
+        bool,
+        OptionInfo(HINT, "Attaches to the IPUs only once the program is compiled."),
+    ] = False
+    executable_cache_path: Annotated[
+        str | None,
+        OptionInfo(HINT, "Gives the folder in which compiled IPU programs are cached."),
+    ] = None
     epochs_per_sync: Annotated[
-        NonNegativeInt, OptionInfo(NOTHING, "Replicas round their weights alike")
+        NonNegativeInt,
+        IgnoredOption(
+            "sets the epochs between synchronisations of the replicas' weights",
+            because="Replicas round their weights alike",
+        ),
     ] = 0
     syncs_per_epoch: Annotated[
-        NonNegativeInt, OptionInfo(NOTHING, "Replicas round their weights alike")
+        NonNegativeInt,
+        IgnoredOption(
+            "sets how often in an epoch the replicas' weights are synchronised",
+            because="Replicas round their weights alike",
+        ),
     ] = 0
-    identical_replica_seeding: Annotated[bool, OptionInfo(HINT, "Replicas round alike")] = False
+    identical_replica_seeding: Annotated[
+        bool,
+        OptionInfo(
+            HINT, "Gives all replicas one seed for stochastic rounding, so that they round alike."
+        ),
+    ] = False
     max_cross_replica_buffer_size: Annotated[
-        NonNegativeInt, OptionInfo(HINT, "Bytes merged into one all-reduce")
+        NonNegativeInt,
+        OptionInfo(HINT, "Sets the most bytes of gradients that are merged into one all-reduce."),
     ] = 10 * 2**20
     max_reduce_many_buffer_size: Annotated[
-        NonNegativeInt, OptionInfo(HINT, "Bytes merged into one reduction")
+        NonNegativeInt,
+        OptionInfo(
+            HINT, "Sets the most bytes that are merged into one reduction within a replica."
+        ),
     ] = 0
     min_remote_tensor_size: Annotated[
-        NonNegativeInt, OptionInfo(HINT, "Bytes below which nothing is offloaded")
+        NonNegativeInt,
+        OptionInfo(
+            HINT,
+            "Sets the size in bytes below which a tensor is never offloaded to streaming memory.",
+        ),
     ] = 128
     gcl_max_broadcast_size: Annotated[
-        NonNegativeInt | None, OptionInfo(NOTHING, "Poplar chooses how to broadcast")
+        NonNegativeInt | None,
+        IgnoredOption(
+            "limits the size of a broadcast between replicas",
+            because="Poplar chooses how to broadcast",
+        ),
     ] = None
 
     # Accepted so that Graphcore's command lines run
-    standard_imagenet: Annotated[bool, OptionInfo(NOTHING, "Every pass is fully shuffled")] = False
-    dataset_cache: Annotated[bool, OptionInfo(NOTHING, "Prepared data is memory-mapped")] = True
-    hostside_norm: Annotated[bool, OptionInfo(NOTHING, "The first shard normalises")] = False
-    hostside_image_mixing: Annotated[bool, OptionInfo(NOTHING, "The first shard mixes")] = False
-    mlperf_logging: Annotated[bool, OptionInfo(NOTHING, "There is no MLPerf log")] = False
-    wandb: Annotated[bool, OptionInfo(NOTHING, "Nothing is sent to Weights & Biases")] = False
+    standard_imagenet: Annotated[
+        bool,
+        IgnoredOption(
+            "chooses the standard ImageNet input pipeline", because="Every pass is fully shuffled"
+        ),
+    ] = False
+    dataset_cache: Annotated[
+        bool,
+        IgnoredOption("caches the dataset in memory", because="Prepared data is memory-mapped"),
+    ] = True
+    hostside_norm: Annotated[
+        bool,
+        IgnoredOption("normalises images on the host", because="The first shard normalises"),
+    ] = False
+    hostside_image_mixing: Annotated[
+        bool,
+        IgnoredOption("does mixup and cutmix on the host", because="The first shard mixes"),
+    ] = False
+    mlperf_logging: Annotated[
+        bool,
+        IgnoredOption("writes a log for MLPerf", because="There is no MLPerf log"),
+    ] = False
+    wandb: Annotated[
+        bool,
+        IgnoredOption("logs to Weights & Biases", because="Nothing is sent to Weights & Biases"),
+    ] = False

@@ -22,57 +22,123 @@ _POLYNOMIAL = ("polynomial_decay_lr",)
 
 
 class LearningRateOptions(Record):
+    """The options of the learning-rate schedule."""
+
     base_learning_rate_exponent: Annotated[
-        Exponent | None, OptionInfo(MATHS, "The rate is global batch x 2^this")
+        Exponent | None,
+        OptionInfo(
+            MATHS,
+            "Sets the peak learning rate by an exponent x, as global batch size * 2^x. To give "
+            "the rate itself, use abs_learning_rate.",
+        ),
     ]
     abs_learning_rate: Annotated[
-        PositiveFloat | None, OptionInfo(MATHS, "The rate itself; beats the exponent")
+        PositiveFloat | None,
+        OptionInfo(MATHS, "Sets the peak learning rate. It overrides base_learning_rate_exponent."),
     ] = None
     lr_schedule: Annotated[
         Literal["stepped", "cosine", "exponential", "polynomial_decay_lr", "by_epoch"],
         LOWER_CASE,
-        OptionInfo(MATHS, "Shape of the rate over time"),
+        OptionInfo(MATHS, "Chooses the learning-rate schedule."),
     ] = "stepped"
-    warmup_epochs: Annotated[NonNegativeFloat, OptionInfo(MATHS, "Epochs of linear warm-up")] = 5.0
+    warmup_epochs: Annotated[
+        NonNegativeFloat,
+        OptionInfo(
+            MATHS, "Sets the number of epochs over which the learning rate rises linearly from 0."
+        ),
+    ] = 5.0
     learning_rate_decay: Annotated[
-        Proportion, OptionInfo(MATHS, "Factor at each drop", lr_schedule=_STEPPED)
+        Proportion,
+        OptionInfo(
+            MATHS,
+            "Sets the factor on the learning rate at each drop of the stepped schedule.",
+            lr_schedule=_STEPPED,
+        ),
     ] = 0.1
     learning_rate_schedule: Annotated[
         tuple[Proportion, ...],
         LISTED,
-        OptionInfo(MATHS, "Drops, as shares of the run", lr_schedule=_STEPPED),
+        OptionInfo(
+            MATHS,
+            "Gives the points at which the learning rate drops, as shares of the run from 0 to 1.",
+            lr_schedule=_STEPPED,
+        ),
     ]
     lr_decay_rate: Annotated[
-        Proportion, OptionInfo(MATHS, "Factor at each drop", lr_schedule=_EXPONENTIAL + _BY_EPOCH)
+        Proportion,
+        OptionInfo(
+            MATHS,
+            "Sets the factor on the learning rate at each of the drops that lr_drops or "
+            "lr_decay_epochs sets.",
+            lr_schedule=_EXPONENTIAL + _BY_EPOCH,
+        ),
     ] = 0.97
-    lr_drops: Annotated[Count, OptionInfo(MATHS, "Drops in the run", lr_schedule=_EXPONENTIAL)] = (
-        146
-    )
+    lr_drops: Annotated[
+        Count,
+        OptionInfo(
+            MATHS,
+            "Sets how many evenly spaced drops the learning rate makes over the run.",
+            lr_schedule=_EXPONENTIAL,
+        ),
+    ] = 146
     poly_lr_decay_power: Annotated[
-        PositiveFloat, OptionInfo(MATHS, "Power of the polynomial", lr_schedule=_POLYNOMIAL)
+        PositiveFloat,
+        OptionInfo(
+            MATHS,
+            "Sets the power of the polynomial by which the learning rate falls.",
+            lr_schedule=_POLYNOMIAL,
+        ),
     ] = 2.0
     poly_lr_end_ratio: Annotated[
-        Proportion, OptionInfo(MATHS, "Last rate as a share of the first", lr_schedule=_POLYNOMIAL)
+        Proportion,
+        OptionInfo(
+            MATHS,
+            "Sets the final learning rate as a share of the peak rate.",
+            lr_schedule=_POLYNOMIAL,
+        ),
     ] = 1e-5
     abs_end_learning_rate: Annotated[
         NonNegativeFloat | None,
-        OptionInfo(MATHS, "Last rate; beats the ratio", lr_schedule=_POLYNOMIAL),
+        OptionInfo(
+            MATHS,
+            "Sets the final learning rate. It overrides poly_lr_end_ratio.",
+            lr_schedule=_POLYNOMIAL,
+        ),
     ] = None
     learning_rates: Annotated[
         tuple[PositiveFloat, ...],
         LISTED,
-        OptionInfo(MATHS, "The rates in turn", lr_schedule=_BY_EPOCH),
+        OptionInfo(
+            MATHS,
+            "Gives the learning rates that hold one after another, with one more value than "
+            "learning_rate_epochs has.",
+            lr_schedule=_BY_EPOCH,
+        ),
     ] = ()
     learning_rate_epochs: Annotated[
         tuple[Count, ...],
         LISTED,
-        OptionInfo(MATHS, "Epochs after which the next of those holds", lr_schedule=_BY_EPOCH),
+        OptionInfo(
+            MATHS,
+            "Gives the epochs after which the next value of learning_rates takes over.",
+            lr_schedule=_BY_EPOCH,
+        ),
     ] = ()
     learning_rate_samples: Annotated[
         Count | None,
-        OptionInfo(MATHS, "The batch that they are for; they grow with it", lr_schedule=_BY_EPOCH),
+        OptionInfo(
+            MATHS,
+            "Gives the batch size that learning_rates are stated for. The rates are scaled in "
+            "proportion to the actual batch size.",
+            lr_schedule=_BY_EPOCH,
+        ),
     ] = None
     lr_decay_epochs: Annotated[
         Count | None,
-        OptionInfo(MATHS, "Epochs between drops by lr_decay_rate", lr_schedule=_BY_EPOCH),
+        OptionInfo(
+            MATHS,
+            "Sets the number of epochs between drops of the learning rate by the factor "
+            "lr_decay_rate.",
+            lr_schedule=_BY_EPOCH,
+        ),
     ] = None

@@ -30,100 +30,254 @@ _FROZEN = ("frozen_in_time",)
 
 
 class ModelOptions(Record):
+    """The options of the model's architecture."""
+
     model: Annotated[
         str,
         _FAMILY_OR_FUNCTION,
-        OptionInfo(MATHS, "A family, or your module:function; else by the data"),
+        OptionInfo(
+            MATHS,
+            "Names the model: a built-in family, or your own module:function. Speech, spelling "
+            "and video have a default model of their own.",
+        ),
     ] = "resnet"
     model_size: Annotated[
-        int | str, NUMBER_OR_NAME, OptionInfo(MATHS, "Depth, an LSTM's width, or a name")
+        int | str,
+        NUMBER_OR_NAME,
+        OptionInfo(MATHS, "Sets the model's size: a depth, an LSTM's width, or a name such as B0."),
     ]
     resnet_variant: Annotated[
         Literal["graphcore", "torchvision"],
         LOWER_CASE,
-        OptionInfo(MATHS, "Whose padding and shortcuts", model=("resnet",), dataset=LARGE_IMAGES),
+        OptionInfo(
+            MATHS,
+            "Chooses whose padding and shortcuts an ImageNet ResNet has.",
+            model=("resnet",),
+            dataset=LARGE_IMAGES,
+        ),
     ] = "graphcore"
-    batch_norm: Annotated[bool, OptionInfo(MATHS, "Use batch norm", kind=IMAGES)]
-    group_norm: Annotated[bool, OptionInfo(MATHS, "Use group norm", kind=IMAGES)]
-    groups: Annotated[Count, OptionInfo(MATHS, "Groups of a group norm", group_norm=(True,))]
+    batch_norm: Annotated[
+        bool,
+        OptionInfo(MATHS, "Normalises with batch norm, and switches group_norm off.", kind=IMAGES),
+    ]
+    group_norm: Annotated[
+        bool,
+        OptionInfo(MATHS, "Normalises with group norm, and switches batch_norm off.", kind=IMAGES),
+    ]
+    groups: Annotated[
+        Count,
+        OptionInfo(
+            MATHS, "Sets the number of channel groups in each group norm.", group_norm=(True,)
+        ),
+    ]
     BN_decay: Annotated[
-        Proportion, OptionInfo(MATHS, "Momentum of the moving statistics", batch_norm=(True,))
+        Proportion,
+        OptionInfo(
+            MATHS,
+            "Sets the share of batch norm's moving mean and variance that each update keeps.",
+            batch_norm=(True,),
+        ),
     ] = 0.97
     BN_span: Annotated[
-        Count, OptionInfo(MATHS, "Replicas that pool their batch statistics", batch_norm=(True,))
+        Count,
+        OptionInfo(
+            MATHS,
+            "Sets how many replicas pool their batch-norm statistics. It is a power of two that "
+            "divides replicas.",
+            batch_norm=(True,),
+        ),
     ] = 1
     dropout_rate: Annotated[
         Probability,
-        OptionInfo(MATHS, "Before the classifier, or in DistilBERT", kind=IMAGES + VIDEO),
+        OptionInfo(
+            MATHS,
+            "Sets the probability of dropping a unit before the classifier, or within DistilBERT.",
+            kind=IMAGES + VIDEO,
+        ),
     ] = 0.0
     group_dim: Annotated[
-        Width, OptionInfo(MATHS, "Channels in a convolution group", model=_RESNEXT + _EFFICIENTNET)
+        Width,
+        OptionInfo(
+            MATHS,
+            "Sets the number of channels in each group of a grouped convolution.",
+            model=_RESNEXT + _EFFICIENTNET,
+        ),
     ] = 1
-    convolution_groups: Annotated[Width, OptionInfo(MATHS, "Cardinality", model=_RESNEXT)] = 32
+    convolution_groups: Annotated[
+        Width,
+        OptionInfo(
+            MATHS,
+            "Sets the cardinality: the number of groups in each grouped convolution.",
+            model=_RESNEXT,
+        ),
+    ] = 32
     widenet: Annotated[
-        bool, OptionInfo(MATHS, "Four times the outer widths on small images", model=_RESNEXT)
+        bool,
+        OptionInfo(
+            MATHS,
+            "Makes the input and output of each block four times as wide on small images.",
+            model=_RESNEXT,
+        ),
     ] = False
-    use_bypass: Annotated[bool, OptionInfo(MATHS, "Residual links", model=("squeezenet",))] = False
+    use_bypass: Annotated[
+        bool,
+        OptionInfo(MATHS, "Adds residual connections around fire modules.", model=("squeezenet",)),
+    ] = False
     expand_ratio: Annotated[
         int,
         Field(gt=0, le=64),
-        OptionInfo(MATHS, "Expansion in stages 2 to 7", model=_EFFICIENTNET),
+        OptionInfo(
+            MATHS,
+            "Sets the factor by which the blocks of stages 2 to 7 widen their input.",
+            model=_EFFICIENTNET,
+        ),
     ] = 6
-    use_relu: Annotated[bool, OptionInfo(MATHS, "ReLU in place of swish", model=_EFFICIENTNET)] = (
-        False
-    )
-    se: Annotated[bool, OptionInfo(MATHS, "Squeeze and excite", model=_EFFICIENTNET)] = True
+    use_relu: Annotated[
+        bool,
+        OptionInfo(MATHS, "Uses ReLU as the activation in place of swish.", model=_EFFICIENTNET),
+    ] = False
+    se: Annotated[
+        bool,
+        OptionInfo(MATHS, "Gives each block a squeeze-and-excitation layer.", model=_EFFICIENTNET),
+    ] = True
     proxy_norm: Annotated[
-        bool, OptionInfo(MATHS, "Normalise activations by a Gaussian proxy", model=_EFFICIENTNET)
+        bool,
+        OptionInfo(
+            MATHS,
+            "Normalises each activation function's output by the statistics that it has on a "
+            "Gaussian proxy.",
+            model=_EFFICIENTNET,
+        ),
     ] = False
     proxy_epsilon: Annotated[
         PositiveFloat,
-        OptionInfo(MATHS, "Added to the proxy's variance", model=_EFFICIENTNET, proxy_norm=(True,)),
+        OptionInfo(
+            MATHS,
+            "Sets the constant that proxy norm adds to the proxy's variance.",
+            model=_EFFICIENTNET,
+            proxy_norm=(True,),
+        ),
     ] = 0.03
     norm_epsilon: Annotated[
-        PositiveFloat, OptionInfo(MATHS, "Added to a norm's variance", model=_EFFICIENTNET)
+        PositiveFloat,
+        OptionInfo(
+            MATHS,
+            "Sets the constant that each norm layer adds to the variance.",
+            model=_EFFICIENTNET,
+        ),
     ] = 1e-3
     block_survival_prob: Annotated[
         Proportion,
-        OptionInfo(MATHS, "Stochastic depth: survival at the far end", model=_EFFICIENTNET),
+        OptionInfo(
+            MATHS,
+            "Sets stochastic depth: a block's probability of being kept falls linearly from 1 "
+            "towards this value with its depth.",
+            model=_EFFICIENTNET,
+        ),
     ] = 0.8
     width_coefficient: Annotated[
-        Multiplier | None, OptionInfo(MATHS, "Scales widths; by size", model=_EFFICIENTNET)
+        Multiplier | None,
+        OptionInfo(
+            MATHS,
+            "Multiplies the number of channels of every layer. It overrides the factor that "
+            "model_size gives.",
+            model=_EFFICIENTNET,
+        ),
     ] = None
     depth_coefficient: Annotated[
-        Multiplier | None, OptionInfo(MATHS, "Scales repeats; by size", model=_EFFICIENTNET)
+        Multiplier | None,
+        OptionInfo(
+            MATHS,
+            "Multiplies the number of blocks in every stage. It overrides the factor that "
+            "model_size gives.",
+            model=_EFFICIENTNET,
+        ),
     ] = None
     depth_divisor: Annotated[
-        Width, OptionInfo(MATHS, "Widths are multiples of this", model=_EFFICIENTNET)
+        Width,
+        OptionInfo(
+            MATHS,
+            "Rounds every layer's number of channels to a multiple of this number.",
+            model=_EFFICIENTNET,
+        ),
     ] = 8
     top_width: Annotated[
-        Width, OptionInfo(MATHS, "Last convolution's width before scaling", model=_EFFICIENTNET)
+        Width,
+        OptionInfo(
+            MATHS,
+            "Sets the number of channels of the last convolution, before width_coefficient scales "
+            "it.",
+            model=_EFFICIENTNET,
+        ),
     ] = 1280
     auxiliary_loss_weight: Annotated[
         NonNegativeFloat,
-        OptionInfo(MATHS, "Weight of the second head's loss", model=("inception_v3",)),
+        OptionInfo(
+            MATHS,
+            "Sets the weight of the auxiliary classifier's loss, where the main loss has weight 1.",
+            model=("inception_v3",),
+        ),
     ] = 0.3
     attention_window: Annotated[
-        Width, OptionInfo(MATHS, "The last letters that attention sees", model=("seq2seq",))
+        Width,
+        OptionInfo(
+            MATHS,
+            "Sets how many letters, counted back from the end of the word, the decoder attends to.",
+            model=("seq2seq",),
+        ),
     ] = 20
-    patch_size: Annotated[Width, OptionInfo(MATHS, "Side of a patch in pixels", model=_FROZEN)] = 32
+    patch_size: Annotated[
+        Width,
+        OptionInfo(
+            MATHS,
+            "Sets the side, in pixels, of the patches that a frame is cut into.",
+            model=_FROZEN,
+        ),
+    ] = 32
     max_frames: Annotated[
-        Frames, OptionInfo(MATHS, "Rows of the temporal table", model=_FROZEN)
+        Frames,
+        OptionInfo(
+            MATHS,
+            "Sets the number of temporal position embeddings, and so the most frames that a clip "
+            "can have.",
+            model=_FROZEN,
+        ),
     ] = 4
     time_init: Annotated[
         Literal["random", "zeros"],
         LOWER_CASE,
-        OptionInfo(MATHS, "How time attention starts; at zeros, a frame sees a ViT", model=_FROZEN),
+        OptionInfo(
+            MATHS,
+            "Chooses how temporal attention is initialised. With zeros, the model begins as a ViT "
+            "that sees each frame alone.",
+            model=_FROZEN,
+        ),
     ] = "random"
     load_temporal_fix: Annotated[
         Literal["zeros", "interp", "bilinear"],
         LOWER_CASE,
-        OptionInfo(MATHS, "How init_path's temporal table is lengthened", model=_FROZEN),
+        OptionInfo(
+            MATHS,
+            "Chooses how the temporal position embeddings from init_path are extended to "
+            "max_frames.",
+            model=_FROZEN,
+        ),
     ] = "zeros"
     text_model: Annotated[
         str | None,
-        OptionInfo(MATHS, "DistilBERT whose vocabulary and weights start the text", model=_FROZEN),
+        OptionInfo(
+            MATHS,
+            "Names a DistilBERT, on Hugging Face or in a folder, that gives the text encoder its "
+            "vocabulary and first weights.",
+            model=_FROZEN,
+        ),
     ] = None
     video_model: Annotated[
-        str | None, OptionInfo(MATHS, "ViT whose weights start the video encoder", model=_FROZEN)
+        str | None,
+        OptionInfo(
+            MATHS,
+            "Names a ViT, on Hugging Face or in a folder, that gives the video encoder its first "
+            "weights.",
+            model=_FROZEN,
+        ),
     ] = None

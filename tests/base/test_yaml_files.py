@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reprotrain import InputError
-from reprotrain.recipes.yaml_files import read_mapping
+from reprotrain.base.yaml_files import read_mapping
 
 
 def read(folder, content):

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from reprotrain.data.rows import Rows
+from reprotrain.data.store.reader import SequenceSplit
 from reprotrain.errors import InputError
 from tests.sequence_sources import dictionary_text, write_dictionary
 from tests.sources import prepared, resave_as_windows_does, write_files
@@ -12,7 +12,7 @@ CTF = "0\t|S0 1:1 |# <s>\t|S1 1:1\n0\t|S0 2:1\t|S1 4:1\n0\t|S0 3:1\t|S1 0:1\n0\t
 
 
 def spelt(store, split, side):
-    rows, symbols = Rows(store, split), store.manifest.classes
+    rows, symbols = SequenceSplit(store, split), store.manifest.classes
     return [" ".join(symbols[n] for n in rows.array(row, side)) for row in range(len(rows))]
 
 
@@ -50,7 +50,7 @@ def test_a_held_out_word_takes_all_its_pronunciations(tmp_path):
     [
         ("train.dict", "AB  EY\n\nBA\n", "train.dict, line 3: expected a word and its phonemes"),
         ("train.dict", "AB  EY\nA  OW\n", "line 2: 'OW' is not in .*v.mapping"),
-        ("train.dict", f"B  EY\n{'A' * 300}  EY\n", "line 2: 302 tokens; the limit is 256"),
+        ("train.dict", f"B  EY\n{'A' * 300}  EY\n", "line 2: it has 302 tokens; the limit is 256"),
         ("train.ctf", CTF.replace("3:1", "9:1"), "line 3: 9 is beyond the 5 symbols"),
         ("train.ctf", CTF.replace("3:1", "3:0.5"), "line 3: expected .S0 or .S1"),
         ("train.ctf", CTF.replace("|S0 0:1", ""), "line 1: S0 is not symbols within"),

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reprotrain.data.clip_transforms import clip_pixels, crop_box, frame_numbers
-from reprotrain.data.rows import Rows
+from reprotrain.data.augment.clip_transforms import clip_pixels, crop_box, frame_numbers
+from reprotrain.data.store.reader import SequenceSplit
 from reprotrain.errors import InputError
 from tests.sources import prepared, replace_in, resave_as_windows_does
 from tests.training import known_options
@@ -18,7 +18,7 @@ INDEX = "high-quality/structured-symlinks/jsfusion_val_caption_idx.pkl"
 
 
 def captions(store, split):
-    rows = Rows(store, split)
+    rows = SequenceSplit(store, split)
     return [json.loads(rows.cell(row, "captions")) for row in range(len(rows))]
 
 
@@ -57,7 +57,7 @@ def test_an_unreadable_video_is_named_or_skipped(tmp_path, damage):
 def test_malformed_metadata_is_named_and_a_pickle_runs_nothing(tmp_path):
     source = write_webvid(tmp_path / "webvid", train=3, validation=1)
     replace_in(source / TABLE, '"a red square moves right, slowly"', "a red square, moves right")
-    with pytest.raises(InputError, match="line 3: 6 cells, not 5"):
+    with pytest.raises(InputError, match="line 3: the row has 6 cells, not 5"):
         prepared(source)
     source = write_msrvtt(tmp_path / "msrvtt")
     (source / INDEX).write_bytes(pickle.dumps({"video4": 3}))

@@ -1,8 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reprotrain.data.order import stream_indices
-from reprotrain.randomness import random_words
+from reprotrain.base.randomness import random_words
+from reprotrain.data.sampling.order import stream_indices
 
 
 @given(st.integers(0, 2**63 - 1), st.integers(1, 30), st.integers(0, 99), st.integers(1, 70))

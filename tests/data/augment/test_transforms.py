@@ -4,10 +4,10 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reprotrain.data.mixing import mix, mixing_draws
+from reprotrain.data.augment.graphcore_transforms import ImageNetTransform, SmallImageTransform
+from reprotrain.data.augment.mixing import mix, mixing_draws
 from reprotrain.data.prepare import prepare
 from reprotrain.data.request import DataRequest
-from reprotrain.data.transforms import ImageNetTransform, SmallImageTransform
 from reprotrain.models.piece import run_pieces
 from tests.sources import image_bytes, noise, write_files
 from tests.training import known_options, known_program, small_program

@@ -7,7 +7,7 @@ import tensorflow as tf
 from reprotrain import InputError
 from reprotrain.data.prepare import prepare
 from reprotrain.data.request import DataRequest
-from reprotrain.data.stamp import request_stamp
+from reprotrain.data.sources.registry import request_stamp
 from tests.sources import image_bytes, noise, stored_samples, write_classes, write_files
 
 CLEAN = {"train/cat/1.jpg": 1, "train/dog/2.jpg": 2, "train/dog/3.jpg": 3, "val/dog/4.jpg": 4}
@@ -138,7 +138,10 @@ def test_other_forms_read_like_clean_folders(prepared, files):
         (LOOSE | {"labels.csv": "path,split\nall/1.jpg,train\nall/2.jpg,val"}, "needs a header"),
         (LOOSE | {"labels.csv": "a,b\n1,2\n"}, "needs a header"),
         (LOOSE | {"labels.csv": TABLE.replace("cat", "")}, "line 3: the label is missing"),
-        (LOOSE | {"labels.csv": TABLE.replace("cat", "cat,big")}, "line 3: too many cells"),
+        (
+            LOOSE | {"labels.csv": TABLE.replace("cat", "cat,big")},
+            "line 3: the row has too many cells",
+        ),
         (LOOSE | {"labels.csv": TABLE.replace("val", "vall")}, "line 5: unknown split 'vall'"),
         (LOOSE | {"labels.csv": TABLE.replace("4", "2")}, "line 5: .* listed already.*line 2"),
         (LOOSE | {"labels.csv": TABLE.replace("4", "5")}, r"5\.jpg is unreadable: No such file"),

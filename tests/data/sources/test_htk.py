@@ -2,15 +2,15 @@ import numpy as np
 import pytest
 
 from reprotrain.data.request import DataRequest
-from reprotrain.data.rows import Rows
-from reprotrain.data.stamp import request_stamp
+from reprotrain.data.sources.registry import request_stamp
+from reprotrain.data.store.reader import SequenceSplit
 from reprotrain.errors import InputError
 from tests.sequence_sources import htk_bytes, write_an4, write_speech
 from tests.sources import prepared, replace_in, resave_as_windows_does
 
 
 def test_a_speaker_is_held_out_and_labels_line_up(speech):
-    train, validation = Rows(speech, "train"), Rows(speech, "validation")
+    train, validation = SequenceSplit(speech, "train"), SequenceSplit(speech, "validation")
     assert (validation.samples.tolist(), train.samples.tolist()) == ([7, 9], [19, 4, 12, 23, 5, 16])
     features = validation.array(1, "features", "<f4").reshape(9, 4)
     assert features[:, 0].tolist() == list(range(42, 51))
@@ -42,7 +42,12 @@ def test_a_script_of_its_own_names_the_validation_set(tmp_path):
     ("file", "old", "new", "message"),
     [
         ("glob.scp", "[7,25]", "[7;25]", r"glob.scp, line 2: expected NAME=FILE"),
-        ("glob.scp", "[7,25]", "[7,24]", r"line 2: 18 frames of features, but 19 .*mlf, line 11"),
+        (
+            "glob.scp",
+            "[7,25]",
+            "[7,24]",
+            r"line 2: there are 18 frames of features, but 19 .*mlf, line 11",
+        ),
         ("glob.scp", "[7,25]", "[7,999]", r"line 2: frames 7 to 999 are not"),
         ("glob.scp", "cen1-spk1", "cen9-spk1", r"line 2: no master label file has"),
         ("glob.scp", "all.chunk[7", "gone.chunk[7", r"line 2: .*gone.chunk is missing"),
@@ -82,7 +87,7 @@ def test_an4_has_the_published_counts(test_data, tmp_path):
     source = write_an4(test_data / "data/an4", tmp_path / "an4")
     store = prepared(source, dataset="an4")
     summary = store.manifest.summary
-    assert (summary.match, len(Rows(store, "validation"))) == ("counts", 124)
+    assert (summary.match, len(SequenceSplit(store, "validation"))) == ("counts", 124)
     assert summary.train_samples + summary.validation_samples == 252_734
     sample = np.fromfile(test_data / "data/an4/sample/000000000.chunk", ">f4", offset=12)
     ours = np.fromfile(source / "000000000.chunk", ">f4", len(sample), offset=12)

@@ -2,19 +2,19 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reprotrain.data.order import stream_indices
-from reprotrain.data.sequences import Packing, Reel, groups_within
+from reprotrain.data.sampling.order import stream_indices
+from reprotrain.data.sampling.sequences import Packing, SequenceStream, groups_within
 
 LENGTHS = st.lists(st.integers(1, 9), min_size=2, max_size=12).map(np.array)
 
 
 @given(LENGTHS, st.integers(1, 3), st.lists(st.integers(0, 700), min_size=1, max_size=4))
-def test_a_reel_is_its_sequences_end_to_end_wherever_it_is_read(lengths, stride, starts):
+def test_a_stream_is_its_sequences_end_to_end_wherever_it_is_read(lengths, stride, starts):
     order = stream_indices(5, len(lengths), 0, 720 * stride)[stride - 1 :: stride]
     laid_out = [(row, step) for row in order for step in range(lengths[row])]
-    reel = Reel(lengths, 5, stride - 1, stride)
+    stream = SequenceStream(lengths, 5, stride - 1, stride)
     for start in starts:
-        found = reel.overlapping(start, start + 20)
+        found = stream.overlapping(start, start + 20)
         at = {begin + step: (row, step) for row, begin in found for step in range(lengths[row])}
         assert [at[position] for position in range(start, start + 20)] == laid_out[
             start : start + 20

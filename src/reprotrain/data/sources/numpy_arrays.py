@@ -1,0 +1,177 @@
+"""Reading images and labels from NumPy arrays. Whatever would have to be guessed is refused."""
+
+import logging
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence, Set
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from reprotrain.base.randomness import random_words
+from reprotrain.data.request import DataRequest
+from reprotrain.data.samples import LabelledImages, PixelDataset, numbered_classes
+from reprotrain.data.sources.labelled_files import held_out_positions, in_class_order
+from reprotrain.data.sources.map_files import MAX_CLASSES
+from reprotrain.errors import InputError, concerning, quoted
+
+logger = logging.getLogger(__name__)
+
+
+def dataset_from_arrays(
+    train: tuple[ArrayLike, ArrayLike],
+    validation: tuple[ArrayLike, ArrayLike] | None,
+    classes: Sequence[str] | None,
+    request: DataRequest,
+) -> PixelDataset:
+    """The dataset of these pairs of images and labels. `request` says how to hold out a split."""
+    pairs = {"train": train} if validation is None else {"train": train, "validation": validation}
+    images, labels = {}, {}
+    for split, pair in pairs.items():
+        with concerning(split):
+            images[split], labels[split] = _checked_pair(pair)
+    shapes = [array.shape[1:] for array in images.values()]
+    if shapes[0] != shapes[-1]:
+        raise InputError(
+            f"the training images have the shape {shapes[0]}, but the validation images have "
+            f"{shapes[1]}; resize them to one shape"
+        )
+    names = _classes_of(list(labels.values())) if classes is None else _checked_classes(classes)
+    if len(names) < 2:
+        raise InputError(f"a classifier needs two classes, and there is only {quoted(names)}")
+    splits = []
+    for split in pairs:
+        with concerning(split):
+            splits.append(LabelledImages(images[split], _class_numbers(labels[split], names)))
+    if validation is None:
+        splits = _hold_out(splits[0], request)
+    elif request.validation_share:
+        logger.warning("validation_share is unused, since there are validation arrays")
+    return PixelDataset(splits[0], splits[1], names)
+
+
+def _checked_pair(pair: object) -> tuple[NDArray[np.uint8], NDArray[Any]]:
+    if not (isinstance(pair, tuple | list) and len(pair) == 2):
+        raise InputError(f"expected the pair (images, labels), got {type(pair).__name__}")
+    try:
+        images, labels = np.asarray(pair[0]), np.asarray(pair[1])
+    except ValueError:
+        raise InputError(
+            "the images or the labels differ in shape among themselves; resize the images to one "
+            "shape, or save them as files and give data_dir"
+        ) from None
+    images, labels = _checked_images(images), _checked_labels(labels)
+    if len(images) != len(labels):
+        raise InputError(
+            f"there are {len(images):,} images but {len(labels):,} labels; give one label for "
+            "each image, with the images along the first axis"
+        )
+    return images, labels
+
+
+def _checked_images(images: NDArray[Any]) -> NDArray[np.uint8]:
+    """The images with an axis of channels, which a grey image may come without."""
+    if not images.size:
+        raise InputError(f"there are no images: their shape is {images.shape}")
+    if images.dtype != np.uint8:
+        if images.dtype.kind == "f":
+            remedy = "convert values from 0 to 1 with (images * 255).round().astype('uint8')"
+        else:
+            remedy = "convert values from 0 to 255 with images.astype('uint8')"
+        raise InputError(f"the images are {images.dtype}, and must be uint8; {remedy}")
+    if images.ndim == 3:
+        return images[..., np.newaxis]
+    if images.ndim == 4 and images.shape[3] in (1, 3):
+        return images
+    if images.ndim != 4:
+        remedy = "convert them with images.reshape(-1, height, width, channels)"
+    elif images.shape[1] in (1, 3):
+        remedy = "move channels that come first with images.transpose(0, 2, 3, 1)"
+    else:
+        remedy = "keep one channel or three, as images[..., :3] does with RGBA"
+    raise InputError(
+        f"the images have the shape {images.shape}, and must have (N, H, W), (N, H, W, 1) or "
+        f"(N, H, W, 3); {remedy}"
+    )
+
+
+def _checked_labels(labels: NDArray[Any]) -> NDArray[Any]:
+    """The labels along one axis, as integers or as strings."""
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels[:, 0]
+    if labels.ndim != 1:
+        raise InputError(
+            f"the labels have the shape {labels.shape}, and must have (N,) or (N, 1); convert "
+            "one-hot labels with labels.argmax(axis=1)"
+        )
+    # pandas keeps strings as objects.
+    if labels.dtype.kind in "OT" and all(isinstance(label, str) for label in labels):
+        return np.array(labels.tolist(), dtype=str)
+    if labels.dtype.kind not in "iuU":
+        raise InputError(
+            f"the labels are {labels.dtype}, and must be integers or strings with none missing; "
+            "convert them with labels.astype(int) or labels.astype(str)"
+        )
+    return labels
+
+
+def _are_names(labels: NDArray[Any]) -> bool:
+    return labels.dtype.kind == "U"
+
+
+def _classes_of(splits: Sequence[NDArray[Any]]) -> tuple[str, ...]:
+    """The class names that the labels of all splits imply."""
+    if all(map(_are_names, splits)):
+        return in_class_order(np.unique(np.concatenate(splits)).tolist())
+    if any(map(_are_names, splits)):
+        raise InputError(
+            "the labels are names in one split and numbers in the other; give classes, the list "
+            "of names that the numbers index"
+        )
+    if (highest := max(int(labels.max()) for labels in splits)) >= MAX_CLASSES:
+        raise InputError(
+            f"the label {highest} would make more than {MAX_CLASSES:,} classes; if the labels "
+            "are identifiers, convert them with labels.astype(str)"
+        )
+    return numbered_classes(max(highest, 0) + 1)
+
+
+def _checked_classes(classes: Sequence[str]) -> tuple[str, ...]:
+    ordered = isinstance(classes, Collection) and not isinstance(classes, str | Set | Mapping)
+    if not (ordered and all(isinstance(name, str) for name in classes)):
+        raise InputError(f"classes = {quoted(classes)}: expected a list of names")
+    if repeated := [name for name, count in Counter(classes).items() if count > 1]:
+        raise InputError(f"classes names {quoted(str(repeated[0]))} twice")
+    return tuple(map(str, classes))
+
+
+def _class_numbers(labels: NDArray[Any], classes: tuple[str, ...]) -> NDArray[np.int32]:
+    if _are_names(labels):
+        numbers = {name: number for number, name in enumerate(classes)}
+        if unknown := set(labels.tolist()) - set(numbers):
+            raise InputError(f"the label {quoted(min(unknown))} is not in classes")
+        return np.array([numbers[name] for name in labels.tolist()], np.int32)
+    if (outside := labels[(labels < 0) | (labels >= len(classes))]).size:
+        raise InputError(
+            f"the label {outside[0]} is outside 0 to {len(classes) - 1}; number the classes "
+            "from 0, or convert the labels to names with labels.astype(str)"
+        )
+    return labels.astype(np.int32)
+
+
+def _hold_out(whole: LabelledImages, request: DataRequest) -> list[LabelledImages]:
+    """The training and the validation split, each in the arrays' own order."""
+    share = request.share_to_hold_out(has_validation=False)
+    if share == 1 or len(whole) == 1:
+        raise InputError(
+            "no image would be left to train on; give more images, a validation_share below 1, "
+            "or validation arrays"
+        )
+    shuffle = random_words(request.split_seed, "held out", 0, len(whole))[:, 0]
+    by_class = np.lexsort((shuffle, whole.labels))
+    held_out = np.zeros(len(whole), bool)
+    held_out[by_class[list(held_out_positions(len(whole), share))]] = True
+    logger.warning("the arrays have no validation set; holding out %d", held_out.sum())
+    return [
+        LabelledImages(whole.images[side], whole.labels[side]) for side in (~held_out, held_out)
+    ]
