@@ -12,9 +12,10 @@ import psutil
 from bench import workload
 from reprotrain.data.prepare import prepare
 from reprotrain.data.request import DataRequest
-from reprotrain.data.store import Store
-from reprotrain.engine.layout import open_layout_devices, plan_layout, tuned_layout
-from reprotrain.engine.pipeline import Pipeline
+from reprotrain.data.store.reader import Store
+from reprotrain.engine.pipeline.executor import Pipeline
+from reprotrain.engine.pipeline.tuning import tuned_layout
+from reprotrain.engine.placement.layout import open_layout_devices, plan_layout
 from reprotrain.engine.planning import make_plan
 from reprotrain.recipes.plan import Plan
 from reprotrain.recipes.settings import check_settings

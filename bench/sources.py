@@ -7,9 +7,9 @@ import numpy as np
 from PIL import Image
 
 from bench.workload import CLASSES
-from reprotrain.data.cifar import CIFAR_10
 from reprotrain.data.prepare import prepare
 from reprotrain.data.request import DataRequest
+from reprotrain.data.sources.cifar import CIFAR_10
 
 _DISTINCT_JPEGS = 50
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import pandas as pd
 import psutil
 
-from reprotrain.replicas.job import LOOPBACK
-from reprotrain.replicas.launching import free_ports
+from reprotrain.workers.job import LOOPBACK
+from reprotrain.workers.launcher import free_ports
 
 _UPDATES, _ROUNDS = 50, 3
 _MODES = {

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from reprotrain.data.store import Store
+from reprotrain.data.store.reader import Store
 
 # Both models train under plain SGD, with Graphcore's augmentation.
 RATE, WEIGHT_DECAY = 0.01, 1e-6

@@ -8,7 +8,7 @@ from hypothesis import settings
 
 from reprotrain.data.prepare import prepare
 from reprotrain.data.request import DataRequest
-from reprotrain.engine.devices import Machine, open_devices
+from reprotrain.engine.placement.devices import Machine, open_devices
 from reprotrain.project.environment import NO_USAGE_REPORTING
 from tests.sequence_sources import write_dictionary, write_speech
 from tests.sources import write_idx

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 
 from reprotrain.data.known import KNOWN
-from reprotrain.engine.devices import Machine
-from reprotrain.engine.layout import fold, open_layout_devices, planned_shards
-from reprotrain.engine.pipeline import Pipeline
+from reprotrain.engine.pipeline.executor import Pipeline
+from reprotrain.engine.placement.devices import Machine
+from reprotrain.engine.placement.layout import fold, open_layout_devices, planned_shards
 from reprotrain.engine.planning import make_plan, options_for
 from reprotrain.engine.program import Program
 from reprotrain.recipes.settings import check_settings, overlay

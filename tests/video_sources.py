@@ -6,7 +6,7 @@ import pickle
 
 import numpy as np
 
-from reprotrain.data.moving_shapes import moving_shapes
+from reprotrain.data.sources.synthetic import moving_shapes
 from reprotrain.data.video_files import write_mp4
 from tests.sources import write_files
 

@@ -8,22 +8,22 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from reprotrain.arrays import Arrays
+from reprotrain.backends import backend_for
+from reprotrain.base.arrays import Arrays
+from reprotrain.base.documents import Record
 from reprotrain.data.known import KNOWN
-from reprotrain.data.order import WHOLE_STREAM
-from reprotrain.data.store import Store
-from reprotrain.documents import Record
+from reprotrain.data.sampling.order import WHOLE_STREAM
+from reprotrain.data.store.reader import Store
 from reprotrain.engine.evaluation import Evaluator
 from reprotrain.engine.planning import options_for
 from reprotrain.engine.program import Program
-from reprotrain.engine.rates import learning_rate
+from reprotrain.optim.lr_schedules import learning_rate
 from reprotrain.recipes.catalogue import Recipe
 from reprotrain.recipes.counts import derive_counts
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary, Plan
-from reprotrain.replicas.group import Group
 from reprotrain.runs.checkpoints import validated_checkpoints
-from reprotrain.training import backend_for
+from reprotrain.workers.group import CollectiveGroup
 
 _TIMED_SECONDS, _LEAST_UPDATES = 8, 2
 # A longer update is timed with less accumulation.
@@ -34,7 +34,7 @@ _FORWARD_BATCH, _FORWARD_BATCHES = 16, 4
 _PASSES = 3
 
 
-class Estimate(Record):
+class RunEstimate(Record):
     timed_updates: int
     starting_seconds: float
     training_seconds: float
@@ -64,7 +64,7 @@ def trial_plan(plan: Plan) -> Plan:
     flops = _PASSES * _flops_per_sample(options, plan.data) * plan.global_batch_size
     if options.device == "ipu" or flops <= _MOST_FLOPS_IN_A_TRIAL_UPDATE:
         return plan
-    replicas = options.workers * options.replicas // options.lanes
+    replicas = options.workers * options.replicas // options.replica_groups
     count = min(plan.global_batch_size // (replicas * options.micro_batch_size), 4 * options.shards)
     shorter = {
         "replicas": replicas,
@@ -89,7 +89,9 @@ def run_flops(recipe: Recipe) -> float | None:
     return float(f"{_flops_per_sample(options, data) * passes:.2g}")
 
 
-def estimate(plan: Plan, trial: Plan, store: Store, group: Group | None, began: float) -> Estimate:
+def estimate(
+    plan: Plan, trial: Plan, store: Store, group: CollectiveGroup | None, began: float
+) -> RunEstimate:
     """Time updates of `trial`. All since `began`, by `time.perf_counter`, counts as starting."""
     backend = backend_for(trial, group)
     backend.check()
@@ -118,7 +120,7 @@ def estimate(plan: Plan, trial: Plan, store: Store, group: Group | None, began: 
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
         1 if sys.platform == "darwin" else 1024
     )
-    return Estimate(
+    return RunEstimate(
         timed_updates=updates,
         starting_seconds=round(starting, 1),
         training_seconds=round(per_sample * plan.global_batch_size * plan.counts.iterations, 1),

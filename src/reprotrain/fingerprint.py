@@ -11,8 +11,8 @@ from pathlib import Path
 
 import grimp
 
+from reprotrain.base.documents import digest
 from reprotrain.base.moved import present_module
-from reprotrain.documents import digest
 
 _PACKAGE = Path(__file__).parent
 # `run_stage` imports one of this package's modules by the name of the script that calls it.

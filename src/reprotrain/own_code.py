@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from reprotrain.documents import digest
+from reprotrain.base.documents import digest
 from reprotrain.errors import InputError, unknown_name
 from reprotrain.fingerprint import imported_by, syntax_hash, text_hash
 

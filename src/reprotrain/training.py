@@ -3,32 +3,27 @@
 from collections.abc import Callable
 from functools import partial
 
-from reprotrain.arrays import Arrays
-from reprotrain.data.store import Store
-from reprotrain.engine.backend import Backend, LocalBackend
+from reprotrain.backends import backend_for
+from reprotrain.base.arrays import Arrays
+from reprotrain.data.store.reader import Store
 from reprotrain.engine.checkpointing import Checkpointer
-from reprotrain.engine.devices import usable_cores
 from reprotrain.engine.evaluation import Evaluator
 from reprotrain.engine.loop import TrainingLoop
+from reprotrain.engine.placement.devices import usable_cores
 from reprotrain.engine.probes import Prober, ProbeRecorder
 from reprotrain.engine.program import Program
 from reprotrain.engine.replay import replay
 from reprotrain.engine.starting import check_classes, starting_weights
 from reprotrain.errors import InputError
-from reprotrain.ipu.backend import IpuBackend
-from reprotrain.recipes.fields import Effect
 from reprotrain.recipes.plan import Plan
-from reprotrain.replicas.group import Group
+from reprotrain.recipes.schema.fields import Effect
 from reprotrain.runs.board import Board
 from reprotrain.runs.folder import RunFolder
 from reprotrain.runs.progress import Progress
 from reprotrain.runs.provenance import Provenance
 from reprotrain.runs.record import Replay, RunRecord
 from reprotrain.runs.tensor_files import arrays_hash, write_arrays
-
-
-def backend_for(plan: Plan, group: Group | None = None) -> Backend:
-    return IpuBackend(plan) if plan.options.device == "ipu" else LocalBackend(plan, group)
+from reprotrain.workers.group import CollectiveGroup
 
 
 def train(
@@ -39,7 +34,7 @@ def train(
     *,
     code: str,
     restart: bool = False,
-    group: Group | None = None,
+    group: CollectiveGroup | None = None,
     board: Board | None = None,
 ) -> None:
     """Train `plan` in `folder`, or keep or continue the same run there.

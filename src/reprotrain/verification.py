@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from reprotrain.arrays import Arrays
+from reprotrain.base.arrays import Arrays
 from reprotrain.data.prepare import find_cached, prepare_cached
 from reprotrain.data.request import DataRequest
-from reprotrain.data.store import MANIFEST, Store
+from reprotrain.data.store.reader import MANIFEST, Store
 from reprotrain.errors import InputError, unknown_name
 from reprotrain.project import paths
 from reprotrain.project.outcomes import change_since_resolving
@@ -95,11 +95,12 @@ def _stores_at_hand(run: RunFolder, wanted: DataSummary) -> Iterator[Store]:
 
 
 def _replay(run: RunFolder, plan: Plan, store: Store) -> Replay:
-    from reprotrain.engine.layout import planned_shards
+    from reprotrain.backends import backend_for
+    from reprotrain.engine.placement.layout import planned_shards
     from reprotrain.engine.program import Program
     from reprotrain.engine.replay import replay
-    from reprotrain.engine.workers import leading
-    from reprotrain.training import backend_for, initial_weights
+    from reprotrain.training import initial_weights
+    from reprotrain.workers.roles import leading
 
     if not plan.options.workers_are_maths:
         plan = plan.model_copy(update={"options": plan.options.model_copy(update={"workers": 1})})

@@ -2,7 +2,7 @@ import subprocess
 import tomllib
 from pathlib import Path
 
-from reprotrain.template import PARTS
+from reprotrain.base.project_template import TEMPLATE_PARTS
 from tests.processes import ROOT
 
 
@@ -25,5 +25,5 @@ def test_init_commits_its_own_files_and_overwrites_nothing(cli, monkeypatch):
 
 def test_the_wheel_carries_every_part_of_a_project():
     build = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["hatch"]["build"]
-    expected = {part: f"reprotrain/project_files/{part}" for part in PARTS}
+    expected = {part: f"reprotrain/project_files/{part}" for part in TEMPLATE_PARTS}
     assert build["targets"]["wheel"]["force-include"] == expected

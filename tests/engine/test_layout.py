@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reprotrain import InputError
-from reprotrain.engine.devices import Machine
-from reprotrain.engine.layout import fold, planned_shards
-from reprotrain.engine.partition import balanced_splits, cut_at
+from reprotrain.engine.placement.devices import Machine
+from reprotrain.engine.placement.layout import fold, planned_shards
+from reprotrain.engine.placement.partition import balanced_splits, cut_at
 from reprotrain.models.layers import IDENTITY, Dense
 from reprotrain.models.piece import Model, layer_piece
 from tests.training import FOUR_CORES, known_program

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from reprotrain.engine.devices import Machine
-from reprotrain.engine.segment import Segment
+from reprotrain.engine.pipeline.segment import Segment
+from reprotrain.engine.placement.devices import Machine
 from reprotrain.models.layers import constant
 from reprotrain.models.piece import Model, Piece, Role, Weight
 from tests.training import assert_close, pipeline_for, small_program, weights_after

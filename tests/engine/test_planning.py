@@ -1,9 +1,9 @@
 import pytest
 
+from reprotrain.base.hub import is_hub_name
 from reprotrain.data.known import KNOWN
-from reprotrain.engine.partition import cut_at
+from reprotrain.engine.placement.partition import cut_at
 from reprotrain.engine.planning import make_plan
-from reprotrain.hub import is_hub_name
 from reprotrain.recipes.catalogue import Catalogue, Recipe
 from reprotrain.recipes.plan import Plan
 from reprotrain.report.claims import read_claims

@@ -11,7 +11,7 @@ from safetensors.numpy import load_file
 
 from reprotrain import InputError, RunError
 from reprotrain.engine.evaluation import validate
-from reprotrain.engine.pipeline import Pipeline
+from reprotrain.engine.pipeline.executor import Pipeline
 from reprotrain.errors import exit_on_error
 from reprotrain.runs.folder import RunFolder
 from tests.training import assert_close, assert_same_run, small_run

@@ -8,14 +8,15 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from reprotrain.engine.optimisers import OPTIMISERS
-from reprotrain.engine.precision import GROWTH_INTERVAL, LossScale, round_stochastically
+from reprotrain.engine.pipeline.update import UpdateScalars, WeightUpdate, updated_weight
+from reprotrain.engine.pipeline.variables import TrainingVariables
 from reprotrain.engine.program import Program
-from reprotrain.engine.rates import learning_rate
-from reprotrain.engine.update import Moment, Update, updated
-from reprotrain.engine.variables import Variables
 from reprotrain.models.layers import constant
 from reprotrain.models.piece import Model, Piece, Role, Weight
+from reprotrain.optim.loss_scaling import GROWTH_INTERVAL, LossScale
+from reprotrain.optim.lr_schedules import learning_rate
+from reprotrain.optim.precision import round_stochastically
+from reprotrain.optim.update_rules import OPTIMISERS
 from reprotrain.recipes.counts import derive_counts
 from tests.training import known_options, known_program, pipeline_for, small_program, weights_after
 
@@ -55,8 +56,8 @@ def descend(steps, role=Role.KERNEL, name="kernel", storage=tf.float32, size=2, 
     """A weight of ones after each (rate, gradient). Norm weights are exempt from decay."""
     piece = Piece("p", (Weight(name, (size,), role, constant(1)),), None)
     program = replace(known_program(**settings), model=Model((piece,), frozenset({Role.NORM})))
-    variables = Variables(program, {"p": "CPU:0"}, storage, seed=0)
-    update = Update(program, variables, seed=0)
+    variables = TrainingVariables(program, {"p": "CPU:0"}, storage, seed=0)
+    update = WeightUpdate(program, variables, seed=0)
     for done, (rate, gradient) in enumerate(steps):
         variables.sums[name].assign(np.float32(gradient) * np.ones(size, np.float32))
         update(rate, done, terms=1, scale=1)
@@ -168,8 +169,8 @@ def rule_steps(options, gradients, counts, rate):
     weight = Weight("w", (3,), Role.KERNEL, initialiser=None)
     value, slots = tf.ones(3), OPTIMISERS[options.optimiser].first_slots((3,), tf.float32)
     for done, (gradient, count) in enumerate(zip(gradients, counts, strict=True)):
-        moment = Moment(tf.constant(rate), tf.constant(done), tf.constant(count, tf.float32))
-        value, slots = updated(program, weight, value, slots, np.float32(gradient), moment)
+        moment = UpdateScalars(tf.constant(rate), tf.constant(done), tf.constant(count, tf.float32))
+        value, slots = updated_weight(program, weight, value, slots, np.float32(gradient), moment)
         yield value.numpy()
 
 

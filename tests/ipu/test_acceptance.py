@@ -12,15 +12,15 @@ from reprotrain.cli.selection import select
 from reprotrain.data.known import KNOWN
 from reprotrain.data.prepare import describe
 from reprotrain.engine.planning import make_plan, options_for
-from reprotrain.engine.precision import FULL
 from reprotrain.errors import InputError
 from reprotrain.ipu.backend import IpuBackend
-from reprotrain.ipu.export import Export
+from reprotrain.ipu.exported_program import ExportedProgram
 from reprotrain.ipu.sdk import checked_interpreter, runner_folder
-from reprotrain.ipu.settings import ipu_settings
+from reprotrain.ipu.sdk_settings import ipu_settings
 from reprotrain.models.layers import GLOBAL_AVERAGE, Dense
 from reprotrain.models.piece import Model, layer_piece
 from reprotrain.models.registry import FAMILIES
+from reprotrain.optim.precision import FULL_PRECISION
 from reprotrain.recipes.catalogue import Catalogue
 from tests.processes import run
 from tests.training import known_options, small_program
@@ -86,7 +86,9 @@ def toy_export(store, stages):
     model = Model((layer_piece("mean", GLOBAL_AVERAGE), *dense))
     program = replace(small_program(store, micro_batch_size=1), model=model)
     groups = [["mean", "d0"], *([piece.name] for piece in dense[1:])]
-    return Export.of(program, list(program.trace(groups, FULL.compute)), FULL.storage)
+    return ExportedProgram.of(
+        program, list(program.trace(groups, FULL_PRECISION.compute)), FULL_PRECISION.storage
+    )
 
 
 def test_every_set_up_is_accepted_or_rightly_refused(doubled_python, test_data, real_cifar, tiny):

@@ -8,14 +8,14 @@ import pytest
 import tensorflow as tf
 
 from reprotrain.cli.main import main
-from reprotrain.engine.optimisers import OPTIMISERS
-from reprotrain.engine.precision import FULL
 from reprotrain.errors import InputError
-from reprotrain.ipu.export import Export
+from reprotrain.ipu.exported_program import ExportedProgram
 from reprotrain.ipu.sdk import checked_interpreter
-from reprotrain.ipu.settings import ipu_settings
+from reprotrain.ipu.sdk_settings import ipu_settings
 from reprotrain.models.layers import GLOBAL_AVERAGE, Apply, Chain, Dense
 from reprotrain.models.piece import Model, layer_piece
+from reprotrain.optim.precision import FULL_PRECISION
+from reprotrain.optim.update_rules import OPTIMISERS
 from tests.training import known_options, known_program, small_program
 
 
@@ -79,7 +79,11 @@ def test_a_refusal_names_its_rule(settings, message):
 
 def exported(program):
     program = replace(program, plain=True)
-    return Export.of(program, list(program.trace([program.names], FULL.compute)), FULL.storage)
+    return ExportedProgram.of(
+        program,
+        list(program.trace([program.piece_names], FULL_PRECISION.compute)),
+        FULL_PRECISION.storage,
+    )
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,8 @@ import pytest
 from safetensors.numpy import load_file
 
 from reprotrain.engine.backend import LocalBackend
-from reprotrain.engine.rates import learning_rate
 from reprotrain.ipu.backend import IpuBackend
+from reprotrain.optim.lr_schedules import learning_rate
 from tests.processes import run
 from tests.projects import repro, tiny_project, verdicts
 from tests.training import assert_close, small_plan

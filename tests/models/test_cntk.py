@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from reprotrain.engine.optimisers import OPTIMISERS, Point
-from reprotrain.engine.rates import learning_rate
 from reprotrain.errors import InputError
 from reprotrain.models.piece import Role, run_pieces
+from reprotrain.optim.lr_schedules import learning_rate
+from reprotrain.optim.update_rules import OPTIMISERS, RuleInputs
 from reprotrain.recipes.counts import derive_counts
 from tests.training import known_options, known_program, pipeline_for, small_plan, small_program
 
@@ -98,7 +98,7 @@ def test_rates_by_epoch(settings, by_epoch):
     ],
 )
 def test_momentum(settings, epochs_done, expected):
-    point = Point("w", 0.0, 2.0, {"velocity": 3.0}, 0.5, tf.constant(epochs_done))
+    point = RuleInputs("w", 0.0, 2.0, {"velocity": 3.0}, 0.5, tf.constant(epochs_done))
     step, _ = OPTIMISERS["cntk_momentum"].step(known_options(model="convnet", **settings), point)
     assert float(step) == pytest.approx(expected, abs=1e-3)
 

@@ -51,7 +51,7 @@ def test_efficientnets_piece_names():
 
 def test_a_proxy_normalised_block_follows_its_formulas():
     program = known_program("imagenet", **PROXY)
-    piece = program.model.pieces[program.names.index("block2b")]
+    piece = program.model.pieces[program.piece_names.index("block2b")]
     random = np.random.default_rng(0)
     weights = {w.name: random.normal(0, 0.4, w.shape).astype(np.float32) for w in piece.weights}
     w = {name.removeprefix("block2b/"): value for name, value in weights.items()}

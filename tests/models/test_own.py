@@ -9,12 +9,12 @@ import pytest
 import tensorflow as tf
 from safetensors.numpy import load_file
 
+from reprotrain.base.startup import uses_onednn
 from reprotrain.engine.starting import starting_weights
 from reprotrain.errors import InputError
 from reprotrain.models.piece import run_pieces
 from reprotrain.own_code import source_hash
 from reprotrain.runs.tensor_files import write_arrays
-from reprotrain.startup import uses_onednn
 from tests.processes import run
 from tests.sources import write_files
 from tests.training import (
@@ -151,7 +151,7 @@ def test_updates_equal_kerass_own(tiny, size):
     settings = {"optimiser": "SGD", "train_with_valid_preprocessing": True, "raw_pixels": True}
     settings |= {"shards": 3, "micro_batch_size": size}
     program = small_program(tiny, model="mine.nets:Branching", **settings)
-    assert program.names == [
+    assert program.piece_names == [
         "stem",
         "norm",
         "relu",
@@ -221,7 +221,7 @@ def test_weights_and_dropout_follow_the_seed_and_not_the_layout(tiny):
 @pytest.mark.parametrize(("name", "pieces"), [("Subclassed", 1), ("unbuilt", 2), ("pieces", 2)])
 def test_other_forms_train(tiny, name, pieces):
     program = small_program(tiny, model=f"mine.nets:{name}")
-    assert len(program.names) == pieces
+    assert len(program.piece_names) == pieces
     bias = next(weight.name for weight in program.model.weights if weight.name.endswith("bias"))
     assert weights_after(program, tiny)[bias].any()
 

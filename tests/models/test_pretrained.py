@@ -9,11 +9,11 @@ import pytest
 import tensorflow as tf
 from safetensors.numpy import load_file
 
-from reprotrain.data.captions import tokeniser
-from reprotrain.data.sequences import padded
+from reprotrain.base.hub import CONFIG, WEIGHTS, pretrained_file
+from reprotrain.data.augment.captions import tokeniser
+from reprotrain.data.sampling.sequences import padded
 from reprotrain.engine.starting import starting_weights
 from reprotrain.errors import InputError
-from reprotrain.hub import CONFIG, WEIGHTS, pretrained_file
 from reprotrain.models.piece import run_pieces
 from tests.processes import CLI, run
 from tests.sources import write_classes
@@ -56,7 +56,9 @@ def reference(tmp_path, code, **inputs):
 
 
 def ours(program, first, last, **tensors):
-    pieces = program.model.pieces[program.names.index(first) : program.names.index(last) + 1]
+    pieces = program.model.pieces[
+        program.piece_names.index(first) : program.piece_names.index(last) + 1
+    ]
     weights = {w.name: w.initial_value(0) for piece in pieces for w in piece.weights}
     weights |= starting_weights(program.options, program.model, 1000)
     return run_pieces(pieces, weights, {k: tf.constant(v) for k, v in tensors.items()}).tensors["x"]

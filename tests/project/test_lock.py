@@ -7,7 +7,7 @@ import pytest
 from reprotrain.project import paths
 from reprotrain.project.lock import ProjectBusyError, holding_project
 from reprotrain.project.scratch import scratch_runs
-from reprotrain.project.stage import ChangedInputError, unchanged
+from reprotrain.project.stages.process import ChangedInputError, unchanged
 from tests.processes import run, started
 
 HOLD = """

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from reprotrain.engine.layout import planned_shards
-from reprotrain.engine.rates import peak_rate
+from reprotrain.engine.placement.layout import planned_shards
 from reprotrain.models.piece import Role
+from reprotrain.optim.lr_schedules import peak_rate
 from reprotrain.recipes.catalogue import Catalogue
 from reprotrain.recipes.counts import derive_counts
 from reprotrain.recipes.deviations import option_deviations

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from reprotrain.cli.main import main
-from reprotrain.data.store import Store
+from reprotrain.data.store.reader import Store
 from reprotrain.project.params import read_params
 from reprotrain.recipes.catalogue import Catalogue
 from reprotrain.recipes.plan import Plan

@@ -9,9 +9,9 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reprotrain.replicas.block_momentum import BlockMomentum
-from reprotrain.replicas.combining import Learner
-from reprotrain.replicas.quantised import Quantised
+from reprotrain.engine.pipeline.variables import WorkerVariables
+from reprotrain.workers.combiners.block_momentum import BlockMomentum
+from reprotrain.workers.combiners.quantised import QuantisedAllReduce
 from tests.training import known_options
 
 
@@ -42,7 +42,9 @@ def on_workers(count, work):
 def quantised_updates(group, gradients, bits, scales, warm_updates=0):
     """What was applied at each update, and the residuals that are left."""
     total = tf.Variable(tf.zeros(gradients.shape[2:]))
-    combiner = Quantised(group, Learner({}, {"w": total}, {}, None), bits, warm_updates)
+    combiner = QuantisedAllReduce(
+        group, WorkerVariables({}, {"w": total}, {}, None), bits, warm_updates
+    )
     applied = []
     for done, (gradient, scale) in enumerate(zip(gradients[:, group.rank], scales, strict=True)):
         total.assign(gradient * scale)
@@ -86,7 +88,9 @@ def test_block_momentum(nesterov, expected):
 
     def work(group):
         weight, resets, seen = tf.Variable([1.0]), [], []
-        learner = Learner({"w": weight}, {"w": tf.Variable([0.0])}, {}, lambda: resets.append(1))
+        learner = WorkerVariables(
+            {"w": weight}, {"w": tf.Variable([0.0])}, {}, lambda: resets.append(1)
+        )
         combiner = BlockMomentum(group, learner, options, warm_updates=0)
         for done in range(4):
             assert combiner.before_update(done, 4, 1) == 4

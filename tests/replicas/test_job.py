@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reprotrain.data.order import StreamShare
-from reprotrain.engine.rates import peak_rate
+from reprotrain.data.sampling.order import StreamPart
 from reprotrain.errors import InputError
-from reprotrain.replicas.job import Job, launched_job
+from reprotrain.optim.lr_schedules import peak_rate
+from reprotrain.workers.job import WorkerJob, launched_job
 from tests.training import known_options, small_plan
 
 
@@ -30,16 +30,16 @@ SLURM = {
     [
         ({"TF_CONFIG": " ", "SLURM_NTASKS": "4"}, None),
         (tf_config({"worker": ["a:1"]}), None),
-        (tf_config({"chief": ["a:1"], "worker": ["b:2"]}), Job(1, (("a", 1), ("b", 2)))),
+        (tf_config({"chief": ["a:1"], "worker": ["b:2"]}), WorkerJob(1, (("a", 1), ("b", 2)))),
         (
             OPEN_MPI | {"OMPI_COMM_WORLD_LOCAL_SIZE": "2", "REPROTRAIN_PORT": "5"},
-            Job(1, (("127.0.0.1", 5), ("127.0.0.1", 6))),
+            WorkerJob(1, (("127.0.0.1", 5), ("127.0.0.1", 6))),
         ),
         (
             {"PMI_RANK": "0", "PMI_SIZE": "2", "MPI_LOCALNRANKS": "1", "REPROTRAIN_HOSTS": "a, b"},
-            Job(0, (("a", 29700), ("b", 29701))),
+            WorkerJob(0, (("a", 29700), ("b", 29701))),
         ),
-        (SLURM, Job(2, (("n08", 29700), ("n08", 29701), ("n09", 29702)))),
+        (SLURM, WorkerJob(2, (("n08", 29700), ("n08", 29701), ("n09", 29702)))),
     ],
 )
 def test_launchers(environment, job):
@@ -66,7 +66,7 @@ def test_a_bad_job(environment, cause):
 @given(st.integers(1, 4), st.integers(1, 5), st.integers(1, 9))
 def test_the_workers_shares_make_up_the_stream(workers, turn, read):
     def positions(rank):
-        share = StreamShare(rank, workers, turn)
+        share = StreamPart(rank, workers, turn)
         spans = (s for start in range(0, turn * read, read) for s in share.spans(start, read))
         return [position + n for position, length in spans for n in range(length)]
 

@@ -4,8 +4,8 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reprotrain.replicas.quantised import stripe_sizes
-from reprotrain.replicas.quantiser import decode, encode
+from reprotrain.workers.combiners.quantised import stripe_sizes
+from reprotrain.workers.combiners.quantiser import decode, encode
 
 
 def round_trip(column, bits):

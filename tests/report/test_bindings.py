@@ -2,10 +2,10 @@ from dataclasses import replace
 
 import pytest
 
+from reprotrain.base.hub import is_hub_name
 from reprotrain.cli.bind_claims import current_binding
 from reprotrain.data.known import KNOWN
 from reprotrain.engine.planning import deviations_from, options_for
-from reprotrain.hub import is_hub_name
 from reprotrain.recipes.catalogue import Catalogue
 from reprotrain.recipes.options import Options
 from reprotrain.report.baselines import Baseline

@@ -11,13 +11,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-
 from reprotrain.engine.devices import Machine
 from reprotrain.engine.layout import fold, open_layout_devices
+from reprotrain.engine.rates import learning_rate
+
 from reprotrain.engine.pipeline import Pipeline
 from reprotrain.engine.planning import make_plan
 from reprotrain.engine.program import Program
-from reprotrain.engine.rates import learning_rate
 from reprotrain.models.piece import run_pieces
 from reprotrain.recipes.settings import check_settings
 from reprotrain.tasks.task import ALONE
@@ -50,7 +50,7 @@ def planned(case, folder):
 
 def train(program, store, rates):
     """One update for each rate, in the traced pipeline."""
-    layout = fold(program, (tuple(program.names),), Machine("CPU", capacity=1, memory=2**40))
+    layout = fold(program, (tuple(program.piece_names),), Machine("CPU", capacity=1, memory=2**40))
     pipeline = Pipeline(layout, open_layout_devices(layout), SEED)
     stream, weights, results = program.stream(store, SEED, done=0), [pipeline.weights()], []
     for some in (rates[:1], rates[1:]):

@@ -4,10 +4,10 @@ from collections import defaultdict
 
 import tensorflow as tf
 
-from reprotrain.engine.graphs import KEYS
-from reprotrain.engine.optimisers import OPTIMISERS
-from reprotrain.engine.update import Moment, updated
+from reprotrain.engine.pipeline.update import UpdateScalars, updated_weight
+from reprotrain.engine.traced_pieces import RANDOM_KEYS
 from reprotrain.models.piece import Role, run_pieces
+from reprotrain.optim.update_rules import OPTIMISERS
 from tests.safety.curves import SEED, Trained
 
 
@@ -22,9 +22,9 @@ def train_eagerly(program, store, rates):
     stream, losses, history = program.stream(store, SEED, done=0), [], [weights]
     for done, rate in enumerate(rates):
         loss, terms, means = _accumulate(program, weights, states, stream)
-        weights, at = dict(weights), Moment(tf.constant(rate), tf.constant(done), terms)
+        weights, at = dict(weights), UpdateScalars(tf.constant(rate), tf.constant(done), terms)
         for name, mean in means.items():
-            weights[name], slots[name] = updated(
+            weights[name], slots[name] = updated_weight(
                 program, declared[name], weights[name], slots[name], mean, at
             )
         losses.append(float(loss))
@@ -45,7 +45,7 @@ def _accumulate(program, weights, states, stream):
     loss, terms, sums = 0, 0, defaultdict(float)
     for number in range(program.micro_batches):
         batch, replica = dict(next(stream)), number % len(states)
-        keys = batch.pop(KEYS)
+        keys = batch.pop(RANDOM_KEYS)
         with tf.GradientTape() as tape:
             tape.watch(learnt)
             outputs, statistics, states[replica] = run_pieces(

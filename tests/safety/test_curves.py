@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from reprotrain.data.transforms import SmallImageTransform
-from reprotrain.engine.optimisers import OPTIMISERS
+from reprotrain.data.augment.graphcore_transforms import SmallImageTransform
 from reprotrain.models.registry import FAMILIES
+from reprotrain.optim.update_rules import OPTIMISERS
 from tests.safety.cases import CASES
 from tests.safety.curves import STORED, curve_of, planned, train
 from tests.safety.eager import train_eagerly

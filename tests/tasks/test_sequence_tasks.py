@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax
 
-from reprotrain.data.order import StreamShare, stream_indices
-from reprotrain.data.rows import Rows
+from reprotrain.data.sampling.order import StreamPart, stream_indices
+from reprotrain.data.store.reader import SequenceSplit
 from reprotrain.engine.evaluation import Evaluator
 from reprotrain.engine.planning import make_plan
 from reprotrain.engine.program import Program
@@ -42,7 +42,7 @@ def test_the_speech_model_has_cntks_size():
 
 
 def test_state_carries_between_windows_and_resets_between_utterances(speech):
-    (plan, program), rows = planned(speech, SPEECH), Rows(speech, "train")
+    (plan, program), rows = planned(speech, SPEECH), SequenceSplit(speech, "train")
     weights, losses = random_weights(program.model), []
     for stream in range(4):
         whole = (utterance(rows, row) for row in stream_indices(1, len(rows), 0, 40)[stream::4])
@@ -51,7 +51,7 @@ def test_state_carries_between_windows_and_resets_between_utterances(speech):
     actual = [totals["loss/sum"] for totals in standing_still(program, speech, weights, 8)]
     np.testing.assert_allclose(actual, np.sum(losses, 0).reshape(8, 5).sum(1), rtol=1e-4)
 
-    held_out = [utterance(Rows(speech, "validation"), row) for row in range(2)]
+    held_out = [utterance(SequenceSplit(speech, "validation"), row) for row in range(2)]
     wrong = np.concatenate([frame_logits(weights, x, 1).argmax(1) != y for x, y in held_out])
     result = Evaluator(program, plan, speech).evaluate(weights)
     assert (result.samples, result.columns["val_frame_error"]) == (
@@ -72,7 +72,10 @@ def plain_losses(rows, weights):
 
 
 def test_batches_of_tokens_have_the_plain_loss_and_its_gradient(words):
-    rows, (_, program) = Rows(words, "train"), planned(words, SPELLING | {"optimiser": "SGD"})
+    rows, (_, program) = (
+        SequenceSplit(words, "train"),
+        planned(words, SPELLING | {"optimiser": "SGD"}),
+    )
     weights, pipeline = random_weights(program.model), pipeline_for(program)
     pipeline.load_weights(weights)
     results = pipeline.run(program.stream(words, 1, 0), 0, [0, 0, 1])
@@ -91,7 +94,7 @@ def test_batches_of_tokens_have_the_plain_loss_and_its_gradient(words):
 @pytest.mark.parametrize("batch", [None, 17])
 def test_greedy_decoding_and_token_error_cover_every_word(words, batch):
     plan, program = planned(words, SPELLING | {"validation_micro_batch_size": batch})
-    weights, rows = random_weights(program.model, spread=0.8), Rows(words, "validation")
+    weights, rows = random_weights(program.model, spread=0.8), SequenceSplit(words, "validation")
     end, guesses, references, wrong = words.manifest.classes.index("</s>"), [], [], []
     weights["logits/bias"] = np.float32(0.5 * (np.arange(plan.data.class_count) == end))
     for row in range(len(rows)):
@@ -139,7 +142,7 @@ def test_layout_and_resuming_change_no_weight(request, data, settings):
 
     size = plain.samples
     whole = list(plain.task.training_batches(store, 1, 0, size).take(6))
-    share = list(plain.task.training_batches(store, 1, 0, size, StreamShare(1, 2, size)).take(3))
+    share = list(plain.task.training_batches(store, 1, 0, size, StreamPart(1, 2, size)).take(3))
     for actual, expected in zip(share, whole[1::2], strict=True):
         assert_close(actual, expected, tolerance=0)
 

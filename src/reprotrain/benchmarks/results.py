@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
-from reprotrain.atomic import write_file
+from reprotrain.base.atomic import write_file
+from reprotrain.base.formatting import csv_text
 from reprotrain.benchmarks.running import Result
-from reprotrain.spreadsheets import csv_text
 
 
 def write_results(results: Sequence[Result], folder: Path) -> None:

@@ -9,10 +9,10 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
+from reprotrain.base.documents import Record
 from reprotrain.benchmarks import command
 from reprotrain.benchmarks.metrics import MetricError, parse_expression, reduced, values_in
 from reprotrain.benchmarks.spec import Variant
-from reprotrain.documents import Record
 from reprotrain.errors import concerning
 
 

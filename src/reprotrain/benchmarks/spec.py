@@ -10,10 +10,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, field_validator
 
-from reprotrain.documents import Record
+from reprotrain.base.documents import Record
+from reprotrain.base.yaml_files import read_mapping
 from reprotrain.errors import InputError, concerning, unknown_name
-from reprotrain.recipes.fields import LOWER_CASE
-from reprotrain.recipes.yaml_files import read_mapping
+from reprotrain.recipes.schema.fields import LOWER_CASE
 
 logger = logging.getLogger(__name__)
 

@@ -5,11 +5,12 @@ from argparse import Namespace
 from contextlib import nullcontext
 from functools import partial
 
+from reprotrain.base.signals import exit_on_signals
 from reprotrain.benchmarks.command import words
 from reprotrain.benchmarks.running import Job
 from reprotrain.benchmarks.spec import select
 from reprotrain.benchmarks.suite import new_log_folder, require_passed, run_jobs
-from reprotrain.errors import InputError, concerning, exit_on_signals
+from reprotrain.errors import InputError, concerning
 from reprotrain.project import paths
 from reprotrain.project.history import record_benchmark
 from reprotrain.project.lock import holding_project

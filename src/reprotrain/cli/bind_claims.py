@@ -3,15 +3,15 @@
 import json
 import os
 
-from reprotrain.atomic import write_file
+from reprotrain.base.atomic import write_file
+from reprotrain.base.project_template import template_folder
 from reprotrain.data.known import KNOWN
 from reprotrain.engine.planning import options_for
 from reprotrain.recipes.catalogue import Catalogue, Recipe
-from reprotrain.recipes.fields import Effect
-from reprotrain.recipes.options import ABOUT
+from reprotrain.recipes.options import OPTION_INFO
+from reprotrain.recipes.schema.fields import Effect
 from reprotrain.report.bindings import BINDINGS_FILE, Binding, shipped_bindings, step_settings
 from reprotrain.report.claims import Claim, read_claims
-from reprotrain.template import template_folder
 
 # Records count, since the checkpoints' cadence decides what an average of weights is.
 _BINDING_EFFECTS = (Effect.MATHS, Effect.ROUNDING, Effect.RECORDS)
@@ -25,7 +25,7 @@ def current_binding(recipe: Recipe, claim: Claim) -> Binding:
     return Binding(
         sources=tuple(dict.fromkeys([*earlier.sources, claim.source])),
         earlier_entries=earlier.earlier_entries,
-        options={k: v for k, v in stated.items() if ABOUT[k].effect in _BINDING_EFFECTS},
+        options={k: v for k, v in stated.items() if OPTION_INFO[k].effect in _BINDING_EFFECTS},
         steps=step_settings(recipe.name) if "+" in recipe.name else {},
     )
 

@@ -1,29 +1,26 @@
 """`reprotrain plan`"""
 
 import json
-import shlex
 import time
 from argparse import Namespace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.filesize import decimal
 from rich.table import Table
 
+from reprotrain.base.formatting import rough_duration
 from reprotrain.cli.selection import select
 from reprotrain.data.known import KNOWN
 from reprotrain.data.prepare import describe, prepare_cached
 from reprotrain.data.request import DataRequest
-from reprotrain.data.store import Store
-from reprotrain.durations import span
-from reprotrain.recipes.fields import Effect
+from reprotrain.data.store.reader import Store
 from reprotrain.recipes.plan import Plan
+from reprotrain.recipes.schema.fields import Effect
 from reprotrain.runs.record import LayoutSummary
 
 if TYPE_CHECKING:
-    from reprotrain.engine.backend import LocalBackend
-    from reprotrain.estimating import Estimate
-    from reprotrain.ipu.backend import IpuBackend
+    from reprotrain.estimating import RunEstimate
 
 
 def run(arguments: Namespace) -> None:
@@ -37,19 +34,16 @@ def run(arguments: Namespace) -> None:
     plan = selection.plan(data, download=False)
     measured = store and _estimate(plan, store, began)
 
-    from reprotrain.engine.backend import LocalBackend
-    from reprotrain.ipu.backend import IpuBackend
+    from reprotrain.backends import backend_for
 
-    if plan.options.device == "ipu":
-        summary, (facts, remarks) = (ipus := IpuBackend(plan)).summary(), _on_ipus(plan, ipus)
-    else:
-        summary, (facts, remarks) = (local := LocalBackend(plan)).summary(), _here(plan, local)
+    backend = backend_for(plan)
+    summary, (replicas, devices, facts, remarks) = backend.summary(), backend.describe()
     if measured:
         facts["estimate"] = measured.model_dump() | {"seconds": round(measured.seconds, 1)}
         remarks.append(
-            f"Estimate, from {measured.timed_updates} updates: {span(measured.seconds)} for each "
-            f"seed ({span(measured.starting_seconds)} to start, {span(measured.training_seconds)} "
-            f"of training, {span(measured.validation_seconds)} of validation), "
+            f"Estimate, from {measured.timed_updates} updates: {rough_duration(measured.seconds)} for each "
+            f"seed ({rough_duration(measured.starting_seconds)} to start, {rough_duration(measured.training_seconds)} "
+            f"of training, {rough_duration(measured.validation_seconds)} of validation), "
             f"and {decimal(measured.peak_bytes)} of memory at the peak."
         )
     if arguments.json:
@@ -57,7 +51,7 @@ def run(arguments: Namespace) -> None:
         print(json.dumps(plan.model_dump(mode="json") | {"this_machine": here}, indent=2))
         return
     console = Console(markup=False, emoji=False, highlight=False)
-    for part in (_headline(plan), _folding(plan, summary, facts.get("ipu")), _shards(summary)):
+    for part in (_headline(plan), _folding(plan, summary, replicas, devices), _shards(summary)):
         console.print(part, end="\n")
         console.print()
     console.print(*remarks, sep="\n", soft_wrap=True)
@@ -75,40 +69,13 @@ def _store_to_time(request: DataRequest) -> Store:
     return prepare_cached(request)
 
 
-def _estimate(plan: Plan, store: Store, began: float) -> "Estimate":
-    from reprotrain.engine.workers import leading
+def _estimate(plan: Plan, store: Store, began: float) -> "RunEstimate":
     from reprotrain.estimating import estimate, trial_plan
+    from reprotrain.workers.roles import leading
 
     trial = trial_plan(plan)
     with leading(trial, store, plan.options.workers) as group:
         return estimate(plan, trial, store, group, began)
-
-
-def _here(plan: Plan, backend: "LocalBackend") -> tuple[dict[str, Any], list[str]]:
-    needed, problem = backend.layout.memory_needed(), backend.layout.memory_problem()
-    remarks = [f"Memory: about {decimal(needed)} for a worker, beyond TensorFlow's own."]
-    if problem:
-        remarks.append(f"It cannot train here: {problem}.")
-    if len(plan.shards) > 1 and not plan.options.stated_splits:
-        remarks.append("These splits are estimated. A run times the pieces and may move them.")
-    return {"memory_bytes": needed, "problem": problem}, remarks
-
-
-def _on_ipus(plan: Plan, backend: "IpuBackend") -> tuple[dict[str, Any], list[str]]:
-    from reprotrain.ipu.sdk import INTERPRETER_VARIABLE, named_interpreter, runner_command
-
-    settings, interpreter = backend.settings, named_interpreter(plan.options)
-    command = runner_command(interpreter or f"${INTERPRETER_VARIABLE}", settings)
-    plain = settings.model_dump(mode="json")
-    shown = {key: value for key, value in plain.items() if key != "config"}
-    shown |= {f"IPUConfig.{key}": value for key, value in settings.config.items()}
-    remarks = [
-        f"IPUs: {settings.ipus}, which is {settings.ipus_per_replica} for each replica.",
-        *(f"  {key} = {json.dumps(value)}" for key, value in shown.items()),
-        f"Graphs: {', '.join(backend.export.graphs)}",
-        f"Command: {shlex.join(command) if interpreter else ' '.join(command)}",
-    ]
-    return {"ipu": plain | {"command": command}}, remarks
 
 
 def _headline(plan: Plan) -> str:
@@ -122,10 +89,8 @@ def _headline(plan: Plan) -> str:
     )
 
 
-def _folding(plan: Plan, layout: LayoutSummary, ipu: dict[str, Any] | None) -> Table:
+def _folding(plan: Plan, layout: LayoutSummary, replicas: int, devices: int) -> Table:
     options = plan.options
-    replicas = ipu["replicas"] if ipu else layout.workers
-    devices = {shard.device for shard in layout.shards}
     rows = {
         "Replicas": (options.replicas, replicas),
         "Micro-batch": (options.micro_batch_size, layout.micro_batch_size),
@@ -135,10 +100,7 @@ def _folding(plan: Plan, layout: LayoutSummary, ipu: dict[str, Any] | None) -> T
             replicas * layout.micro_batch_size * layout.gradient_accumulation_count,
         ),
         "Shards": (options.shards, len(layout.shards)),
-        "Devices": (
-            options.shards * options.replicas,
-            ipu["ipus"] if ipu else replicas * len(devices),
-        ),
+        "Devices": (options.shards * options.replicas, devices),
         "Precision": (options.precision, layout.precision),
     }
     table = Table("", "Recipe", "This machine", box=None, pad_edge=False)

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from reprotrain.data.checking import Broken, check_image
-from reprotrain.data.images import EncodedImage
+from reprotrain.data.file_checks import UnreadableFile, check_image
+from reprotrain.data.samples import EncodedImage
 from reprotrain.errors import InputError
 from reprotrain.runs.folder import RunFolder
 
@@ -43,6 +43,6 @@ def _content(file: Path) -> bytes:
     if file.is_dir():
         raise InputError(f"{file} is a folder; name the images in it, as in {file / '*.jpg'}")
     checked = check_image(EncodedImage(str(file), 0, file))
-    if isinstance(checked, Broken):
+    if isinstance(checked, UnreadableFile):
         raise InputError(checked.problem)
     return checked.image

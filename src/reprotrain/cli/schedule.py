@@ -4,13 +4,14 @@ import os
 import socket
 from argparse import Namespace
 
-from reprotrain.errors import InputError, exit_on_signals
+from reprotrain.base.signals import exit_on_signals
+from reprotrain.errors import InputError
 from reprotrain.project import paths
 from reprotrain.project.deployments import read_deployments
 from reprotrain.project.environment import configure_prefect, log_in_to_own_server
 from reprotrain.project.graph import default_remote, read_graph
 from reprotrain.project.params import read_params
-from reprotrain.replicas.job import LOOPBACK
+from reprotrain.workers.job import LOOPBACK
 
 
 def run(arguments: Namespace) -> None:

@@ -11,8 +11,8 @@ from reprotrain.data.request import DataRequest
 from reprotrain.errors import InputError
 from reprotrain.recipes.catalogue import Catalogue, Recipe
 from reprotrain.recipes.counts import check_length
-from reprotrain.recipes.fields import Effect
 from reprotrain.recipes.plan import DataSummary, Plan
+from reprotrain.recipes.schema.fields import Effect
 from reprotrain.recipes.settings import Settings, check_settings, overlay
 from reprotrain.runs.folder import RunFolder
 

@@ -12,10 +12,10 @@ from reprotrain.data.prepare import find_cached, prepare_cached
 from reprotrain.errors import InputError
 from reprotrain.fingerprint import code_fingerprint
 from reprotrain.recipes.options import Options
-from reprotrain.replicas.job import launched_job
 from reprotrain.report.claims import read_claims
 from reprotrain.runs.board import Board
 from reprotrain.runs.folder import RunFolder
+from reprotrain.workers.job import launched_job
 
 
 def run(arguments: Namespace) -> None:
@@ -30,8 +30,8 @@ def run(arguments: Namespace) -> None:
     plan = selection.plan(store.manifest.summary)
 
     from reprotrain.engine.evaluation import validate
-    from reprotrain.engine.workers import follow, leading
     from reprotrain.training import train
+    from reprotrain.workers.roles import follow, leading
 
     if job and job.rank:
         follow(plan, store, job)

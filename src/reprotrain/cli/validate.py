@@ -5,10 +5,10 @@ from argparse import Namespace
 from reprotrain.cli.flags import ORIGIN, written_options
 from reprotrain.cli.verdict import print_verdict
 from reprotrain.recipes.settings import check_settings
-from reprotrain.replicas.job import launched_job
 from reprotrain.report.claims import read_claims
 from reprotrain.runs.folder import RunFolder
 from reprotrain.verification import find_data
+from reprotrain.workers.job import launched_job
 
 
 def run(arguments: Namespace) -> None:
@@ -19,7 +19,7 @@ def run(arguments: Namespace) -> None:
     plan, store = plan.on_device(device), find_data(folder, plan.data, source)
 
     from reprotrain.engine.evaluation import validate
-    from reprotrain.engine.workers import follow, leading
+    from reprotrain.workers.roles import follow, leading
 
     if job and job.rank:
         follow(plan, store, job)

@@ -1,5 +1,8 @@
-"""Laying a plan out on devices, training it and evaluating it."""
+"""Laying a plan out on devices, training it and evaluating it.
 
-from reprotrain.startup import load_tensorflow
+Importing this package loads TensorFlow, with the settings that must come before that.
+"""
+
+from reprotrain.base.startup import load_tensorflow
 
 load_tensorflow()

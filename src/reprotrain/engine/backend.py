@@ -1,59 +1,119 @@
-"""What a training asks of the hardware that it runs on, and the answer for CPUs and GPUs."""
+"""The interface between a training and its hardware, and the backend for CPUs and GPUs."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+from rich.filesize import decimal
 
 from reprotrain.engine.executor import Executor
-from reprotrain.engine.layout import fold, open_layout_devices, plan_layout, tuned_layout
-from reprotrain.engine.partition import Groups
-from reprotrain.engine.pipeline import Pipeline
+from reprotrain.engine.group import WorkerGroup
+from reprotrain.engine.pipeline.executor import Pipeline
+from reprotrain.engine.pipeline.tuning import tuned_layout
+from reprotrain.engine.placement.layout import fold, open_layout_devices, plan_layout
+from reprotrain.engine.placement.partition import PieceGroups
 from reprotrain.engine.program import Program
-from reprotrain.engine.shared_executor import SharedExecutor
 from reprotrain.errors import InputError
 from reprotrain.recipes.plan import Plan
-from reprotrain.replicas.group import Group
 from reprotrain.runs.record import LayoutSummary
 
 
+class BackendDescription(NamedTuple):
+    """What `reprotrain plan` shows of a backend, beside its layout."""
+
+    # Copies of the model that run side by side, and the devices that they take in all.
+    replicas: int
+    devices: int
+    # Further facts as plain data, for `--json`, and as lines of text.
+    facts: dict[str, Any]
+    remarks: list[str]
+
+
 class Backend(Protocol):
+    """A plan laid out on one kind of hardware, where it can start executors."""
+
+    # It starts the processes for the `workers` option by itself, and takes no `WorkerGroup`.
+    starts_own_workers: ClassVar[bool]
+    # Its pipeline runs with any number of micro-batches in an update.
+    takes_any_accumulation: ClassVar[bool]
+
+    def __init__(self, plan: Plan, group: WorkerGroup | None = None) -> None: ...
+
     @property
     def program(self) -> Program:
-        """Its stream is what the executor takes."""
+        """The model and task. Its `stream` yields the micro-batches that the executor takes."""
 
     def summary(self) -> LayoutSummary:
-        """As planned or, once started, as it runs."""
+        """The layout as planned or, once an executor has started, as it runs."""
+
+    def describe(self) -> BackendDescription:
+        """What the plan takes on this hardware. Nothing is started."""
 
     def check(self) -> None:
-        """Refuse a plan that cannot train here."""
+        """Raise an `InputError` if the plan cannot train here."""
 
-    def started(self, seed: int, shards: Groups | None) -> AbstractContextManager[Executor]:
-        """`shards` are those with which the run began, if it is being resumed."""
+    def started(self, seed: int, shards: PieceGroups | None) -> AbstractContextManager[Executor]:
+        """A block with a new executor, whose weights are the initial ones for `seed`.
+
+        `shards` has the pieces of each shard that a run began with, if it is being continued.
+        """
 
 
 class LocalBackend:
-    def __init__(self, plan: Plan, group: Group | None = None) -> None:
-        self._group, self.layout = group, plan_layout(plan, group.job if group else None)
+    """The backend that pipelines on this machine's CPU or GPUs, alone or as a group's worker 0."""
+
+    starts_own_workers: ClassVar[bool] = False
+    takes_any_accumulation: ClassVar[bool] = True
+
+    def __init__(self, plan: Plan, group: WorkerGroup | None = None) -> None:
+        self._group = group
+        self.layout = plan_layout(plan, group.job if group else None)
         self.program = self.layout.program
 
     def summary(self) -> LayoutSummary:
+        """The layout as planned or, once an executor has started, as it runs."""
         return self.layout.summary()
 
+    def describe(self) -> BackendDescription:
+        """The devices and memory that the plan takes here. Nothing is started."""
+        layout, options = self.layout, self.program.options
+        needed, problem = layout.memory_needed(), layout.memory_problem()
+        remarks = [f"Memory: about {decimal(needed)} for a worker, beyond TensorFlow's own."]
+        if problem:
+            remarks.append(f"It cannot train here: {problem}.")
+        if len(layout.shards) > 1 and not options.stated_splits:
+            remarks.append("These splits are estimated. A run times the pieces and may move them.")
+        return BackendDescription(
+            replicas=options.workers,
+            devices=options.workers * len({shard.device for shard in layout.shards}),
+            facts={"memory_bytes": needed, "problem": problem},
+            remarks=remarks,
+        )
+
     def check(self) -> None:
+        """Raise an `InputError` if the layout would not fit in memory."""
         if problem := self.layout.memory_problem():
             raise InputError(problem)
 
     @contextmanager
-    def started(self, seed: int, shards: Groups | None) -> Iterator[Executor]:
+    def started(self, seed: int, shards: PieceGroups | None) -> Iterator[Executor]:
+        """A block with a new executor, whose weights are the initial ones for `seed`.
+
+        It keeps the given `shards`, since other splits could round differently. Without any, it
+        times the pieces and balances the splits that the user left open.
+        """
         group, workers = self._group, self.program.options.workers
-        if workers != (group.size if group else 1):
-            raise ValueError(f"the plan is for {workers} workers; see `leading`")
+        if workers != (present := group.size if group else 1):
+            raise ValueError(
+                f"the plan is for {workers} workers and this backend has {present}; "
+                "give it the group that `leading` yields for the plan"
+            )
         devices = open_layout_devices(self.layout)
-        if shards:  # Splits that were timed once are kept, since others could round differently.
+        if shards:
             self.layout = fold(self.program, shards, self.layout.machine)
         else:
             self.layout = tuned_layout(self.layout, devices[0])
         if group:
-            yield SharedExecutor(self.layout, devices, seed, group)
+            yield group.executor(self.layout, devices, seed)
         else:
             yield Pipeline(self.layout, devices, seed)

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from reprotrain.arrays import Arrays
-from reprotrain.data.store import Store
+from reprotrain.base.arrays import Arrays
+from reprotrain.data.store.reader import Store
 from reprotrain.engine.evaluation import Evaluator
 from reprotrain.errors import RunError
 from reprotrain.recipes.counts import checkpoint_iterations

@@ -9,19 +9,19 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from reprotrain.arrays import Arrays
-from reprotrain.data.store import Store
-from reprotrain.engine.devices import find_machine, open_devices
-from reprotrain.engine.precision import choose_precision
+from reprotrain.base.arrays import Arrays
+from reprotrain.data.store.reader import Store
+from reprotrain.engine.placement.devices import find_machine, open_devices
 from reprotrain.engine.program import Program
 from reprotrain.errors import InputError
 from reprotrain.models.piece import Tensors, run_pieces
+from reprotrain.optim.precision import choose_precision
 from reprotrain.recipes.plan import Plan
-from reprotrain.replicas.group import Group
 from reprotrain.runs.checkpoints import Checkpoint, read_weights, validated_checkpoints
 from reprotrain.runs.folder import RunFolder
 from reprotrain.runs.scores import Score, Scores
 from reprotrain.tasks.task import ALONE, Evaluation, Peers
+from reprotrain.workers.group import CollectiveGroup
 
 _BATCHES_AT_ONCE = 2
 
@@ -30,7 +30,7 @@ class Evaluator:
     """Runs the whole model on one device of each worker, whatever layout trained it."""
 
     def __init__(
-        self, program: Program, plan: Plan, store: Store, group: Group | None = None
+        self, program: Program, plan: Plan, store: Store, group: CollectiveGroup | None = None
     ) -> None:
         self._program, self._plan, self._store, self._group = program, plan, store, group
         machine = find_machine(plan.options.device, group.job if group else None)
@@ -60,7 +60,7 @@ class Evaluator:
         """With the first worker's weights."""
         if not self._group:
             return self.evaluate_share(arrays, ALONE)
-        with self._group.order("evaluate"):
+        with self._group.command("evaluate"):
             return self.evaluate_share(self._group.broadcast(arrays), self._group)
 
     def evaluate_share(self, arrays: Arrays, peers: Peers) -> Evaluation:
@@ -91,7 +91,7 @@ def validate(
     folder: RunFolder,
     store: Store,
     output: Path,
-    group: Group | None = None,
+    group: CollectiveGroup | None = None,
     device: str | None = None,
 ) -> Scores:
     """Score every checkpoint and average of a finished run, and write the results to `output`."""

@@ -8,13 +8,13 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from reprotrain.data.store import Store
+from reprotrain.data.store.reader import Store
 from reprotrain.engine.checkpointing import Checkpointer
 from reprotrain.engine.executor import Executor, UpdateResult
 from reprotrain.engine.probes import ProbeRecorder
 from reprotrain.engine.program import Program
-from reprotrain.engine.rates import learning_rate
 from reprotrain.errors import RunError
+from reprotrain.optim.lr_schedules import learning_rate
 from reprotrain.recipes.counts import log_iterations
 from reprotrain.recipes.plan import Plan
 from reprotrain.runs.folder import RunFolder

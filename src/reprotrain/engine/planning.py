@@ -1,11 +1,11 @@
 """Resolving a recipe, its overrides and its data into a plan."""
 
+from reprotrain.base.hub import is_hub_name
 from reprotrain.data.known import KNOWN
-from reprotrain.engine.layout import planned_shards
+from reprotrain.engine.placement.layout import planned_shards
 from reprotrain.engine.program import Program
 from reprotrain.engine.starting import implied_settings, starting_weights
 from reprotrain.errors import InputError
-from reprotrain.hub import is_hub_name
 from reprotrain.models.piece import Role
 from reprotrain.models.registry import default_model, family
 from reprotrain.own_code import is_own_model, source_hash
@@ -107,7 +107,11 @@ def _unfoldable(options: Options) -> tuple[Deviation, ...]:
     if not options.lacks_workers:
         return ()
     name = f"the number of workers under {options.combining}"
-    return (Deviation(option=name, recipe=options.lanes, actual=options.workers, comparable=False),)
+    return (
+        Deviation(
+            option=name, recipe=options.replica_groups, actual=options.workers, comparable=False
+        ),
+    )
 
 
 def _data_defaults(data: DataSummary) -> Settings:

@@ -13,16 +13,16 @@ import numpy as np
 import tensorflow as tf
 from pydantic import Field
 
-from reprotrain.arrays import Arrays
-from reprotrain.data.store import Store
-from reprotrain.documents import StoredRecord
+from reprotrain.base.arrays import Arrays
+from reprotrain.base.documents import StoredRecord
+from reprotrain.base.randomness import random_uniforms, random_words
+from reprotrain.data.store.reader import Store
 from reprotrain.engine.executor import Executor, UpdateResult
-from reprotrain.engine.graphs import KEYS
-from reprotrain.engine.optimisers import OPTIMISERS
+from reprotrain.engine.pipeline.update import UpdateScalars, updated_weight
 from reprotrain.engine.program import Program
-from reprotrain.engine.update import Moment, updated
+from reprotrain.engine.traced_pieces import RANDOM_KEYS
 from reprotrain.models.piece import Piece, Tensors, run_pieces
-from reprotrain.randomness import random_uniforms, random_words
+from reprotrain.optim.update_rules import OPTIMISERS
 from reprotrain.recipes.plan import Plan
 from reprotrain.runs.folder import RunFolder
 from reprotrain.runs.record import LayoutSummary
@@ -99,8 +99,10 @@ class Prober:
             slots = OPTIMISERS[program.options.optimiser].first_slots((4, 4), tf.float32)
             for done, gradient in enumerate(numbers[1:], update - 1):
                 # A large rate and a small gradient let the weight decay show.
-                at = Moment(tf.constant(1.0), tf.constant(done), tf.constant(1.0 * program.samples))
-                value, slots = updated(
+                at = UpdateScalars(
+                    tf.constant(1.0), tf.constant(done), tf.constant(1.0 * program.samples)
+                )
+                value, slots = updated_weight(
                     program, stand_in, value, slots, tf.constant(gradient / 10), at
                 )
             results[role.name] = value
@@ -127,7 +129,7 @@ class Prober:
 
     def _forward(self, update: int, pieces: list[Piece], weights: Tensors) -> Tensors:
         batch = next(self._program.stream(self._store, self._seed, update - 1))
-        keys, pieces = batch.pop(KEYS), [self._program.task.input_piece(tf.float32), *pieces]
+        keys, pieces = batch.pop(RANDOM_KEYS), [self._program.task.input_piece(tf.float32), *pieces]
         state = {name: tf.zeros(shape) for p in pieces for name, shape in p.state_shapes.items()}
         return run_pieces(pieces, weights, batch, keys, state).tensors
 

@@ -16,8 +16,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from reprotrain.arrays import Arrays
-from reprotrain.data.store import Store
+from reprotrain.base.arrays import Arrays
+from reprotrain.data.store.reader import Store
 from reprotrain.engine.backend import Backend
 from reprotrain.engine.evaluation import Evaluator
 from reprotrain.engine.probes import (
@@ -29,15 +29,15 @@ from reprotrain.engine.probes import (
     sketch,
     update_flops,
 )
-from reprotrain.engine.rates import learning_rate
 from reprotrain.errors import InputError
+from reprotrain.optim.lr_schedules import learning_rate
 from reprotrain.recipes.counts import derive_counts
 from reprotrain.recipes.plan import Plan
-from reprotrain.replicas.group import Group
 from reprotrain.runs.checkpoints import Checkpoint, read_weights
 from reprotrain.runs.folder import RunFolder
 from reprotrain.runs.record import LayoutSummary, Replay
 from reprotrain.runs.scores import VALIDATION_CSV
+from reprotrain.workers.group import CollectiveGroup
 
 # A run with no probes is compared by its first rows of training.csv.
 _MOST_ROWS, _MOST_UPDATES = 3, 100
@@ -68,7 +68,7 @@ def replay(
     run: RunFolder,
     backend: Backend,
     initial: Arrays | None,
-    group: Group | None = None,
+    group: CollectiveGroup | None = None,
     validation: Path | None = None,
 ) -> Replay:
     """Compare a finished or half-finished `run` with what `plan` gives now. Nothing is written.
@@ -92,7 +92,7 @@ class _Replayer:
         run: RunFolder,
         backend: Backend,
         initial: Arrays | None,
-        group: Group | None,
+        group: CollectiveGroup | None,
     ) -> None:
         self._plan, self._store, self._run, self._backend = plan, store, run, backend
         self._initial, self._group, self._record = initial, group, run.record()
@@ -216,7 +216,9 @@ class _Replayer:
     def _shards(self) -> tuple[tuple[str, ...], ...] | None:
         """The run's own splits, if they still fit, since others would round differently."""
         shards = tuple(shard.pieces for shard in self._record.layout.shards)
-        same_pieces = [name for shard in shards for name in shard] == self._backend.program.names
+        same_pieces = [
+            name for shard in shards for name in shard
+        ] == self._backend.program.piece_names
         return shards if same_pieces and len(shards) == len(self._plan.shards) else None
 
     def _check_initial_weights(self, weights: Arrays) -> None:

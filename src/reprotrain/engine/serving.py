@@ -5,12 +5,12 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from reprotrain.atomic import replacing_folder
+from reprotrain.base.atomic import replacing_folder
 from reprotrain.engine.program import Program
 from reprotrain.errors import InputError
 from reprotrain.models.piece import Tensors, run_pieces
 from reprotrain.own_code import is_source_of
-from reprotrain.recipes.datasets import Kind
+from reprotrain.recipes.datasets import DataKind
 from reprotrain.runs.checkpoints import read_details, read_weights
 from reprotrain.runs.folder import RunFolder
 from reprotrain.runs.scores import FINAL
@@ -25,7 +25,7 @@ _EXPORTED = {_SAVED_MODEL, "fingerprint.pb", "variables", "assets"}
 def load_classifier(folder: RunFolder, weights: str = FINAL, plain: bool = False) -> tf.Module:
     """Its `classify` takes encoded images. It holds only what plain TensorFlow can load."""
     plan = folder.plan()
-    if plan.data.kind is not Kind.IMAGES:
+    if plan.data.kind is not DataKind.IMAGES:
         raise InputError(
             f"{folder.path} learnt from {plan.data.kind}; this is for image classifiers"
         )

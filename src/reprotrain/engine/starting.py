@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from reprotrain.arrays import Arrays
-from reprotrain.data.images import numbered_classes
+from reprotrain.base.arrays import Arrays
+from reprotrain.base.hub import is_pretrained
+from reprotrain.data.samples import numbered_classes
 from reprotrain.errors import InputError
-from reprotrain.hub import is_pretrained
 from reprotrain.models import timm_resnet
 from reprotrain.models.piece import Model
 from reprotrain.models.registry import family

@@ -1,30 +1,45 @@
 """A plan laid out on IPUs: a shard on each, and real replicas in place of folded ones."""
 
+import json
+import shlex
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import ClassVar
 
-from reprotrain.engine.devices import Machine
+from reprotrain.engine.backend import BackendDescription
 from reprotrain.engine.executor import Executor
-from reprotrain.engine.layout import fold
-from reprotrain.engine.partition import Groups
-from reprotrain.engine.precision import LossScale
+from reprotrain.engine.group import WorkerGroup
+from reprotrain.engine.placement.devices import Machine
+from reprotrain.engine.placement.layout import fold
+from reprotrain.engine.placement.partition import PieceGroups
 from reprotrain.engine.program import Program
-from reprotrain.engine.rates import learning_rate
 from reprotrain.ipu.executor import IpuExecutor
-from reprotrain.ipu.export import Export
-from reprotrain.ipu.feeding import Feeder
-from reprotrain.ipu.sdk import checked_interpreter, runner_folder, running
-from reprotrain.ipu.settings import ipu_settings
+from reprotrain.ipu.exported_program import ExportedProgram
+from reprotrain.ipu.infeed import MicroBatchFeeder
+from reprotrain.ipu.sdk import (
+    INTERPRETER_VARIABLE,
+    checked_interpreter,
+    named_interpreter,
+    runner_command,
+    runner_folder,
+    started_runner,
+)
+from reprotrain.ipu.sdk_settings import ipu_settings
+from reprotrain.optim.loss_scaling import LossScale
+from reprotrain.optim.lr_schedules import learning_rate
 from reprotrain.recipes.plan import Plan
 from reprotrain.runs.record import LayoutSummary
 
 
 class IpuBackend:
-    """Making one needs no SDK."""
+    """The backend that pipelines on IPUs, through the Poplar SDK. Making one needs no SDK."""
 
-    def __init__(self, plan: Plan) -> None:
+    starts_own_workers: ClassVar[bool] = True
+    takes_any_accumulation: ClassVar[bool] = False
+
+    def __init__(self, plan: Plan, group: WorkerGroup | None = None) -> None:
         self._options, self._counts = plan.options, plan.counts
         # One stream of the recipe's own micro-batches. The IPUs pool batch statistics themselves.
         options = plan.options.model_copy(update={"workers": 1, "BN_span": 1})
@@ -32,13 +47,13 @@ class IpuBackend:
         self._layout = fold(self.program, plan.shards, Machine("IPU", len(plan.shards), memory=0))
         self._stages = [s.traced for shard in self._layout.shards for s in shard.segments]
         if len(self._stages) == 1:  # The loss becomes the second stage.
-            groups = [self.program.names, []]
+            groups = [self.program.piece_names, []]
             self._stages = list(self.program.trace(groups, self._layout.precision.compute))
         self.settings = ipu_settings(plan.options, len(self._stages))
 
     @cached_property
-    def export(self) -> Export:
-        return Export.of(self.program, self._stages, self._layout.precision.storage)
+    def export(self) -> ExportedProgram:
+        return ExportedProgram.of(self.program, self._stages, self._layout.precision.storage)
 
     @cached_property
     def _interpreter(self) -> str:
@@ -51,17 +66,38 @@ class IpuBackend:
         }
         return self._layout.summary().model_copy(update=own)
 
+    def describe(self) -> BackendDescription:
+        """The IPUs, the SDK's settings and the command that the plan takes. Nothing is started."""
+        settings, interpreter = self.settings, named_interpreter(self._options)
+        command = runner_command(interpreter or f"${INTERPRETER_VARIABLE}", settings)
+        plain = settings.model_dump(mode="json")
+        shown = {key: value for key, value in plain.items() if key != "config"}
+        shown |= {f"IPUConfig.{key}": value for key, value in settings.config.items()}
+        return BackendDescription(
+            replicas=settings.replicas,
+            devices=settings.ipus,
+            facts={"ipu": plain | {"command": command}},
+            remarks=[
+                f"IPUs: {settings.ipus}, which is {settings.ipus_per_replica} for each replica.",
+                *(f"  {key} = {json.dumps(value)}" for key, value in shown.items()),
+                f"Graphs: {', '.join(self.export.graphs)}",
+                f"Command: {shlex.join(command) if interpreter else ' '.join(command)}",
+            ],
+        )
+
     def check(self) -> None:
         _ = self.export, self._interpreter
 
     @contextmanager
-    def started(self, seed: int, shards: Groups | None) -> Iterator[Executor]:
+    def started(self, seed: int, shards: PieceGroups | None) -> Iterator[Executor]:
         names = [weight.name for weight in self.program.model.weights]
         with ExitStack() as stack:
             folder = stack.enter_context(runner_folder())
             self.export.write(folder, self.settings, seed)
-            orders, feeds = stack.enter_context(running(self._interpreter, self.settings, folder))
-            feeder = Feeder(
+            orders, feeds = stack.enter_context(
+                started_runner(self._interpreter, self.settings, folder)
+            )
+            feeder = MicroBatchFeeder(
                 feeds, self.settings, partial(learning_rate, self._options, self._counts)
             )
             stack.callback(feeder.stop)

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from reprotrain.arrays import Arrays
+from reprotrain.base.arrays import Arrays
 from reprotrain.engine.executor import UpdateResult
-from reprotrain.engine.precision import LossScale
 from reprotrain.errors import RunError
-from reprotrain.ipu.feeding import Feeder
+from reprotrain.ipu.infeed import MicroBatchFeeder
 from reprotrain.ipu.runner.wire import Wire
 from reprotrain.models.piece import Tensors
+from reprotrain.optim.loss_scaling import LossScale
 from reprotrain.runs.record import TimedStep
 
 
@@ -21,7 +21,11 @@ class IpuExecutor:
     """The infeed runs ahead, so it takes one stream, in order, at the rates of the plan."""
 
     def __init__(
-        self, wires: Sequence[Wire], feeder: Feeder, weights: Sequence[str], scale: LossScale
+        self,
+        wires: Sequence[Wire],
+        feeder: MicroBatchFeeder,
+        weights: Sequence[str],
+        scale: LossScale,
     ) -> None:
         self._wires, self._feeder = wires, feeder
         self._weights, self._loss_scale = list(weights), scale
@@ -46,7 +50,7 @@ class IpuExecutor:
         totals: Counter[str] = Counter()
         for report in reports:
             totals.update(report["totals"])
-        self._loss_scale.record(applied := reports[0]["applied"])
+        self._loss_scale.adjust(applied := reports[0]["applied"])
         return UpdateResult(dict(totals), applied)
 
     def _read(self, names: list[str] | None) -> Arrays:

@@ -11,9 +11,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from reprotrain.errors import InputError, RunError
-from reprotrain.ipu.runner import start
-from reprotrain.ipu.runner.wire import FEED, ORDERS, SOCKET, Wire
-from reprotrain.ipu.settings import IpuSettings
+from reprotrain.ipu.runner import entry_point as start
+from reprotrain.ipu.runner.wire import COMMANDS, FEED, SOCKET, Wire
+from reprotrain.ipu.sdk_settings import IpuSettings
 from reprotrain.recipes.options import Options
 
 INTERPRETER_VARIABLE = "REPROTRAIN_IPU_PYTHON"
@@ -78,7 +78,9 @@ def checked_interpreter(options: Options) -> str:
 
 
 @contextmanager
-def running(interpreter: str, settings: IpuSettings, folder: Path) -> Iterator[list[list[Wire]]]:
+def started_runner(
+    interpreter: str, settings: IpuSettings, folder: Path
+) -> Iterator[list[list[Wire]]]:
     """The instances' connections for orders, and those for data. They end when these close."""
     flags = " ".join([os.environ.get("TF_POPLAR_FLAGS", ""), *settings.poplar_flags]).strip()
     with socket.socket(socket.AF_UNIX) as listener, ExitStack() as stack:
@@ -103,7 +105,9 @@ def running(interpreter: str, settings: IpuSettings, folder: Path) -> Iterator[l
                 stack.callback(wire.close)
                 greeting, _ = wire.receive()
                 wires[greeting["purpose"], greeting["instance"]] = wire
-        yield [[wires[purpose, n] for n in range(settings.instances)] for purpose in (ORDERS, FEED)]
+        yield [
+            [wires[purpose, n] for n in range(settings.instances)] for purpose in (COMMANDS, FEED)
+        ]
 
 
 def _end(process: "subprocess.Popen[bytes]") -> None:

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from reprotrain.arrays import Arrays
-from reprotrain.hub import PretrainedTensors
+from reprotrain.base.arrays import Arrays
+from reprotrain.base.hub import PretrainedTensors
 from reprotrain.models.layers import IDENTITY, Apply, Chain, Dense, variance_scaling
 from reprotrain.models.norms import Affine
 from reprotrain.models.piece import Call, Layer

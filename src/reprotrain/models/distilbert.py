@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import tensorflow as tf
 
-from reprotrain.arrays import Arrays
-from reprotrain.hub import PretrainedTensors
+from reprotrain.base.arrays import Arrays
+from reprotrain.base.hub import PretrainedTensors
 from reprotrain.models.attention import (
     LINEAR,
     LayerNorm,

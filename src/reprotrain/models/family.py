@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from reprotrain.arrays import Arrays
+from reprotrain.base.arrays import Arrays
 from reprotrain.models.piece import Model
-from reprotrain.recipes.datasets import Kind
+from reprotrain.recipes.datasets import DataKind
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary
 from reprotrain.recipes.settings import Settings
@@ -22,7 +22,7 @@ class Family(NamedTuple):
     run_name: Callable[[Options], str]
     # The settings as this family reads them. One that it drops is shown as unused.
     interpret: Callable[[Settings], Settings] = dict
-    kind: Kind = Kind.IMAGES
+    kind: DataKind = DataKind.IMAGES
     # The weights that it takes from the published models that the options name.
     pretrained: Callable[[Options], Arrays] = lambda _: {}
     # How it takes over the weights of an earlier run.

@@ -6,15 +6,15 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from reprotrain.arrays import Arrays
+from reprotrain.base.arrays import Arrays
+from reprotrain.base.hub import is_pretrained
 from reprotrain.errors import InputError, unknown_name
-from reprotrain.hub import is_pretrained
 from reprotrain.models import distilbert, space_time
 from reprotrain.models.attention import LINEAR
 from reprotrain.models.family import Family, batch_tag, with_fixed_norms
 from reprotrain.models.layers import Dense, constant
 from reprotrain.models.piece import Call, Model, Piece, Role, Tensors, Weight
-from reprotrain.recipes.datasets import Kind
+from reprotrain.recipes.datasets import DataKind
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary
 from reprotrain.recipes.settings import Settings
@@ -125,4 +125,4 @@ def run_name(options: Options) -> str:
     return f"frozen_{options.model_size}_{options.frames}f_{batch_tag(options)}"
 
 
-FAMILY = Family(defaults, build, run_name, with_fixed_norms, Kind.VIDEO, pretrained, inherit)
+FAMILY = Family(defaults, build, run_name, with_fixed_norms, DataKind.VIDEO, pretrained, inherit)

@@ -9,9 +9,9 @@ from collections.abc import Callable
 import keras
 import tensorflow as tf
 
+from reprotrain.base.startup import uses_onednn
 from reprotrain.errors import InputError
 from reprotrain.models.piece import Call, Initialiser, Layer, Role, Weight, fold_name, weights_of
-from reprotrain.startup import uses_onednn
 
 
 def constant(value: float) -> Initialiser:

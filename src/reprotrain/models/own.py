@@ -10,13 +10,13 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from reprotrain.base.randomness import derive_seed
 from reprotrain.errors import InputError
 from reprotrain.models.family import Family, batch_tag
 from reprotrain.models.keras_pieces import keras_pieces
 from reprotrain.models.piece import Model, Piece, Role, run_pieces
 from reprotrain.models.tracing import PieceGraph
 from reprotrain.own_code import blamed_on, load_function
-from reprotrain.randomness import derive_seed
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary
 from reprotrain.recipes.settings import Settings

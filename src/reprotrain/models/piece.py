@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from reprotrain.randomness import derive_seed
+from reprotrain.base.randomness import derive_seed
 
 Tensors = dict[str, tf.Tensor]
 Arrays = dict[str, NDArray[Any]]

@@ -19,7 +19,7 @@ from reprotrain.models import (
 )
 from reprotrain.models.family import Family
 from reprotrain.own_code import is_own_model
-from reprotrain.recipes.datasets import Kind
+from reprotrain.recipes.datasets import DataKind
 
 FAMILIES = {
     "resnet": resnet.FAMILY,
@@ -38,7 +38,7 @@ FAMILIES = {
 }
 
 
-def default_model(kind: Kind) -> str:
+def default_model(kind: DataKind) -> str:
     return next(name for name, family in FAMILIES.items() if family.kind is kind)
 
 

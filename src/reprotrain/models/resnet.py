@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from reprotrain.arrays import Arrays
+from reprotrain.base.arrays import Arrays
 from reprotrain.errors import InputError
 from reprotrain.models import timm_resnet
 from reprotrain.models.family import (

@@ -10,7 +10,7 @@ from reprotrain.models.family import Family, with_fixed_norms
 from reprotrain.models.layers import Chain, Dense, glorot_uniform
 from reprotrain.models.piece import Call, Model, Piece, Role, Tensors, Weight, weights_of
 from reprotrain.models.recurrence import Lstm, Stabiliser, State, scan
-from reprotrain.recipes.datasets import Kind
+from reprotrain.recipes.datasets import DataKind
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary
 from reprotrain.recipes.settings import Settings
@@ -175,4 +175,4 @@ class _Decoder:
         return decoded[:, 1:]
 
 
-FAMILY = Family(defaults, build, cntk.run_name, with_fixed_norms, Kind.SPELLING)
+FAMILY = Family(defaults, build, cntk.run_name, with_fixed_norms, DataKind.SPELLING)

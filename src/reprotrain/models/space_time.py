@@ -7,8 +7,8 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from reprotrain.arrays import Arrays
-from reprotrain.hub import PretrainedTensors
+from reprotrain.base.arrays import Arrays
+from reprotrain.base.hub import PretrainedTensors
 from reprotrain.models.attention import (
     LINEAR,
     LayerNorm,

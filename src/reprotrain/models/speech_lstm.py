@@ -8,7 +8,7 @@ from reprotrain.models.family import Family, with_fixed_norms
 from reprotrain.models.layers import Dense
 from reprotrain.models.piece import Call, Model, Piece, Tensors, layer_piece
 from reprotrain.models.recurrence import Lstm, State, scan
-from reprotrain.recipes.datasets import Kind
+from reprotrain.recipes.datasets import DataKind
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary
 from reprotrain.recipes.settings import Settings
@@ -64,4 +64,4 @@ def _layer(name: str, width_in: int, width: int, streams: int) -> Piece:
     return Piece(name, lstm.weights, compute, dict.fromkeys(carried, (streams, width)))
 
 
-FAMILY = Family(defaults, build, cntk.run_name, with_fixed_norms, Kind.SPEECH)
+FAMILY = Family(defaults, build, cntk.run_name, with_fixed_norms, DataKind.SPEECH)

@@ -4,8 +4,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
+from reprotrain.base.project_template import TEMPLATE_PARTS, template_folder
 from reprotrain.errors import InputError, RunError
-from reprotrain.template import PARTS, template_folder
 
 
 def create_project(folder: Path) -> list[Path]:
@@ -15,7 +15,7 @@ def create_project(folder: Path) -> list[Path]:
     source = template_folder()
     files = [
         file.relative_to(source)
-        for part in PARTS
+        for part in TEMPLATE_PARTS
         for file in (source / part, *sorted((source / part).rglob("*")))
         if file.is_file() and "__pycache__" not in file.parts
     ]

@@ -1,8 +1,8 @@
 """What we need to know of prefect.yaml. Prefect reads the rest."""
 
+from reprotrain.base.yaml_files import read_mapping
 from reprotrain.errors import InputError
 from reprotrain.project.paths import DEPLOYMENTS
-from reprotrain.recipes.yaml_files import read_mapping
 
 
 def read_deployments() -> list[tuple[str, str]]:

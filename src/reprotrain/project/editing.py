@@ -12,12 +12,12 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.error import YAMLError
 
-from reprotrain.atomic import write_file
+from reprotrain.base.atomic import write_file
+from reprotrain.base.yaml_files import read_mapping
 from reprotrain.data.request import DataRequest
 from reprotrain.errors import InputError, unknown_name
 from reprotrain.project.params import Experiment, Params, check_name, read_params
 from reprotrain.project.paths import DVC_LOCK, PARAMS
-from reprotrain.recipes.yaml_files import read_mapping
 
 
 def as_name(text: str) -> str:

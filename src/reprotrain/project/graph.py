@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlparse
 
+from reprotrain.base.yaml_files import read_mapping
 from reprotrain.errors import InputError
 from reprotrain.project import paths
 from reprotrain.project.environment import NO_USAGE_REPORTING
-from reprotrain.recipes.yaml_files import read_mapping
 
 SURVEY, REPORT = "survey", "report"
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
+from reprotrain.base.documents import digest
 from reprotrain.benchmarks.running import Result
-from reprotrain.documents import digest
 from reprotrain.project import paths
 from reprotrain.report.history import Entry
 from reprotrain.report.outcome import Outcome

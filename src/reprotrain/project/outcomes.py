@@ -4,8 +4,8 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from reprotrain.atomic import replacing_folder, write_file
-from reprotrain.data.store import Store
+from reprotrain.base.atomic import replacing_folder, write_file
+from reprotrain.data.store.reader import Store
 from reprotrain.errors import InputError, RunError
 from reprotrain.own_code import is_source_of
 from reprotrain.project import paths

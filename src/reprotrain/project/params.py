@@ -10,18 +10,18 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, field_validator
 
+from reprotrain.base.documents import Record, digest
+from reprotrain.base.hub import is_hub_name, is_pretrained, local_files
+from reprotrain.base.yaml_files import read_mapping
 from reprotrain.data.known import KNOWN
 from reprotrain.data.request import DataRequest
-from reprotrain.documents import Record, digest
 from reprotrain.errors import InputError, concerning, unknown_name
-from reprotrain.hub import is_hub_name, is_pretrained, local_files
 from reprotrain.own_code import is_own_model, source_hash
 from reprotrain.project.paths import PARAMS
 from reprotrain.recipes.catalogue import Catalogue, Recipe
-from reprotrain.recipes.fields import LISTED, Effect, Seed
-from reprotrain.recipes.options import ABOUT
+from reprotrain.recipes.options import OPTION_INFO
+from reprotrain.recipes.schema.fields import LISTED, Effect, Seed
 from reprotrain.recipes.settings import Settings, check_settings, overlay
-from reprotrain.recipes.yaml_files import read_mapping
 from reprotrain.runs.checkpoints import weights_file
 from reprotrain.runs.folder import file_checksum
 
@@ -160,7 +160,7 @@ def check_overrides(written: dict[str, Any], origin: str) -> Settings:
             raise InputError(
                 f"{origin}: ipu_python belongs to a machine; set $REPROTRAIN_IPU_PYTHON"
             )
-        if ABOUT[key].effect is Effect.RUN:
+        if OPTION_INFO[key].effect is Effect.RUN:
             raise InputError(f"{origin}: {key} is for `reprotrain train`; the DAG chooses folders")
     return overrides
 

@@ -13,15 +13,15 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from reprotrain.atomic import replacing_folder, write_file
-from reprotrain.data.store import Store
+from reprotrain.base.atomic import replacing_folder, write_file
+from reprotrain.data.store.reader import Store
 from reprotrain.errors import InputError
 from reprotrain.project import paths
 from reprotrain.project.params import read_params
 from reprotrain.project.stages.process import ChangedInputError
 from reprotrain.project.stored_runs import STORE, keep_finished_runs, keep_if_finished
-from reprotrain.recipes.fields import Effect
 from reprotrain.recipes.plan import Plan
+from reprotrain.recipes.schema.fields import Effect
 from reprotrain.runs.folder import RunFolder, exclusive
 from reprotrain.runs.record import RunRecord, Traffic
 from reprotrain.runs.run_store import link_run

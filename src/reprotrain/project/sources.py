@@ -9,11 +9,11 @@ import os
 import shutil
 from contextlib import suppress
 
-from reprotrain.atomic import replacing_folder
+from reprotrain.base.atomic import replacing_folder
+from reprotrain.base.documents import StoredRecord
 from reprotrain.data.request import DataRequest
-from reprotrain.data.stamp import request_stamp
-from reprotrain.data.store import MANIFEST
-from reprotrain.documents import StoredRecord
+from reprotrain.data.sources.registry import request_stamp
+from reprotrain.data.store.reader import MANIFEST
 from reprotrain.project import paths
 
 logger = logging.getLogger(__name__)

@@ -7,8 +7,8 @@ import stat
 from contextlib import suppress
 from pathlib import Path
 
-from reprotrain.atomic import write_file
-from reprotrain.documents import digest
+from reprotrain.base.atomic import write_file
+from reprotrain.base.documents import digest
 from reprotrain.errors import InputError
 from reprotrain.project import paths
 from reprotrain.runs.folder import RunFolder, exclusive

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from reprotrain.documents import Record
-from reprotrain.recipes.fields import Effect
+from reprotrain.base.documents import Record
 from reprotrain.recipes.options import Options
+from reprotrain.recipes.schema.fields import Effect
 
 # Only their product matters, which `global_batch_size` carries.
 _FOLDABLE = ("replicas", "gradient_accumulation_count")

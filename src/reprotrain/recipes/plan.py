@@ -2,12 +2,12 @@
 
 from typing import Literal
 
-from reprotrain.documents import Record, StoredRecord, digest
+from reprotrain.base.documents import Record, StoredRecord, digest
 from reprotrain.recipes.counts import Counts
-from reprotrain.recipes.datasets import SAMPLE_NAMES, Kind, kind_of
+from reprotrain.recipes.datasets import SAMPLE_NAMES, DataKind, kind_of
 from reprotrain.recipes.deviations import Deviation
-from reprotrain.recipes.fields import Effect
 from reprotrain.recipes.options import Options
+from reprotrain.recipes.schema.fields import Effect
 
 _MODEL_SOURCE = "the model's source"
 
@@ -30,7 +30,7 @@ class DataSummary(Record):
     longest_word: int | None = None
 
     @property
-    def kind(self) -> Kind:
+    def kind(self) -> DataKind:
         return kind_of(self.name)
 
     @property

@@ -2,8 +2,8 @@
 
 from reprotrain.errors import InputError
 from reprotrain.recipes.batch import BatchConfig
-from reprotrain.recipes.fields import Effect
-from reprotrain.recipes.options import ABOUT, Options
+from reprotrain.recipes.options import OPTION_INFO, Options
+from reprotrain.recipes.schema.fields import Effect
 from reprotrain.recipes.settings import Settings
 from reprotrain.recipes.workers import check_workers
 
@@ -50,10 +50,10 @@ def unused_settings(settings: Settings, options: Options) -> dict[str, str]:
     """Stated options that have no effect, each with the reason."""
     unused = {}
     for key, value in settings.items():
-        if ABOUT[key].effect is Effect.IPU_HINT and options.device != "ipu":
+        if OPTION_INFO[key].effect is Effect.IPU_HINT and options.device != "ipu":
             unused[key] = "only an IPU uses it"
-        elif ABOUT[key].effect is Effect.NOTHING:
-            unused[key] = ABOUT[key].help[0].lower() + ABOUT[key].help[1:]
+        elif OPTION_INFO[key].effect is Effect.NOTHING:
+            unused[key] = OPTION_INFO[key].help[0].lower() + OPTION_INFO[key].help[1:]
         elif reason := options.unmet_need(key):
             unused[key] = reason
         elif value is not None and getattr(options, key) is None:
@@ -61,7 +61,7 @@ def unused_settings(settings: Settings, options: Options) -> dict[str, str]:
         elif value != getattr(options, key):
             unused[key] = f"it resolves to {getattr(options, key)}"
     for key in ("quantization_bits", "block_size", "warm_start_samples"):
-        if key in settings and options.lanes == 1:
+        if key in settings and options.replica_groups == 1:
             unused[key] = "there is one replica"
     if "warm_start_samples" in settings and not options.workers_are_maths:
         unused["warm_start_samples"] = "it precedes quantisation or block momentum"

@@ -2,7 +2,7 @@
 
 from reprotrain.errors import InputError
 from reprotrain.recipes.options import Options
-from reprotrain.recipes.schema.learning import UNQUANTISED
+from reprotrain.recipes.schema.learning_options import UNQUANTISED
 
 
 def check_workers(options: Options) -> None:
@@ -16,16 +16,20 @@ def check_workers(options: Options) -> None:
             f"block_size = {options.block_size} is less than one update of all replicas, "
             f"which is {options.global_batch_size} samples"
         )
-    if options.lanes % options.workers:
-        spanned = " / BN_span" if options.lanes < options.replicas else ""
+    if options.replica_groups % options.workers:
+        spanned = " / BN_span" if options.replica_groups < options.replicas else ""
         raise InputError(
-            f"workers = {options.workers} does not divide replicas{spanned} = {options.lanes}. "
+            f"workers = {options.workers} does not divide replicas{spanned} = {options.replica_groups}. "
             f"Give {', or '.join(_remedies(options))}"
         )
 
 
 def _remedies(options: Options) -> list[str]:
-    workers, lanes, span = options.workers, options.lanes, options.replicas // options.lanes
+    workers, lanes, span = (
+        options.workers,
+        options.replica_groups,
+        options.replicas // options.replica_groups,
+    )
     fewer = max(count for count in range(1, workers) if lanes % count == 0)
     remedies = [f"--workers {fewer}"]
     micro_batches = lanes * options.gradient_accumulation_count

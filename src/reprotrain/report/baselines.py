@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from reprotrain.documents import StoredRecord
+from reprotrain.base.documents import StoredRecord
 from reprotrain.errors import InputError
 from reprotrain.recipes.deviations import Deviation, option_deviations
 from reprotrain.recipes.plan import Plan

@@ -8,12 +8,12 @@ from typing import Any
 
 from pydantic import Field
 
-from reprotrain.documents import Record
+from reprotrain.base.documents import Record
 from reprotrain.recipes.catalogue import Catalogue
 from reprotrain.recipes.deviations import Deviation, option_deviations
-from reprotrain.recipes.fields import Effect
-from reprotrain.recipes.options import ABOUT, Options
+from reprotrain.recipes.options import OPTION_INFO, Options
 from reprotrain.recipes.plan import Plan
+from reprotrain.recipes.schema.fields import Effect
 from reprotrain.recipes.settings import check_settings
 
 # `python -m reprotrain.cli.bind_claims` writes it.
@@ -102,7 +102,7 @@ def step_settings(curriculum: str) -> dict[str, dict[str, Any]]:
     catalogue, parts, steps = Catalogue(), curriculum.split("+"), {}
     for count in range(1, len(parts) + 1):
         settings = catalogue.recipe(name := "+".join(parts[:count])).settings
-        keys = [key for key in settings if ABOUT[key].effect is Effect.MATHS]
+        keys = [key for key in settings if OPTION_INFO[key].effect is Effect.MATHS]
         keys = [key for key in keys if name != curriculum or key == "init_path"]
         steps[name] = json.loads(json.dumps({key: settings[key] for key in keys}))
     return steps

@@ -8,17 +8,17 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
-from reprotrain.documents import Record, digest
+from reprotrain.base.documents import Record, digest
+from reprotrain.base.project_template import template_folder
+from reprotrain.base.yaml_files import MAX_BYTES, named_entries, yaml_files
 from reprotrain.errors import InputError, unknown_name
-from reprotrain.recipes.catalogue import configs_folder, named_entries, yaml_files
-from reprotrain.recipes.fields import LISTED, LOWER_CASE, Count, Effect
-from reprotrain.recipes.options import ABOUT
+from reprotrain.recipes.catalogue import configs_folder
+from reprotrain.recipes.options import OPTION_INFO
+from reprotrain.recipes.schema.fields import LISTED, LOWER_CASE, Count, Effect
 from reprotrain.recipes.settings import check_settings
-from reprotrain.recipes.yaml_files import MAX_BYTES
 from reprotrain.report.bindings import shipped_bindings
 from reprotrain.report.metrics import is_lower_better, is_percentage, metric_range
 from reprotrain.runs.scores import FINAL
-from reprotrain.template import template_folder
 
 _ORIGINS = {
     "published": "published",
@@ -88,7 +88,7 @@ class Claim(Record):
             claim._check_unit(origin)
         found: dict[str, Any] = {"options": check_settings(claim.options, f"{origin}: options")}
         for key in found["options"]:
-            if ABOUT[key].effect not in (Effect.MATHS, Effect.ROUNDING):
+            if OPTION_INFO[key].effect not in (Effect.MATHS, Effect.ROUNDING):
                 raise InputError(f"{origin}: options: {key} changes no maths, so it binds nothing")
         # YAML's scalars arrive as text, which still has the digits that the source printed.
         printed = claim.origin in ("published", "plot") and isinstance(content.get("value"), str)

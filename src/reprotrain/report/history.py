@@ -8,7 +8,7 @@ from typing import Self
 
 from pydantic import AwareDatetime
 
-from reprotrain.documents import StoredRecord, digest
+from reprotrain.base.documents import StoredRecord, digest
 from reprotrain.errors import InputError
 from reprotrain.report.outcome import Outcome
 

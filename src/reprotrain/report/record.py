@@ -8,9 +8,9 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, ClassVar
 
-from reprotrain.atomic import write_file
-from reprotrain.documents import StoredRecord, check_format_version
-from reprotrain.durations import span
+from reprotrain.base.atomic import write_file
+from reprotrain.base.documents import StoredRecord, check_format_version
+from reprotrain.base.formatting import rough_duration
 from reprotrain.errors import InputError
 from reprotrain.recipes.plan import Plan
 from reprotrain.report.baselines import upgraded_baseline
@@ -41,7 +41,7 @@ class Costs(StoredRecord):
 def record_page(folder: Path, claims: Mapping[str, Claim]) -> str:
     runs = {path.parent.name: _read(path) for path in sorted(folder.glob(f"[!.]*/{VERDICT}"))}
     for run in runs.values():
-        run["time"], run["commands"] = span(run["training_seconds"]), _commands(run)
+        run["time"], run["commands"] = rough_duration(run["training_seconds"]), _commands(run)
         run["measured"] = fmean(run["values"].values()) if run["values"] else None  # Unrounded.
         run["other_claim"] = _other_claim(run, claims)
         run["marks"] = ", ".join(mark for mark in ("suspicious", "provisional") if run.get(mark))
@@ -52,7 +52,9 @@ def record_page(folder: Path, claims: Mapping[str, Claim]) -> str:
         if not run["other_claim"] and run["verdict"] not in ("not comparable", "no claim")
     }
     flops = Costs.load(folder / Costs.FILE).flops if (folder / Costs.FILE).is_file() else {}
-    costs = {name: f"{n:.1e} FLOP, {span(n / _FLOPS_PER_SECOND)}" for name, n in flops.items()}
+    costs = {
+        name: f"{n:.1e} FLOP, {rough_duration(n / _FLOPS_PER_SECOND)}" for name, n in flops.items()
+    }
     tried = {run["recipe"] for run in attempts.values()}
     return render(
         "record.md",

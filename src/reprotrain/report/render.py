@@ -7,8 +7,8 @@ from pathlib import Path
 
 import jinja2
 
-from reprotrain.atomic import replacing_folder, write_file
-from reprotrain.recipes.fields import Effect
+from reprotrain.base.atomic import replacing_folder, write_file
+from reprotrain.recipes.schema.fields import Effect
 from reprotrain.report import plots, tables
 from reprotrain.report.history import History, series
 from reprotrain.report.outcome import Outcome

@@ -7,10 +7,10 @@ from typing import Any
 
 import pandas as pd
 
+from reprotrain.base.formatting import csv_text
 from reprotrain.report.outcome import Outcome
 from reprotrain.runs.history import format_number
 from reprotrain.runs.record import TimedStep, Traffic
-from reprotrain.spreadsheets import csv_text
 
 MAX_CONFUSION_CLASSES = 20
 # The version of verdict.json. The first has no `format_version`.

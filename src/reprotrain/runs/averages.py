@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from reprotrain.arrays import Arrays
+from reprotrain.base.arrays import Arrays
 from reprotrain.recipes.counts import checkpoint_iterations
 from reprotrain.recipes.plan import Plan
 

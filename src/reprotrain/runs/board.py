@@ -7,7 +7,7 @@ from pathlib import Path
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 
-from reprotrain.documents import digest
+from reprotrain.base.documents import digest
 from reprotrain.errors import InputError
 from reprotrain.recipes.plan import Plan
 

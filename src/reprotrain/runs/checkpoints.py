@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from reprotrain.arrays import Arrays
+from reprotrain.base.arrays import Arrays
 from reprotrain.errors import InputError
 from reprotrain.recipes.counts import checkpoint_iterations
 from reprotrain.recipes.options import Options

@@ -12,8 +12,8 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 
-from reprotrain.arrays import Arrays
-from reprotrain.atomic import PARTIAL_SUFFIX, write_file
+from reprotrain.base.arrays import Arrays
+from reprotrain.base.atomic import PARTIAL_SUFFIX, write_file
 from reprotrain.errors import InputError
 from reprotrain.recipes.plan import Plan
 from reprotrain.runs.record import WEIGHTS_FILE, RunRecord, TimedStep, Traffic

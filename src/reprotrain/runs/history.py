@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from reprotrain.atomic import write_file
+from reprotrain.base.atomic import write_file
 from reprotrain.recipes.plan import Plan
 from reprotrain.runs.record import Traffic
 

@@ -49,8 +49,8 @@ class Progress:
             self.say(f" Unused: {key} ({reason})")
         if plan.options.lacks_workers:
             self.warn(
-                f"{plan.options.combining} acts between workers, and {plan.options.lanes} replicas "
-                f"share {layout.workers}; --workers {plan.options.lanes} gives the stated maths"
+                f"{plan.options.combining} acts between workers, and {plan.options.replica_groups} replicas "
+                f"share {layout.workers}; --workers {plan.options.replica_groups} gives the stated maths"
             )
         if plan.counts.warmup_iterations >= plan.counts.iterations > 0:
             self.warn("the run ends before its warm-up does; warmup_epochs sets that")

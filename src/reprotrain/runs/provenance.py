@@ -7,7 +7,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Literal
 
-from reprotrain.documents import Record
+from reprotrain.base.documents import Record
 
 _PACKAGES = ("reprotrain", "tensorflow", "keras", "numpy")
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from pydantic import AwareDatetime, Field
 
-from reprotrain.documents import Record, StoredRecord
+from reprotrain.base.documents import Record, StoredRecord
 from reprotrain.runs.provenance import Provenance
 
 WEIGHTS_FILE = "weights.safetensors"

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from reprotrain.atomic import replacing_folder
-from reprotrain.documents import digest
+from reprotrain.base.atomic import replacing_folder
+from reprotrain.base.documents import digest
 from reprotrain.errors import InputError
 from reprotrain.recipes.counts import checkpoint_iterations
 from reprotrain.recipes.plan import Plan

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from reprotrain.atomic import write_file
-from reprotrain.documents import StoredRecord
+from reprotrain.base.atomic import write_file
+from reprotrain.base.documents import StoredRecord
 from reprotrain.runs.history import format_number
 from reprotrain.runs.record import RunRecord
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from reprotrain.arrays import Arrays
+from reprotrain.base.arrays import Arrays
 from reprotrain.runs.history import HistoryState
 from reprotrain.runs.tensor_files import DamagedFileError, read_arrays, write_arrays
 

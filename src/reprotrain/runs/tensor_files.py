@@ -11,9 +11,9 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from reprotrain.arrays import Arrays
-from reprotrain.atomic import write_file
-from reprotrain.documents import check_format_version, digest
+from reprotrain.base.arrays import Arrays
+from reprotrain.base.atomic import write_file
+from reprotrain.base.documents import check_format_version, digest
 from reprotrain.errors import InputError
 
 FORMAT_VERSION = 1

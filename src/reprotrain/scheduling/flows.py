@@ -5,10 +5,11 @@ from pathlib import Path
 
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
+from reprotrain.base.signals import exit_on_signals
 from reprotrain.benchmarks.running import Job
 from reprotrain.benchmarks.spec import select
 from reprotrain.benchmarks.suite import new_log_folder, require_passed, run_jobs
-from reprotrain.errors import InputError, RunError, exit_on_error, exit_on_signals
+from reprotrain.errors import InputError, RunError, exit_on_error
 from reprotrain.project import paths
 from reprotrain.project.commands import Dvc
 from reprotrain.project.environment import configure_prefect

@@ -7,12 +7,12 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 from uuid import UUID
 
 import httpx
 import psutil
-from prefect import get_client
+from prefect import State, get_client
 from prefect.client.schemas.filters import FlowRunFilter, WorkPoolFilter
 from prefect.settings import get_current_settings
 from prefect.states import Crashed
@@ -196,7 +196,9 @@ def _end_flow_runs(pools: Sequence[str], run_ids: Sequence[UUID] | None = None) 
                 work_pool_filter=WorkPoolFilter.model_validate({"name": {"any_": pools}}),
                 flow_run_filter=FlowRunFilter.model_validate({"state": begun, "id": chosen}),
             ):
-                ending = Crashed(message="`reprotrain schedule` was stopped during this run.")
+                ending: State[Any] = Crashed(
+                    message="`reprotrain schedule` was stopped during this run."
+                )
                 client.set_flow_run_state(run.id, ending, force=True)
     except httpx.HTTPError as error:
         logger.warning("the Prefect server may still show stopped runs as running: %s", error)

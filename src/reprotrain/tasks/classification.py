@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from reprotrain.arrays import Arrays
-from reprotrain.data import mixing
-from reprotrain.data.cntk_transforms import cntk_transform
-from reprotrain.data.feeding import reads_at
-from reprotrain.data.order import WHOLE_STREAM, StreamShare, stream_indices
-from reprotrain.data.store import Store
-from reprotrain.data.transforms import transform_for
+from reprotrain.base.arrays import Arrays
+from reprotrain.base.randomness import random_words
+from reprotrain.data.augment import mixing
+from reprotrain.data.augment.cntk_transforms import cntk_transform
+from reprotrain.data.augment.graphcore_transforms import graphcore_transform
+from reprotrain.data.sampling.order import WHOLE_STREAM, StreamPart, stream_indices
+from reprotrain.data.sampling.tf_data import reads_at
+from reprotrain.data.store.reader import Store
 from reprotrain.models.piece import PENALTY, Call, Piece, Tensors
-from reprotrain.randomness import random_words
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary
 from reprotrain.tasks.confusion import Confusion
@@ -30,7 +30,7 @@ class Classification:
 
     def __init__(self, options: Options, data: DataSummary) -> None:
         self._options = options
-        choose = transform_for if options.crop == "graphcore" else cntk_transform
+        choose = graphcore_transform if options.crop == "graphcore" else cntk_transform
         self._transform = choose(options, data)
         # The one generated image stays as it is, where cropping would make it many.
         fixed = options.generated_data and options.large_images
@@ -48,7 +48,7 @@ class Classification:
         return {name: tf.TensorSpec((size, *s.shape), s.dtype) for name, s in specs.items()}
 
     def training_batches(
-        self, store: Store, seed: int, start: int, size: int, share: StreamShare = WHOLE_STREAM
+        self, store: Store, seed: int, start: int, size: int, share: StreamPart = WHOLE_STREAM
     ) -> tf.data.Dataset:
         split = store.split("train")
         # Python is entered once for several micro-batches, to keep it out of the shards' way.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
-from reprotrain.data.store import Store
+from reprotrain.data.store.reader import Store
 from reprotrain.tasks.task import Peers
 
 

@@ -10,12 +10,11 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from reprotrain.arrays import Arrays
-from reprotrain.data.feeding import micro_batches
-from reprotrain.data.order import WHOLE_STREAM, StreamShare
-from reprotrain.data.rows import Rows
-from reprotrain.data.sequences import Packing, Reel, groups_within, padded
-from reprotrain.data.store import Store
+from reprotrain.base.arrays import Arrays
+from reprotrain.data.sampling.order import WHOLE_STREAM, StreamPart
+from reprotrain.data.sampling.sequences import Packing, SequenceStream, groups_within, padded
+from reprotrain.data.sampling.tf_data import micro_batches
+from reprotrain.data.store.reader import SequenceSplit, Store
 from reprotrain.models.piece import Call, Piece, Tensors
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary
@@ -44,11 +43,11 @@ class FrameLabelling:
         }
 
     def training_batches(
-        self, store: Store, seed: int, start: int, size: int, share: StreamShare = WHOLE_STREAM
+        self, store: Store, seed: int, start: int, size: int, share: StreamPart = WHOLE_STREAM
     ) -> tf.data.Dataset:
-        rows, length = Rows(store, "train"), self._options.truncation_length
+        rows, length = SequenceSplit(store, "train"), self._options.truncation_length
         replicas, streams = self._options.replicas, size // length
-        reel = cache(lambda number: Reel(rows.samples, seed, number, replicas * streams))
+        reel = cache(lambda number: SequenceStream(rows.samples, seed, number, replicas * streams))
 
         def window(stream: int, first: int) -> list[NDArray[Any]]:
             parts = []
@@ -72,7 +71,9 @@ class FrameLabelling:
         specs = self.batch_spec(size)
         return micro_batches(read, specs, start, size, share)
 
-    def _in_context(self, store: Store, rows: Rows, row: int, frames: Any) -> NDArray[np.float32]:
+    def _in_context(
+        self, store: Store, rows: SequenceSplit, row: int, frames: Any
+    ) -> NDArray[np.float32]:
         """Each frame between its neighbours, oldest first. An utterance's edge frames repeat."""
         features = rows.array(row, "features", "<f4").reshape(-1, self._features)
         reach = self._options.context_frames
@@ -109,7 +110,7 @@ class FrameLabelling:
         self, store: Store, predict: Predict, batch_size: int | None, peers: Peers = ALONE
     ) -> Evaluation:
         """On whole utterances."""
-        rows = Rows(store, "validation")
+        rows = SequenceSplit(store, "validation")
         longest = int(rows.samples.max())
         capacity = max(batch_size or _VALIDATION_FRAMES, longest)
 
@@ -136,7 +137,7 @@ class FrameLabelling:
 @lru_cache(maxsize=1)
 def _moments(store: Store) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
     """Each feature's mean and deviation over the training frames."""
-    rows, width = Rows(store, "train"), store.manifest.summary.feature_count or 0
+    rows, width = SequenceSplit(store, "train"), store.manifest.summary.feature_count or 0
     sums = np.zeros((2, width))
     for row in range(len(rows)):
         features = rows.array(row, "features", "<f4").reshape(-1, width).astype(np.float64)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from reprotrain.recipes.datasets import Kind
+from reprotrain.recipes.datasets import DataKind
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary
 from reprotrain.tasks.classification import Classification
@@ -11,9 +11,9 @@ from reprotrain.tasks.retrieval import Retrieval
 from reprotrain.tasks.spelling import Spelling
 from reprotrain.tasks.task import Task
 
-TASKS: dict[Kind, Callable[[Options, DataSummary], Task]] = {
-    Kind.IMAGES: Classification,
-    Kind.SPEECH: FrameLabelling,
-    Kind.SPELLING: Spelling,
-    Kind.VIDEO: Retrieval,
+TASKS: dict[DataKind, Callable[[Options, DataSummary], Task]] = {
+    DataKind.IMAGES: Classification,
+    DataKind.SPEECH: FrameLabelling,
+    DataKind.SPELLING: Spelling,
+    DataKind.VIDEO: Retrieval,
 }

@@ -11,18 +11,17 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from reprotrain.arrays import Arrays
-from reprotrain.data.captions import tokeniser
-from reprotrain.data.clip_transforms import clip_pixels
-from reprotrain.data.feeding import micro_batches
-from reprotrain.data.order import WHOLE_STREAM, StreamShare, stream_indices
-from reprotrain.data.parallel import in_parallel
-from reprotrain.data.rows import Rows
-from reprotrain.data.sequences import padded
-from reprotrain.data.store import Store
-from reprotrain.data.transforms import imagenet_standardised
+from reprotrain.base.arrays import Arrays
+from reprotrain.base.cores import parallel_map
+from reprotrain.base.randomness import random_uniforms
+from reprotrain.data.augment.captions import tokeniser
+from reprotrain.data.augment.clip_transforms import clip_pixels
+from reprotrain.data.augment.graphcore_transforms import imagenet_standardised
+from reprotrain.data.sampling.order import WHOLE_STREAM, StreamPart, stream_indices
+from reprotrain.data.sampling.sequences import padded
+from reprotrain.data.sampling.tf_data import micro_batches
+from reprotrain.data.store.reader import SequenceSplit, Store
 from reprotrain.models.piece import Call, Piece, Tensors
-from reprotrain.randomness import random_uniforms
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary
 from reprotrain.tasks.task import ALONE, Evaluation, Peers, Predict
@@ -50,9 +49,9 @@ class Retrieval:
         }
 
     def training_batches(
-        self, store: Store, seed: int, start: int, size: int, share: StreamShare = WHOLE_STREAM
+        self, store: Store, seed: int, start: int, size: int, share: StreamPart = WHOLE_STREAM
     ) -> tf.data.Dataset:
-        rows, options = Rows(store, "train"), self._options
+        rows, options = SequenceSplit(store, "train"), self._options
         self._tokenise("")  # A missing vocabulary is to be named now, not from within `tf.data`.
 
         def read(first: int) -> dict[str, Any]:
@@ -62,7 +61,11 @@ class Retrieval:
         return micro_batches(read, self.batch_spec(size), start, size, share)
 
     def _batch(
-        self, rows: Rows, indices: Sequence[int], frames: int, at: tuple[int, int] | None = None
+        self,
+        rows: SequenceSplit,
+        indices: Sequence[int],
+        frames: int,
+        at: tuple[int, int] | None = None,
     ) -> dict[str, Any]:
         """In training, `at` is the seed and the first clip's position."""
         options, tokenise = self._options, self._tokenise
@@ -77,7 +80,7 @@ class Retrieval:
             tokens = tokenise(captions[int(choice * len(captions))])
             return *clip, padded(np.array(tokens), options.caption_tokens)
 
-        columns = zip(*in_parallel(sample, range(len(indices))), strict=True)
+        columns = zip(*parallel_map(sample, range(len(indices))), strict=True)
         return dict(zip(("pixels", "present", "tokens"), map(np.stack, columns), strict=True))
 
     def fitted(self, store: Store) -> Arrays:
@@ -111,7 +114,7 @@ class Retrieval:
     def evaluate(
         self, store: Store, predict: Predict, batch_size: int | None, peers: Peers = ALONE
     ) -> Evaluation:
-        rows, size = Rows(store, "validation"), batch_size or _VALIDATION_CLIPS
+        rows, size = SequenceSplit(store, "validation"), batch_size or _VALIDATION_CLIPS
         own = range(len(rows))[peers.rank :: peers.size]
         frames = self._options.validation_frames or self._options.frames
 

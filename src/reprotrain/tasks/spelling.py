@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from reprotrain.arrays import Arrays
-from reprotrain.data.feeding import micro_batches
-from reprotrain.data.order import WHOLE_STREAM, StreamShare
-from reprotrain.data.rows import Rows
-from reprotrain.data.sequences import END, Packing, Reel, groups_within, padded
-from reprotrain.data.store import Store
+from reprotrain.base.arrays import Arrays
+from reprotrain.data.samples import END_TOKEN
+from reprotrain.data.sampling.order import WHOLE_STREAM, StreamPart
+from reprotrain.data.sampling.sequences import Packing, SequenceStream, groups_within, padded
+from reprotrain.data.sampling.tf_data import micro_batches
+from reprotrain.data.store.reader import SequenceSplit, Store
 from reprotrain.models.piece import Piece, Tensors
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary
@@ -49,10 +49,10 @@ class Spelling:
         return {name: tf.TensorSpec(shape, tf.int32) for name, shape in shapes.items()}
 
     def training_batches(
-        self, store: Store, seed: int, start: int, size: int, share: StreamShare = WHOLE_STREAM
+        self, store: Store, seed: int, start: int, size: int, share: StreamPart = WHOLE_STREAM
     ) -> tf.data.Dataset:
-        rows = Rows(store, "train")
-        reel = Reel(rows.samples, seed if self._options.shuffle else None)
+        rows = SequenceSplit(store, "train")
+        reel = SequenceStream(rows.samples, seed if self._options.shuffle else None)
 
         def read(position: int) -> dict[str, Any]:
             overlapping = reel.overlapping(position, position + size)
@@ -73,7 +73,7 @@ class Spelling:
     def evaluate(
         self, store: Store, predict: Predict, batch_size: int | None, peers: Peers = ALONE
     ) -> Evaluation:
-        rows, end = Rows(store, "validation"), store.manifest.classes.index(END)
+        rows, end = SequenceSplit(store, "validation"), store.manifest.classes.index(END_TOKEN)
         steps = int(rows.samples.max())
         tokens = max(batch_size or _VALIDATION_TOKENS, steps)
 
@@ -102,7 +102,7 @@ class Spelling:
 
 
 def _packed(
-    rows: Rows, words: Sequence[int], tokens: int, steps: int
+    rows: SequenceSplit, words: Sequence[int], tokens: int, steps: int
 ) -> tuple[dict[str, Any], list[int]]:
     """A batch, and its words in the decoder's order."""
     letters, phonemes = ([rows.array(w, side) for w in words] for side in ("letters", "phonemes"))
@@ -125,7 +125,7 @@ def _packed(
     return batch, [words[number] for number in decoder.order]
 
 
-def _decoding_errors(rows: Rows, guesses: Mapping[int, Symbols]) -> dict[str, float]:
+def _decoding_errors(rows: SequenceSplit, guesses: Mapping[int, Symbols]) -> dict[str, float]:
     entries = sorted(guesses)
     references = [rows.array(entry, "phonemes")[1:-1].tolist() for entry in entries]
     spellings = [rows.cell(entry, "letters") for entry in entries]

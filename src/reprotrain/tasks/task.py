@@ -5,9 +5,9 @@ from typing import Any, NamedTuple, Protocol
 
 import tensorflow as tf
 
-from reprotrain.arrays import Arrays
-from reprotrain.data.order import StreamShare
-from reprotrain.data.store import Store
+from reprotrain.base.arrays import Arrays
+from reprotrain.data.sampling.order import StreamPart
+from reprotrain.data.store.reader import Store
 from reprotrain.models.piece import Piece, Tensors
 
 # Runs the model in evaluation mode over batches, and yields its outputs in order.
@@ -56,7 +56,7 @@ class Task(Protocol):
         """What `training_batches` yields."""
 
     def training_batches(
-        self, store: Store, seed: int, start: int, size: int, share: StreamShare
+        self, store: Store, seed: int, start: int, size: int, share: StreamPart
     ) -> tf.data.Dataset:
         """A share of the endless stream from its sample `start`, decided by seed and position."""
 

@@ -14,14 +14,14 @@ from tensorflow.python.ipu import computing, pipelining_ops
 
 sys.path.insert(0, "")
 from reprotrain_ipu_runner.devices import open_ipus
-from reprotrain_ipu_runner.trainer import Trainer
+from reprotrain_ipu_runner.trainer import IpuTrainer
 
 
 def attempt(program):
     batch = {name: np.zeros(shape, dtype) for name, (dtype, shape) in program["feed"].items()}
     batch.update(rate=0.1, done=0)
     strategy, _ = open_ipus(program["settings"], program["seed"])
-    trainer = Trainer(program, strategy, lambda: (batch for _ in iter(int, 1)))
+    trainer = IpuTrainer(program, strategy, lambda: (batch for _ in iter(int, 1)))
     try:
         if "--trace" not in sys.argv:
             return trainer.update(1)["totals"]["loss/count"]

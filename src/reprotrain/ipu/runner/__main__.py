@@ -1,3 +1,3 @@
-from .start import main
+from .entry_point import main
 
 main()

@@ -8,13 +8,13 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python import ipu
 
-from .graphs import ExportedGraph
+from .exported_graph import ExportedGraph
 from .wire import FED_SCALARS, SCALARS, VARIABLES
 
 _KEYS = "keys"
 
 
-class Trainer:
+class IpuTrainer:
     def __init__(
         self,
         program: Mapping[str, Any],

@@ -15,7 +15,7 @@ FED_SCALARS = {"rate": "float32", "done": "int32"}
 # The loss scale may depend on the update before, so it is an argument of each call.
 SCALARS = {"loss_scale": "float32", **FED_SCALARS}
 # Each instance has two connections, so that waiting micro-batches hold up no order.
-ORDERS, FEED = "orders", "feed"
+COMMANDS, FEED = "orders", "feed"
 
 
 class Wire:

@@ -1,7 +1,7 @@
 """The `prepare` stage: from a dataset's source to its prepared data."""
 
 from reprotrain.data.prepare import prepare
-from reprotrain.data.store import Store
+from reprotrain.data.store.reader import Store
 from reprotrain.project import paths
 from reprotrain.project.params import read_params
 from reprotrain.project.sources import (

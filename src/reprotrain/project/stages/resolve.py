@@ -3,8 +3,8 @@
 import json
 from dataclasses import replace
 
-from reprotrain.atomic import write_file
-from reprotrain.data.store import Store
+from reprotrain.base.atomic import write_file
+from reprotrain.data.store.reader import Store
 from reprotrain.errors import concerning
 from reprotrain.project import paths
 from reprotrain.project.params import Params, read_params
@@ -24,8 +24,8 @@ def main(name: str) -> None:
         recipe, overrides = _with_starting_weights(params, name)
         with concerning(f"{paths.PARAMS}: experiments.{name}"):
             check_length(params.settings(name), data)
+            from reprotrain.backends import backend_for
             from reprotrain.engine.planning import make_plan
-            from reprotrain.training import backend_for
 
             plan = make_plan(recipe, overrides, data).portable()
             backend_for(plan).check()  # Refuse now, before DVC removes the earlier runs.

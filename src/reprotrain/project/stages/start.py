@@ -1,7 +1,7 @@
 """The `start` stage: handing an experiment the weights of the one that it starts from."""
 
+from reprotrain.base.hub import is_pretrained
 from reprotrain.errors import InputError
-from reprotrain.hub import is_pretrained
 from reprotrain.project import paths
 from reprotrain.project.params import read_params
 from reprotrain.project.stages.process import stage

@@ -3,7 +3,7 @@
 import os
 import shutil
 
-from reprotrain.atomic import remove_abandoned_partials, replacing_folder, write_file
+from reprotrain.base.atomic import remove_abandoned_partials, replacing_folder, write_file
 from reprotrain.fingerprint import script_fingerprint
 from reprotrain.project import paths
 from reprotrain.project.environment import UNDER_A_FLOW

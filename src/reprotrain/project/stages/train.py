@@ -2,7 +2,7 @@
 
 import json
 
-from reprotrain.data.store import Store
+from reprotrain.data.store.reader import Store
 from reprotrain.project import paths
 from reprotrain.project.scratch import scratch_runs
 from reprotrain.project.stages.process import stage
@@ -21,8 +21,8 @@ def main(name: str, dataset: str) -> None:
                 print(f"Seed {seed} was trained before, and is taken from the store", flush=True)
             if not missing:
                 return
-            from reprotrain.engine.workers import leading
             from reprotrain.training import train
+            from reprotrain.workers.roles import leading
 
             with leading(plan, store, plan.options.workers) as group:
                 for seed in missing:

@@ -1,13 +1,13 @@
 """The `validate` stage: scoring the checkpoints of an experiment's runs."""
 
-from reprotrain.atomic import write_file
-from reprotrain.data.store import Store
+from reprotrain.base.atomic import write_file
+from reprotrain.data.store.reader import Store
 from reprotrain.engine.evaluation import validate
-from reprotrain.engine.workers import leading
 from reprotrain.project import paths
 from reprotrain.project.stages.process import stage
 from reprotrain.project.stored_runs import keep_finished_runs
 from reprotrain.runs.folder import RunFolder
+from reprotrain.workers.roles import leading
 
 
 def main(name: str, dataset: str) -> None:

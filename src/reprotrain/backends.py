@@ -1,0 +1,19 @@
+"""The registry of backends: what trains a plan on each kind of device."""
+
+from reprotrain.engine.backend import Backend, LocalBackend
+from reprotrain.engine.group import WorkerGroup
+from reprotrain.ipu.backend import IpuBackend
+from reprotrain.recipes.plan import Plan
+
+# By the value of the `device` option.
+BACKENDS: dict[str, type[Backend]] = {
+    "auto": LocalBackend,
+    "cpu": LocalBackend,
+    "gpu": LocalBackend,
+    "ipu": IpuBackend,
+}
+
+
+def backend_for(plan: Plan, group: WorkerGroup | None = None) -> Backend:
+    """The plan laid out on the kind of device that it names. `group` has its other workers."""
+    return BACKENDS[plan.options.device](plan, group)

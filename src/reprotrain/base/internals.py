@@ -1,0 +1,69 @@
+"""Every use of a library's private names, so that an upgrade has one file to check.
+
+Each function imports its library itself. Importing this module therefore loads none of them.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+
+def unchecked_caller(concrete_function: Any) -> Callable[[Sequence[Any]], list[Any]]:
+    """A function that runs a concrete `tf.function` on a list of tensors, and returns a list.
+
+    An ordinary call checks every argument in Python, which holds up other threads meanwhile.
+    """
+    captured = concrete_function.captured_inputs
+    return lambda tensors: list(concrete_function.inference_fn.call_flat(*tensors, *captured) or ())
+
+
+def gpu_memory_limits() -> list[int]:
+    """The bytes that TensorFlow may use on each GPU."""
+    from tensorflow.python.client import device_lib
+
+    devices = device_lib.list_local_devices()
+    return [device.memory_limit for device in devices if device.device_type == "GPU"]
+
+
+def slurm_tasks_by_node(node_list: str, tasks_per_node: str) -> list[tuple[str, int]]:
+    """Each node's name and task count, from Slurm's short forms such as `n[08-09]` and `2(x2)`."""
+    from tensorflow.python.distribute.cluster_resolver import slurm_cluster_resolver as slurm
+
+    nodes, counts = slurm.expand_hostlist(node_list), slurm.expand_tasks_per_node(tasks_per_node)
+    return list(zip(nodes, counts, strict=True))
+
+
+def reset_runtime() -> None:
+    """Put TensorFlow back to before its first operation, when devices can still be configured."""
+    from tensorflow.python.eager import context
+
+    if context.context()._initialized:
+        context._reset_context()
+
+
+def enable_collectives(server: Any, leader_task: str, own_task: str) -> None:
+    """Make this process the task `own_task` of the cluster in `server`, a `tf.train.ServerDef`."""
+    runtime = _runtime()
+    runtime.configure_collective_ops(leader_task, device_filters=[own_task])
+    server.default_session_config.CopyFrom(runtime.config)
+    runtime.enable_collective_ops(server)
+
+
+def initialise_runtime() -> None:
+    """Create TensorFlow's devices now, and start its gRPC server if collectives are enabled."""
+    _runtime().ensure_initialized()
+
+
+def ping_task(task: str, seconds: float) -> None:
+    """Raise a `tf.errors.OpError` unless that task of the cluster answers within `seconds`."""
+    _runtime().check_collective_ops_peer_health(task, int(1000 * seconds))
+
+
+def abort_collectives(error_code: int, message: str) -> None:
+    """Make every running and future collective of this process fail with this error."""
+    _runtime().abort_collective_ops(error_code, message)
+
+
+def _runtime() -> Any:
+    from tensorflow.python.eager import context
+
+    return context.context()

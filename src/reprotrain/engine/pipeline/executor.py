@@ -1,0 +1,196 @@
+"""The pipeline executor: a thread for each device, which takes that device's steps in order."""
+
+import time
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from queue import SimpleQueue
+
+import tensorflow as tf
+
+from reprotrain.base.arrays import Arrays
+from reprotrain.engine.executor import UpdateResult
+from reprotrain.engine.group import Combiner, WorkerGroup
+from reprotrain.engine.pipeline.segment import Segment, TensorList
+from reprotrain.engine.pipeline.update import WeightUpdate
+from reprotrain.engine.pipeline.variables import TrainingVariables, assign_variables, read_variables
+from reprotrain.engine.placement.layout import Layout
+from reprotrain.engine.placement.pipeline_schedules import PipelineStep
+from reprotrain.engine.traced_pieces import RANDOM_KEYS
+from reprotrain.models.piece import Tensors
+from reprotrain.optim.loss_scaling import LossScale
+from reprotrain.runs.record import TimedStep, Traffic
+
+
+class _RunningShard:
+    """A shard's compiled segments, the activations that it holds, and its two input queues.
+
+    Every schedule keeps micro-batches in order on a shard, so first-in, first-out queues will do.
+    """
+
+    def __init__(self, segments: Sequence[Segment]) -> None:
+        self._segments = segments
+        # For each micro-batch in flight, what each segment keeps for its backward step.
+        self.held: deque[list[TensorList]] = deque()
+        # What waits for a forward step (True) or a backward one. None says that a device failed.
+        self.inbox: dict[bool, SimpleQueue[TensorList | None]] = {
+            True: SimpleQueue(),
+            False: SimpleQueue(),
+        }
+
+    def forward(self, tensors: TensorList, replica_group: int) -> TensorList:
+        self.held.append([])
+        for segment in self._segments:
+            tensors, kept = segment.forward(tensors, replica_group)
+            self.held[-1].append(kept)
+        return tensors
+
+    def backward(self, gradients: TensorList) -> TensorList:
+        kept = self.held.popleft()
+        for segment in reversed(self._segments):
+            gradients = segment.backward(kept.pop(), gradients)
+        return gradients
+
+
+class Pipeline:
+    """The executor that runs a layout on this process's CPU or GPU devices.
+
+    `devices` has TensorFlow's name for each of the layout's devices. In a `group` of workers, it
+    combines each update with the other workers' pipelines, which must run the same updates.
+    """
+
+    def __init__(
+        self, layout: Layout, devices: Sequence[str], seed: int, group: WorkerGroup | None = None
+    ) -> None:
+        program, options = layout.program, layout.program.options
+        self._program, self._devices, self._group = program, devices, group
+        device_of = {name: devices[s.device] for s in layout.shards for name in s.pieces}
+        self._variables = TrainingVariables(program, device_of, layout.precision.storage, seed)
+        self.shards = [
+            _RunningShard(
+                [
+                    Segment(traced, self._variables, devices[shard.device], recompute)
+                    for traced, recompute in shard.segments
+                ]
+            )
+            for shard in layout.shards
+        ]
+        self._update = WeightUpdate(program, self._variables, seed)
+        self.combiner = (
+            group.combiner(options, self._variables.for_combiner()) if group else Combiner()
+        )
+        self.loss_scale = LossScale.initial(options, layout.precision)
+        self._first_graph = layout.shards[0].segments[0].traced
+        self._last_graph = layout.shards[-1].segments[-1].traced
+        self._steps_by_device: dict[int, list[PipelineStep]] = defaultdict(list)
+        for step in layout.steps:
+            self._steps_by_device[layout.shards[step.shard].device].append(step)
+        self._threads = ThreadPoolExecutor(len(self._steps_by_device), thread_name_prefix="device")
+        # The last shard's outputs for each micro-batch of the current update: the task's metrics.
+        self._outputs: list[TensorList] = []
+        self._timeline: list[TimedStep] = []
+
+    def run(
+        self, stream: Iterator[Tensors], done: int, rates: Sequence[float]
+    ) -> list[UpdateResult]:
+        """Run the updates that follow `done` others, one for each learning rate in `rates`."""
+        return [self._run_update(stream, number, rate) for number, rate in enumerate(rates, done)]
+
+    def weights(self) -> Arrays:
+        """This worker's weights in float32, under names that no layout changes."""
+        return read_variables(self._variables.weights)
+
+    def load_weights(self, weights: Arrays) -> None:
+        """Replace the weights, and leave the optimiser's state as it is."""
+        assign_variables(self._variables.weights, weights)
+
+    def state(self) -> Arrays:
+        """This worker's weights, optimiser, recurrent and combiner state, and the loss scale."""
+        variables = self._variables.persistent | self.combiner.state
+        return read_variables(variables) | self.loss_scale.state()
+
+    def load_state(self, state: Arrays) -> None:
+        """Restore what `state` returned."""
+        assign_variables(self._variables.persistent | self.combiner.state, state)
+        self.loss_scale.load_state(state)
+
+    def timeline(self) -> list[TimedStep]:
+        """When each step of the latest update began and ended, in seconds from its first."""
+        origin = min((step.start for step in self._timeline), default=0)
+        return [
+            step._replace(start=round(step.start - origin, 6), end=round(step.end - origin, 6))
+            for step in sorted(self._timeline, key=lambda step: step.start)
+        ]
+
+    def _run_update(self, stream: Iterator[Tensors], done: int, rate: float) -> UpdateResult:
+        # Backward starts from the scaled mean of a micro-batch, which keeps float16 in range.
+        scale = self.loss_scale.value / self._program.samples
+        totals = self._accumulate_gradients(stream, scale)
+        traffic_before = self._traffic()
+        terms = self.combiner.before_update(done, totals["loss/count"], scale)
+        applied = self._update(rate, done, terms, scale)
+        self.combiner.after_update(done + 1)
+        self.loss_scale.adjust(applied)
+        return UpdateResult(totals, applied, self._traffic() - traffic_before)
+
+    def _accumulate_gradients(self, stream: Iterator[Tensors], scale: float) -> dict[str, float]:
+        """Pass one update's micro-batches through the shards, and return their summed metrics."""
+        self._outputs, self._timeline = [], []
+        loss_gradients = [
+            tf.constant(scale if name == "loss/sum" else 0, tf.float32)
+            for name in self._last_graph.output_gradients
+        ]
+        threads = [
+            self._threads.submit(self._run_device, device, stream, loss_gradients)
+            for device in self._steps_by_device
+        ]
+        for finished in wait(threads).done:
+            finished.result()
+        values_by_output = zip(*self._outputs, strict=True)
+        return {
+            name: sum(float(value) for value in values)
+            for name, values in zip(self._last_graph.outputs, values_by_output, strict=True)
+            if name != RANDOM_KEYS
+        }
+
+    def _traffic(self) -> Traffic:
+        return self._group.traffic if self._group else Traffic()
+
+    def _run_device(
+        self, device: int, stream: Iterator[Tensors], loss_gradients: TensorList
+    ) -> None:
+        try:
+            with tf.device(self._devices[device]):
+                for step in self._steps_by_device[device]:
+                    tensors = self._await_input(step, stream, loss_gradients)
+                    if tensors is None:
+                        return
+                    self._run_step(step, tensors)
+        except BaseException:
+            for shard in self.shards:  # Or the other devices would wait for this one for ever.
+                for inbox in shard.inbox.values():
+                    inbox.put(None)
+            raise
+
+    def _await_input(
+        self, step: PipelineStep, stream: Iterator[Tensors], loss_gradients: TensorList
+    ) -> TensorList | None:
+        if step.forward and step.shard == 0:
+            batch = next(stream)
+            return [batch[name] for name in self._first_graph.inputs]
+        if not step.forward and step.shard == len(self.shards) - 1:
+            return loss_gradients
+        return self.shards[step.shard].inbox[step.forward].get()
+
+    def _run_step(self, step: PipelineStep, tensors: TensorList) -> None:
+        shard, start = self.shards[step.shard], time.perf_counter()
+        if step.forward:
+            tensors = shard.forward(tensors, step.micro_batch % self._program.replica_groups)
+        else:
+            tensors = shard.backward(tensors)
+        self._timeline.append(TimedStep(*step, start, time.perf_counter()))
+        following = step.shard + (1 if step.forward else -1)
+        if following == len(self.shards):
+            self._outputs.append(tensors)
+        elif following >= 0:
+            self.shards[following].inbox[step.forward].put(tensors)

@@ -1,0 +1,160 @@
+"""Consecutive pieces of a model, traced to one stateless graph with both of their passes.
+
+Keeping the backward pass in the same graph shows exactly which activations it reads. Those, and
+nothing else, are what a shard holds between its forward and backward steps.
+"""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import tensorflow as tf
+
+from reprotrain.engine.flops import graph_flops
+from reprotrain.models.piece import Piece, Role, Tensors, run_pieces, weights_of
+from reprotrain.models.tracing import PieceGraph
+
+# The name of the tensor in which a micro-batch carries its random keys, the seeds of its dropout.
+RANDOM_KEYS = "keys"
+
+
+@dataclass(frozen=True)
+class Cut:
+    """The tensors that cross a cut in the model, from one group of pieces to the next."""
+
+    specs: Mapping[str, tf.TensorSpec]
+    # The tensors that depend on a trained weight, and so get a gradient back.
+    differentiable: tuple[str, ...] = ()
+
+
+class TracedPieces:
+    """The graph of some consecutive pieces' forward and backward pass, for one micro-batch.
+
+    `entry` describes their inputs, and `trained` names the weights that need a gradient. With
+    `plain`, layers use no op that is meant only for this machine, so the graph can be exported.
+
+    Attributes:
+        inputs, weights, state, output_gradients: The placeholders, by name. `state` is what
+            recurrent pieces carry over from the micro-batch before.
+        outputs, statistics, new_state: The forward pass's results. `statistics` has the batch's
+            value for each moving statistic of a norm.
+        weight_gradients, input_gradients: The backward pass's results.
+        activations: The forward pass's tensors that the backward pass reads.
+        exit: The cut after the last piece.
+    """
+
+    def __init__(
+        self, pieces: Sequence[Piece], entry: Cut, trained: Collection[str], plain: bool
+    ) -> None:
+        self.pieces, self._plain = pieces, plain
+        self.graph = PieceGraph()
+        with self.graph.as_default():
+            self._trace_forward(entry, trained)
+            forward_ops = set(self.graph.get_operations())
+            self._trace_backward(entry, trained)
+        # What follows from the weights alone is cheaper to derive again than to hold.
+        varying = _downstream(self.graph, self.sources)
+        self.activations: list[tf.Tensor] = _unique(
+            tensor
+            for op in self.graph.get_operations()
+            if op not in forward_ops
+            for tensor in op.inputs
+            if tensor.op in forward_ops and tensor.op in varying
+        )
+
+    @property
+    def sources(self) -> list[tf.Tensor]:
+        """The inputs and the carried state, from which the activations can be recomputed."""
+        return [*self.inputs.values(), *self.state.values()]
+
+    def flops(self) -> int:
+        """The floating-point operations of the forward and the backward pass together."""
+        return graph_flops(self.graph)
+
+    def call(self, feeds: Mapping[str, tf.Tensor], fetches: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+        """Copy the graph into the `tf.function` being traced, and return the copies of `fetches`.
+
+        `feeds` replaces tensors of the graph, by their names in it, such as `Placeholder:0`.
+        """
+        if not fetches:
+            return []
+        names = [tensor.name for tensor in fetches]
+        return list(tf.graph_util.import_graph_def(self.graph.as_graph_def(), dict(feeds), names))
+
+    def _trace_forward(self, entry: Cut, trained: Collection[str]) -> None:
+        placeholder = tf.compat.v1.placeholder
+        self.weights = {w.name: placeholder(tf.float32, w.shape) for w in weights_of(self.pieces)}
+        self.inputs = {name: placeholder(s.dtype, s.shape) for name, s in entry.specs.items()}
+        self.state = {
+            name: placeholder(tf.float32, shape)
+            for piece in self.pieces
+            for name, shape in piece.state_shapes.items()
+        }
+        tensors = dict(self.inputs)
+        keys = tensors.pop(RANDOM_KEYS)
+        result = run_pieces(self.pieces, self.weights, tensors, keys, self.state, self._plain)
+        self.outputs: Tensors = result.tensors | {RANDOM_KEYS: keys}
+        self.statistics = {name: s for name, s in result.statistics.items() if name in trained}
+        self.new_state = {name: tf.cast(s, tf.float32) for name, s in result.state.items()}
+
+    def _trace_backward(self, entry: Cut, trained: Collection[str]) -> None:
+        weights = {
+            weight.name: self.weights[weight.name]
+            for weight in weights_of(self.pieces)
+            if weight.name in trained and weight.role is not Role.STATISTIC
+        }
+        variables = [*weights.values(), *(self.inputs[name] for name in entry.differentiable)]
+        differentiable_ops = _downstream(self.graph, variables, floats_only=True)
+        self.output_gradients = {
+            name: tf.compat.v1.placeholder(tensor.dtype, tensor.shape)
+            for name, tensor in self.outputs.items()
+            if tensor.op in differentiable_ops and tensor.dtype.is_floating
+        }
+        self.exit = Cut(
+            {name: tf.TensorSpec(t.shape, t.dtype) for name, t in self.outputs.items()},
+            tuple(self.output_gradients),
+        )
+        gradients = tf.gradients(
+            [self.outputs[name] for name in self.output_gradients],
+            variables,
+            list(self.output_gradients.values()),
+            unconnected_gradients="zero",
+        )
+        dense = [tf.convert_to_tensor(gradient) for gradient in gradients]
+        self.weight_gradients = dict(zip(weights, dense[: len(weights)], strict=True))
+        self.input_gradients = dict(zip(entry.differentiable, dense[len(weights) :], strict=True))
+
+
+def trace_chain(
+    groups: Iterable[Sequence[Piece]], entry: Cut, trained: Collection[str], plain: bool
+) -> Iterator[TracedPieces]:
+    """Trace each group of pieces in turn, with the outputs of one as the inputs of the next."""
+    for pieces in groups:
+        traced = TracedPieces(pieces, entry, trained, plain)
+        entry = traced.exit
+        yield traced
+
+
+def size_in_bytes(tensors: Iterable[tf.Tensor]) -> int:
+    """The memory that these tensors take, by their static shapes."""
+    # Batch norm's reserve outputs have no static shape. They hold a value or two per channel.
+    return sum((tensor.shape.num_elements() or 0) * tensor.dtype.size for tensor in tensors)
+
+
+def _unique(tensors: Iterable[tf.Tensor]) -> list[tf.Tensor]:
+    return list({tensor.name: tensor for tensor in tensors}.values())
+
+
+def _downstream(
+    graph: tf.Graph, roots: Iterable[tf.Tensor], floats_only: bool = False
+) -> set[tf.Operation]:
+    """The ops that depend on `roots`. With `floats_only`, through float tensors alone."""
+    reached = {root.op for root in roots}
+    for op in graph.get_operations():  # In order of creation, so inputs come first.
+        if any(t.op in reached and (_holds_floats(t) or not floats_only) for t in op.inputs):
+            reached.add(op)
+    return reached
+
+
+def _holds_floats(tensor: tf.Tensor) -> bool:
+    # A loop's lists of tensors have the type `variant`.
+    return bool(tensor.dtype.is_floating or tensor.dtype == tf.variant)

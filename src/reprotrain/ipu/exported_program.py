@@ -1,0 +1,115 @@
+"""What the runner is handed: a graph for each stage, one for the update, and the variables."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from reprotrain.engine.pipeline.update import UpdateScalars, updated_weight
+from reprotrain.engine.pipeline.variables import slot_name
+from reprotrain.engine.program import Program
+from reprotrain.engine.traced_pieces import TracedPieces
+from reprotrain.errors import InputError
+from reprotrain.ipu.portable import portable_graph, source_of
+from reprotrain.ipu.runner.wire import PROGRAM, SCALARS, VARIABLES
+from reprotrain.ipu.sdk_settings import IpuSettings
+from reprotrain.models.piece import Role, Tensors, Weight
+from reprotrain.models.tracing import PieceGraph
+from reprotrain.optim.update_rules import OPTIMISERS
+
+
+@dataclass(frozen=True)
+class ExportedProgram:
+    program: Program
+    storage: tf.DType
+    # File name -> GraphDef.
+    graphs: dict[str, bytes]
+    # Which of their tensors is which.
+    wiring: dict[str, Any]
+
+    @classmethod
+    def of(
+        cls, program: Program, stages: Sequence[TracedPieces], storage: tf.DType
+    ) -> "ExportedProgram":
+        graphs, wired = {}, []
+        for number, stage in enumerate(stages):
+            owner = f"the shard from {stage.pieces[0].name} to {stage.pieces[-1].name}"
+            results = [*stage.outputs.values(), *stage.statistics.values()]
+            graphs[file := f"stage-{number}.pb"] = portable_graph(results, owner)
+            if stage.state:
+                raise InputError(f"{owner} cannot run on an IPU: it carries state")
+            parts = ("inputs", "weights", "outputs", "statistics")
+            names = {part: _names(getattr(stage, part)) for part in parts}
+            wired.append(names | {"graph": file, "differentiable": stage.exit.differentiable})
+        with PieceGraph().as_default():
+            update = _trace_update(program, storage)
+        results = [*update["results"].values(), *update["flags"].values()]
+        graphs["update.pb"] = portable_graph(results, f"the optimiser {program.options.optimiser}")
+        wiring = {
+            "feed": {n: [t.dtype.name, t.shape.as_list()] for n, t in stages[0].inputs.items()},
+            "stages": wired,
+            "update": {part: _names(named) for part, named in update.items()}
+            | {"graph": "update.pb"},
+        }
+        return cls(program, storage, graphs, wiring)
+
+    def write(self, folder: Path, settings: IpuSettings, seed: int) -> None:
+        for name, content in self.graphs.items():
+            (folder / name).write_bytes(content)
+        program = self.wiring | {"settings": settings.model_dump(mode="json"), "seed": seed}
+        (folder / PROGRAM).write_text(json.dumps(program, indent=1))
+        arrays: dict[str, Any] = {}
+        for weight in self.program.model.weights:
+            storage = _storage(self.program, weight, self.storage)
+            with tf.device("CPU:0"):
+                arrays[weight.name] = tf.cast(weight.initial_value(seed), storage).numpy()
+            for slot, start in _first_slots(self.program, weight, storage).items():
+                arrays[slot_name(weight.name, slot)] = start.numpy()
+        np.savez(folder / VARIABLES, **arrays)
+
+
+def _names(tensors: Mapping[str, tf.Tensor]) -> dict[str, str]:
+    return {name: source_of(tensor).name for name, tensor in tensors.items()}
+
+
+def _storage(program: Program, weight: Weight, usual: tf.DType) -> tf.DType:
+    forced = any(part in weight.name for part in program.options.force_weight_to_fp32)
+    return tf.float32 if forced or weight.role is Role.STATISTIC else usual
+
+
+def _first_slots(program: Program, weight: Weight, storage: tf.DType) -> Tensors:
+    if weight.role is Role.STATISTIC or weight.name not in program.trained:
+        return {}
+    return OPTIMISERS[program.options.optimiser].first_slots(weight.shape, storage)
+
+
+def _trace_update(program: Program, storage: tf.DType) -> dict[str, Tensors]:
+    """The engine's own rule, in float32. Where a mean is not finite, every result is as it was."""
+    placeholder = tf.compat.v1.placeholder
+    scalars = {name: placeholder(dtype, ()) for name, dtype in SCALARS.items()}
+    terms = tf.constant(program.options.global_batch_size, tf.float32)
+    moment = UpdateScalars(scalars["rate"], scalars["done"], terms)
+    trained = [weight for weight in program.model.weights if weight.name in program.trained]
+    means = {weight.name: placeholder(tf.float32, weight.shape) for weight in trained}
+    finite = tf.math.is_finite(tf.add_n([tf.reduce_sum(mean) for mean in means.values()]))
+    variables, results = {}, {}
+    for weight in trained:
+        name, mean = weight.name, means[weight.name]
+        first = _first_slots(program, weight, storage)
+        slots = {slot: placeholder(tf.float32, start.shape) for slot, start in first.items()}
+        variables[name] = placeholder(tf.float32, weight.shape)
+        variables |= {slot_name(name, slot): value for slot, value in slots.items()}
+        mean = mean if weight.role is Role.STATISTIC else mean / scalars["loss_scale"]
+        results[name], slots = updated_weight(program, weight, variables[name], slots, mean, moment)
+        results |= {slot_name(name, slot): value for slot, value in slots.items()}
+    return {
+        "scalars": scalars,
+        "means": means,
+        "variables": variables,
+        "results": {name: tf.where(finite, new, variables[name]) for name, new in results.items()},
+        "flags": {"applied": tf.cast(finite, tf.int32)},
+    }

@@ -1,0 +1,132 @@
+"""A plan's options as arguments of Graphcore's API, checked against that API's rules."""
+
+from pathlib import Path
+from typing import Any
+
+from reprotrain.base.documents import Record
+from reprotrain.errors import InputError
+from reprotrain.recipes.options import Options
+
+
+class IpuSettings(Record):
+    ipus: int
+    ipus_per_replica: int
+    replicas: int
+    instances: int
+    # By their dotted names in `IPUConfig`. An enum's member is given by name.
+    config: dict[str, Any]
+    # Arguments of `pipelining_ops.pipeline`.
+    gradient_accumulation_count: int
+    pipeline_schedule: str
+    device_mapping: tuple[int, ...]
+    offload_weight_update_variables: bool | None
+    # Poplar's options for each stage's forward step, and then for each one's backward step.
+    forward_options: tuple[dict[str, str], ...] | None
+    backward_options: tuple[dict[str, str], ...] | None
+    poplar_flags: tuple[str, ...]
+    identical_replica_seeding: bool
+
+
+def ipu_settings(options: Options, stages: int) -> IpuSettings:
+    """One shard has several stages too, since a pipeline needs two. They share its IPU."""
+    if options.workers_are_maths:
+        raise InputError(f"{options.combining} does not run on IPUs, whose replicas use all-reduce")
+    per_replica = 1 << (options.shards - 1).bit_length()
+    replicas = _replicas_that_fit(options, per_replica)
+    count = options.gradient_accumulation_count * options.replicas // replicas
+    several = options.shards > 1
+    schedule = options.pipeline_schedule if several else "Sequential"
+    _check_count(options, schedule, count, replicas)
+    shares = [{"availableMemoryProportion": str(s)} for s in options.available_memory_proportion]
+    if len(shares) > 1 and not several:
+        shares *= stages
+    # The runner has another working folder.
+    cache = (
+        options.executable_cache_path
+        and Path(options.executable_cache_path).expanduser().absolute()
+    )
+    return IpuSettings(
+        ipus=per_replica * replicas,
+        ipus_per_replica=per_replica,
+        replicas=replicas,
+        instances=options.workers,
+        config=_config(options, replicas, shares[0] if len(shares) == 1 else {}),
+        gradient_accumulation_count=count,
+        pipeline_schedule=schedule,
+        device_mapping=tuple(range(stages)) if several else (0,) * stages,
+        offload_weight_update_variables=False if options.disable_variable_offloading else None,
+        forward_options=tuple(shares[0::2]) if len(shares) > 1 else None,
+        backward_options=tuple(shares[1::2]) if len(shares) > 1 else None,
+        poplar_flags=(f"--executable_cache_path={cache}",) if cache else (),
+        identical_replica_seeding=options.identical_replica_seeding,
+    )
+
+
+def _replicas_that_fit(options: Options, per_replica: int) -> int:
+    """A device is a power of two of IPUs. The other replicas fold into accumulation."""
+    least = options.replicas // options.replica_groups * options.workers
+    if least.bit_count() > 1:
+        raise InputError(f"workers = {options.workers}: on IPUs it must be a power of two")
+    doublings = (least << n for n in range(options.replicas.bit_length()))
+    counts = [count for count in doublings if options.replicas % count == 0]
+    if fitting := [n for n in counts if n * per_replica <= (options.ipus or n * per_replica)]:
+        return fitting[-1]
+    rounded = f", rounded up to a power of two from {options.shards}" * (
+        per_replica > options.shards
+    )
+    together = f", and BN_span and workers keep {least} replicas side by side" * (least > 1)
+    raise InputError(
+        f"ipus = {options.ipus} is too few: a replica takes {per_replica} IPUs{rounded}{together}. "
+        f"Give {least * per_replica} or more, or fewer --shards"
+    )
+
+
+def _check_count(options: Options, schedule: str, count: int, replicas: int) -> None:
+    rules = {"Grouped": (2, "twice the"), "Interleaved": (1, "the")}
+    if schedule not in rules:
+        return
+    factor, words = rules[schedule]
+    if count % (multiple := factor * options.shards):
+        folded = f" once folded onto {replicas} replicas" * (replicas < options.replicas)
+        raise InputError(
+            f"gradient_accumulation_count is {count}{folded}, but on IPUs the {schedule} schedule "
+            f"needs a multiple of {words} {options.shards} shards, such as "
+            f"{count + -count % multiple}. --pipeline-schedule Sequential takes any count, "
+            "with the same maths"
+        )
+
+
+def _config(options: Options, replicas: int, memory_share: dict[str, str]) -> dict[str, Any]:
+    products = memory_share | {"partialsType": "half" if options.enable_half_partials else "float"}
+    switches = {
+        "enableConvDithering": options.enable_conv_dithering,
+        "gatherConvOutput": options.gather_conv_output,
+    }
+    # A seed decides the IPU's rounding only if its threads keep their order.
+    compilation = {"target.deterministicWorkers": "portable"}
+    if target := options.internal_exchange_optimisation_target:
+        compilation["opt.internalExchangeOptimisationTarget"] = target
+    rounds = options.stochastic_rounding and options.precision != "32.32"
+    return {
+        "allow_recompute": options.enable_recomputation,
+        "floating_point_behaviour.esr": "ON" if rounds else "OFF",
+        "floating_point_behaviour.nanoo": not options.saturate_on_overflow,
+        # Or each replica would round its copy of the weights in its own way.
+        "experimental.enable_prng_stability": rounds and replicas > 1,
+        "convolutions.poplar_options": products
+        | {key: "true" for key, on in switches.items() if on},
+        "matmuls.poplar_options": products,
+        "compilation_poplar_options": compilation,
+        "norms.use_stable_statistics": options.stable_norm and not options.force_unstable_norm,
+        "norms.experimental.distributed_batch_norm_replica_group_size": (
+            options.replicas // options.replica_groups
+        ),
+        "optimizations.maximum_cross_replica_sum_buffer_size": (
+            options.max_cross_replica_buffer_size
+        ),
+        "optimizations.maximum_reduce_many_buffer_size": options.max_reduce_many_buffer_size,
+        "optimizations.minimum_remote_tensor_size": options.min_remote_tensor_size,
+        "device_connection.type": "ON_DEMAND" if options.on_demand else "ALWAYS",
+        # Until it attaches, the compiler cannot ask the device whether it may offload.
+        "device_connection.enable_remote_buffers": options.on_demand,
+    }

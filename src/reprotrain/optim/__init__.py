@@ -1,0 +1,1 @@
+"""How weights are optimised: update rules, learning-rate schedules, precision and loss scaling."""

@@ -1,1 +1,0 @@
-"""Workers: starting them, their collectives, and the ways to combine what they learn."""

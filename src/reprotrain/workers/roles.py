@@ -1,0 +1,156 @@
+"""The two roles in a job of workers: worker 0 leads, and the others follow its commands.
+
+Only the leader runs the training loop. So the clock, signals and the run folder have one owner,
+and the workers cannot disagree on when to save.
+"""
+
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from subprocess import Popen
+from typing import Any
+
+from reprotrain.backends import BACKENDS
+from reprotrain.base.internals import reset_runtime
+from reprotrain.data.store.reader import Store
+from reprotrain.engine.evaluation import Evaluator
+from reprotrain.engine.placement.devices import configure_devices, find_machine
+from reprotrain.engine.placement.layout import device_counts, fold, open_layout_devices
+from reprotrain.engine.program import Program
+from reprotrain.errors import InputError, RunError
+from reprotrain.fingerprint import code_fingerprint
+from reprotrain.recipes.plan import Plan
+from reprotrain.recipes.schema.fields import Effect
+from reprotrain.workers.group import CollectiveGroup
+from reprotrain.workers.job import WorkerJob
+from reprotrain.workers.launcher import local_workers
+
+_FOLLOWER_PROGRAM = "reprotrain.workers"
+
+
+@contextmanager
+def leading(
+    plan: Plan, store: Store, count: int, job: WorkerJob | None = None
+) -> Iterator[CollectiveGroup | None]:
+    """A block in which this process is worker 0. It yields the group, which ends with the block.
+
+    The other workers are those of `job`, which a launcher has started. Without one, they are
+    started here, to make `count` in all. The group is None where there are no others, or where
+    the plan's backend starts them itself.
+    """
+    if job is None and (count == 1 or BACKENDS[plan.options.device].starts_own_workers):
+        yield None
+        return
+    with ExitStack() as stack:
+        children: dict[int, Popen[bytes]] = {}
+        if job is None:
+            message = [plan.model_dump(mode="json"), str(store.folder)]
+            job, children = stack.enter_context(local_workers(count, _FOLLOWER_PROGRAM, message))
+
+        def has_ended(rank: int) -> bool:
+            return rank in children and children[rank].poll() is not None
+
+        group = _join(plan, store, job, has_ended)
+        try:
+            yield group
+        except BaseException as error:
+            # Workers that share our terminal need not repeat the reason.
+            group.shut_down("" if children else str(error) or type(error).__name__)
+            raise
+        group.shut_down("")
+
+
+def follow(plan: Plan, store: Store, job: WorkerJob) -> None:
+    """Join `job` as a worker other than 0, and carry out worker 0's commands until it ends."""
+    group = _join(plan, store, job, has_ended=lambda _: False)
+    # A signal must not end this worker at once: worker 0 needs its state for the last snapshot.
+    stop_request = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stop_request.set())
+    try:
+        failure = _run_commands(plan, store, group, stop_request)
+    except BaseException:
+        group.stop_health_check()
+        raise
+    group.leave()
+    if failure:
+        raise RunError(f"worker 0 stopped: {failure}")
+
+
+def _run_commands(
+    plan: Plan, store: Store, group: CollectiveGroup, stop_request: threading.Event
+) -> str:
+    """Repeat each call that worker 0 announces. Return why it failed, or "" if it did not.
+
+    Arrays are passed as empty here, since each call receives worker 0's by broadcast.
+    """
+    program = Program.build(plan.options, plan.data, group.rank)
+    evaluator = Evaluator(program, plan, store, group)
+    while True:
+        match group.next_command():
+            case ["start", seed, shards]:
+                machine = find_machine(plan.options.device, group.job)
+                layout = fold(program, tuple(map(tuple, shards)), machine)
+                executor = group.executor(layout, open_layout_devices(layout), seed)
+                executor.stop_request = stop_request
+                stream_position = None
+            case ["run", done, rates]:
+                if done != stream_position:
+                    stream = program.stream(store, seed, done)
+                executor.run(stream, done, rates)
+                stream_position = done + len(rates)
+            case ["weights"]:
+                executor.weights()
+            case ["load_weights"]:
+                executor.load_weights({})
+            case ["state"]:
+                executor.state()
+            case ["load_state"]:
+                executor.load_state({})
+            case ["evaluate"]:
+                evaluator.evaluate({})
+            case ["end", reason]:
+                return str(reason)
+
+
+def _join(
+    plan: Plan, store: Store, job: WorkerJob, has_ended: Callable[[int], bool]
+) -> CollectiveGroup:
+    """Configure this worker's devices, connect to the others, and check that all agree."""
+    options = plan.options
+    if BACKENDS[options.device].starts_own_workers:
+        raise InputError(
+            f"device = {options.device!r} starts its own workers, so it cannot run under mpiexec, "
+            "srun or TF_CONFIG. Start one process, and give it --workers"
+        )
+    # A job must be joined before the first operation, and planning a Keras model runs some.
+    reset_runtime()
+    machine = find_machine(options.device, job)
+    configure_devices(machine, *device_counts(options, len(plan.shards), machine))
+    on_gpu = machine.kind == "GPU"
+    shares_gpu = on_gpu and len(job.neighbours) > find_machine("gpu").capacity
+    conditions = plan.resume_conditions() | options.values(Effect.LAYOUT)
+    conditions |= {
+        "the device": "a shared GPU" if shares_gpu else machine.kind,
+        "the data": store.manifest.summary.content_hash,
+        "seed": options.seed,
+        "the code": code_fingerprint([__name__]),
+    }
+    own_gpu = f"GPU:{machine.first_device}" if on_gpu and not shares_gpu else None
+    group = CollectiveGroup(job, options.worker_timeout, has_ended, own_gpu)
+    _require_agreement(group, conditions)
+    return group
+
+
+def _require_agreement(group: CollectiveGroup, conditions: dict[str, Any]) -> None:
+    """Leave the group with an `InputError` if any worker's conditions differ from worker 0's."""
+    leaders, *others = group.exchange(conditions)
+    for rank, theirs in enumerate(others, 1):
+        for key in leaders | theirs:
+            if leaders.get(key) != theirs.get(key):
+                group.leave()
+                raise InputError(
+                    f"the workers differ: {key} is {leaders.get(key)} on {group.job.name(0)} "
+                    f"and {theirs.get(key)} on {group.job.name(rank)}"
+                )
