@@ -1,12 +1,12 @@
 """The registry of backends: what trains a plan on each kind of device."""
 
-from reprotrain.engine.backend import Backend, LocalBackend
+from reprotrain.engine.backend import Backend, BackendClass, LocalBackend
 from reprotrain.engine.group import WorkerGroup
 from reprotrain.ipu.backend import IpuBackend
 from reprotrain.recipes.plan import Plan
 
 # By the value of the `device` option.
-BACKENDS: dict[str, type[Backend]] = {
+BACKENDS: dict[str, BackendClass] = {
     "auto": LocalBackend,
     "cpu": LocalBackend,
     "gpu": LocalBackend,

@@ -32,12 +32,8 @@ class BackendDescription(NamedTuple):
 class Backend(Protocol):
     """A plan laid out on one kind of hardware, where it can start executors."""
 
-    # It starts the processes for the `workers` option by itself, and takes no `WorkerGroup`.
-    starts_own_workers: ClassVar[bool]
     # Its pipeline runs with any number of micro-batches in an update.
     takes_any_accumulation: ClassVar[bool]
-
-    def __init__(self, plan: Plan, group: WorkerGroup | None = None) -> None: ...
 
     @property
     def program(self) -> Program:
@@ -57,6 +53,17 @@ class Backend(Protocol):
 
         `shards` has the pieces of each shard that a run began with, if it is being continued.
         """
+
+
+class BackendClass(Protocol):
+    """The class of a `Backend`, as the registry of backends holds it."""
+
+    @property
+    def starts_own_workers(self) -> bool:
+        """Whether it starts the processes for the `workers` option itself, and takes no group."""
+
+    def __call__(self, plan: Plan, group: WorkerGroup | None = None) -> Backend:
+        """Lay `plan` out. `group` has the other workers, if there are any."""
 
 
 class LocalBackend:
