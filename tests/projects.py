@@ -7,7 +7,7 @@ import sys
 import pandas as pd
 import yaml
 
-from reprotrain.project.creating import create_project
+from reprotrain.project.scaffold import create_project
 from tests.processes import DVC, ROOT, run
 from tests.sources import write_idx
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from reprotrain.project.creating import create_project
+from reprotrain.project.scaffold import create_project
 from tests.processes import CLI, run
 from tests.projects import repro, verdicts, write_params
 from tests.video_sources import write_webvid

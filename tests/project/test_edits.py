@@ -18,9 +18,9 @@ import yaml
 
 from reprotrain import InputError
 from reprotrain.project.cleanup import clean, remove_experiments
-from reprotrain.project.creating import create_project
 from reprotrain.project.outcomes import project_outcome, record_reproduction
 from reprotrain.project.params import read_params
+from reprotrain.project.scaffold import create_project
 from reprotrain.project.scratch import request_retraining
 from reprotrain.runs.folder import RunFolder
 from reprotrain.runs.run_store import damage_in

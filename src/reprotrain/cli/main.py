@@ -22,8 +22,10 @@ def build_parsers() -> tuple[Parser, dict[str, Parser]]:
         usage = usage and f"reprotrain {name} {usage}"
         return commands.add_parser(name, help=summary, description=summary, usage=usage)
 
-    command("init", "Make a Git and DVC project; overwrites nothing").add_argument(
-        "folder", type=Path, metavar="DIR"
+    init = command("init", "Make a Git and DVC project; overwrites nothing")
+    init.add_argument("folder", type=Path, metavar="DIR")
+    init.add_argument(
+        "--upgrade", action="store_true", help="Renew a project's copied files, and keep your edits"
     )
     command("recipes", "List the recipes and their claims").add_argument(
         "--config-path", type=Path, metavar="FILE", help="List this file's recipes"

@@ -10,7 +10,7 @@ from reprotrain.errors import InputError, RunError
 from reprotrain.own_code import is_source_of
 from reprotrain.project import paths
 from reprotrain.project.params import Params
-from reprotrain.project.sources import prepared_from
+from reprotrain.project.prepared_data import prepared_from
 from reprotrain.recipes.plan import Plan
 from reprotrain.report.baselines import Baseline
 from reprotrain.report.claims import read_claims

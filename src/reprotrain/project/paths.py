@@ -10,6 +10,7 @@ RUN_HISTORY = REPORTS / "history" / "experiments"
 BENCHMARK_HISTORY = REPORTS / "history" / "benchmarks"
 REPRODUCTIONS = REPORTS / "reproductions"
 DEPLOYMENTS = Path("prefect.yaml")
+ORIGINALS = Path(".reprotrain", "originals.zip")
 DVC_LOCK = Path("dvc.lock")
 DVC_CACHE = Path(".dvc", "cache")
 LOCK = Path(".dvc", "tmp", "reprotrain.lock")

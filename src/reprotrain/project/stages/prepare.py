@@ -4,7 +4,7 @@ from reprotrain.data.prepare import prepare
 from reprotrain.data.store.reader import Store
 from reprotrain.project import paths
 from reprotrain.project.params import read_params
-from reprotrain.project.sources import (
+from reprotrain.project.prepared_data import (
     drop_earlier_data,
     prepared_from,
     remember_source,

@@ -8,7 +8,7 @@ from reprotrain.fingerprint import script_fingerprint
 from reprotrain.project import paths
 from reprotrain.project.environment import UNDER_A_FLOW
 from reprotrain.project.params import Params, read_params
-from reprotrain.project.sources import keep_earlier_data, source_stamp
+from reprotrain.project.prepared_data import keep_earlier_data, source_stamp
 from reprotrain.project.stages.process import stage
 from reprotrain.project.stored_runs import keep_finished_runs
 from reprotrain.report.claims import read_claims
