@@ -1,1 +1,1 @@
-"""The DVC project: its parameters, its graph and its stage processes."""
+"""A Git and DVC project of experiments: its files, its stages and its store of runs."""

@@ -117,7 +117,7 @@ def _unused_runs(params: Params) -> Iterator[Path]:
 
 
 def _collect_dvc_garbage() -> list[str]:
-    """Returns why DVC's cache was left alone, if it was."""
+    """Run `dvc gc` where that is safe, and return why DVC's cache was left alone, if it was."""
 
     def dvc(*arguments: str) -> subprocess.CompletedProcess[str]:
         command = [sys.executable, "-m", "dvc", *arguments]

@@ -21,13 +21,17 @@ from reprotrain.project.paths import DVC_LOCK, PARAMS
 
 
 def as_name(text: str) -> str:
+    """Return `text` with an underscore for each character that a name cannot have."""
     return re.sub(r"[^A-Za-z0-9_-]", "_", text)
 
 
 def add_experiment(
     name: str, experiment: Experiment, request: DataRequest, start_from: str | None = None
 ) -> None:
-    """`experiment.dataset` is the name for the data, unless that is taken or it has one."""
+    """Write an experiment into params.yaml, and its data too if no dataset there is the same.
+
+    A new dataset is named `experiment.dataset`, with a number added if that name is taken.
+    """
     params = read_params()
     check_name(name, "--name")
     if name in params.experiments:
@@ -52,7 +56,7 @@ def add_experiment(
 
 def remove_entries(names: Collection[str]) -> None:
     """Take experiments out of params.yaml. Their entries need not be valid."""
-    read_mapping(PARAMS)  # It has the limits.
+    read_mapping(PARAMS)  # This refuses a file that is too large or deep for ruamel to parse.
     with _edited(PARAMS) as document:
         experiments, start_from = (_section(document, s) for s in ("experiments", "start_from"))
         for name in names:

@@ -1,7 +1,7 @@
-"""One run at a time in a project.
+"""The lock that lets only one command at a time work in a project.
 
-A run is a process and all that descend from it. `dvc repro` cannot be made to hold a lock, so the
-lock is a file that names the run's first process, and is free once that has ended.
+It is held by a process and all that descend from it. `dvc repro` cannot be made to hold a lock, so
+the lock is a file that names that process, and is free once the process has ended.
 """
 
 import fcntl
@@ -16,17 +16,22 @@ from reprotrain.project import paths
 
 
 class ProjectBusyError(RunError):
-    """Another run holds the project."""
+    """Another process holds the project's lock."""
 
 
 def is_alive(process: psutil.Process) -> bool:
+    """Return whether a process still runs. A zombie does not."""
     with suppress(psutil.NoSuchProcess):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     return False
 
 
 def claim_project(claimant: psutil.Process) -> psutil.Process:
-    """Returns the holder: `claimant`, or an ancestor of it that had the project already."""
+    """Give the project's lock to `claimant` until that ends, and return the lock's holder.
+
+    The holder is `claimant`, or an ancestor of it that had the lock already. If any other process
+    has it, this raises `ProjectBusyError`.
+    """
     with _lock_file() as file:
         holder = _holder(file.read())
         if holder is None:
@@ -39,12 +44,14 @@ def claim_project(claimant: psutil.Process) -> psutil.Process:
 
 
 def project_holder() -> psutil.Process | None:
+    """Return the process that holds the project's lock, if any does."""
     with _lock_file() as file:
         return _holder(file.read())
 
 
 @contextmanager
 def holding_project() -> Iterator[None]:
+    """Hold the project's lock while the block runs, or raise `ProjectBusyError`."""
     this = psutil.Process()
     had_it = project_holder() == this
     holder = claim_project(this)

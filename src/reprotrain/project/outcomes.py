@@ -1,4 +1,4 @@
-"""Collecting a project's results for the report."""
+"""The outcomes of a project's experiments: judging, accepting and recording them."""
 
 import shutil
 from collections.abc import Iterable
@@ -23,18 +23,30 @@ from reprotrain.runs.scores import VALIDATION_CSV
 
 
 def project_outcome(params: Params, name: str) -> Outcome:
+    """Return an experiment's results, judged by its recipe's claim or else by its baseline."""
     outcome, baseline = _against_its_recipe(params, name), paths.baseline_file(name)
     return Baseline.load(baseline).applied_to(outcome) if baseline.is_file() else outcome
 
 
 def require_reproduced(outcomes: Iterable[Outcome]) -> None:
+    """Raise a `RunError` that names each outcome that has a claim and does not reproduce it."""
     passing = (Verdict.REPRODUCED, Verdict.NO_CLAIM)
-    if short := [o for o in outcomes if o.judgement.verdict not in passing]:
-        raise RunError("; ".join(f"{o.name}: {o.judgement.verdict}" for o in short))
+    if short := [outcome for outcome in outcomes if outcome.verdict not in passing]:
+        raise RunError("; ".join(map(_shortfall, short)))
+
+
+def _shortfall(outcome: Outcome) -> str:
+    recorded = paths.REPRODUCTIONS / outcome.name
+    if outcome.verdict is Verdict.NOT_RUN and recorded.is_dir():  # As in a fresh clone.
+        return f"{outcome.name}: not run here, though {recorded} records an earlier result"
+    return f"{outcome.name}: {outcome.verdict}"
 
 
 def note_ending(name: str, error: Exception | None) -> None:
-    """So that the results of an earlier run do not pass for those of one that failed."""
+    """Write down the error that an experiment ended with, or with None withdraw that note.
+
+    Without the note, an earlier training's results would pass for those of one that failed.
+    """
     if error:
         write_file(paths.FAILURES / name, f"It stopped at {error}")
     else:
@@ -42,12 +54,13 @@ def note_ending(name: str, error: Exception | None) -> None:
 
 
 def accept_baseline(params: Params, name: str) -> Path:
+    """Make an experiment's result the baseline for its later runs, and return the new file."""
     Baseline.of(_against_its_recipe(params, name)).save(paths.baseline_file(name))
     return paths.baseline_file(name)
 
 
 def _against_its_recipe(params: Params, name: str) -> Outcome:
-    """Seeds whose results are missing, or are those of another plan, count as failed."""
+    """Return the outcome without any baseline. A result of another plan counts as missing."""
     experiment = params.experiment(name)
     plan = Plan.load(paths.plan_file(name)) if paths.plan_file(name).is_file() else None
     runs = (

@@ -33,6 +33,8 @@ _BELONGS_UNDER = {"seed": "seeds"} | dict.fromkeys(DataRequest.model_fields, "da
 
 
 class Experiment(Record):
+    """An entry under `experiments` in params.yaml: a recipe, a dataset, seeds and overrides."""
+
     recipe: str | None = None
     dataset: str
     seeds: Annotated[tuple[Seed, ...], LISTED, Field(min_length=1, max_length=MAX_SEEDS)] = (0,)
@@ -54,26 +56,31 @@ class _Sections(Record):
 
 @dataclass(frozen=True)
 class Params:
+    """The three sections of params.yaml, checked."""
+
     datasets: dict[str, DataRequest]
     experiments: dict[str, Experiment]
     # Experiment -> the experiment from whose weights it starts.
     start_from: dict[str, str]
 
     def experiment(self, name: str) -> Experiment:
+        """Return the experiment of this name, or raise an error that offers the nearest one."""
         if name not in self.experiments:
             raise InputError(f"{PARAMS}: {unknown_name('experiment', name, self.experiments)}")
         return self.experiments[name]
 
     def chosen(self, names: Iterable[str] | None) -> list[str]:
-        """The experiments of these names, or all if there is none."""
+        """Return these names, checked and without repeats; all experiments' if none is given."""
         return list({name: self.experiment(name) for name in names or self.experiments})
 
     def recipe(self, name: str) -> Recipe | None:
+        """Return the recipe of the experiment `name`, if it has one."""
         recipe = self.experiment(name).recipe
         with concerning(f"{PARAMS}: experiments.{name}"):
             return self._catalogue.recipe(recipe) if recipe else None
 
     def settings(self, name: str) -> Settings:
+        """Return the options of an experiment's recipe, with its overrides laid over them."""
         recipe = self.recipe(name)
         return overlay(recipe.settings if recipe else {}, self.experiment(name).overrides)
 
@@ -142,6 +149,7 @@ def read_params() -> Params:
 
 
 def check_name(name: str, origin: str) -> None:
+    """Refuse a name that no experiment or dataset can have. `origin` says where it is from."""
     if not _NAME.fullmatch(name):
         raise InputError(
             f"{origin}: {name!r} cannot be a name. Use a letter and then up to 99 letters, "
@@ -150,6 +158,7 @@ def check_name(name: str, origin: str) -> None:
 
 
 def check_overrides(written: dict[str, Any], origin: str) -> Settings:
+    """Return an experiment's overrides as typed values. Refuse options that belong elsewhere."""
     overrides = check_settings(written, origin)
     for key in overrides:
         if key in _BELONGS_UNDER:

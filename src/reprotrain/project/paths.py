@@ -22,10 +22,15 @@ STARTS = OUTPUTS / "starts"
 PLANS = OUTPUTS / "plans"
 RUNS = OUTPUTS / "runs"
 VALIDATION = OUTPUTS / "validation"
+# For each experiment, the hash of the entry that its plan was made from.
 ENTRIES = OUTPUTS / "entries"
+# For each experiment that failed under a flow, why it did.
 FAILURES = OUTPUTS / "failures"
+# Runs that are under way or were interrupted.
 SCRATCH = OUTPUTS / "scratch"
+# Finished runs, by identity.
 STORE = OUTPUTS / "store"
+# Hard links to the prepared data, which DVC deletes before it prepares a dataset anew.
 EARLIER_DATA = OUTPUTS / "earlier-data"
 SOURCES = OUTPUTS / "sources"
 PREFECT_HOME = OUTPUTS / "prefect"
@@ -33,36 +38,45 @@ SERVER_LOG = PREFECT_HOME / "server.log"
 
 
 def in_project() -> bool:
+    """Return whether the current folder is a project's root."""
     return PARAMS.is_file() and (STAGES / "survey.py").is_file()
 
 
 def source_file(dataset: str) -> Path:
+    """Return the file that says what a dataset was prepared from."""
     return SOURCES / f"{dataset}.json"
 
 
 def baseline_file(experiment: str) -> Path:
+    """Return the file of an experiment's accepted result, which judges its later runs."""
     return CONFIGS / "claims" / "baselines" / f"{experiment}.json"
 
 
 def plan_file(experiment: str) -> Path:
+    """Return the file of an experiment's plan, which the resolve stage writes."""
     return PLANS / experiment / "plan.json"
 
 
 def seeds_file(experiment: str) -> Path:
+    """Return the file that lists the seeds for an experiment's train stage."""
     return PLANS / experiment / "seeds.json"
 
 
 def start_weights(experiment: str) -> Path:
+    """Return the file of the weights that an experiment takes from an earlier one."""
     return STARTS / experiment / "weights.safetensors"
 
 
 def run_folder(experiment: str, seed: int) -> Path:
+    """Return the folder in which the train stage publishes one seed's finished run."""
     return RUNS / experiment / f"seed-{seed}"
 
 
 def validation_folder(experiment: str, seed: int) -> Path:
+    """Return the folder in which the validate stage writes one seed's scores."""
     return VALIDATION / experiment / f"seed-{seed}"
 
 
 def code_file(stage: str) -> Path:
+    """Return the file in which the survey stage writes the fingerprint of a stage's code."""
     return FINGERPRINTS / "code" / stage

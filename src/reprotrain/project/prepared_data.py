@@ -1,4 +1,4 @@
-"""What each dataset was prepared from, and keeping its prepared data while DVC prepares it anew.
+"""A project's prepared data: what it was made from, and keeping it while DVC prepares it anew.
 
 DVC deletes an output before it runs the stage, or with `persist` copies it. So the survey makes
 hard links to the prepared data, which the stage puts back before it reads a source that may be bad.

@@ -50,7 +50,7 @@ class ScratchFolder(RunFolder):
             yield
 
     def candidates(self, plan: Plan, seed: int, code: str) -> Iterator[RunFolder]:
-        """Finished runs before unfinished ones, and first those that need no replay."""
+        """Yield the runs to keep or resume: finished ones first, and those that need no replay."""
         self._require_data_of(plan)
         finished = [r for r in STORE.whole_runs(plan, seed) if r.path.name not in self._outdated]
         for runs in (finished, list(unfinished_runs(plan, seed))):
@@ -117,7 +117,7 @@ def scratch_runs(
 
 
 def _publish(run: RunFolder, plan: Plan, path: Path) -> None:
-    """The run gets the experiment's own plan, whose name and layout may not be the run's."""
+    """Link a run to `path`, under the experiment's plan, whose name and layout may be new."""
     link_run(run, path)
     published, saved = RunFolder(path), run.plan()
     published.begin(plan, run.record())
@@ -132,7 +132,7 @@ def _publish(run: RunFolder, plan: Plan, path: Path) -> None:
 
 
 def _drop_replaced(new: RunFolder, identity: str, outdated: Collection[str]) -> None:
-    """Or a nightly training would add a run to the store every night."""
+    """Remove the runs that a forced training has replaced, or the store would grow nightly."""
     code, plan = new.record().provenance, new.plan()
     for run in STORE.runs(identity):
         with suppress(InputError):

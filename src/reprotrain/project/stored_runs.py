@@ -35,7 +35,7 @@ def keep_finished_runs(experiment: str = "*") -> None:
     with suppress(OSError, ValueError):
         checked = dict(json.loads(_CHECKED.read_bytes()))
     for run in map(RunFolder, sorted(paths.RUNS.glob(f"{experiment}/seed-*"))):
-        if run.path.parent.name.startswith("."):
+        if run.path.parent.name.startswith(".") or not run.path.is_dir():
             continue
         files = ((file.name, file.stat()) for file in run.path.iterdir())
         stamp = digest({name: [state.st_size, state.st_mtime_ns] for name, state in files})
@@ -63,7 +63,7 @@ def keep_if_finished(run: RunFolder) -> None:
 
 
 def _keep_validation(published: RunFolder, stored: RunFolder) -> None:
-    """A replay compares the final weights' score with it."""
+    """Copy a run's validation.csv into the store, for a replay to compare its score with."""
     folder = paths.VALIDATION / published.path.relative_to(paths.RUNS)
     with suppress(InputError, OSError):
         rows, kept = (folder / VALIDATION_CSV).read_bytes(), stored.path / VALIDATION_CSV
@@ -73,7 +73,10 @@ def _keep_validation(published: RunFolder, stored: RunFolder) -> None:
 
 
 def _distrust_cached_copies(run: RunFolder) -> None:
-    """An output may be the very file that DVC's cache holds, and DVC checks only writable ones."""
+    """Have DVC test its cached copies of a damaged run, by making the run's files writable.
+
+    An output may be the very file that DVC's cache holds, and DVC trusts a read-only one.
+    """
     for file in run.path.iterdir():
         with suppress(OSError):
             file.chmod(file.stat().st_mode | stat.S_IWUSR)

@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -18,6 +18,7 @@ from reprotrain.fingerprint import script_fingerprint
 from reprotrain.project import paths
 from reprotrain.project.lock import claim_project, is_alive
 
+_STAGE_VARIABLE = "DVC_STAGE"
 _WATCH_SECONDS = 0.5
 _LARGEST_HASHED_FILE = 2**20
 
@@ -28,7 +29,11 @@ class ChangedInputError(RunError):
 
 @contextmanager
 def stage(*inputs: Path, surveyed: bool = True) -> Iterator[None]:
-    """Join the run that holds the project, end with it, and fail if one of `inputs` changes."""
+    """Run the block as a stage: under the project's lock, and only for as long as DVC lives.
+
+    An expected error ends the process with its status. The stage fails if one of `inputs` changes
+    while it runs or, if it is `surveyed`, if its code has changed since the survey stage.
+    """
     show_warnings()
     with exit_on_error():
         dvc = _dvc_process()
@@ -41,7 +46,10 @@ def stage(*inputs: Path, surveyed: bool = True) -> Iterator[None]:
 
 @contextmanager
 def unchanged(*inputs: Path) -> Iterator[None]:
-    """DVC hashes a stage's inputs afterwards, so it would file an old result under a new input."""
+    """Raise `ChangedInputError` if a file at or below `inputs` changes while the block runs.
+
+    DVC hashes a stage's inputs afterwards, so it would file an old result under a new input.
+    """
     before = _states(inputs)
     yield
     if changed := sorted({path for path, _ in before ^ _states(inputs)}):
@@ -61,28 +69,34 @@ def _state(file: Path) -> str:
 
 
 def _check_code(script: Path) -> None:
-    """Hours may have passed since the survey, and the result is filed under its fingerprint."""
+    """Refuse code that has changed since the survey, whose fingerprint the result is filed by."""
     surveyed = paths.code_file(script.stem)
     if not surveyed.is_file() or surveyed.read_text().strip() != script_fingerprint(script):
         raise ChangedInputError(f"the code of {script} changed during the run; run `dvc repro`")
 
 
 def _dvc_process() -> psutil.Process:
-    """This process itself, where the script was started by hand."""
+    """Return the DVC process that runs this stage, or this process if it was started by hand.
+
+    DVC sets $DVC_STAGE for a stage's command and not for itself. So it is the nearest ancestor
+    without that value, whichever shells and wrappers stand in between.
+    """
     this = psutil.Process()
-    parent = this.parent()
-    if "DVC_STAGE" not in os.environ or not parent:
-        return this
-    # A shell may or may not stand between DVC and us.
-    return (parent.parent() or parent) if "-c" in parent.cmdline()[:5] else parent
+    if stage_name := os.environ.get(_STAGE_VARIABLE):
+        for ancestor in this.parents():
+            with suppress(psutil.Error):
+                if ancestor.environ().get(_STAGE_VARIABLE) != stage_name:
+                    return ancestor
+    return this
 
 
 def _end_with(*processes: psutil.Process) -> None:
-    """Or else a stage would run on unseen when DVC or the flow alone is killed."""
+    """Send this process SIGTERM once one of `processes` ends, or it would run on unseen."""
 
     def watch() -> None:
         while all(map(is_alive, processes)):
             time.sleep(_WATCH_SECONDS)
         os.kill(os.getpid(), signal.SIGTERM)
 
-    threading.Thread(target=watch, daemon=True).start()
+    if set(processes) != {psutil.Process()}:
+        threading.Thread(target=watch, daemon=True).start()
