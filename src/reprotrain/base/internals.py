@@ -67,3 +67,51 @@ def _runtime() -> Any:
     from tensorflow.python.eager import context
 
     return context.context()
+
+
+# DVC. It has no public API for its graph, for a stage's status or for its remotes' drivers.
+
+
+def dvc_stages(repo: Any) -> list[dict[str, Any]]:
+    """A description of each stage of a `dvc.repo.Repo`, with its templates filled in.
+
+    `is_unchanged` is a function that says whether the stage is now as dvc.lock has it.
+    """
+    graph = repo.index.graph  # Its edges point upstream.
+
+    def describe(stage: Any) -> dict[str, Any]:
+        def is_unchanged() -> bool:
+            with repo, repo.lock:
+                changes = stage.status().get(stage.addressing, [])
+            return all(change == "always changed" for change in changes)
+
+        commands = stage.cmd if isinstance(stage.cmd, list) else (stage.cmd or "").splitlines()
+        return {
+            "name": stage.addressing,
+            "parents": {parent.addressing for parent in graph[stage]},
+            "commands": tuple(commands),
+            "folder": stage.wdir,
+            "frozen": stage.frozen,
+            "always_runs": stage.always_changed or stage.is_callback,
+            "is_unchanged": is_unchanged,
+        }
+
+    return [describe(stage) for stage in graph]
+
+
+def dvc_remote_url(repo: Any, name: str) -> str:
+    """The address of a remote of a `dvc.repo.Repo`, also of one that builds on another remote."""
+    from dvc.fs import get_fs_config
+
+    return str(get_fs_config(repo.config, name=name)["url"])
+
+
+def has_dvc_driver(scheme: str) -> bool:
+    """Whether the package with which DVC reaches addresses of this scheme is installed."""
+    from dvc.fs import registry
+
+    try:
+        registry[scheme]
+    except ImportError:
+        return False
+    return True

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlparse
 
+from reprotrain.base.internals import dvc_remote_url, dvc_stages, has_dvc_driver
 from reprotrain.base.yaml_files import read_mapping
 from reprotrain.errors import InputError
 from reprotrain.project import paths
@@ -98,52 +99,34 @@ def has_remote() -> bool:
 
 def default_remote() -> Remote | None:
     """Return the default remote, if there is one. Refuse one that this install cannot use."""
-    from dvc.fs import get_fs_config, registry
-
     with _repository() as repo:
         if not (name := repo.config["core"].get("remote")):
             return None
-        scheme = urlparse(get_fs_config(repo.config, name=name)["url"]).scheme
-    try:
-        registry[scheme]
-    except ImportError:
+        scheme = urlparse(dvc_remote_url(repo, name)).scheme
+    if not has_dvc_driver(scheme):
         extra = "webdav" if scheme == "webdavs" else scheme
         raise InputError(
             f"the DVC remote {name!r} is of the kind {scheme}, for which DVC's extra is not "
             f"installed; run pip install 'dvc[{extra}]'"
-        ) from None
+        )
     return Remote(name, has_run_cache=scheme not in ("http", "https"))
 
 
-def _stages_of(repo: Any) -> list[DvcStage]:
-    """Return the stages of a `dvc.repo.Repo`. This is the one use of DVC's internal objects."""
+def _stages_of(repo: Any) -> Iterator[DvcStage]:
     from dvc.exceptions import DvcException
 
     one_thread = threading.Lock()
 
-    def matches_lock(stage: Any) -> bool:
+    def matches_lock(is_unchanged: Callable[[], bool]) -> bool:
         try:
-            with one_thread, repo, repo.lock:
-                changes = stage.status().get(stage.addressing, [])
+            with one_thread:
+                return is_unchanged()
         except (DvcException, OSError):
             return False  # `dvc repro` then waits for the lock, or explains what is wrong.
-        return all(change == "always changed" for change in changes)
 
-    graph = repo.index.graph  # Its edges point upstream.
-    return [
-        DvcStage(
-            name=stage.addressing,
-            parents={parent.addressing for parent in graph[stage]},
-            commands=tuple(
-                stage.cmd if isinstance(stage.cmd, list) else (stage.cmd or "").splitlines()
-            ),
-            folder=Path(stage.wdir),
-            frozen=stage.frozen,
-            always_runs=stage.always_changed or stage.is_callback,
-            matches_lock=partial(matches_lock, stage),
-        )
-        for stage in graph
-    ]
+    for fields in dvc_stages(repo):
+        check = partial(matches_lock, fields.pop("is_unchanged"))
+        yield DvcStage(folder=Path(fields.pop("folder")), matches_lock=check, **fields)
 
 
 @contextmanager
