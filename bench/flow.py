@@ -18,8 +18,8 @@ from statistics import median
 import yaml
 
 from reprotrain.project import paths
-from reprotrain.project.creating import create_project
 from reprotrain.project.environment import child_environment
+from reprotrain.project.scaffold import create_project
 
 COMMANDS = {
     "dvc repro": [sys.executable, "-m", "dvc", "repro"],

@@ -17,6 +17,7 @@ from bench.keras_models import MODELS  # noqa: E402
 
 
 def main() -> None:
+    """Train for one round whenever the harness asks, and answer with its seconds."""
     split, size = workload.training_samples(JOB["store"]), JOB["micro_batch"]
     build, augment = MODELS[JOB["model"]]
     samples = tf.data.Dataset.from_tensor_slices((split["image"], split["label"]))

@@ -15,6 +15,7 @@ def _conv_batch_norm(x: Any, width: int, stride: int = 1) -> Any:
 
 
 def resnet20() -> Any:
+    """ResNet-20 for CIFAR-10, as a Keras model."""
     images = keras.Input((32, 32, 3))
     x = keras.ops.relu(_conv_batch_norm(images, workload.STAGE_WIDTHS[0]))
     for width in workload.STAGE_WIDTHS:
@@ -29,6 +30,7 @@ def resnet20() -> Any:
 
 
 def pad_and_crop(image: Any, label: Any) -> tuple[Any, Any]:
+    """One standardised image, mirrored at random and cropped from a padding of 4, and its label."""
     image = tf.image.random_flip_left_right(tf.image.per_image_standardization(image))
     return tf.image.random_crop(tf.pad(image, [[4, 4], [4, 4], [0, 0]]), (32, 32, 3)), label
 
@@ -39,6 +41,7 @@ def _conv_group_norm(x: Any, width: int, size: int = 1, stride: int = 1, groups:
 
 
 def efficientnet() -> Any:
+    """EfficientNet-B0 with grouped convolutions and group norm, as a Keras model."""
     images = keras.Input((workload.IMAGE_SIZE, workload.IMAGE_SIZE, 3))
     x = keras.ops.silu(_conv_group_norm(images, 32, 3, 2))
     for channels, inner, width, kernel, stride, drop_rate in workload.efficientnet_blocks():
@@ -53,6 +56,7 @@ def efficientnet() -> Any:
 
 
 def random_window(content: Any, label: Any) -> tuple[Any, Any]:
+    """A random window of one JPEG, resized and mirrored at random, and its label."""
     start, extent, _ = tf.image.sample_distorted_bounding_box(
         tf.io.extract_jpeg_shape(content), tf.zeros([1, 0, 4]), use_image_if_no_bounding_boxes=True
     )

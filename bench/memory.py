@@ -31,6 +31,7 @@ def _show_pairs(title: str, jobs: dict[str, dict[str, object]], pairs: int) -> N
 
 
 def accumulation_scaling(store: Path) -> None:
+    """Print the start-up time and memory with few and with many accumulated micro-batches."""
     settings = {"micro_batch_size": 8, "shards": 2}
     jobs: dict[str, dict[str, object]] = {
         f"accumulation {count}": {
@@ -43,6 +44,7 @@ def accumulation_scaling(store: Path) -> None:
 
 
 def recomputation() -> None:
+    """Print ResNet-50's memory with and without recomputation, under each pipeline schedule."""
     settings = {
         "model_size": 50,
         "batch_norm": True,
@@ -63,6 +65,7 @@ def recomputation() -> None:
 
 
 def over_epochs() -> None:
+    """Print the resident memory after some epochs of a run, where a leak would show."""
     settings = {"model_size": 8, "shards": 2, "gradient_accumulation_count": 4, "epochs": 30}
     data = {"dataset": "fashion-mnist-sample"}
     with Contender("ours", measure="epochs", data=data, settings=settings) as contender:
@@ -74,9 +77,10 @@ def over_epochs() -> None:
 
 
 def preparation(folder: Path) -> None:
+    """Print the time and memory that preparing 3,000 and 30,000 JPEGs takes."""
     rows = {}
     for count in (3_000, 30_000):
-        with Contender("preparing", source=write_jpegs(folder / str(count), count)) as contender:
+        with Contender("preparation", source=write_jpegs(folder / str(count), count)) as contender:
             rows[f"{count:,} JPEGs"] = contender.ask()
     table = pd.DataFrame(rows).T
     table.loc["ratio"] = table.iloc[1] / table.iloc[0]

@@ -34,12 +34,14 @@ def _updates(plan: Plan, store: Store) -> Callable[[int], object]:
 
 
 def speed(plan: Plan, store: Store, _: Path) -> None:
+    """Time a round of training whenever the harness asks."""
     assert plan.parameters == workload.PARAMETERS[JOB["model"]]
     run = _updates(plan, store)
     workload.serve_rounds(lambda: run(JOB["samples"] // plan.global_batch_size))
 
 
 def input_alone(plan: Plan, store: Store, _: Path) -> None:
+    """Time a round of reading and augmenting, with no training, whenever the harness asks."""
     layout = plan_layout(plan)
     open_layout_devices(layout)
     stream, count = layout.program.stream(store, 0, done=0), JOB["samples"] // JOB["micro_batch"]
@@ -47,11 +49,13 @@ def input_alone(plan: Plan, store: Store, _: Path) -> None:
 
 
 def flops(plan: Plan, *_: object) -> None:
+    """Answer with the floating-point operations of training on one image."""
     layout = plan_layout(plan).summary()
     workload.answer(sum(shard.flops for shard in layout.shards) / layout.micro_batch_size)
 
 
 def footprint(plan: Plan, store: Store, _: Path) -> None:
+    """Answer with the time at which training was ready, and its memory over two updates."""
     run, process = _updates(plan, store), psutil.Process()
     ready, idle_bytes = time.time(), process.memory_info().rss
     run(2)
@@ -66,7 +70,7 @@ def footprint(plan: Plan, store: Store, _: Path) -> None:
 
 
 def epochs(plan: Plan, store: Store, folder: Path) -> None:
-    """Resident memory when each checkpoint of a whole run appears."""
+    """Answer with the resident memory at each checkpoint of a whole run."""
     run, resident = RunFolder(folder / "run"), list[int]()
 
     def watch() -> None:
@@ -90,6 +94,7 @@ MEASURES: dict[str, Callable[[Plan, Store, Path], None]] = {
 
 
 def main(folder: Path) -> None:
+    """Plan the job that the harness gave, and take the measure that it names."""
     if "store" in JOB:
         store = Store(Path(JOB["store"]))
     else:

@@ -15,6 +15,7 @@ _DISTINCT_JPEGS = 50
 
 
 def cifar_source(data_dir: str | None, folder: Path) -> Path:
+    """The folder of CIFAR-10: `data_dir`, or else `folder` filled with random pixels."""
     if data_dir is None:
         random = np.random.default_rng(0)
         for name in (*CIFAR_10.train_files, CIFAR_10.test_file):
@@ -25,12 +26,16 @@ def cifar_source(data_dir: str | None, folder: Path) -> Path:
 
 
 def cifar_store(data_dir: str | None, folder: Path) -> Path:
+    """The folder of prepared CIFAR-10, or of random pixels if there is no `data_dir`."""
     request = DataRequest(data_dir=str(cifar_source(data_dir, folder)))
     return prepare(request, folder / "store").folder
 
 
 def write_jpegs(folder: Path, count: int) -> Path:
-    """Smooth noise of 500 x 375 pixels and about 110 kB, which is typical of ImageNet."""
+    """Fill `folder` with `count` JPEGs in class folders, and return it.
+
+    They are smooth noise of 500 x 375 pixels and about 110 kB, which is typical of ImageNet.
+    """
     contents = []
     for seed in range(_DISTINCT_JPEGS):
         coarse = np.random.default_rng(seed).integers(256, size=(125, 166, 3), dtype=np.uint8)
@@ -43,5 +48,6 @@ def write_jpegs(folder: Path, count: int) -> Path:
 
 
 def jpeg_store(folder: Path) -> Path:
+    """The folder of a prepared dataset with one generated JPEG for each class."""
     source = write_jpegs(folder / "source", CLASSES)
     return prepare(DataRequest(data_dir=str(source)), folder / "store").folder

@@ -27,6 +27,7 @@ _KERAS: Jobs = {
 
 
 def resnet(store: Path, rounds: int) -> None:
+    """Print each contender's speed on ResNet-20, with and without gradient accumulation."""
     work = {"model": RESNET, "store": store, "samples": 768}
     peers = _ONE_SHARD | _KERAS | _TORCH
     _race(work | {"micro_batch": 8, "accumulation": 16}, _TWO_SHARDS | _GROUPED | peers, rounds)
@@ -34,6 +35,7 @@ def resnet(store: Path, rounds: int) -> None:
 
 
 def efficientnet(store: Path, rounds: int) -> None:
+    """Print each contender's speed on EfficientNet-B0."""
     work = {"model": EFFICIENTNET, "store": store, "samples": 128}
     others: Jobs = {
         # Its grouped convolutions are so slow that one micro-batch makes a round.

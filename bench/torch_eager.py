@@ -12,6 +12,7 @@ from bench.torch_models import MODELS
 
 
 def batches(store: str, size: int, augment: Callable[[Any], Any]) -> Iterator[tuple[Any, Any]]:
+    """Shuffled and augmented batches of images and labels, without end."""
     split = workload.training_samples(store)
     images, labels = split["image"], torch.tensor(split["label"]).long()
     while True:
@@ -21,6 +22,7 @@ def batches(store: str, size: int, augment: Callable[[Any], Any]) -> Iterator[tu
 
 
 def main(job: dict[str, Any]) -> None:
+    """Train for one round whenever the harness asks, and answer with its seconds."""
     (build, augment), size = MODELS[job["model"]], job["micro_batch"]
     model = build().to(memory_format=torch.channels_last)
     assert sum(weight.numel() for weight in model.parameters()) == workload.PARAMETERS[job["model"]]

@@ -32,6 +32,7 @@ class _BasicBlock(nn.Module):  # type: ignore[misc]
 
 
 def resnet20() -> Any:
+    """ResNet-20 for CIFAR-10, as a PyTorch module."""
     widths = [width for width in workload.STAGE_WIDTHS for _ in range(workload.BLOCKS_PER_STAGE)]
     return nn.Sequential(
         _conv_batch_norm(3, widths[0]),
@@ -44,6 +45,7 @@ def resnet20() -> Any:
 
 
 def pad_and_crop(images: Any) -> Any:
+    """A batch of standardised images, each mirrored at random and cropped from a padding of 4."""
     x, size = torch.from_numpy(images).float(), len(images)
     deviation, mean = torch.std_mean(x, (1, 2, 3), keepdim=True, correction=0)
     x = functional.pad((x - mean) / deviation.clamp(min=3072**-0.5), (0, 0, 4, 4, 4, 4))
@@ -83,6 +85,7 @@ class _InvertedBlock(nn.Module):  # type: ignore[misc]
 
 
 def efficientnet() -> Any:
+    """EfficientNet-B0 with grouped convolutions and group norm, as a PyTorch module."""
     return nn.Sequential(
         _conv_group_norm(3, 32, 3, 2),
         nn.SiLU(),
@@ -97,6 +100,7 @@ def efficientnet() -> Any:
 
 
 def random_window(contents: Any) -> Any:
+    """A random window of each JPEG in a batch, resized and mirrored at random."""
     random, windows = np.random.default_rng(), []
     for image in (Image.open(io.BytesIO(content)) for content in contents):
         area = random.uniform(0.1, 1) * image.width * image.height

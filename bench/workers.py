@@ -58,6 +58,7 @@ def _job(source: Path, workers: int, flags: list[str]) -> dict[str, float]:
 
 
 def compare(source: Path) -> None:
+    """Print the speed and traffic of one worker, and of two under each way to combine them."""
     jobs = {"1 worker": (1, list[str]())} | {f"2, {mode}": (2, f) for mode, f in _MODES.items()}
     rounds = []
     for number in range(_ROUNDS):

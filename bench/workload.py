@@ -45,6 +45,8 @@ _B0 = (
 
 
 class Block(NamedTuple):
+    """The sizes of one of EfficientNet's inverted residual blocks."""
+
     channels: int
     inner: int
     width: int
@@ -54,6 +56,7 @@ class Block(NamedTuple):
 
 
 def efficientnet_blocks() -> Iterator[Block]:
+    """The blocks of EfficientNet-B0, in order."""
     rows = [(k, 1 if n else stride, width) for k, stride, width, count in _B0 for n in range(count)]
     channels = 32
     for number, (kernel, stride, width) in enumerate(rows):
@@ -63,26 +66,29 @@ def efficientnet_blocks() -> Iterator[Block]:
 
 
 def training_samples(store: str) -> dict[str, Any]:
+    """All training images and labels of a prepared dataset, as arrays."""
     split = Store(Path(store)).split("train")
     return split.take(np.arange(len(split)))
 
 
 def job() -> dict[str, Any]:
-    """In a contender's process: what it was asked to do."""
+    """The job that the harness gave to this contender's process."""
     return dict(json.loads(sys.argv[1]))
 
 
 def peak_bytes() -> int:
+    """The most resident memory that this process has had."""
     unit = 1 if sys.platform == "darwin" else 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
 def answer(value: object) -> None:
+    """Send a value from this contender's process to the harness."""
     print("answer", json.dumps(value), flush=True)
 
 
 def serve_rounds(one_round: Callable[[], object]) -> None:
-    """In a contender's process: time one round whenever the harness asks."""
+    """Time one round whenever the harness asks, and answer with its seconds."""
     for _ in sys.stdin:
         start = time.perf_counter()
         one_round()
@@ -90,7 +96,7 @@ def serve_rounds(one_round: Callable[[], object]) -> None:
 
 
 class Contender:
-    """A process of its own, so that no library's threads or settings touch another's."""
+    """A library under test, in its own process so that its threads and settings touch no other."""
 
     def __init__(self, module: str, **job: object) -> None:
         self._process = subprocess.Popen(
@@ -108,6 +114,7 @@ class Contender:
         self._process.wait()
 
     def ask(self) -> Any:
+        """Ask the process for its next measurement, and wait for the answer."""
         print(file=self._process.stdin, flush=True)
         for line in self._process.stdout or ():
             if line.startswith("answer "):

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from reprotrain import InputError
 from reprotrain.benchmarks.metrics import MetricError, parse_expression, reduced, values_in
-from reprotrain.benchmarks.spec import Metric
+from reprotrain.benchmarks.spec import MetricPattern
 
 LOSS = r"loss=([\d\+\.e]+)"
 
@@ -37,7 +37,7 @@ def test_every_match_in_a_line_counts_and_text_is_no_number():
     ],
 )
 def test_reductions(name, reduction, expected):
-    metric = Metric(regexp=LOSS, skip=1, reduction_type=reduction)
+    metric = MetricPattern(regexp=LOSS, skip=1, reduction_type=reduction)
     assert reduced(name, metric, [2, 9, 1, 4]) == pytest.approx(expected)
     for values in ([2], [2, math.nan, 3]):
         with pytest.raises(MetricError):

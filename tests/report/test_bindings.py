@@ -3,9 +3,9 @@ from dataclasses import replace
 import pytest
 
 from reprotrain.base.hub import is_hub_name
-from reprotrain.cli.bind_claims import current_binding
 from reprotrain.data.known import KNOWN
 from reprotrain.engine.planning import deviations_from, options_for
+from reprotrain.project.bind_claims import current_binding
 from reprotrain.recipes.catalogue import Catalogue
 from reprotrain.recipes.options import Options
 from reprotrain.report.baselines import Baseline
@@ -13,7 +13,7 @@ from reprotrain.report.bindings import shipped_bindings
 from reprotrain.report.claims import read_claims
 from tests.report.outcomes import edit, recorded
 
-STALE = "run `python -m reprotrain.cli.bind_claims`"
+STALE = "run `python -m reprotrain.project.bind_claims`"
 
 
 def resolved_again(name, data=None, **overrides):

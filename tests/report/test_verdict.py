@@ -7,15 +7,14 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from reprotrain.report.claims import Claim
-from reprotrain.report.intervals import best_of, student_interval, wilson_interval
-from reprotrain.report.verdict import (
-    Estimate,
-    Verdict,
-    estimate,
-    judge,
-    judge_evaluation,
-    judge_seeds,
+from reprotrain.report.intervals import (
+    MeanEstimate,
+    best_of,
+    estimate_mean,
+    student_interval,
+    wilson_interval,
 )
+from reprotrain.report.verdict import Verdict, judge, judge_evaluation, judge_seeds
 
 # Ten values with the mean, 82.335, and the deviation, 0.993, of DeepOBS's 3c3d stopped halfway.
 HALFWAY = [82.335 + side * 0.993 * math.sqrt(0.9) for side in (-1, 1) * 5]
@@ -97,20 +96,20 @@ def test_adding_seeds_until_it_decides_is_wrong_in_at_most_5_percent(
     ("seeds", "t"), [(1, 2.13), (2, 2.57), (3, 2.75), (5, 2.90), (10, 3.01), (20, 3.10)]
 )
 def test_each_added_seed_raises_the_level(seeds, t):
-    assert Estimate(0, 1, seeds).upper * math.sqrt(seeds) == pytest.approx(t, abs=0.006)
+    assert MeanEstimate(0, 1, seeds).upper * math.sqrt(seeds) == pytest.approx(t, abs=0.006)
 
 
 def test_the_seeds_are_pooled_with_four_degrees_of_the_claim():
-    pooled = estimate([89, 90, 91], claimed_deviation=0.5).deviation
+    pooled = estimate_mean([89, 90, 91], claimed_deviation=0.5).deviation
     assert pooled == pytest.approx(math.sqrt((2 * 1**2 + 4 * 0.5**2) / 6))
-    assert estimate([90], None).lower == pytest.approx(90 - 2.132 * 0.25, abs=1e-3)
+    assert estimate_mean([90], None).lower == pytest.approx(90 - 2.132 * 0.25, abs=1e-3)
 
 
 @pytest.mark.parametrize(
     ("value", "verdict"), [(90, "reproduced"), (89, "inconclusive"), (88, "not reproduced")]
 )
 def test_a_claim_is_judged_without_the_test_sets_size(value, verdict):
-    assert judge(estimate([value], None), claim(value=90)).verdict == verdict
+    assert judge(estimate_mean([value], None), claim(value=90)).verdict == verdict
 
 
 @pytest.mark.parametrize(
@@ -217,7 +216,7 @@ def test_students_interval_is_scipys():
 @given(st.floats(89.5, 90.5))
 def test_the_suggested_seeds_are_the_fewest_that_decide(value):
     def judgement(seeds):
-        return judge(Estimate(value, 0.25, seeds), claim(floor=90))
+        return judge(MeanEstimate(value, 0.25, seeds), claim(floor=90))
 
     needed = judgement(1).seeds_needed or 1001
     assert judgement(needed - 1).verdict is Verdict.INCONCLUSIVE

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from reprotrain.errors import InputError, RunError
-from reprotrain.project.commands import Dvc
+from reprotrain.project.dvc_commands import Dvc
 from reprotrain.project.graph import default_remote, read_graph
-from reprotrain.scheduling.reproducing import is_up_to_date
+from reprotrain.scheduling.flow_phases import is_up_to_date
 from tests.processes import DVC
 
 DAG = """

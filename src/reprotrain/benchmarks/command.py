@@ -1,4 +1,4 @@
-"""From a variant's template to the arguments of its process. No shell is involved."""
+"""The arguments and environment of a benchmark variant's process. No shell is involved."""
 
 import os
 import re
@@ -17,7 +17,10 @@ _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})")
 
 
 def words(variant: Variant, local: bool) -> list[str]:
-    """With parameters filled in and variables as written. `local` drops any launcher."""
+    """A variant's command, split into words, with its parameters filled in.
+
+    Environment variables stay as written. `local` drops a launcher such as `mpirun`.
+    """
 
     def value(found: re.Match[str]) -> str:
         if found[1] is None:
@@ -41,13 +44,16 @@ def words(variant: Variant, local: bool) -> list[str]:
 
 
 def environment(variant: Variant) -> dict[str, str]:
-    """`python` and `reprotrain` are those of this installation."""
+    """The environment of a variant's process, in which `python` is this installation's."""
     path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
     return os.environ | {"PATH": path, "PYTHONUNBUFFERED": "1"} | variant.entry.env
 
 
 def arguments(variant: Variant, local: bool) -> list[str]:
-    """Ready to run. A variable's value stays within one argument, whatever it holds."""
+    """The arguments of a variant's process, with environment variables filled in.
+
+    A variable's value stays within one argument, whatever it holds.
+    """
     written, variables = words(variant, local), environment(variant)
     if written[0] in _LAUNCHERS and not shutil.which(written[0], path=variables["PATH"]):
         raise InputError(
@@ -66,7 +72,7 @@ def _expanded(word: str, variables: Mapping[str, str]) -> str:
 
 
 def process_count(command: list[str]) -> int:
-    """Under `mpirun --np N`, each process prints its own throughput."""
+    """The number of processes that each print a throughput: N under `mpirun --np N`, else 1."""
     if command[0] == "mpirun" and "--np" in command[:-1]:
         count = command[command.index("--np") + 1]
         return int(count) if count.isdecimal() else 1

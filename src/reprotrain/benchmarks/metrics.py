@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from statistics import fmean
 
-from reprotrain.benchmarks.spec import Metric
+from reprotrain.benchmarks.spec import MetricPattern
 from reprotrain.errors import InputError, unknown_name
 
 MAX_EXPRESSION_LENGTH = 200
@@ -33,7 +33,7 @@ class MetricError(Exception):
 
 
 def values_in(line: str, regexp: str) -> Iterator[float]:
-    """Whole numbers as printed, even where the pattern covers only part of one, or none.
+    """Each number that `regexp` finds in `line`, in full even if the pattern covers only a part.
 
     Published patterns such as `loss=([\\d+.e]+)` miss NaN and negative numbers, and cut `1e-05`
     short. So they are also tried on a copy in which such numbers look plain, at the same places.
@@ -47,7 +47,8 @@ def values_in(line: str, regexp: str) -> Iterator[float]:
         yield float(number[1])
 
 
-def reduced(name: str, metric: Metric, values: list[float]) -> float:
+def reduced(name: str, metric: MetricPattern, values: list[float]) -> float:
+    """The one figure that a metric's values reduce to, such as their mean or the last one."""
     if bad := [value for value in values if not math.isfinite(value)]:
         raise MetricError(f"it was {bad[0]}")
     if len(values) <= metric.skip:
@@ -60,7 +61,10 @@ def reduced(name: str, metric: Metric, values: list[float]) -> float:
 
 
 def parse_expression(text: str, names: list[str]) -> Callable[[Mapping[str, float | str]], float]:
-    """Arithmetic on numbers and `{name}`s. Anything else is refused before a benchmark runs."""
+    """A function that computes `text`, arithmetic on numbers and `{name}`s, from named values.
+
+    Anything but arithmetic is refused here, before a benchmark runs.
+    """
     if len(text) > MAX_EXPRESSION_LENGTH:
         raise InputError(f"expr is longer than the limit of {MAX_EXPRESSION_LENGTH} characters")
 

@@ -4,15 +4,32 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from datetime import datetime
 from pathlib import Path
 from xml.etree import ElementTree
 
 from reprotrain.base.atomic import write_file
+from reprotrain.base.documents import Record
 from reprotrain.base.formatting import csv_text
-from reprotrain.benchmarks.running import Result
 
 
-def write_results(results: Sequence[Result], folder: Path) -> None:
+class BenchmarkResult(Record):
+    """What one variant measured, and each reason why it failed. It passed if there is none."""
+
+    benchmark_name: str
+    variant_name: str
+    params: dict[str, str]
+    # Environment variables are not filled in, since their values may be secret.
+    command: str
+    start_time: datetime
+    test_duration: float
+    exitcode: int | None
+    metrics: dict[str, float]
+    failures: tuple[str, ...]
+
+
+def write_results(results: Sequence[BenchmarkResult], folder: Path) -> None:
+    """Write `benchmark_results` into `folder`, as JSON, CSV and JUnit XML."""
     by_benchmark = defaultdict(list)
     for result in results:
         by_benchmark[result.benchmark_name].append(result.model_dump(mode="json"))
@@ -21,7 +38,7 @@ def write_results(results: Sequence[Result], folder: Path) -> None:
     write_file(folder / "benchmark_results.xml", _junit(results))
 
 
-def _row(result: Result) -> dict[str, object]:
+def _row(result: BenchmarkResult) -> dict[str, object]:
     return {
         "benchmark name": result.benchmark_name,
         "Variant name": result.variant_name,
@@ -31,7 +48,7 @@ def _row(result: Result) -> dict[str, object]:
     }
 
 
-def _junit(results: Sequence[Result]) -> str:
+def _junit(results: Sequence[BenchmarkResult]) -> str:
     failed = sum(bool(result.failures) for result in results)
     suite = ElementTree.Element(
         "testsuite", name="benchmarks", tests=str(len(results)), failures=str(failed)

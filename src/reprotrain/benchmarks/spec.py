@@ -30,7 +30,9 @@ _DESCRIPTIVE_KEYS = (
 )
 
 
-class Metric(Record):
+class MetricPattern(Record):
+    """How to find a metric's values in a command's output, and reduce them to one."""
+
     regexp: str
     skip: NonNegativeInt = 0
     reduction_type: Annotated[Literal["mean", "final", "value", "min", "max"], LOWER_CASE] = "mean"
@@ -48,18 +50,24 @@ class Metric(Record):
 
 
 class Derived(Record):
+    """A metric that is computed from other metrics and from parameters."""
+
     expr: str
 
 
 class Threshold(Record):
+    """The least and the most that a metric may be for its variant to pass."""
+
     min: float | None = None
     max: float | None = None
 
 
-class Entry(Record):
+class BenchmarkEntry(Record):
+    """One benchmark of a benchmarks.yml file. docs/benchmarks.md explains each key."""
+
     cmd: str
     description: str | None = None
-    data: dict[str, Metric] = Field(default_factory=dict)
+    data: dict[str, MetricPattern] = Field(default_factory=dict)
     derived: dict[str, Derived] = Field(default_factory=dict)
     thresholds: dict[str, Threshold] = Field(default_factory=dict)
     parameters: list[list[str]] | dict[str, str | list[str]] | None = None
@@ -71,22 +79,30 @@ class Entry(Record):
 
 @dataclass(frozen=True)
 class Variant:
+    """A benchmark with one value for each of its parameters."""
+
     benchmark: str
     spec: Path
-    entry: Entry
+    entry: BenchmarkEntry
     parameters: dict[str, str]
 
     @property
     def name(self) -> str:
+        """The benchmark's name, followed by each parameter's name and value."""
         return self.benchmark + "".join(f"_{k}_{v}" for k, v in sorted(self.parameters.items()))
 
     @property
     def folder(self) -> Path:
+        """The folder in which the command runs."""
         return self.spec.parent / self.entry.reference_directory / self.entry.location
 
 
 def select(specs: Iterable[Path], names: Sequence[str], include_convergence: bool) -> list[Variant]:
-    """In the order of the files or of `names`. A later file's entry replaces an earlier one's."""
+    """The variants of the benchmarks called `names`, or else of all that the files have.
+
+    They come in the order of `names` or of the files. A later file's entry replaces an earlier
+    one of its name.
+    """
     written = {name: (spec, entry) for spec in specs for name, entry in read_mapping(spec).items()}
     runnable = [name for name in written if not _has_word(name, "options")]
     for name in names:
@@ -111,10 +127,14 @@ def _variants(name: str, spec: Path, written: Any) -> list[Variant]:
     origin = f"{spec}: {name}"
     if isinstance(written, dict):
         written = {k: v for k, v in written.items() if k not in _DESCRIPTIVE_KEYS and v is not None}
-        for section, kind in (("data", Metric), ("derived", Derived), ("thresholds", Threshold)):
+        for section, kind in (
+            ("data", MetricPattern),
+            ("derived", Derived),
+            ("thresholds", Threshold),
+        ):
             for metric, item in _items(written.get(section)):
                 kind.parse(item, f"{origin}.{section}.{metric}")  # For the better message.
-    entry = Entry.parse(written, origin)
+    entry = BenchmarkEntry.parse(written, origin)
     with concerning(origin):
         for metric in entry.thresholds.keys() - (known := [*entry.data, *entry.derived]):
             raise InputError(f"thresholds: {unknown_name('metric', metric, known)}")
@@ -125,8 +145,8 @@ def _items(section: Any) -> Iterable[tuple[str, Any]]:
     return section.items() if isinstance(section, dict) else ()
 
 
-def _parameter_sets(entry: Entry) -> list[dict[str, str]]:
-    """From a table under a row of names, or from a grid of values for each name."""
+def _parameter_sets(entry: BenchmarkEntry) -> list[dict[str, str]]:
+    """Each variant's parameters, from a table under a row of names or from a grid of values."""
     rows: Iterable[Sequence[str]]
     if isinstance(entry.parameters, list) and entry.parameters:
         names, *rows = entry.parameters

@@ -1,22 +1,122 @@
-"""Running variants one after another, and keeping their results."""
+"""The jobs that run benchmark variants, one after another, and judge what they printed."""
 
+import os
 import re
+import shlex
+import signal
+import subprocess
+import time
 from collections.abc import Callable, Iterator, Sequence
-from datetime import datetime
+from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 
-from reprotrain.benchmarks.results import write_results
-from reprotrain.benchmarks.running import Job, Result
-from reprotrain.errors import RunError
+from reprotrain.base.documents import digest
+from reprotrain.benchmarks import command
+from reprotrain.benchmarks.metrics import MetricError, parse_expression, reduced, values_in
+from reprotrain.benchmarks.results import BenchmarkResult, write_results
+from reprotrain.benchmarks.spec import Variant
+from reprotrain.errors import RunError, concerning
+from reprotrain.report.trends import BENCHMARK_HISTORY, TrendPoint
+
+
+class BenchmarkJob:
+    """One variant, ready to run. Making it refuses any bad input that shows before a run."""
+
+    def __init__(self, variant: Variant, local: bool) -> None:
+        self.variant, entry = variant, variant.entry
+        names = [*variant.parameters, *entry.data, *entry.derived]
+        with concerning(f"{variant.spec}: {variant.benchmark}"):
+            self._written = shlex.join(command.words(variant, local))
+            self._arguments = command.arguments(variant, local)
+            self._derived = {n: parse_expression(d.expr, names) for n, d in entry.derived.items()}
+
+    def run(self, log: Path, timeout: float | None) -> BenchmarkResult:
+        """Run the command with its output in `log`, for at most `timeout` seconds, and judge it."""
+        limit = min(filter(None, [timeout, self.variant.entry.timeout]), default=None)
+        started, start = datetime.now(UTC), time.monotonic()
+        status, metrics, failures = None, dict[str, float](), []
+        try:
+            status = self._execute(log, limit)
+        except subprocess.TimeoutExpired:
+            failures.append(f"it was stopped after {limit:g} seconds")
+        except (FileNotFoundError, PermissionError) as error:
+            failures.append(f"it could not start: {error.filename}: {error.strerror}")
+        seconds = round(time.monotonic() - start, 3)
+        if status:
+            failures.append(f"it exited with {status}")
+        elif not failures:
+            metrics, failures = self._measure(log)
+        return BenchmarkResult(
+            benchmark_name=self.variant.benchmark,
+            variant_name=self.variant.name,
+            params=self.variant.parameters,
+            command=self._written,
+            start_time=started,
+            test_duration=seconds,
+            exitcode=status,
+            metrics=metrics,
+            failures=tuple(failures),
+        )
+
+    def _execute(self, log: Path, limit: float | None) -> int:
+        with log.open("wb") as output:
+            process = subprocess.Popen(
+                self._arguments,
+                cwd=self.variant.folder,
+                env=command.environment(self.variant),
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+        try:
+            return process.wait(limit)
+        finally:
+            # Whatever it left running would slow the next benchmark down. macOS answers with a
+            # PermissionError where only zombies are left.
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+
+    def _measure(self, log: Path) -> tuple[dict[str, float], list[str]]:
+        entry, metrics, failures = self.variant.entry, dict[str, float](), []
+        for name in (*entry.data, *entry.derived):
+            try:
+                if name in entry.data:
+                    metrics[name] = self._read(log, name)
+                else:
+                    metrics[name] = self._derived[name]({**self.variant.parameters, **metrics})
+            except MetricError as error:
+                failures.append(f"{name}: {error}")
+        for name, bounds in entry.thresholds.items():
+            if name in metrics and bounds.min is not None and metrics[name] < bounds.min:
+                failures.append(f"{name}: {metrics[name]:g} is below {bounds.min:g}")
+            if name in metrics and bounds.max is not None and metrics[name] > bounds.max:
+                failures.append(f"{name}: {metrics[name]:g} is above {bounds.max:g}")
+        return metrics, failures
+
+    def _read(self, log: Path, name: str) -> float:
+        metric = self.variant.entry.data[name]
+        # A carriage return ends a line too, so each state of a progress bar counts.
+        with log.open(encoding="utf-8", errors="replace") as lines:
+            values = [value for line in lines for value in values_in(line, metric.regexp)]
+        processes = command.process_count(self._arguments) if name == "throughput" else 1
+        return processes * reduced(name, metric, values)
 
 
 def new_log_folder() -> Path:
+    """The default folder for a suite's logs and results, named by the present time."""
     return Path("logs", f"benchmarks_{datetime.now():%Y-%m-%d_%H-%M-%S}")
 
 
 def run_jobs(
-    jobs: Sequence[Job], folder: Path, timeout: float | None, show: Callable[[str], None]
-) -> Iterator[Result]:
+    jobs: Sequence[BenchmarkJob], folder: Path, timeout: float | None, show: Callable[[str], None]
+) -> Iterator[BenchmarkResult]:
+    """Run the jobs in turn, and yield each result once it is saved in `folder`.
+
+    `show` gets a line as each job starts and ends.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     results = []
     for number, job in enumerate(jobs, 1):
@@ -31,6 +131,18 @@ def run_jobs(
         yield result
 
 
-def require_passed(results: Sequence[Result]) -> None:
+def record_benchmark(result: BenchmarkResult) -> None:
+    """Add a result's metrics to the history of the current folder's project.
+
+    A result that missed a threshold is kept too, since that is the point which the plot is for.
+    """
+    if result.metrics:
+        name, work = result.variant_name, digest(result.command)
+        point = TrendPoint(name=name, time=result.start_time, work=work, figures=result.metrics)
+        point.add_to(BENCHMARK_HISTORY)
+
+
+def require_passed(results: Sequence[BenchmarkResult]) -> None:
+    """Raise a RunError if any variant failed."""
     if failed := sum(bool(result.failures) for result in results):
         raise RunError(f"{failed} of {len(results)} benchmarks failed")

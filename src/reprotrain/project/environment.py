@@ -4,6 +4,7 @@ import os
 import sys
 from pathlib import Path
 
+# The variable that tells a stage that a flow has started it.
 UNDER_A_FLOW = "REPROTRAIN_FLOW"
 NO_USAGE_REPORTING = {
     "DO_NOT_TRACK": "1",
@@ -14,13 +15,16 @@ NO_USAGE_REPORTING = {
 
 
 def child_environment() -> dict[str, str]:
-    """Its `python` is this one, whether or not the environment is activated."""
+    """Return the environment for a child process, with usage reporting off.
+
+    Its `python` is this one, whether or not the virtual environment is activated.
+    """
     path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
     return os.environ | NO_USAGE_REPORTING | {"PATH": path}
 
 
 def configure_prefect() -> None:
-    """Call this before Prefect is imported, which is when it reads its settings."""
+    """Set Prefect's environment variables. Call this before importing it, when it reads them."""
     os.environ.update(NO_USAGE_REPORTING)
     if home := os.environ.get("PREFECT_HOME"):  # Prefect would not make its parents.
         Path(home).expanduser().mkdir(parents=True, exist_ok=True)

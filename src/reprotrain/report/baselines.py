@@ -43,7 +43,7 @@ class Baseline(StoredRecord):
         """`outcome` with this baseline as its claim, unless it can be compared with its own."""
         if not (plan := outcome.plan) or outcome.is_comparable:
             return outcome
-        deviations = option_deviations(self.plan.options, plan.options)
+        departures = option_deviations(self.plan.options, plan.options)
         accepted_workers, workers = (
             p.options.workers if p.options.workers_are_maths else None for p in (self.plan, plan)
         )
@@ -53,12 +53,12 @@ class Baseline(StoredRecord):
             ("workers", accepted_workers, workers),
         ):
             if accepted != actual:
-                deviations.append(
+                departures.append(
                     Deviation(option=what, recipe=accepted, actual=actual, comparable=False)
                 )
         # The baseline has accepted the differences from the recipe, which are now only noted.
         noted = (d.model_copy(update={"comparable": True}) for d in outcome.departures)
-        from_baseline = (d.model_copy(update={"reference": "baseline"}) for d in deviations)
+        from_baseline = (d.model_copy(update={"reference": "baseline"}) for d in departures)
         judged = plan.model_copy(update={"deviations": (*noted, *from_baseline)})
         return replace(outcome, claim=upgraded_baseline(self.claim), plan=judged)
 

@@ -16,13 +16,13 @@ from reprotrain.recipes.plan import Plan
 from reprotrain.recipes.schema.fields import Effect
 from reprotrain.recipes.settings import check_settings
 
-# `python -m reprotrain.cli.bind_claims` writes it.
+# `python -m reprotrain.project.bind_claims` writes it.
 BINDINGS_FILE = Path(__file__).with_name("bindings.json")
 _CLAIMS_RECIPE = "claim's recipe"
 
 
 class Binding(Record):
-    """What ties a shipped claim to its recipe as shipped."""
+    """The options of a shipped claim's recipe as shipped, and the sources that the claim cites."""
 
     # The claim's `source` in each release. A claim that cites another source is the user's own.
     sources: tuple[str, ...]
@@ -98,7 +98,10 @@ def binding_of(recipe: str | None, source: str) -> Binding | None:
 
 
 def step_settings(curriculum: str) -> dict[str, dict[str, Any]]:
-    """What a curriculum's last plan cannot show: its earlier steps' maths, and its `init_path`."""
+    """The settings of a curriculum `a+b` that its last plan does not show, by step.
+
+    They are the maths options of each earlier step, and the last step's `init_path`.
+    """
     catalogue, parts, steps = Catalogue(), curriculum.split("+"), {}
     for count in range(1, len(parts) + 1):
         settings = catalogue.recipe(name := "+".join(parts[:count])).settings

@@ -1,6 +1,7 @@
-"""Claims: the number that a recipe is said to reach, and what exactly that number is."""
+"""Claims: the number that a recipe is said to reach, and the unit and range of its metric."""
 
 import math
+import re
 from decimal import Decimal
 from functools import lru_cache
 from pathlib import Path
@@ -17,7 +18,6 @@ from reprotrain.recipes.options import OPTION_INFO
 from reprotrain.recipes.schema.fields import LISTED, LOWER_CASE, Count, Effect
 from reprotrain.recipes.settings import check_settings
 from reprotrain.report.bindings import shipped_bindings
-from reprotrain.report.metrics import is_lower_better, is_percentage, metric_range
 from reprotrain.runs.scores import FINAL
 
 _ORIGINS = {
@@ -27,6 +27,36 @@ _ORIGINS = {
     "target": "a target that this project set, not published",
     "baseline": "an accepted baseline, not published",
 }
+
+
+def is_proportion(metric: str) -> bool:
+    """Whether the metric is a percentage of examples, such as an accuracy or a recall."""
+    return is_percentage(metric) and not metric.endswith("phoneme_error")
+
+
+def is_percentage(metric: str) -> bool:
+    """Whether the metric is in percent. Phoneme error is, but insertions can take it past 100."""
+    return bool(re.search(r"(acc|error|_R\d+)$", metric))
+
+
+def is_lower_better(metric: str) -> bool:
+    """Whether less of the metric is better, as for an error or a rank."""
+    return metric.endswith(("error", "rank"))
+
+
+def metric_range(metric: str) -> tuple[float, float]:
+    """The least and the most that the metric can be."""
+    if is_percentage(metric):
+        return 0.0, 100.0 if is_proportion(metric) else math.inf
+    return 1.0 if metric.endswith("rank") else -math.inf, math.inf
+
+
+def scored_examples(metric: str, samples: int) -> int | None:
+    """The number of examples behind the metric, given the samples that validation counted.
+
+    It is unknown for word error, since validation counts tokens and not words.
+    """
+    return None if metric.endswith("word_error") else samples
 
 
 class Claim(Record):
@@ -82,7 +112,7 @@ class Claim(Record):
 
     @classmethod
     def parse(cls, content: Any, origin: str) -> Self:
-        """The claim that a user wrote. `origin` names the file and entry in errors."""
+        """The claim in a YAML entry, checked for its unit. Errors begin with `origin`."""
         claim = super().parse(content, origin)
         if claim.origin != "baseline":
             claim._check_unit(origin)

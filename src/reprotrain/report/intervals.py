@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
 from statistics import fmean, stdev
 
@@ -9,14 +10,73 @@ import numpy as np
 from scipy.special import log_ndtr, ndtri, stdtrit
 
 ERROR_RATE = 0.05
+# The run-to-run deviation to assume, in points, where the number of test examples is unknown.
+ASSUMED_DEVIATION = 0.25
+# Where it is known: in binomial deviations, with and without a low learning rate at the end.
+DEVIATION_AFTER_DECAY, _DEVIATION_WITHOUT_DECAY = 0.75, 2
+_PRIOR_DEGREES = 4
 
 Interval = tuple[float, float]
 
 
-def binomial_deviation(percent: float, examples: int) -> float:
-    """The standard deviation, in points, of a share of `percent` among independent examples.
+@dataclass(frozen=True)
+class MeanEstimate:
+    """The mean of several seeds, and their run-to-run standard deviation.
 
-    A share of 0 or 100 is moved in by half an example, since no test set proves certainty.
+    `deviation` is the seeds' own, pooled with `prior`, which counts as `prior_degrees` degrees of
+    freedom.
+    """
+
+    mean: float
+    deviation: float
+    seeds: int
+    prior: float | None = None
+    prior_degrees: int = _PRIOR_DEGREES
+
+    def quantile(self, seeds: int) -> float:
+        """The number of standard errors from the mean to each bound, with this many seeds."""
+        return sequential_quantile(seeds, seeds - 1 + self.prior_degrees)
+
+    def half_width(self, seeds: int) -> float:
+        """The distance from the mean to each bound, with this many seeds."""
+        return self.quantile(seeds) * self.deviation / math.sqrt(seeds)
+
+    @property
+    def lower(self) -> float:
+        """The mean's one-sided 95% lower bound."""
+        return self.mean - self.half_width(self.seeds)
+
+    @property
+    def upper(self) -> float:
+        """The mean's one-sided 95% upper bound."""
+        return self.mean + self.half_width(self.seeds)
+
+
+def estimate_mean(values: Sequence[float], claimed_deviation: float | None) -> MeanEstimate:
+    """The seeds' mean, with their deviation pooled with a claimed one so that one seed has any."""
+    return pooled_estimate(values, claimed_deviation or ASSUMED_DEVIATION, _PRIOR_DEGREES)
+
+
+def pooled_estimate(values: Sequence[float], prior: float, degrees: int) -> MeanEstimate:
+    """The seeds' mean, with their variance pooled with `degrees` degrees of freedom of `prior`."""
+    mean = fmean(values)
+    squares = sum((value - mean) ** 2 for value in values) + degrees * prior**2
+    deviation = math.sqrt(squares / (len(values) - 1 + degrees))
+    return MeanEstimate(mean, deviation, len(values), prior, degrees)
+
+
+def assumed_deviation(percent: float, examples: int | None, rate_ends_low: bool) -> float:
+    """The run-to-run standard deviation to expect of a result near `percent`, in points."""
+    if not examples:
+        return ASSUMED_DEVIATION
+    factor = DEVIATION_AFTER_DECAY if rate_ends_low else _DEVIATION_WITHOUT_DECAY
+    return factor * binomial_deviation(percent, examples)
+
+
+def binomial_deviation(percent: float, examples: int) -> float:
+    """The standard deviation, in points, of a proportion of `percent` among independent examples.
+
+    A proportion of 0 or 100 is moved in by half an example, since no test set proves certainty.
     """
     half_example = 50 / examples
     percent = min(max(percent, half_example), 100 - half_example)
@@ -39,10 +99,10 @@ def best_of(runs: int) -> tuple[float, float]:
 
 
 def wilson_interval(percent: float, examples: int) -> Interval:
-    """Wilson's two-sided 95% score interval for a share of `percent` among `examples`."""
-    share, z = percent / 100, float(ndtri(1 - ERROR_RATE / 2))
-    centre = share + z**2 / (2 * examples)
-    spread = z * math.sqrt(share * (1 - share) / examples + (z / (2 * examples)) ** 2)
+    """Wilson's two-sided 95% score interval for a proportion of `percent` among `examples`."""
+    proportion, z = percent / 100, float(ndtri(1 - ERROR_RATE / 2))
+    centre = proportion + z**2 / (2 * examples)
+    spread = z * math.sqrt(proportion * (1 - proportion) / examples + (z / (2 * examples)) ** 2)
     scale = 100 / (1 + z**2 / examples)
     return scale * (centre - spread), scale * (centre + spread)
 

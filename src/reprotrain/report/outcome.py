@@ -10,16 +10,19 @@ import pandas as pd
 from reprotrain.recipes.deviations import Deviation
 from reprotrain.recipes.plan import Plan
 from reprotrain.report.bindings import Binding, binding_of, pinned_departures
-from reprotrain.report.claims import Claim
-from reprotrain.report.intervals import Interval, student_interval, wilson_interval
-from reprotrain.report.metrics import is_share, metric_range, scored_examples
+from reprotrain.report.claims import Claim, is_proportion, metric_range, scored_examples
+from reprotrain.report.intervals import (
+    Interval,
+    MeanEstimate,
+    assumed_deviation,
+    estimate_mean,
+    student_interval,
+    wilson_interval,
+)
 from reprotrain.report.verdict import (
     SEEDS_FOR_A_DEVIATION,
-    Estimate,
     Judgement,
     Verdict,
-    assumed_deviation,
-    estimate,
     judge_evaluation,
     judge_seeds,
 )
@@ -33,13 +36,15 @@ _LOW_RATE = 0.1001
 
 
 @dataclass(frozen=True)
-class Run:
+class FinishedRun:
+    """A finished run's folder, its run.json and its validation scores, if it was validated."""
+
     folder: RunFolder
     record: RunRecord
     scores: Scores | None
 
 
-def finished_run(plan: Plan, folder: RunFolder, validation: Path) -> Run | None:
+def finished_run(plan: Plan, folder: RunFolder, validation: Path) -> FinishedRun | None:
     """The run in `folder`, if it is of this plan and was trained and validated to the end."""
     if not folder.record_file.is_file():
         return None
@@ -49,8 +54,8 @@ def finished_run(plan: Plan, folder: RunFolder, validation: Path) -> Run | None:
     if (validation / VALIDATION_JSON).is_file():
         scores = Scores.load(validation / VALIDATION_JSON)
         if scores.are_of(record):
-            return Run(folder, record, scores)
-    return None if plan.options.validation else Run(folder, record, None)
+            return FinishedRun(folder, record, scores)
+    return None if plan.options.validation else FinishedRun(folder, record, None)
 
 
 @dataclass(frozen=True)
@@ -60,10 +65,10 @@ class Outcome:
     name: str
     plan: Plan | None
     claim: Claim | None
-    # Those asked for. `runs` has those that finished.
+    # The seeds that were asked for. `runs` has those that finished.
     seeds: tuple[int, ...]
-    runs: tuple[Run, ...]
-    # What repeats the experiment.
+    runs: tuple[FinishedRun, ...]
+    # The command that repeats the experiment.
     command: str
     # Why the experiment has no valid result, if it was run and has none.
     failure: str | None = None
@@ -122,14 +127,14 @@ class Outcome:
         return scored_examples(self.metric, score.samples) or stated
 
     @cached_property
-    def measured(self) -> Estimate | None:
+    def measured(self) -> MeanEstimate | None:
         """The mean over all seeds. None if any is missing, since survivors are no fair sample."""
         if not (self.finished and (values := list(self.values.values()))):
             return None
         prior = self.claim.deviation if self.claim and self.is_comparable else None
-        if is_share(self.metric) and not prior:
+        if is_proportion(self.metric) and not prior:
             prior = assumed_deviation(fmean(values), self.examples, self._rate_ends_low)
-        return estimate(values, prior)
+        return estimate_mean(values, prior)
 
     @property
     def interval(self) -> Interval | None:
@@ -265,7 +270,7 @@ class Outcome:
         if trained and len(values) >= SEEDS_FOR_A_DEVIATION:
             covers = "seed noise on this test set, by these seeds alone"
             return replace(judgement, interval=student_interval(values), covers=covers)
-        if values and is_share(self.metric) and self.examples:
+        if values and is_proportion(self.metric) and self.examples:
             bounds = wilson_interval(fmean(values), self.examples)
             covers = "the choice of test examples (Wilson's), and no seed noise"
             return replace(judgement, interval=bounds, covers=covers)

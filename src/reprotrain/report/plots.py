@@ -1,4 +1,4 @@
-"""The report's pictures, as SVG data addresses that need no other file."""
+"""The report's pictures, as `data:` URLs of SVG, which need no other file."""
 
 import base64
 import io
@@ -11,9 +11,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from reprotrain.report.history import Entry
 from reprotrain.report.outcome import Outcome
 from reprotrain.report.tables import training_curves, validation_curves
+from reprotrain.report.trends import TrendPoint
 from reprotrain.runs.record import TimedStep
 
 _INK, _GRID = "#465062", "#e4e7ec"
@@ -46,6 +46,7 @@ _LABELS = {
 
 @_styled
 def accuracy_plot(outcome: Outcome) -> str:
+    """A plot of the judged metric by epoch, in training and validation, with the claim."""
     figure, axes = _figure(_HALF_PAGE, "epoch", _LABELS.get(outcome.metric, outcome.metric))
     training = training_curves(outcome).query("iteration > 1")
     if (twin := f"train_{outcome.metric.removeprefix('val_')}_batch") in training:
@@ -65,6 +66,7 @@ def accuracy_plot(outcome: Outcome) -> str:
 
 @_styled
 def loss_plot(outcome: Outcome) -> str:
+    """A plot of the training loss by epoch, for each seed and as their mean."""
     figure, axes = _figure(_HALF_PAGE, "epoch", "training loss")
     _across_seeds(axes, training_curves(outcome), "loss_batch", "training", _ORANGE, marker="")
     axes.set_ylim(bottom=0)
@@ -73,6 +75,7 @@ def loss_plot(outcome: Outcome) -> str:
 
 @_styled
 def timeline_plot(steps: Sequence[TimedStep]) -> str:
+    """A chart of when each shard ran forward, ran backward and was idle during one update."""
     shards = range(max(step.shard for step in steps) + 1)
     figure, axes = _figure((7.2, 1.05 + 0.38 * len(shards)), "milliseconds", "")
     colours = {True: _BLUE, False: _ORANGE}
@@ -98,7 +101,8 @@ def timeline_plot(steps: Sequence[TimedStep]) -> str:
 
 
 @_styled
-def history_plot(name: str, entries: Sequence[Entry]) -> str:
+def history_plot(name: str, entries: Sequence[TrendPoint]) -> str:
+    """A plot of the figure called `name` over time."""
     figure, axes = _figure((4.8, 2.3), "", name)
     times = dates.date2num([entry.time for entry in entries])
     values = [entry.figures[name] for entry in entries]
@@ -108,7 +112,7 @@ def history_plot(name: str, entries: Sequence[Entry]) -> str:
     axes.xaxis.set_major_locator(ticks := dates.AutoDateLocator(minticks=3, maxticks=7))
     axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(ticks))
     axes.ticklabel_format(axis="y", useOffset=False)
-    return _data_address(figure)
+    return _data_url(figure)
 
 
 def _figure(size: tuple[float, float], x_label: str, y_label: str) -> tuple[Figure, Axes]:
@@ -131,10 +135,10 @@ def _across_seeds(
 
 def _finish(figure: Figure, axes: Axes) -> str:
     axes.set_xlim(left=0)
-    return _data_address(figure)
+    return _data_url(figure)
 
 
-def _data_address(figure: Figure) -> str:
+def _data_url(figure: Figure) -> str:
     svg = io.BytesIO()
     figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()

@@ -1,4 +1,4 @@
-"""Writing the report's files."""
+"""The report's files, rendered from the templates beside this module."""
 
 import re
 from collections.abc import Sequence
@@ -10,12 +10,12 @@ import jinja2
 from reprotrain.base.atomic import replacing_folder, write_file
 from reprotrain.recipes.schema.fields import Effect
 from reprotrain.report import plots, tables
-from reprotrain.report.history import History, series
 from reprotrain.report.outcome import Outcome
+from reprotrain.report.trends import Trends, series
 
 
 class _Verbatim(str):
-    """For a link or a code span, where Markdown has no escapes."""
+    """Text inside a link or a code span, where Markdown has no escapes."""
 
 
 def _markdown_text(value: object) -> str:
@@ -26,6 +26,7 @@ def _markdown_text(value: object) -> str:
 
 
 def render(name: str, **content: object) -> str:
+    """The text of the template `name` with `content` filled in, escaped for HTML or Markdown."""
     html = name.endswith(".html")
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("reprotrain.report"),
@@ -50,10 +51,10 @@ def render(name: str, **content: object) -> str:
 def write_report(
     outcomes: Sequence[Outcome],
     folder: Path,
-    past_runs: History | None = None,
-    benchmarks: History | None = None,
+    past_runs: Trends | None = None,
+    benchmarks: Trends | None = None,
 ) -> Path:
-    """Returns the path of the HTML page."""
+    """Write the report's pages, tables and curves into `folder`, and return the HTML page."""
     content = {"outcomes": outcomes, "past_runs": past_runs or {}, "benchmarks": benchmarks or {}}
     files = {name: render(name, **content) for name in ("report.html", "report.md")}
     files["summary.csv"] = tables.summary_csv(outcomes)

@@ -18,6 +18,7 @@ VERDICT_FORMAT = 2
 
 
 def summary_row(outcome: Outcome) -> dict[str, Any]:
+    """An experiment's row of summary.csv, by column."""
     claim, plan, judgement = outcome.claim, outcome.plan, outcome.judgement
     traffic = sum((run.record.traffic for run in outcome.runs), Traffic())
     lower, upper = outcome.interval or (None, None)
@@ -52,11 +53,15 @@ def summary_row(outcome: Outcome) -> dict[str, Any]:
 
 
 def summary_csv(outcomes: Sequence[Outcome]) -> str:
+    """The text of summary.csv, which has a row for each experiment."""
     return csv_text(map(summary_row, outcomes))
 
 
 def metrics_json(outcomes: Sequence[Outcome]) -> str:
-    """Few columns, because `dvc metrics show` prints them all on one line."""
+    """The text of metrics.json: each experiment's result, interval and verdict.
+
+    It has few columns, because `dvc metrics show` prints them all on one line.
+    """
     metrics = {}
     for row in map(summary_row, outcomes):
         named = {row["metric"]: row["measured"], "lower": row["lower"], "upper": row["upper"]}
@@ -66,6 +71,7 @@ def metrics_json(outcomes: Sequence[Outcome]) -> str:
 
 
 def verdict_json(outcome: Outcome) -> str:
+    """The text of a recorded experiment's verdict.json: its summary, claim and seeds' values."""
     details = {
         "claim": outcome.claim and outcome.claim.model_dump(exclude_none=True),
         # As validation.csv has them, so that judging the record again changes no digit.
@@ -80,12 +86,14 @@ def verdict_json(outcome: Outcome) -> str:
 
 
 def training_curves(outcome: Outcome) -> pd.DataFrame:
+    """The rows of every run's training.csv, with a column for the seed."""
     return pd.concat(
         pd.read_csv(run.folder.training_csv).assign(seed=run.record.seed) for run in outcome.runs
     )
 
 
 def validation_curves(outcome: Outcome) -> pd.DataFrame:
+    """The judged metric at each checkpoint of every run, with its seed and epoch."""
     rows = [
         {
             "seed": run.record.seed,
@@ -100,6 +108,7 @@ def validation_curves(outcome: Outcome) -> pd.DataFrame:
 
 
 def mean_curve(curves: pd.DataFrame, column: str) -> str:
+    """The mean of `column` over the seeds at each epoch, as CSV text."""
     return curves.groupby("epoch")[[column]].mean().round(4).to_csv()
 
 
@@ -130,7 +139,10 @@ def per_class(outcome: Outcome) -> pd.DataFrame:
 
 
 def confusion(outcome: Outcome) -> pd.DataFrame:
-    """Percentages of each true class (row). Of many classes, only the worst are shown."""
+    """The confusion matrix, in percent of each true class (row).
+
+    Of more than `MAX_CONFUSION_CLASSES` classes, it has only the worst.
+    """
     classes, cells = _confusion_cells(outcome)
     shown = sorted(per_class(outcome).index[:MAX_CONFUSION_CLASSES])
     # Only the cells that are shown are laid out: all of them would take classes squared.

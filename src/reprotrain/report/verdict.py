@@ -1,7 +1,7 @@
 """The rule that turns the seeds' values and a claim into a verdict."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cache
@@ -11,18 +11,25 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from reprotrain.report.claims import Claim
-from reprotrain.report.intervals import Interval, best_of, binomial_deviation, sequential_quantile
-from reprotrain.report.metrics import is_share, metric_range
+from reprotrain.report.claims import Claim, is_proportion, metric_range
+from reprotrain.report.intervals import (
+    DEVIATION_AFTER_DECAY,
+    Interval,
+    MeanEstimate,
+    assumed_deviation,
+    best_of,
+    binomial_deviation,
+    estimate_mean,
+    pooled_estimate,
+    sequential_quantile,
+)
 
-# In points, where the number of test examples is unknown.
-ASSUMED_DEVIATION = 0.25
 MAX_SEEDS_SUGGESTED = 1000
 # Fewer seeds than this say next to nothing of their own deviation.
 SEEDS_FOR_A_DEVIATION = 3
-_PRIOR_DEGREES = 4
-# In binomial deviations of the test set.
-_DEVIATION_AFTER_DECAY, _DEVIATION_WITHOUT_DECAY, _MARGIN = 0.75, 2, 3
+# The default margin, in binomial deviations of the test set.
+_MARGIN = 3
+# In points: what rounding and another JPEG decoder may cost weights that are only evaluated.
 _EVALUATION_TOLERANCE = 0.1
 
 
@@ -39,39 +46,6 @@ class Verdict(StrEnum):
 
 
 @dataclass(frozen=True)
-class Estimate:
-    """The mean of several seeds, and their run-to-run standard deviation.
-
-    `deviation` is the seeds' own, pooled with `prior`, which counts as `prior_degrees` degrees of
-    freedom.
-    """
-
-    mean: float
-    deviation: float
-    seeds: int
-    prior: float | None = None
-    prior_degrees: int = _PRIOR_DEGREES
-
-    def quantile(self, seeds: int) -> float:
-        """The standard errors from the mean to each bound, with this many seeds."""
-        return sequential_quantile(seeds, seeds - 1 + self.prior_degrees)
-
-    def half_width(self, seeds: int) -> float:
-        """The distance from the mean to each bound, with this many seeds."""
-        return self.quantile(seeds) * self.deviation / math.sqrt(seeds)
-
-    @property
-    def lower(self) -> float:
-        """The mean's one-sided 95% lower bound."""
-        return self.mean - self.half_width(self.seeds)
-
-    @property
-    def upper(self) -> float:
-        """The mean's one-sided 95% upper bound."""
-        return self.mean + self.half_width(self.seeds)
-
-
-@dataclass(frozen=True)
 class Judgement:
     """A verdict, with its reason and the figures behind it, in the metric's unit."""
 
@@ -81,7 +55,7 @@ class Judgement:
     threshold: float | None = None
     # Better than the claim by more than its margin, or beyond its band.
     suspicious: bool = False
-    # In all, to decide if the mean and the deviation stay as they are.
+    # How many seeds in all would decide, if the mean and the deviation stayed as they are.
     seeds_needed: int | None = None
     # It rests on one or two seeds and an assumed deviation.
     provisional: bool = False
@@ -91,41 +65,26 @@ class Judgement:
     assumptions: tuple[str, ...] = ()
 
 
-def estimate(values: Sequence[float], claimed_deviation: float | None) -> Estimate:
-    """The seeds' mean, with their deviation pooled with a claimed one so that one seed has any."""
-    return _pooled(values, claimed_deviation or ASSUMED_DEVIATION, _PRIOR_DEGREES)
-
-
-def _pooled(values: Sequence[float], prior: float, degrees: int) -> Estimate:
-    mean = fmean(values)
-    squares = sum((value - mean) ** 2 for value in values) + degrees * prior**2
-    deviation = math.sqrt(squares / (len(values) - 1 + degrees))
-    return Estimate(mean, deviation, len(values), prior, degrees)
-
-
-def assumed_deviation(percent: float, examples: int | None, rate_ends_low: bool) -> float:
-    """The run-to-run deviation to expect of a share near `percent`, where none is stated."""
-    if not examples:
-        return ASSUMED_DEVIATION
-    factor = _DEVIATION_AFTER_DECAY if rate_ends_low else _DEVIATION_WITHOUT_DECAY
-    return factor * binomial_deviation(percent, examples)
-
-
 def judge_seeds(
     values: Mapping[int, float], claim: Claim, examples: int | None, rate_ends_low: bool
 ) -> Judgement:
-    """The verdict on trained runs, given by seed, each scored on `examples` test examples."""
-    results, share = list(values.values()), is_share(claim.metric)
+    """The verdict on trained runs, given by seed, each scored on `examples` test examples.
+
+    It chooses the prior deviation, and leaves the test itself to `judge`. `rate_ends_low` says
+    whether the learning rate had decayed by the end, which makes seeds differ less.
+    """
+    results, proportion = list(values.values()), is_proportion(claim.metric)
     if sorted(values) == sorted(claim.seeds) and round(fmean(results), 3) == claim.value:
         return Judgement(Verdict.REPRODUCED, "The same seeds give the same result.")
-    if not share and (lacking := _lacking(claim, len(results))):
-        return Judgement(Verdict.INCONCLUSIVE, f"{claim.metric} is not a share, so {lacking}.")
+    if not proportion and (lacking := _lacking(claim, len(results))):
+        reason = f"{claim.metric} is not a proportion of the test examples, so {lacking}."
+        return Judgement(Verdict.INCONCLUSIVE, reason)
     prior, assumptions = claim.deviation, []
-    if share and not prior:
+    if proportion and not prior:
         prior = assumed_deviation(claim.level, examples, rate_ends_low)
         assumptions.append(f"a run-to-run deviation of {prior:.2f} points")
-        prior = estimate(claim.values, prior).deviation if len(claim.values) > 1 else prior
-    measured = estimate(results, prior) if prior else _pooled(results, 0, degrees=0)
+        prior = estimate_mean(claim.values, prior).deviation if len(claim.values) > 1 else prior
+    measured = estimate_mean(results, prior) if prior else pooled_estimate(results, 0, degrees=0)
     judgement = judge(measured, claim, examples)
     few = max(len(results), len(claim.values)) < SEEDS_FOR_A_DEVIATION
     reason = judgement.reason
@@ -169,7 +128,7 @@ def judge_evaluation(value: float, claim: Claim) -> Judgement:
     )
 
 
-def judge(measured: Estimate, claim: Claim, examples: int | None = None) -> Judgement:
+def judge(measured: MeanEstimate, claim: Claim, examples: int | None = None) -> Judgement:
     """The verdict on a mean over seeds: a non-inferiority test against the claim.
 
     With n seeds of mean x and pooled deviation s, a prior deviation s0, and a claimed value v:
@@ -183,9 +142,11 @@ def judge(measured: Estimate, claim: Claim, examples: int | None = None) -> Judg
     w are the mean and variance of the largest of m standard normal values. The margin defaults to
     3 sqrt(v (100 - v) / examples). For a floor or a band, v is the edge and w = margin = 0.
 
-    The test is the lower half of two one-sided tests. That seed noise follows the test set's
-    binomial deviation is from Jordan, "On the Variance of Neural Network Training with respect to
-    Test Sets and Distributions", arXiv 2304.01910.
+    The test is the lower half of the two one-sided tests (TOST) for equivalence. The level of
+    0.05/n pays for looking again after each added seed, and its error rate is simulated, not
+    proved. That seed noise follows the test set's binomial deviation is from Jordan, "On the
+    Variance of Neural Network Training with respect to Test Sets and Distributions",
+    arXiv 2304.01910.
     """
     sign, seeds = claim.sign, measured.seeds
     prior = measured.prior or claim.deviation or measured.deviation
@@ -245,7 +206,7 @@ def judge(measured: Estimate, claim: Claim, examples: int | None = None) -> Judg
     )
 
 
-def _seeds_to_decide(measured: Estimate, claim_variance: float, gap: float) -> int | None:
+def _seeds_to_decide(measured: MeanEstimate, claim_variance: float, gap: float) -> int | None:
     """The fewest seeds whose interval would reach less than `gap` from the mean."""
     counts, quantiles = _later_quantiles(measured.seeds, measured.prior_degrees)
     deciding = counts[quantiles**2 * (measured.deviation**2 / counts + claim_variance) < gap**2]
@@ -260,7 +221,10 @@ def _later_quantiles(seeds: int, prior_degrees: int) -> tuple[NDArray[Any], NDAr
 
 
 def _claim_noise(claim: Claim) -> tuple[float, float]:
-    """The claimed figure's expected excess over the true mean, and its variance, for a run's 1."""
+    """The claimed figure's expected excess over the true mean, and its variance.
+
+    Both are for runs whose standard deviation is 1.
+    """
     if claim.value is None:
         return 0, 0
     if claim.summary == "best_run" and claim.runs > 1:
@@ -275,7 +239,7 @@ def _margin(claim: Claim, examples: int | None, prior: float) -> float:
         return claim.margin or 0
     if examples:
         return _MARGIN * binomial_deviation(claim.value, examples)
-    return _MARGIN * prior / _DEVIATION_AFTER_DECAY
+    return _MARGIN * prior / DEVIATION_AFTER_DECAY
 
 
 def _ceiling(claim: Claim, expected: float, margin: float) -> float:

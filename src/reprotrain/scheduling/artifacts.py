@@ -12,7 +12,7 @@ from uuid import UUID
 import httpx
 from prefect import artifacts, get_run_logger
 
-from reprotrain.benchmarks.running import Result
+from reprotrain.benchmarks.results import BenchmarkResult
 from reprotrain.project import paths
 from reprotrain.report import plots, tables
 from reprotrain.report.outcome import Outcome
@@ -42,7 +42,8 @@ def publish_outcomes(outcomes: Sequence[Outcome], plotted: Container[str] | None
                 artifacts.create_image_artifact(plot(outcome), key=key, description=title)
 
 
-def publish_benchmarks(results: Sequence[Result]) -> None:
+def publish_benchmarks(results: Sequence[BenchmarkResult]) -> None:
+    """Publish a table of each benchmark variant's metrics, and whether it passed."""
     metrics = dict.fromkeys(name for result in results for name in result.metrics)
     rows = [
         {"variant": result.variant_name, "result": "; ".join(result.failures) or "passed"}
@@ -125,13 +126,13 @@ class TrainingProgress:
 
 
 def _key(kind: str, experiment: str) -> str:
-    """Prefect allows only lower-case letters, digits and dashes."""
+    """Return an artifact's key, in which Prefect allows only lower case, digits and dashes."""
     return f"{kind}-{experiment.lower().replace('_', '-')}"
 
 
 @contextmanager
 def _if_the_server_answers() -> Iterator[None]:
-    """A training must not die for want of a picture."""
+    """Turn a failure to reach the server into a warning, so that it stops no training."""
     try:
         yield
     except httpx.HTTPError as error:

@@ -6,15 +6,19 @@ from pathlib import Path
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from reprotrain.base.signals import exit_on_signals
-from reprotrain.benchmarks.running import Job
 from reprotrain.benchmarks.spec import select
-from reprotrain.benchmarks.suite import new_log_folder, require_passed, run_jobs
+from reprotrain.benchmarks.suite import (
+    BenchmarkJob,
+    new_log_folder,
+    record_benchmark,
+    require_passed,
+    run_jobs,
+)
 from reprotrain.errors import InputError, RunError, exit_on_error
 from reprotrain.project import paths
-from reprotrain.project.commands import Dvc
+from reprotrain.project.dvc_commands import Dvc
 from reprotrain.project.environment import configure_prefect
 from reprotrain.project.graph import REPORT, SURVEY, default_remote, read_graph
-from reprotrain.project.history import record_benchmark
 from reprotrain.project.lock import holding_project
 from reprotrain.project.outcomes import project_outcome, require_reproduced
 from reprotrain.project.params import read_params
@@ -29,10 +33,10 @@ from prefect.states import Completed
 
 from reprotrain.scheduling.artifacts import publish_benchmarks
 from reprotrain.scheduling.flow_log import logging_to_file, quieten_console, say
-from reprotrain.scheduling.reproducing import is_up_to_date, run_experiments
+from reprotrain.scheduling.flow_phases import is_up_to_date, run_experiments
 from reprotrain.scheduling.server_access import require_access
+from reprotrain.scheduling.stage_tasks import Stages
 from reprotrain.scheduling.states import error_in, state_for
-from reprotrain.scheduling.tasks import Stages
 
 
 @flow(name="reproduce")
@@ -83,7 +87,10 @@ def benchmark(
     """
     try:
         with holding_project(), Dvc() as dvc:
-            jobs = [Job(v, local) for v in select([spec], benchmarks or [], include_convergence)]
+            jobs = [
+                BenchmarkJob(v, local)
+                for v in select([spec], benchmarks or [], include_convergence)
+            ]
             results = []
             for result in run_jobs(jobs, new_log_folder(), timeout, show=get_run_logger().info):
                 results.append(result)

@@ -20,6 +20,7 @@ def state_for(error: Exception) -> State:
 
 
 def error_in(state: State) -> Exception | None:
+    """Return the error with which a flow or task ended, or None if it completed."""
     if state.is_completed():
         return None
     result = state.result(raise_on_failure=False)

@@ -1,4 +1,4 @@
-"""What we need to know of prefect.yaml. Prefect reads the rest."""
+"""The deployments that prefect.yaml lists, read without importing Prefect."""
 
 from reprotrain.base.yaml_files import read_mapping
 from reprotrain.errors import InputError
@@ -6,7 +6,7 @@ from reprotrain.project.paths import DEPLOYMENTS
 
 
 def read_deployments() -> list[tuple[str, str]]:
-    """Each one's name and work pool."""
+    """Return the name and the work pool of each deployment in prefect.yaml."""
     match read_mapping(DEPLOYMENTS):
         case {"deployments": [_, *_] as deployments}:
             return [_name_and_pool(d, number) for number, d in enumerate(deployments, 1)]

@@ -1,13 +1,15 @@
 from datetime import UTC, datetime
 
-from reprotrain.report.history import Entry, read_history, series
 from reprotrain.report.render import write_report
+from reprotrain.report.trends import TrendPoint, read_trends, series
 
 HOSTILE = "../<script>$x^{$"
 
 
 def entry(day, work="same", **figures):
-    return Entry(name=HOSTILE, time=datetime(2026, 1, day, tzinfo=UTC), work=work, figures=figures)
+    return TrendPoint(
+        name=HOSTILE, time=datetime(2026, 1, day, tzinfo=UTC), work=work, figures=figures
+    )
 
 
 def test_only_like_work_is_plotted_and_a_damaged_entry_is_left_out(tmp_path):
@@ -15,7 +17,7 @@ def test_only_like_work_is_plotted_and_a_damaged_entry_is_left_out(tmp_path):
     for one in [*reversed(entries), *entries]:
         one.add_to(tmp_path)
     (tmp_path / "merge-conflict.json").write_text("<<<<<<<")
-    history = read_history(tmp_path)
+    history = read_trends(tmp_path)
     assert history == {HOSTILE: entries}
     assert series(entries) == {"speed": entries[1:], "loss": entries[2:]}
     page = write_report([], tmp_path / "report", benchmarks=history).read_text()

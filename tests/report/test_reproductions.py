@@ -5,7 +5,7 @@ import pytest
 
 from reprotrain import InputError
 from reprotrain.report.claims import read_claims
-from reprotrain.report.record import Costs, judge_again, record_page
+from reprotrain.report.reproductions import Costs, judge_again, record_page
 from tests.processes import ROOT
 from tests.report.outcomes import edit
 from tests.sources import write_files

@@ -1,4 +1,4 @@
-"""Running DVC's commands and stages' own, several at a time, so that none outlives the run."""
+"""The processes of DVC and of its stages: several run at a time, and none outlives the flow."""
 
 import os
 import re

@@ -1,4 +1,7 @@
-"""`python -m reprotrain.cli.bind_claims`, for maintainers: bind shipped claims to their recipes."""
+"""The maintainers' command that binds each shipped claim to its recipe's present options.
+
+Run `python -m reprotrain.project.bind_claims` after adding a claim to the shipped configs.
+"""
 
 import json
 import os
@@ -13,7 +16,7 @@ from reprotrain.recipes.schema.fields import Effect
 from reprotrain.report.bindings import BINDINGS_FILE, Binding, shipped_bindings, step_settings
 from reprotrain.report.claims import Claim, read_claims
 
-# Records count, since the checkpoints' cadence decides what an average of weights is.
+# Options for what is saved count too, since the checkpoints decide what an average of weights is.
 _BINDING_EFFECTS = (Effect.MATHS, Effect.ROUNDING, Effect.RECORDS)
 
 

@@ -1,4 +1,4 @@
-"""The record: one table of every claim, beside what the recorded runs measured."""
+"""The record of reproductions: the runs kept in reports/reproductions, and its table of claims."""
 
 import csv
 import json
@@ -15,7 +15,7 @@ from reprotrain.errors import InputError
 from reprotrain.recipes.plan import Plan
 from reprotrain.report.baselines import upgraded_baseline
 from reprotrain.report.claims import Claim
-from reprotrain.report.outcome import Outcome, Run
+from reprotrain.report.outcome import FinishedRun, Outcome
 from reprotrain.report.render import render
 from reprotrain.report.tables import VERDICT_FORMAT, verdict_json
 from reprotrain.report.verdict import Verdict
@@ -32,13 +32,14 @@ _IDENTITY = _FIGURE | {"weights", "origin"}
 
 
 class Costs(StoredRecord):
-    """Operations in one run of each claimed recipe."""
+    """The content of costs.json: the floating-point operations in a run of each claimed recipe."""
 
     FILE: ClassVar[str] = "costs.json"
     flops: dict[str, float]
 
 
 def record_page(folder: Path, claims: Mapping[str, Claim]) -> str:
+    """The Markdown page that lists each of `claims` beside the verdicts recorded in `folder`."""
     runs = {path.parent.name: _read(path) for path in sorted(folder.glob(f"[!.]*/{VERDICT}"))}
     for run in runs.values():
         run["time"], run["commands"] = rough_duration(run["training_seconds"]), _commands(run)
@@ -68,6 +69,7 @@ def record_page(folder: Path, claims: Mapping[str, Claim]) -> str:
 
 
 def write_record(folder: Path, claims: Mapping[str, Claim]) -> Path:
+    """Write the page of the record in `folder` as its README.md, and return that file."""
     write_file(page := folder / "README.md", record_page(folder, claims))
     return page
 
@@ -102,23 +104,24 @@ def recorded_outcome(entry: Path, claims: Mapping[str, Claim]) -> Outcome:
     found = (_recorded_run(RunFolder(path)) for path in entry.glob("seed-*"))
     runs = {run.record.seed: run for run in found}
     seeds = tuple(map(int, stored["values"])) or tuple(sorted(runs))
-    if lost := [seed for seed in stored["values"] if not getattr(runs.get(int(seed)), "scores", 0)]:
+    scored = {seed for seed, run in runs.items() if run.scores}
+    if lost := [seed for seed in stored["values"] if int(seed) not in scored]:
         raise InputError(f"{entry / f'seed-{lost[0]}' / VALIDATION_CSV} is missing")
     ordered = tuple(runs[seed] for seed in seeds)
     return Outcome(entry.name, plan, claim, seeds, ordered, stored["command"], recorded=True)
 
 
-def _recorded_run(folder: RunFolder) -> Run:
+def _recorded_run(folder: RunFolder) -> FinishedRun:
     record, path = RunRecord.load(folder.record_file), folder.path / VALIDATION_CSV
     if not path.is_file():
-        return Run(folder, record, None)
+        return FinishedRun(folder, record, None)
     try:
         rows = tuple(map(_score, csv.DictReader(path.read_text(encoding="utf-8").splitlines())))
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path} is damaged: {error}") from None
     if all(row.is_average for row in rows):
         raise InputError(f"{path} is damaged: it has no checkpoint's row")
-    return Run(folder, record, Scores(identity=record.identity, rows=rows))
+    return FinishedRun(folder, record, Scores(identity=record.identity, rows=rows))
 
 
 def _score(row: Mapping[str, str]) -> Score:
@@ -145,7 +148,7 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def _other_claim(run: Mapping[str, Any], claims: Mapping[str, Claim]) -> Claim | None:
-    """What it was judged by, if that is a baseline, or a claim that has changed since."""
+    """The claim that an entry was judged by, if it is a baseline or has changed since."""
     if not run.get("claim"):
         return None
     judged, current = Claim(**run["claim"]), claims.get(run["recipe"])
@@ -155,12 +158,9 @@ def _other_claim(run: Mapping[str, Any], claims: Mapping[str, Claim]) -> Claim |
 
 
 def _commands(run: Mapping[str, Any]) -> str:
-    """A recipe `a+b` is a curriculum, in which each step starts from the one before."""
+    """The commands that repeat an entry. In a curriculum `a+b`, `b` starts from `a`."""
     steps, seeds = (run["recipe"] or "").split("+"), " ".join(run["values"])
-    starts = [
-        "",
-        *(f" --name {b} --start-from {a}" for a, b in pairwise(steps)),
-    ]
+    starts = ["", *(f" --name {b} --start-from {a}" for a, b in pairwise(steps))]
     added = (
         f"reprotrain add {s}{start} --seeds {seeds}" for s, start in zip(steps, starts, strict=True)
     )

@@ -13,7 +13,7 @@ from prefect.states import Completed
 
 from reprotrain.errors import InputError, RunError
 from reprotrain.project import paths
-from reprotrain.project.commands import Dvc, LineHandler
+from reprotrain.project.dvc_commands import Dvc, LineHandler
 from reprotrain.project.graph import REPORT, SURVEY, Graph, default_remote, last_stage, trained_by
 from reprotrain.project.scratch import request_retraining
 from reprotrain.scheduling.artifacts import TrainingProgress

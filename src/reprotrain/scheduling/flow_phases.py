@@ -7,14 +7,14 @@ from prefect.logging import get_logger
 
 from reprotrain.errors import InputError, RunError
 from reprotrain.project import paths
-from reprotrain.project.commands import Dvc
+from reprotrain.project.dvc_commands import Dvc
 from reprotrain.project.graph import REPORT, SURVEY, Graph, has_remote, last_stage
 from reprotrain.project.outcomes import note_ending, project_outcome
 from reprotrain.project.params import read_params
 from reprotrain.report.outcome import Outcome
 from reprotrain.scheduling.artifacts import publish_outcomes
 from reprotrain.scheduling.flow_log import logging_to_file, say
-from reprotrain.scheduling.tasks import Stages
+from reprotrain.scheduling.stage_tasks import Stages
 
 
 def run_experiments(stages: Stages, experiments: Sequence[str], everything: bool) -> list[Outcome]:

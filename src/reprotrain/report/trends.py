@@ -1,0 +1,89 @@
+"""The figures of past runs and benchmarks, which the report plots over time.
+
+Each result is a small file of its own, so that Git merges those of several machines unaided.
+"""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterable
+from datetime import UTC
+from pathlib import Path
+from typing import Self
+
+from pydantic import AwareDatetime
+
+from reprotrain.base.documents import StoredRecord, digest
+from reprotrain.errors import InputError
+from reprotrain.report.outcome import Outcome
+
+# From a project's root.
+RUN_HISTORY = Path("reports", "history", "experiments")
+BENCHMARK_HISTORY = Path("reports", "history", "benchmarks")
+SPEED = "samples/s"
+
+
+class TrendPoint(StoredRecord):
+    """The figures that one experiment or benchmark variant gave at one time."""
+
+    name: str
+    time: AwareDatetime
+    # A hash of what was run. Only points that share it are plotted together.
+    work: str
+    figures: dict[str, float]
+
+    @classmethod
+    def of(cls, outcome: Outcome) -> Self | None:
+        """An experiment's mean result and its training speed, or None if it has not finished."""
+        ends = [run.record.finished_at for run in outcome.runs if run.record.finished_at]
+        if not (outcome.finished and outcome.plan and ends):
+            return None
+        plan, figures = outcome.plan, {}
+        if outcome.measured:
+            figures[outcome.metric] = round(outcome.measured.mean, 3)
+        if seconds := sum(run.record.training_seconds for run in outcome.runs):
+            samples = len(outcome.runs) * plan.counts.iterations * plan.global_batch_size
+            figures[SPEED] = round(samples / seconds, 1)
+        return cls(name=outcome.name, time=max(ends), work=plan.maths_hash(), figures=figures)
+
+    def add_to(self, folder: Path) -> None:
+        """Save the point in `folder`, under a file name made from its time and name."""
+        self.save(
+            folder / f"{self.time.astimezone(UTC):%Y%m%d-%H%M%S}-{digest(self.name)[:8]}.json"
+        )
+
+
+# The points of each experiment or benchmark variant, oldest first.
+Trends = dict[str, list[TrendPoint]]
+
+
+def record_outcomes(outcomes: Iterable[Outcome]) -> None:
+    """Add a point for each finished experiment to the history of the current folder's project.
+
+    A point is named by the end of its training, so reporting the same result again adds none.
+    """
+    for point in filter(None, map(TrendPoint.of, outcomes)):
+        point.add_to(RUN_HISTORY)
+
+
+def read_trends(folder: Path) -> Trends:
+    """The points that are saved in `folder`, by name and oldest first."""
+    points = []
+    for file in folder.glob("[!.]*.json"):
+        try:
+            points.append(TrendPoint.load(file))
+        except InputError as error:  # An old figure is no reason to withhold tonight's report.
+            logging.getLogger(__name__).warning("left out of the history: %s", error)
+    trends = defaultdict(list)
+    for point in sorted(points, key=lambda point: point.time):
+        trends[point.name].append(point)
+    return dict(trends)
+
+
+def series(entries: list[TrendPoint], work: str | None = None) -> dict[str, list[TrendPoint]]:
+    """The points to plot for each figure: those that have it, and whose hash is `work`.
+
+    By default `work` is that of the newest point.
+    """
+    alike = [point for point in entries if point.work == (work or entries[-1].work)]
+    names = dict.fromkeys(name for point in alike for name in point.figures)
+    return {name: [point for point in alike if name in point.figures] for name in names}
