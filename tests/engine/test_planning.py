@@ -3,9 +3,12 @@ import pytest
 from reprotrain.base.hub import is_hub_name
 from reprotrain.data.known import KNOWN
 from reprotrain.engine.placement.partition import cut_at
-from reprotrain.engine.planning import make_plan
+from reprotrain.engine.planning import held_to_recipe, make_plan
+from reprotrain.errors import InputError
+from reprotrain.models.registry import family
 from reprotrain.recipes.catalogue import Catalogue, Recipe
 from reprotrain.recipes.plan import Plan
+from reprotrain.recipes.unused import unhonoured_settings
 from reprotrain.report.claims import read_claims
 from tests.training import known_program
 
@@ -30,7 +33,7 @@ RECIPE = Recipe(
         ({"precision": "16.16"}, {"precision": False}),
     ],
 )
-def test_deviations_and_whether_they_are_comparable(overrides, expected):
+def test_departures_and_whether_they_are_comparable(overrides, expected):
     plan = make_plan(RECIPE, overrides, CIFAR)
     assert {deviation.option: deviation.comparable for deviation in plan.deviations} == expected
 
@@ -56,15 +59,81 @@ def test_the_checkpoint_cadence_matters_only_to_a_recipe_that_averages():
 
 def test_nothing_is_ignored_silently():
     stated = {"enable_half_partials": True, "momentum": 0.5, "groups": 4, "wandb": True}
-    plan = make_plan(RECIPE, stated | {"fused_preprocessing": True, "use_bypass": True}, CIFAR)
+    plan = make_plan(RECIPE, stated | {"use_bypass": True}, CIFAR)
     assert plan.unused == {
-        "enable_half_partials": "only an IPU uses it",
-        "groups": "group_norm is False",
-        "momentum": "optimiser is SGD",
+        "enable_half_partials": "it applies only if device is ipu, and this run has auto",
+        "groups": "it applies only with group_norm",
+        "momentum": "it applies only if optimiser is momentum, RMSprop, LARS, cntk_momentum or "
+        "FSAdaGrad, and this run has SGD",
         "wandb": "nothing is sent to Weights & Biases",
-        "fused_preprocessing": "dataset is cifar-10",
-        "use_bypass": "model is resnet",
+        "use_bypass": "it applies only if model is squeezenet, and this run has resnet",
     }
+    assert not plan.deviations
+
+
+@pytest.mark.parametrize(
+    ("stated", "key", "honoured"),
+    [
+        ({"shuffle": False}, "shuffle", False),
+        ({"shuffle": True}, "shuffle", True),
+        ({"mirror": False}, "mirror", False),
+        ({"mirror": False, "train_with_valid_preprocessing": True}, "mirror", True),
+        ({"crop_range": (0.5, 1.0)}, "crop_range", False),
+        ({"optimiser": "momentum", "nesterov": True}, "nesterov", False),
+        ({"optimiser": "momentum", "nesterov": False}, "nesterov", True),
+        ({"lr_schedule": "cosine", "abs_end_learning_rate": 0.01}, "abs_end_learning_rate", False),
+        ({"lr_schedule": "cosine", "learning_rate_decay": 0.5}, "learning_rate_decay", True),
+        ({"global_batch_size": 70}, "global_batch_size", False),
+        ({"block_survival_prob": 0.8}, "block_survival_prob", False),
+        ({"model": "convnet", "model_size": 1, "batch_norm": True}, "batch_norm", False),
+        ({"model": "cntk_resnet", "model_size": 20, "dropout_rate": 0.5}, "dropout_rate", False),
+        ({"model": "bn_inception", "model_size": 1, "dropout_rate": 0.5}, "dropout_rate", False),
+        ({"model": "bn_inception", "model_size": 1, "dropout_rate": 0}, "dropout_rate", True),
+    ],
+)
+def test_an_unused_option_is_a_departure_if_the_run_does_otherwise(stated, key, honoured):
+    by_recipe = make_plan(Recipe("r", "", RECIPE.settings | stated), {}, CIFAR)
+    others = {k: v for k, v in stated.items() if k != key}
+    base = Recipe("r", "", RECIPE.settings | others)
+    by_override = make_plan(base, {key: stated[key]}, CIFAR)
+    for plan in (by_recipe, by_override, held_to_recipe(by_override, base)):
+        assert key in plan.unused
+        found = {(d.option, d.comparable) for d in plan.deviations}
+        assert found == (set() if honoured else {(key, False)})
+
+
+def test_an_option_that_is_not_honoured_leaves_the_identity_alone():
+    assert make_plan(RECIPE, {"shuffle": False}, CIFAR).identity(1) == (
+        make_plan(RECIPE, {}, CIFAR).identity(1)
+    )
+
+
+@pytest.mark.parametrize(
+    ("overrides", "text"),
+    [
+        ({"iterations": 100}, "iterations is set to 100, and the recipe does not set it"),
+        ({"raw_pixels": True}, "raw_pixels is true where the recipe has false"),
+        (
+            {"shuffle": False},
+            "the run cannot honour shuffle = false, because it applies only to spelling, "
+            "and this run learns from images",
+        ),
+    ],
+)
+def test_a_departure_reads_as_a_sentence(overrides, text):
+    assert text in map(str, make_plan(RECIPE, overrides, CIFAR).deviations)
+
+
+def test_replicas_of_speech_do_not_fold_into_accumulation():
+    """Each replica reads its own streams of utterances."""
+    recipe, data = Recipe("r", "", {"replicas": 4, "model_size": 8}), KNOWN["an4"].summary
+    plan = make_plan(recipe, {"replicas": 1, "gradient_accumulation_count": 4}, data)
+    assert {d.option: d.comparable for d in plan.deviations} == {
+        "replicas": False,
+        "gradient_accumulation_count": False,
+    }
+    with pytest.raises(InputError, match="count 4, for the same batch"):
+        make_plan(recipe, {"workers": 3, "gradient_accumulation_count": 3}, data)
 
 
 def test_a_plan_reloads_with_its_identity(tmp_path):
@@ -84,5 +153,7 @@ def test_shipped_recipes_resolve_and_claims_name_their_weights():
         assert len(cut_at(program.model, options.stated_splits)) == options.shards or (
             options.shards == 1 or not options.stated_splits
         )
+        stated = family(options.model).interpret(recipe.settings)
+        assert not unhonoured_settings(recipe.settings | stated, options, {}, {}), recipe.name
         averages = [f"weight_avg_exp_{decay}" for decay in options.weight_avg_exp]
         assert recipe.name not in claims or claims[recipe.name].weights in ("final", *averages)

@@ -4,48 +4,44 @@ from reprotrain.base.hub import is_hub_name
 from reprotrain.data.known import KNOWN
 from reprotrain.engine.placement.layout import planned_shards
 from reprotrain.engine.program import Program
-from reprotrain.engine.starting import implied_settings, starting_weights
+from reprotrain.engine.starting_weights import implied_settings, starting_weights
 from reprotrain.errors import InputError
-from reprotrain.models.piece import Role
+from reprotrain.models.piece import Model, Role
 from reprotrain.models.registry import default_model, family
 from reprotrain.own_code import is_own_model, source_hash
 from reprotrain.recipes.catalogue import Recipe
 from reprotrain.recipes.counts import derive_counts
-from reprotrain.recipes.deviations import Deviation, option_deviations
+from reprotrain.recipes.departures import (
+    DATA,
+    WHOLE_RECIPE,
+    Departure,
+    option_departures,
+    worker_departures,
+)
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary, Plan
-from reprotrain.recipes.resolve import resolve_options, unused_settings
+from reprotrain.recipes.resolve import data_defaults, resolve_options
 from reprotrain.recipes.settings import Settings, overlay
+from reprotrain.recipes.unused import unhonoured_settings, unreached_options, unused_settings
 from reprotrain.runs.tensor_files import arrays_hash
 
 
 def make_plan(
     recipe: Recipe | None, overrides: Settings, data: DataSummary, *, download: bool = True
 ) -> Plan:
-    """Everything that could be wrong with an experiment is found here, before it trains.
+    """The plan of a recipe, or of none, under `overrides` and on this data.
 
-    Without `download`, pretrained weights go unchecked, and the plan is only fit to be shown.
+    Whatever is wrong with the experiment raises an `InputError` here, before it trains. Without
+    `download`, pretrained weights go unchecked, and the plan is only fit to be shown.
     """
     settings = overlay(recipe.settings if recipe else {}, overrides)
     options = options_for(settings, data)
     counts = derive_counts(options, options.epoch_size or data.train_samples)
     program = Program.build(options, data)
     weights = program.model.weights
-    interpreted = family(options.model).interpret(settings | {"dataset": data.name})
-    unused = unused_settings({k: interpreted.get(k, v) for k, v in settings.items()}, options)
-    unread = family(options.model).unread(options, program.model)
-    unused |= {key: reason for key, reason in unread.items() if key in settings}
-    if options.shards == 1 and options.stated_splits and not options.enable_recomputation:
-        unused["pipeline_splits"] = "on one shard they only serve enable_recomputation"
-    samples = counts.iterations * options.global_batch_size
-    if options.workers_are_maths and options.warm_start_samples >= samples:
-        unused["block_size" if options.block_size else "quantization_bits"] = (
-            "the run ends within its warm start"
-        )
-    elif options.warm_start_samples + (options.block_size or 0) > samples and options.block_size:
-        unused["block_size"] = "the run ends within its first block, so the workers train apart"
-    sources = (options.init_path, options.text_model, options.video_model)
-    at_hand = download or not any(source and is_hub_name(source) for source in sources)
+    unused, unhonoured = _without_effect(settings, options, program.model)
+    departures = recipe_departures(recipe, options, data) if recipe else worker_departures(options)
+    at_hand = download or not any(map(is_hub_name, options.pretrained_sources))
     start = starting_weights(options, program.model, data.class_count) if at_hand else {}
     if start and not counts.iterations and options.init_path and len(start) < len(weights):
         raise InputError(
@@ -62,15 +58,18 @@ def make_plan(
         statistics=sum(w.size for w in weights if w.role is Role.STATISTIC),
         trained_weights=len(program.trained),
         shards=planned_shards(program),
-        deviations=deviations_from(recipe, options, data) if recipe else _unfoldable(options),
-        unused=unused,
+        deviations=(*departures, *unhonoured),
+        unused=unused | unreached_options(options, counts),
         init_hash=arrays_hash(start) if start else None,
         model_hash=source_hash(options.model) if is_own_model(options.model) else None,
     )
 
 
 def options_for(settings: Settings, data: DataSummary) -> Options:
-    """The data has the last word on which dataset it is."""
+    """Every option's value, from the settings over the defaults of the model and the data.
+
+    The dataset's name is the one that the data was recognised as, whatever the settings say.
+    """
     name = settings.get("model", default_model(data.kind))
     if (model := family(name)).kind is not data.kind:
         raise InputError(f"model {name} learns from {model.kind}, but {data.name} is {data.kind}")
@@ -78,7 +77,7 @@ def options_for(settings: Settings, data: DataSummary) -> Options:
     settings = model.interpret(
         settings | {"model": name, "dataset": data.name, "generated_data": generated}
     )
-    defaults = _data_defaults(data) | model.defaults(settings) | implied_settings(settings)
+    defaults = data_defaults(data) | model.defaults(settings) | implied_settings(settings)
     options = resolve_options(settings, defaults)
     if data.image_shape and options.image_size != data.image_shape[0]:
         raise InputError(
@@ -88,38 +87,42 @@ def options_for(settings: Settings, data: DataSummary) -> Options:
     return options
 
 
-def deviations_from(recipe: Recipe, options: Options, data: DataSummary) -> tuple[Deviation, ...]:
+def recipe_departures(recipe: Recipe, options: Options, data: DataSummary) -> tuple[Departure, ...]:
+    """How these options and this data differ from the recipe's.
+
+    Options that a run cannot honour are not among them: `held_to_recipe` keeps those of a plan.
+    """
     named = recipe.settings.get("dataset")
     own_data = KNOWN[named].summary if named in KNOWN else data
     try:
-        deviations = option_deviations(options_for(recipe.settings, own_data), options)
+        departures = option_departures(options_for(recipe.settings, own_data), options)
     except InputError:
         # A base for other recipes, which only the overrides make whole.
-        return (Deviation(option="it", recipe="gaps", actual="completed", comparable=False),)
+        return (
+            Departure(option=WHOLE_RECIPE, recipe="gaps", actual="completed", comparable=False),
+        )
     if named == data.name and named in KNOWN and data.match in ("none", "counts"):
         counted = data.match == "counts"
         actual = "matched by counts and classes only" if counted else "other content"
-        deviations.append(Deviation(option="data", recipe=named, actual=actual, comparable=counted))
-    return (*deviations, *_unfoldable(options))
+        departures.append(Departure(option=DATA, recipe=named, actual=actual, comparable=counted))
+    return (*departures, *worker_departures(options))
 
 
-def _unfoldable(options: Options) -> tuple[Deviation, ...]:
-    if not options.lacks_workers:
-        return ()
-    name = f"the number of workers under {options.combining}"
-    return (
-        Deviation(
-            option=name, recipe=options.replica_groups, actual=options.workers, comparable=False
-        ),
-    )
+def held_to_recipe(plan: Plan, recipe: Recipe) -> Plan:
+    """The plan with the name of `recipe` and its departures from that, in place of its own."""
+    unhonoured = [departure for departure in plan.deviations if departure.obstacle]
+    departures = (*recipe_departures(recipe, plan.options, plan.data), *unhonoured)
+    return plan.model_copy(update={"recipe": recipe.name, "deviations": departures})
 
 
-def _data_defaults(data: DataSummary) -> Settings:
-    if not data.image_shape:
-        return {"image_size": 224, "learning_rate_schedule": (0.3, 0.6, 0.8, 0.9)}
-    return {
-        "image_size": data.image_shape[0],
-        "learning_rate_schedule": (0.5, 0.75),
-        # A mirrored digit is not that digit.
-        "train_with_valid_preprocessing": data.name == "mnist",
-    }
+def _without_effect(
+    settings: Settings, options: Options, model: Model
+) -> tuple[dict[str, str], list[Departure]]:
+    """The stated options that are unused, with the reasons, and the departures among them."""
+    model_family = family(options.model)
+    # A size that the family spells in its own way, such as B0 for 0, is still the stated one.
+    interpreted = model_family.interpret(settings | {"dataset": options.dataset})
+    stated = {key: interpreted.get(key, value) for key, value in settings.items()}
+    unread = {k: why for k, why in model_family.unread(options, model).items() if k in stated}
+    unhonoured = unhonoured_settings(stated, options, unread, model_family.in_effect(model))
+    return unused_settings(stated, options) | unread, unhonoured

@@ -2,7 +2,7 @@
 
 from reprotrain.models import cntk
 from reprotrain.models.branches import Fork, Path, Unit, assemble
-from reprotrain.models.family import Family, with_fixed_norms
+from reprotrain.models.family import Family, with_fixed_norms, without_dropout
 from reprotrain.models.layers import GLOBAL_AVERAGE, Chain, Dense, average_pool, he_normal, max_pool
 from reprotrain.models.piece import Layer, Model, layer_piece
 from reprotrain.recipes.options import Options
@@ -77,4 +77,4 @@ def build(options: Options, data: DataSummary) -> Model:
     return cntk.model([*pieces, layer_piece("logits", head)])
 
 
-FAMILY = Family(defaults, build, cntk.run_name, with_fixed_norms)
+FAMILY = Family(defaults, build, cntk.run_name, with_fixed_norms, unread=without_dropout)

@@ -3,7 +3,7 @@
 import math
 
 from reprotrain.models import cntk
-from reprotrain.models.family import Family, with_fixed_norms
+from reprotrain.models.family import Family, with_fixed_norms, without_dropout
 from reprotrain.models.layers import GLOBAL_AVERAGE, IDENTITY, RELU, Chain, Dense, Residual, normal
 from reprotrain.models.piece import Layer, Model, Role, layer_piece
 from reprotrain.recipes.options import Options
@@ -53,4 +53,4 @@ def _block(name: str, channels: int, width: int) -> Layer:
     return Chain(Residual(branch, widening if stride > 1 else IDENTITY), RELU)
 
 
-FAMILY = Family(defaults, build, cntk.run_name, with_fixed_norms)
+FAMILY = Family(defaults, build, cntk.run_name, with_fixed_norms, unread=without_dropout)

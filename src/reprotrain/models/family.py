@@ -15,26 +15,44 @@ IMAGENET_RATE_EXPONENTS = {"SGD": -8, "momentum": -11}
 
 
 class Family(NamedTuple):
-    # Values for the options that the user left open.
+    """A family of models, as the functions that planning and training call.
+
+    Only the first three are needed. `models/registry.py` gives each family its name.
+    """
+
+    # From the stated options, values for those that were left open.
     defaults: Callable[[Settings], Settings]
+    # The model for these options and this data.
     build: Callable[[Options, DataSummary], Model]
     # How the name of a new run folder begins.
     run_name: Callable[[Options], str]
-    # The settings as this family reads them. One that it drops is shown as unused.
+    # The stated options as this family reads them. It drops those that its design fixes.
     interpret: Callable[[Settings], Settings] = dict
+    # The kind of data that it learns from.
     kind: DataKind = DataKind.IMAGES
     # The weights that it takes from the published models that the options name.
     pretrained: Callable[[Options], Arrays] = lambda _: {}
-    # How it takes over the weights of an earlier run.
+    # An earlier run's weights, adapted to these options.
     inherit: Callable[[Options, Arrays], Arrays] = lambda _, arrays: arrays
-    # Options that the built model cannot have read, each with the reason.
+    # The options that the built model has not read, each with the reason.
     unread: Callable[[Options, Model], dict[str, str]] = lambda *_: {}
+    # What the built model has in place of those, where that differs from model to model.
+    in_effect: Callable[[Model], Settings] = lambda _: {}
+    # The defaults that come with the published model that `init_path` names, if it takes one.
+    pretrained_settings: Callable[[str], Settings] | None = None
+    # The options to save beside a run's weights, as defaults for the runs that start from them.
+    passed_on: Callable[[Options], Settings] = lambda _: {}
 
 
 def with_fixed_norms(settings: Settings) -> Settings:
-    """For a family whose norms and input channels are part of its design."""
+    """The settings without those of norms and input channels, for a family that fixes these."""
     fixed = ("batch_norm", "group_norm", "groups", "fused_preprocessing")
     return {key: value for key, value in settings.items() if key not in fixed}
+
+
+def without_dropout(options: Options, model: Model) -> dict[str, str]:
+    """The unread options of a family that has no dropout layer."""
+    return {"dropout_rate": f"model {options.model} has no dropout"}
 
 
 def replica_tag(options: Options) -> str:

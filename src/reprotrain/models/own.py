@@ -20,6 +20,7 @@ from reprotrain.own_code import blamed_on, load_function
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary
 from reprotrain.recipes.settings import Settings
+from reprotrain.recipes.unused import NoValue
 
 logger = logging.getLogger(__name__)
 
@@ -105,12 +106,32 @@ def _check_logits(output: tf.Tensor, reference: str, classes: int) -> None:
 
 
 def unread(options: Options, model: Model) -> dict[str, str]:
+    """The options that the user's function cannot have read, each with the reason."""
     found = {}
     if "options" not in _wanted(load_function(options.model), options.model):
         found = dict.fromkeys(_READ_BY_THE_FUNCTION, f"{options.model} has no options parameter")
-    if not any(w.role is Role.STATISTIC and w.momentum is None for w in model.weights):
+    if not (momenta := _batch_norm_momenta(model)):
+        found["BN_decay"] = f"{options.model} has no batch norm that trains"
+    elif None not in momenta:
         found["BN_decay"] = "a Keras batch norm has its own momentum"
     return found
+
+
+def in_effect(model: Model) -> Settings:
+    """What the model's weights show of the options that the user's function may not have read."""
+    momenta = _batch_norm_momenta(model)
+    decay: object = NoValue.NOT_SETTABLE if momenta else NoValue.NOTHING_TO_ACT_ON
+    return {
+        "model_size": NoValue.NOTHING_TO_ACT_ON,
+        "batch_norm": bool(momenta),
+        "group_norm": not momenta and any(weight.role is Role.NORM for weight in model.weights),
+        "BN_decay": next(iter(momenta)) if len(momenta) == 1 else decay,
+    }
+
+
+def _batch_norm_momenta(model: Model) -> set[float | None]:
+    """The momenta of its moving statistics, where None stands for `BN_decay`."""
+    return {weight.momentum for weight in model.weights if weight.role is Role.STATISTIC}
 
 
 def _as_model(made: object, options: Options) -> Model:
@@ -129,4 +150,4 @@ def run_name(options: Options) -> str:
     return "_".join([*re.split("[.:]", options.model)[-2:], batch_tag(options)])
 
 
-FAMILY = Family(defaults, build, run_name, unread=unread)
+FAMILY = Family(defaults, build, run_name, unread=unread, in_effect=in_effect)

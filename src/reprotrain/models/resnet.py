@@ -216,4 +216,18 @@ def pretrained(options: Options) -> Arrays:
     return timm_resnet.weights(options.init_path) if options.init_path else {}
 
 
-FAMILY = Family(defaults, build, run_name, pretrained=pretrained)
+def passed_on(options: Options) -> Settings:
+    """How a ResNet of torchvision's form is built and fed, which its weights' shapes omit."""
+    if options.resnet_variant == "graphcore":
+        return {}
+    return options.model_dump(mode="json", include=set(timm_resnet.IMPLIED_OPTIONS))
+
+
+FAMILY = Family(
+    defaults,
+    build,
+    run_name,
+    pretrained=pretrained,
+    pretrained_settings=timm_resnet.implied_settings,
+    passed_on=passed_on,
+)

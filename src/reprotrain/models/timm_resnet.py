@@ -7,6 +7,17 @@ from reprotrain.recipes.datasets import IMAGENET_DEVIATION, IMAGENET_MEAN
 from reprotrain.recipes.settings import Settings, check_settings
 
 DEPTHS = {f"resnet{depth}": depth for depth in (18, 26, 34, 50, 101, 152)}
+# The keys of what `implied_settings` returns.
+IMPLIED_OPTIONS = (
+    "model_size",
+    "resnet_variant",
+    "batch_norm",
+    "group_norm",
+    "image_size",
+    "normalise_input",
+    "resize_method",
+    "validation_crop_share",
+)
 
 
 def implied_settings(source: str) -> Settings:

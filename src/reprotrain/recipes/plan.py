@@ -5,7 +5,7 @@ from typing import Literal
 from reprotrain.base.documents import Record, StoredRecord, digest
 from reprotrain.recipes.counts import Counts
 from reprotrain.recipes.datasets import SAMPLE_NAMES, DataKind, kind_of
-from reprotrain.recipes.deviations import Deviation
+from reprotrain.recipes.departures import Departure
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.schema.fields import Effect
 
@@ -19,55 +19,68 @@ class DataSummary(Record):
     # How the data is known to be `name`. "none" is data that only resembles it, or is custom.
     match: Literal["hash", "counts", "generated", "none"]
     content_hash: str | None
-    # Of stored pixels. Image files have any size, and are decoded to RGB.
+    # The shape of stored pixels. It is None for image files, which have any size and become RGB.
     image_shape: tuple[int, int, int] | None
     class_count: int
     train_samples: int
     validation_samples: int
-    # Of one frame of speech.
+    # The number of features in one frame of speech.
     feature_count: int | None = None
     # Tokens in the training set's longest word.
     longest_word: int | None = None
 
     @property
     def kind(self) -> DataKind:
+        """What the data holds, which decides the task."""
         return kind_of(self.name)
 
     @property
     def sample_name(self) -> str:
+        """The plural of what batches and epochs count, such as "images" or "frames"."""
         return SAMPLE_NAMES[self.kind]
 
     @property
     def channels(self) -> int:
+        """The number of colour channels in an image."""
         return self.image_shape[2] if self.image_shape else 3
 
 
 class Plan(StoredRecord):
+    """A resolved experiment: its options, data, derived counts and departures from its recipe."""
+
     recipe: str | None
     options: Options
     data: DataSummary
     counts: Counts
     global_batch_size: int
+    # The numbers in the model: its parameters, and its norms' moving statistics.
     parameters: int
     statistics: int
+    # The number of weight tensors that training changes.
     trained_weights: int
+    # The names of each shard's pieces.
     shards: tuple[tuple[str, ...], ...]
-    deviations: tuple[Deviation, ...]
+    # Its departures from the recipe, under the name that plan.json has for them.
+    deviations: tuple[Departure, ...]
+    # Each stated option that has no effect, with the reason.
     unused: dict[str, str]
+    # The hash of the weights that it starts from, unless they come from the seed.
     init_hash: str | None = None
-    # Of the source of a user's own model.
+    # The hash of the source of a user's own model.
     model_hash: str | None = None
 
     @property
     def model_label(self) -> str:
+        """The model's name for a reader: a family and its size, or the user's function."""
         options = self.options
         return options.model if self.model_hash else f"{options.model} {options.model_size}"
 
     def epoch(self, iteration: int) -> float:
+        """The epochs, with their fraction, that are done after `iteration` updates."""
         return self.global_batch_size * iteration / self.counts.train_samples
 
     def portable(self) -> "Plan":
-        """Without the paths and the seed, which belong to one run on one machine."""
+        """The plan without its paths and seed, which belong to one run on one machine."""
         blank = {key: Options.model_fields[key].default for key in self.options.values(Effect.RUN)}
         return self.model_copy(update={"options": self.options.model_copy(update=blank)})
 
@@ -87,7 +100,7 @@ class Plan(StoredRecord):
         return digest([maths, data, self.init_hash, seed])
 
     def run_identity(self, seed: int, code: str) -> str:
-        """The same as `identity`. `code` is not read: a replay decides what changed code keeps."""
+        """The run's `identity`. `code` is not read: a replay decides what changed code keeps."""
         return self.identity(seed)
 
     def maths_hash(self) -> str:

@@ -2,15 +2,21 @@
 
 from reprotrain.errors import InputError
 from reprotrain.recipes.batch import BatchConfig
-from reprotrain.recipes.options import OPTION_INFO, Options
-from reprotrain.recipes.schema.fields import Effect
+from reprotrain.recipes.options import Options
+from reprotrain.recipes.plan import DataSummary
 from reprotrain.recipes.settings import Settings
-from reprotrain.recipes.workers import check_workers
+from reprotrain.recipes.worker_counts import check_workers
 
 MAX_MICRO_BATCHES = 65_536
+# A mirrored digit is not that digit.
+_UNAUGMENTED_DATASETS = ("mnist",)
 
 
 def resolve_options(settings: Settings, defaults: Settings) -> Options:
+    """The options that `settings` give over `defaults`, with the derived ones filled in.
+
+    Options that contradict each other raise an `InputError`.
+    """
     values = defaults | settings | _norm_choice(settings)
     if values.get("iterations") and "epochs" not in settings:
         values["epochs"] = None
@@ -36,7 +42,7 @@ def resolve_options(settings: Settings, defaults: Settings) -> Options:
     values["gradient_accumulation_count"] = batch.gradient_accumulation_count
     values["global_batch_size"] = batch.global_batch_size
     options = Options.parse(values, "options")
-    for check in (_check_norm, _check_mixing, _check_optimiser, _check_records, _check_hints):
+    for check in (_check_norm, _check_mixing, _check_rate, _check_length, _check_hints):
         check(options)
     check_workers(options)
     _check_by_epoch(options)
@@ -46,26 +52,15 @@ def resolve_options(settings: Settings, defaults: Settings) -> Options:
     return options
 
 
-def unused_settings(settings: Settings, options: Options) -> dict[str, str]:
-    """Stated options that have no effect, each with the reason."""
-    unused = {}
-    for key, value in settings.items():
-        if OPTION_INFO[key].effect is Effect.IPU_HINT and options.device != "ipu":
-            unused[key] = "only an IPU uses it"
-        elif OPTION_INFO[key].effect is Effect.NOTHING:
-            unused[key] = OPTION_INFO[key].help[0].lower() + OPTION_INFO[key].help[1:]
-        elif reason := options.unmet_need(key):
-            unused[key] = reason
-        elif value is not None and getattr(options, key) is None:
-            unused[key] = "another option beats it"
-        elif value != getattr(options, key):
-            unused[key] = f"it resolves to {getattr(options, key)}"
-    for key in ("quantization_bits", "block_size", "warm_start_samples"):
-        if key in settings and options.replica_groups == 1:
-            unused[key] = "there is one replica"
-    if "warm_start_samples" in settings and not options.workers_are_maths:
-        unused["warm_start_samples"] = "it precedes quantisation or block momentum"
-    return dict(sorted(unused.items()))
+def data_defaults(data: DataSummary) -> Settings:
+    """The defaults that follow from the data, whatever the model."""
+    if not data.image_shape:
+        return {"image_size": 224, "learning_rate_schedule": (0.3, 0.6, 0.8, 0.9)}
+    return {
+        "image_size": data.image_shape[0],
+        "learning_rate_schedule": (0.5, 0.75),
+        "train_with_valid_preprocessing": data.name in _UNAUGMENTED_DATASETS,
+    }
 
 
 def _rmsprop_decay(options: Options) -> float:
@@ -83,7 +78,7 @@ def _rmsprop_decay(options: Options) -> float:
 
 
 def _norm_choice(settings: Settings) -> Settings:
-    """Switching one norm on or off switches the other; group norm wins a tie."""
+    """Both norms' switches, where stating one sets the other. Group norm wins a tie."""
     batch, group = settings.get("batch_norm"), settings.get("group_norm")
     if batch is None and group is None:
         return {}
@@ -133,7 +128,7 @@ def _check_hints(options: Options) -> None:
         )
 
 
-def _check_optimiser(options: Options) -> None:
+def _check_rate(options: Options) -> None:
     no_rate = options.abs_learning_rate is None and options.base_learning_rate_exponent is None
     if no_rate and options.lr_schedule != "by_epoch":
         raise InputError(
@@ -166,11 +161,10 @@ def _check_crop(options: Options) -> None:
         raise InputError(f"pixel_mean = {list(options.pixel_mean)} must be one value or three")
 
 
-def _check_records(options: Options) -> None:
+def _check_length(options: Options) -> None:
     if options.epochs is None and options.iterations is None:
-        raise InputError("give epochs or iterations")
-    given = options.init_path or options.text_model or options.video_model
-    if not (options.epochs or options.iterations or given):
+        raise InputError("the training has no length; give epochs or iterations")
+    if not (options.epochs or options.iterations or options.pretrained_sources):
         raise InputError("epochs = 0 only validates, so it needs the weights of an init_path")
     if options.epochs_per_ckpt and options.ckpts_per_epoch != 1:
         raise InputError(

@@ -34,6 +34,8 @@ class OptionInfo:
     needs: tuple[tuple[str, tuple[Any, ...]], ...]
 
     def __init__(self, effect: Effect, help: str, **needs: tuple[Any, ...]) -> None:
+        if effect is Effect.IPU_HINT:
+            needs["device"] = ("ipu",)
         vars(self).update(effect=effect, help=help, needs=tuple(needs.items()))
 
 

@@ -10,9 +10,8 @@ from reprotrain.base.arrays import Arrays
 from reprotrain.base.hub import is_pretrained
 from reprotrain.data.samples import numbered_classes
 from reprotrain.errors import InputError
-from reprotrain.models import timm_resnet
 from reprotrain.models.piece import Model
-from reprotrain.models.registry import family
+from reprotrain.models.registry import FAMILIES, family
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.settings import Settings, check_settings
 from reprotrain.runs.checkpoints import check_fit, read_any_weights, read_details
@@ -21,17 +20,23 @@ logger = logging.getLogger(__name__)
 
 
 def implied_settings(settings: Settings) -> Settings:
-    """How a pretrained ResNet is built and fed, which passes on to the runs that follow it."""
-    source = settings.get("init_path")
-    if not source or settings["model"] != "resnet":
+    """The defaults that come with the weights of `init_path`: how their model is built and fed.
+
+    A published model states them, and a run that started from one passes them on.
+    """
+    source, of_published = settings.get("init_path"), family(settings["model"]).pretrained_settings
+    if not source or not of_published:
         return {}
     if is_pretrained(source):
-        return timm_resnet.implied_settings(source)
+        return of_published(source)
     return check_settings(read_details(Path(source)).get("settings", {}), source)
 
 
 def check_classes(options: Options, classes: Sequence[str], trains: bool) -> None:
-    """An earlier run's head fits as many classes of any name, but knows only its own."""
+    """Warn if the run in `init_path` learnt as many classes as `classes`, under other names.
+
+    If one of them has only moved, and the run `trains` no further, raise an `InputError`.
+    """
     if not options.init_path or is_pretrained(options.init_path):
         return
     learnt = read_details(Path(options.init_path)).get("classes", ())
@@ -47,16 +52,22 @@ def check_classes(options: Options, classes: Sequence[str], trains: bool) -> Non
 
 
 def starting_weights(options: Options, model: Model, classes: int) -> Arrays:
-    """A classifier for another number of classes is left out, and so starts from the seed."""
-    source, own = options.init_path, family(options.model)
+    """The weights that `init_path` or the pretrained encoders give the model, by name.
+
+    A classifier for another number of classes is left out, and so starts from the seed.
+    """
+    source, model_family = options.init_path, family(options.model)
     shapes = {weight.name: weight.shape for weight in model.weights}
     if source and not is_pretrained(source):
-        arrays = own.inherit(options, read_any_weights(Path(source)))
-    elif arrays := own.pretrained(options):
+        arrays = model_family.inherit(options, read_any_weights(Path(source)))
+    elif arrays := model_family.pretrained(options):
         # An encoder may start a part of the model, but an init_path stands for all of it.
         shapes = {name: shape for name, shape in shapes.items() if source or name in arrays}
     elif source:
-        raise InputError(f"init_path {source} is a pretrained model, which only a resnet can take")
+        takers = " or ".join(name for name, f in FAMILIES.items() if f.pretrained_settings)
+        raise InputError(
+            f"init_path {source} is a pretrained model, which only a {takers} can take"
+        )
     else:
         return {}
     last = model.pieces[-1].weights

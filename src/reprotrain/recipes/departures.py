@@ -1,0 +1,93 @@
+"""Departures: how a plan differs from its recipe, and whether their results still compare."""
+
+import json
+from typing import Any
+
+from reprotrain.base.documents import Record
+from reprotrain.recipes.options import Options
+from reprotrain.recipes.schema.fields import Effect
+from reprotrain.recipes.worker_counts import replicas_fold
+
+# What a departure has as its `option` where it is about the data, or about the recipe as a whole.
+DATA, WHOLE_RECIPE = "data", "it"
+
+# Only their product matters, which `global_batch_size` carries.
+_FOLDABLE = ("replicas", "gradient_accumulation_count")
+_CHECKPOINT_CADENCE = {"ckpts_per_epoch", "epochs_per_ckpt", "ckpt_epochs_offset"}
+
+
+class Departure(Record):
+    """One way in which a run differs from its recipe. As text, it is a clause that says how."""
+
+    option: str
+    # The option's value in the recipe, and in the run.
+    recipe: Any
+    actual: Any
+    # Whether the run's result can be compared with the recipe's all the same.
+    comparable: bool
+    # What the text calls the source of the value `recipe`.
+    reference: str = "recipe"
+    # For a stated option that the run cannot honour, why it cannot.
+    obstacle: str | None = None
+
+    def __str__(self) -> str:
+        option, reference = self.option, f"the {self.reference}"
+        actual, recipe = as_written(self.actual), as_written(self.recipe)
+        if self.obstacle:
+            return f"the run cannot honour {option} = {recipe}, because {self.obstacle}"
+        if option == WHOLE_RECIPE:
+            return f"{reference} cannot run as it stands, and only the overrides complete it"
+        if option == DATA and self.comparable:
+            return f"the data is taken for {recipe} by its counts and classes only"
+        if option == DATA:
+            return f"the data is other content than the {recipe} that {reference} names"
+        if self.recipe is None:
+            return f"{option} is set to {actual}, and {reference} does not set it"
+        if self.actual is None:
+            return f"{option} is not set, and {reference} sets it to {recipe}"
+        return f"{option} is {actual} where {reference} has {recipe}"
+
+
+def as_written(value: Any) -> str:
+    """An option's value as a recipe would write it: `false`, `[0.5, 0.75]` or `cosine`."""
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def option_departures(recipe: Options, actual: Options) -> list[Departure]:
+    """The options that decide the weights, and that differ between a recipe and a run."""
+    # Averages are taken over checkpoints, so there the cadence decides the weights.
+    cadence = _CHECKPOINT_CADENCE if recipe.weight_avg_exp or recipe.weight_avg_N else set()
+    wanted, found = (
+        options.values(Effect.MATHS, Effect.ROUNDING) | options.model_dump(include=cadence)
+        for options in (recipe, actual)
+    )
+    return [
+        Departure(
+            option=key,
+            recipe=wanted[key],
+            actual=value,
+            comparable=_is_comparable(key, recipe, actual),
+        )
+        for key, value in found.items()
+        # An option that only one side uses follows from a difference that is listed already.
+        if key in wanted and value != wanted[key]
+    ]
+
+
+def worker_departures(options: Options) -> list[Departure]:
+    """The departure of a run whose maths needs a worker for each replica, if it has fewer."""
+    if not options.lacks_workers:
+        return []
+    name = f"the number of workers under {options.combining}"
+    needed = options.replica_groups
+    return [Departure(option=name, recipe=needed, actual=options.workers, comparable=False)]
+
+
+def _is_comparable(key: str, recipe: Options, actual: Options) -> bool:
+    if key in _FOLDABLE:
+        return recipe.global_batch_size == actual.global_batch_size and replicas_fold(actual)
+    if key == "precision":
+        return actual.precision > recipe.precision
+    if key in ("stochastic_rounding", "offload_fp32_weight_copy"):
+        return bool(getattr(actual, key))
+    return key in actual.values(Effect.ROUNDING)
