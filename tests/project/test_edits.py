@@ -1,98 +1,73 @@
 """What each edit of a finished project trains again, and what the verdict then is.
 
-Every row runs twice: under real DVC among the slow tests, and by default with the stages' scripts
-called in this process, after deleting their outputs as DVC does.
+Every row runs twice: by default with the stages in this process, and under real DVC as a slow test.
 """
 
+import hashlib
 import os
 import re
-import runpy
 import shutil
+import signal
 import sys
 from collections.abc import Callable
+from contextlib import chdir
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-import yaml
+from safetensors.numpy import load_file
 
 from reprotrain import InputError
+from reprotrain.engine import loop
 from reprotrain.project.cleanup import clean, remove_experiments
 from reprotrain.project.outcomes import project_outcome, record_reproduction
 from reprotrain.project.params import read_params
-from reprotrain.project.scaffold import create_project
 from reprotrain.project.scratch import request_retraining
 from reprotrain.runs.folder import RunFolder
 from reprotrain.runs.run_store import damage_in
-from tests.processes import DVC, ROOT, run
+from tests.processes import DVC, run
+from tests.project.in_process import (
+    CLAIM_FILE,
+    ENTRY,
+    RECIPE_FILE,
+    own_model_project,
+    repro_in_process,
+    run_script,
+)
 from tests.projects import append, write_params
 from tests.sources import write_idx
 
-NETS = (ROOT / "tests/nets.py").read_text()
-RECIPE = """\
-tiny:
-  model: nets:small
-  micro_batch_size: 8
-  epochs: 2
-  optimiser: momentum
-  abs_learning_rate: 0.1
-  weight_decay: 0.001
-  train_with_valid_preprocessing: true
-"""
-CLAIM = "tiny: {floor: 50, deviation: 1, statistic: any run, origin: measured, source: a test}\n"
-ENTRY = {"recipe": "tiny", "dataset": "tiny", "seeds": [1]}
-CLAIM_FILE, RECIPE_FILE = Path("configs/claims/tiny.yml"), Path("configs/recipes/tiny.yml")
+GIT = ["git", "-c", "user.name=test", "-c", "user.email=", "-c", "commit.gpgsign=false"]
+PUBLISHED = Path("outputs/runs/first/seed-1")
 
 
 class InProcess:
-    def __init__(self, capfd):
-        self._capfd = capfd
-
     def repro(self):
-        """The output, which ends with the error if a stage failed."""
-        params = yaml.safe_load(Path("params.yaml").read_text())
-        stages = [("survey", [], [])]
-        stages += [("prepare", [n], [f"data/{n}"]) for n in params["datasets"]]
-        for name, entry in params["experiments"].items():
-            both = [name, entry["dataset"]]
-            stages += [("resolve", [name], []), ("train", both, [f"runs/{name}"])]
-            stages += [("validate", both, [f"validation/{name}"])]
-        for stage, arguments, outputs in stages:
-            for output in outputs:
-                shutil.rmtree(Path("outputs", output), ignore_errors=True)
-            with pytest.MonkeyPatch.context() as patch:
-                patch.setattr(sys, "argv", [f"stages/{stage}.py", *arguments])
-                patch.setattr(sys, "path", [*sys.path])
-                patch.setattr(sys, "dont_write_bytecode", True)
-                try:
-                    runpy.run_path(sys.argv[0])
-                except SystemExit:
-                    break
-                finally:
-                    sys.modules.pop("nets", None)
-        return "".join(self._capfd.readouterr())
+        return repro_in_process()
 
     def clone(self):
-        """Only what Git and DVC carry."""
+        """Leave only what Git and DVC carry."""
         for folder in ("store", "scratch", "earlier-data"):
             shutil.rmtree(Path("outputs", folder), ignore_errors=True)
 
 
 class UnderDvc:
-    def __init__(self, capfd):
-        pass
-
     def repro(self):
         return run([*DVC, "repro"], Path.cwd(), status=None)
 
     def clone(self):
-        here, git = Path.cwd(), ["git", "-c", "user.name=test", "-c", "user.email="]
+        here = Path.cwd()
         run([*DVC, "remote", "add", "--default", "shared", here.with_name("remote")], here)
-        for command in ([*DVC, "push"], [*git, "add", "."], [*git, "commit", "--message", "Run"]):
-            run(command, here)
-        run([*git, "clone", here, clone := here.with_name("clone")], here)
+        run([*DVC, "push"], here)
+        commit()
+        run([*GIT, "clone", here, clone := here.with_name("clone")], here)
         run([*DVC, "pull"], clone)
         os.chdir(clone)
+
+
+def commit():
+    for arguments in (["add", "."], ["commit", "--message", "Run"]):
+        run([*GIT, *arguments], Path.cwd())
 
 
 def replace(file, old, new):
@@ -130,39 +105,46 @@ def lose_the_data(_):
     write_params(Path(), datasets={"tiny": {"data_dir": "nowhere"}})
 
 
-def stop_a_forced_run(project):
+def claim(stated):
+    return lambda _: replace(CLAIM_FILE, "floor: 50", stated)
+
+
+def force():
+    """Run the train stage as the flow's --force does, without deleting its outputs."""
     request_retraining("first")
-    script = Path("stages/train.py").read_text()
-    patch_training(
-        "reprotrain.engine.loop.learning_rate",
-        "lambda options, counts, n, os=__import__('os'): "
-        "[n == 15 and os.kill(os.getpid(), 15), real(options, counts, n)][1]",
-    )
-    assert "stopped and saved" in project.repro()
-    Path("stages/train.py").write_text(script)
-    assert len(list(Path("outputs/store").glob("[!.]*/*"))) == 1
-    request_retraining("first")
+    return run_script("stages/train.py", "first", "tiny")[0]
 
 
-def stop_a_forced_run_and_give_it_up(project):
-    stop_a_forced_run(project)
-    shutil.rmtree("outputs/scratch")
+def stop_a_forced_run(_):
+    def stopping(options, counts, update, real=loop.learning_rate):
+        if update == 15:
+            signal.raise_signal(signal.SIGTERM)
+        return real(options, counts, update)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(loop, "learning_rate", stopping)
+        assert "stopped and saved" in force()
 
 
-def truncate(pattern, in_place):
-    def edit(_):
-        (file,) = Path().glob(pattern)
-        if not in_place:
-            content = file.read_bytes()
-            file.unlink()
-            file.write_bytes(content)
-        file.chmod(0o644)
-        os.truncate(file, 1000)
-        file.chmod(0o444)
-        if not in_place:
-            entry(overrides={"snapshot_seconds": 60})
+def truncate(file):
+    """Damage the file, and with it all its hard links. DVC's cache stays read-only."""
+    file.chmod(0o644)
+    os.truncate(file, 1000)
+    file.chmod(0o444)
 
-    return edit
+
+def damage_the_stored_copy(_):
+    (file,) = Path().glob("outputs/store/*/*/weights.*")
+    file.unlink()
+    truncate(shutil.copyfile(PUBLISHED / file.name, file))
+    entry(overrides={"snapshot_seconds": 60})
+
+
+def damage_a_scratch_folder(_):
+    """Release 0.1.0 left finished runs there."""
+    scratch = shutil.copytree(PUBLISHED, Path("outputs/scratch/first/seed-1-0123456789ab"))
+    truncate(scratch / "weights.safetensors")
+    entry(overrides={"snapshot_seconds": 60})
 
 
 def add_a_seed_in_a_clone(project):
@@ -190,7 +172,7 @@ def try_a_model_and_go_back(project):
 
 def remove_and_add_again(_):
     remove_experiments(["first"])
-    assert not Path("outputs/runs/first").exists()
+    assert not PUBLISHED.exists()
     entry("again")
 
 
@@ -200,9 +182,16 @@ def remove_clean_and_add_again(_):
     entry("again")
 
 
+def rename_the_recipe(_):
+    for file in (RECIPE_FILE, CLAIM_FILE):
+        replace(file, "tiny:", "small:")
+    entry(recipe="small")
+
+
 def rename_and_clean(_):
     entry("renamed")
     assert "renamed has no current plan" in clean().notes[0]
+    assert not PUBLISHED.exists()
 
 
 def add_comments(_):
@@ -222,6 +211,7 @@ class Edit:
 
 
 REFUSED = "refused"
+FROM_THE_STORE = "Seed 1 was trained before, and is taken from the store"
 LAYOUT = {
     "validation_micro_batch_size": 3,
     "device": "cpu",
@@ -235,12 +225,10 @@ RATE = "reprotrain.engine.replay.learning_rate"
 EDITS = {
     # Verdicts
     "a shipped recipe": Edit(edit_a_shipped_recipe, (1,), "not comparable", says="epochs is 0.02"),
-    "a claim as a fraction": Edit(
-        lambda _: replace(CLAIM_FILE, "floor: 50", "floor: 0.95"), (), REFUSED, says="percent"
-    ),
-    "a claim past 100": Edit(
-        lambda _: replace(CLAIM_FILE, "floor: 50", "value: 860"), (), REFUSED, says="percent"
-    ),
+    "a floor as a fraction": Edit(claim("floor: 0.95"), (), REFUSED, says="percent"),
+    "a value as a fraction": Edit(claim("value: 0.86"), (), REFUSED, says="percent"),
+    "a band as fractions": Edit(claim("band: [0.8, 0.87]"), (), REFUSED, says="percent"),
+    "a claim past 100": Edit(claim("value: 860"), (), REFUSED, says="percent"),
     "a misspelt claim": Edit(
         lambda _: replace(CLAIM_FILE, "tiny:", "tinny:"), (), REFUSED, says="tinny"
     ),
@@ -254,21 +242,25 @@ EDITS = {
         lambda _: replace("nets.py", "(16,", "(32,"), (1,), before="failed", says="disagrees"
     ),
     # Lost work
-    "a forced run that is stopped": Edit(stop_a_forced_run, says="Restoring training"),
-    "a forced run that is left behind": Edit(stop_a_forced_run_and_give_it_up),
-    "a damaged file in the store": Edit(truncate("outputs/store/*/*/weights.*", in_place=False)),
-    "a damaged file everywhere": Edit(
-        truncate("outputs/runs/*/*/weights.*", in_place=True), (1,), says="checksum"
+    "a forced run that is stopped": Edit(stop_a_forced_run, before="reproduced"),
+    "a damaged file in scratch": Edit(damage_a_scratch_folder, says="checksum"),
+    "a damaged file in the store": Edit(damage_the_stored_copy),
+    "damaged weights everywhere": Edit(
+        lambda _: truncate(PUBLISHED / "weights.safetensors"), (1,), says="checksum"
+    ),
+    "a damaged checkpoint everywhere": Edit(
+        lambda _: truncate(PUBLISHED / "ckpt-12.safetensors"), (1,), says="checksum"
     ),
     "one more seed in a clone": Edit(add_a_seed_in_a_clone, (2,)),
     "one more seed without scratch": Edit(add_a_seed_without_scratch, (2,)),
     "an earlier setting": Edit(try_a_setting_and_go_back, (2,)),
     "an earlier model": Edit(try_a_model_and_go_back, before="failed"),
-    "the layout": Edit(overrides(**LAYOUT)),
+    "the layout": Edit(overrides(**LAYOUT), says=FROM_THE_STORE),
     "what is logged": Edit(overrides(logs_per_epoch=2, ckpts_per_epoch=0), says="keeps its rows"),
     "more checkpoints": Edit(overrides(ckpts_per_epoch=2), (1,)),
     "an experiment's name": Edit(rename_and_clean, before="not run"),
-    "remove": Edit(remove_and_add_again),
+    "a recipe's name": Edit(rename_the_recipe, before="failed", says=FROM_THE_STORE),
+    "remove": Edit(remove_and_add_again, says=FROM_THE_STORE),
     "remove and clean": Edit(remove_clean_and_add_again, (1,)),
     "comments": Edit(add_comments, before="reproduced"),
     "an unrelated function": Edit(
@@ -287,24 +279,18 @@ EDITS = {
 
 @pytest.fixture(scope="module", params=[InProcess, pytest.param(UnderDvc, marks=pytest.mark.slow)])
 def finished(request, tmp_path_factory):
-    """The folder is filled by the first test, since running a stage needs its `capfd`."""
-    return request.param, tmp_path_factory.mktemp("finished") / "project"
+    driver, folder = request.param(), tmp_path_factory.mktemp("finished") / "project"
+    with chdir(own_model_project(folder)):
+        assert seeds_trained(driver.repro()) == (1,)
+    return driver, folder
 
 
 @pytest.fixture
-def project(finished, tmp_path, monkeypatch, capfd):
-    driver, template = finished[0](capfd), finished[1]
+def project(finished, tmp_path, monkeypatch):
+    """What runs the stages, in a copy of the finished project that is the current folder."""
+    driver, folder = finished
     monkeypatch.setattr(sys, "path", [*sys.path])
-    if not template.exists():
-        create_project(template)
-        monkeypatch.chdir(template)
-        write_idx(Path("source"))
-        for file, text in ((Path("nets.py"), NETS), (RECIPE_FILE, RECIPE), (CLAIM_FILE, CLAIM)):
-            file.write_text(text)
-        write_params(Path(), datasets={"tiny": {"data_dir": "source"}})
-        entry()
-        assert seeds_trained(driver.repro()) == (1,)
-    run(["cp", "--archive", template, tmp_path], tmp_path)  # With its hard links.
+    run(["cp", "--archive", folder, tmp_path], tmp_path)  # With its hard links.
     monkeypatch.chdir(tmp_path / "project")
     return driver
 
@@ -343,16 +329,53 @@ def test_an_edit(project, name):
     assert Path("outputs/data/tiny/train.arrow").is_file()
 
 
+def assert_on_disk_once():
+    """Each file of weights is one file on the disk, whether in the outputs, store or cache."""
+    for published in PUBLISHED.glob("*.safetensors"):
+        md5 = hashlib.md5(published.read_bytes()).hexdigest()
+        cached = Path().glob(f".dvc/cache/files/md5/{md5[:2]}/{md5[2:]}")
+        copies = [*Path("outputs").rglob(published.name), *cached]
+        assert len(copies) >= 2
+        assert all(copy.samefile(published) for copy in copies), copies
+
+
 def test_a_kept_run_lists_both_codes_and_is_on_disk_once(project):
+    assert_on_disk_once()
     append(Path("stages/train.py"), "edited = True\n")
     project.repro()
     (kept,) = outcome().runs
     began, replayed = kept.record.provenances
     assert (began.role, replayed.role) == ("began", "replayed")
     assert began.code != replayed.code
-    copies = list(Path("outputs").rglob("weights.safetensors"))
-    assert len(copies) == 2
-    assert copies[0].samefile(copies[1])
+    assert_on_disk_once()
+
+
+def test_a_forced_run_resumes_and_replaces_the_good_one_only_when_whole(project):
+    def stored():
+        return [*Path("outputs/store").glob("[!.]*/*")]
+
+    good, files = stored(), {file: file.read_bytes() for file in PUBLISHED.iterdir()}
+    stop_a_forced_run(project)
+    assert not clean(dry_run=True).paths
+    assert stored() == good
+    assert {file: file.read_bytes() for file in PUBLISHED.iterdir()} == files
+    output = force()
+    assert "Restoring training" in output
+    assert seeds_trained(output) == ()
+    assert len(stored()) == 1
+    assert stored() != good
+    assert not [*Path("outputs/scratch/first").iterdir()]
+
+
+def test_an_experiment_starts_from_anothers_weights_and_follows_them(project):
+    both = {"first": ENTRY, "heir": ENTRY}
+    write_params(Path(), experiments=both, start_from={"heir": "first"})
+    assert seeds_trained(project.repro()) == (1,)
+    earlier = load_file(PUBLISHED / "weights.safetensors")
+    start = load_file("outputs/runs/heir/seed-1/ckpt-0.safetensors")
+    assert all((earlier[name] == start[name]).all() for name in earlier)
+    write_params(Path(), experiments=both | {"first": ENTRY | {"seeds": [2]}})
+    assert project_outcome(read_params(), "heir").verdict == "failed"
 
 
 def test_clean_frees_only_what_nothing_refers_to(project):
@@ -365,4 +388,21 @@ def test_clean_frees_only_what_nothing_refers_to(project):
     assert clean().freed_bytes > 0
     assert not any(path.exists() for path in unused)
     assert not clean(dry_run=True).paths
+    shutil.rmtree("outputs/runs")
     assert seeds_trained(project.repro()) == ()
+    assert outcome().finished
+
+
+@pytest.mark.slow
+def test_clean_keeps_in_dvcs_cache_what_a_commit_refers_to(tmp_path, monkeypatch):
+    monkeypatch.chdir(own_model_project(tmp_path))
+    run([*DVC, "repro", "train@first"], tmp_path)
+    weights = (PUBLISHED / "weights.safetensors").read_bytes()
+    commit()
+    remove_experiments(["first"])
+    commit()
+    assert not clean().notes
+    assert not [*Path("outputs/store").glob("[!.]*")]
+    run([*GIT, "checkout", "HEAD~"], tmp_path)
+    run([*DVC, "checkout", "train@first"], tmp_path)
+    assert (PUBLISHED / "weights.safetensors").read_bytes() == weights
