@@ -14,7 +14,7 @@ from reprotrain.recipes.catalogue import Catalogue
 from reprotrain.recipes.plan import Plan
 from reprotrain.report.baselines import Baseline
 from reprotrain.report.claims import read_claims
-from reprotrain.report.history import read_history
+from reprotrain.report.trends import read_trends
 from reprotrain.runs.record import RunRecord
 from reprotrain.runs.scores import Scores
 from reprotrain.runs.snapshots import Snapshots
@@ -91,7 +91,7 @@ def test_data_settings_and_history_open(project):
     assert read_params().experiments.keys() == {"finished", "own", "killed"}
     assert Catalogue().recipe("own").settings["model"] == "nets:build"
     assert {"stripes", "fashion_resnet8"} <= read_claims().keys()
-    history = read_history(project / "reports/history/experiments")
+    history = read_trends(project / "reports/history/experiments")
     for name in ("finished", "own"):
         (entry,) = history[name]
         assert entry.figures["val_acc"] == pytest.approx(stored_accuracy(project, name))

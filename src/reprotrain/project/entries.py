@@ -2,11 +2,12 @@
 
 import io
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
@@ -14,10 +15,87 @@ from ruamel.yaml.error import YAMLError
 
 from reprotrain.base.atomic import write_file
 from reprotrain.base.yaml_files import read_mapping
+from reprotrain.data.prepare import describe
 from reprotrain.data.request import DataRequest
 from reprotrain.errors import InputError, unknown_name
-from reprotrain.project.params import Experiment, Params, check_name, read_params
+from reprotrain.project.params import Experiment, Params, check_name, check_overrides, read_params
 from reprotrain.project.paths import DVC_LOCK, PARAMS
+from reprotrain.recipes.catalogue import Catalogue
+from reprotrain.recipes.departures import Departure
+from reprotrain.recipes.settings import check_settings, overlay
+
+if TYPE_CHECKING:
+    from reprotrain.selection import Selection
+
+
+class AddedExperiment(NamedTuple):
+    """An experiment that was just written into params.yaml. `str()` reports on it."""
+
+    name: str
+    # The ways in which it differs from its recipe.
+    departures: tuple[Departure, ...]
+
+    def __str__(self) -> str:
+        lines = [f"Added {self.name} to {PARAMS}. `dvc repro` trains it and gives its verdict."]
+        lines += [f"{'Noted' if d.comparable else 'Not comparable'}: {d}" for d in self.departures]
+        return "\n".join(lines)
+
+
+def add_from_recipe(
+    recipe: str,
+    options: Mapping[str, Any],
+    name: str | None = None,
+    seeds: Iterable[int] | None = None,
+    start_from: str | None = None,
+) -> AddedExperiment:
+    """Check that a recipe with these options can be planned, and write it into params.yaml.
+
+    Options that choose the data go under `datasets`, and the others become its overrides.
+    """
+    from reprotrain.selection import select
+
+    params, origin = read_params(), f"adding {recipe}"
+    name = name or as_name(f"{start_from}-{recipe}" if start_from else recipe)
+    _require_free_name(params, name)  # Before the slow part.
+    selection = select(recipe, check_settings(options, origin))
+    if start_from:
+        selection = _next_step(selection, params, start_from)
+    overrides = {k: v for k, v in selection.overrides.items() if k not in DataRequest.model_fields}
+    if seeds is None:
+        seeds = [overrides.pop("seed", selection.settings.get("seed", 0))]
+    request = selection.data_request
+    data = describe(request)
+    entry = {
+        "recipe": selection.recipe and selection.recipe.name,
+        "dataset": f"generated-{data.name}" if request.generated_data else data.name,
+        "seeds": seeds,
+        "overrides": check_overrides(overrides, origin),
+    }
+    experiment = Experiment.parse(entry, origin)
+    if start_from:  # Its weights do not exist yet.
+        selection = replace(selection, overrides=selection.overrides | {"init_path": None})
+    found = selection.plan(data, download=False).deviations
+    add_experiment(name, experiment, request.model_copy(update={"dataset": data.name}), start_from)
+    departures = (d for d in found if not (start_from and d.option == "init_path"))
+    return AddedExperiment(name, tuple(departures))
+
+
+def _next_step(step: "Selection", params: Params, name: str) -> "Selection":
+    """Return `step` laid over the recipe, overrides and data of the experiment `name`."""
+    earlier = params.experiment(name)
+    assert step.recipe
+    recipe = Catalogue().recipe("+".join(filter(None, [earlier.recipe, step.recipe.name])))
+    layered = overlay(earlier.overrides, step.recipe.settings)
+    inherited = {key: value for key, value in layered.items() if key not in step.recipe.settings}
+    if "data_dir" not in step.overrides:
+        inherited |= params.datasets[earlier.dataset].model_dump(exclude_defaults=True)
+    return replace(step, recipe=recipe, overrides=overlay(inherited, step.overrides))
+
+
+def _require_free_name(params: Params, name: str) -> None:
+    check_name(name, "the experiment's name")
+    if name in params.experiments:
+        raise InputError(f"{PARAMS} already has an experiment {name!r}; give this one another name")
 
 
 def as_name(text: str) -> str:
@@ -33,9 +111,7 @@ def add_experiment(
     A new dataset is named `experiment.dataset`, with a number added if that name is taken.
     """
     params = read_params()
-    check_name(name, "--name")
-    if name in params.experiments:
-        raise InputError(f"{PARAMS} already has an experiment {name!r}; choose another --name")
+    _require_free_name(params, name)
     dataset = _dataset_name(params, experiment.dataset, request)
 
     with _edited(PARAMS) as document:

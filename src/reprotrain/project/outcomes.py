@@ -15,7 +15,7 @@ from reprotrain.recipes.plan import Plan
 from reprotrain.report.baselines import Baseline
 from reprotrain.report.claims import read_claims
 from reprotrain.report.outcome import Outcome, finished_run
-from reprotrain.report.record import VERDICT
+from reprotrain.report.reproductions import VERDICT
 from reprotrain.report.tables import verdict_json
 from reprotrain.report.verdict import Verdict
 from reprotrain.runs.folder import RunFolder

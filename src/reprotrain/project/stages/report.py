@@ -1,12 +1,11 @@
 """The `report` stage: judging every experiment, and writing the report."""
 
 from reprotrain.project import paths
-from reprotrain.project.history import record_outcomes
 from reprotrain.project.outcomes import project_outcome
 from reprotrain.project.params import read_params
 from reprotrain.project.stages.process import stage
-from reprotrain.report.history import read_history
 from reprotrain.report.render import write_report
+from reprotrain.report.trends import read_trends, record_outcomes
 
 
 def main() -> None:
@@ -15,6 +14,6 @@ def main() -> None:
         params = read_params()
         outcomes = [project_outcome(params, name) for name in params.experiments]
         record_outcomes(outcomes)
-        past_runs, benchmarks = map(read_history, (paths.RUN_HISTORY, paths.BENCHMARK_HISTORY))
+        past_runs, benchmarks = map(read_trends, (paths.RUN_HISTORY, paths.BENCHMARK_HISTORY))
         page = write_report(outcomes, paths.REPORTS, past_runs, benchmarks)
         print(*outcomes, f"Report: {page}", sep="\n")

@@ -1,0 +1,253 @@
+"""`Project`: a folder of experiments, as scripts, notebooks and the command line use it."""
+
+import io
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import chdir, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import pandas as pd
+
+from reprotrain.errors import InputError, RunError
+from reprotrain.project import paths
+from reprotrain.project.cleanup import Cleanup, clean, remove_experiments
+from reprotrain.project.dvc_commands import Dvc
+from reprotrain.project.entries import AddedExperiment, add_from_recipe
+from reprotrain.project.graph import REPORT, last_stage
+from reprotrain.project.lock import holding_project
+from reprotrain.project.outcomes import (
+    accept_baseline,
+    note_ending,
+    project_outcome,
+    record_reproduction,
+    require_reproduced,
+)
+from reprotrain.project.params import read_params
+from reprotrain.project.scaffold import Upgrade, create_project, upgrade_project
+from reprotrain.recipes.catalogue import Catalogue
+from reprotrain.report.claims import read_claims
+from reprotrain.report.outcome import Outcome
+from reprotrain.report.reproductions import Costs, judge_again, write_record
+from reprotrain.report.tables import summary_csv
+from reprotrain.runs.folder import RunFolder
+
+if TYPE_CHECKING:
+    from reprotrain.run import Run
+
+
+@dataclass(frozen=True)
+class RecordUpdate:
+    """What `Project.record` wrote. `str()` says it in a line or a few."""
+
+    # The experiment's folder in the record, if an experiment was named.
+    entry: Path | None
+    # The page with the table of claims.
+    table: Path
+    # The earlier and the present verdict of each entry whose verdict has changed.
+    changed_verdicts: dict[str, tuple[str, str]]
+
+    def __str__(self) -> str:
+        lines = [f"Recorded in {os.path.relpath(self.entry)}"] if self.entry else []
+        for name, (earlier, now) in self.changed_verdicts.items():
+            lines.append(f"Judged again, {name} is {now}; it was {earlier}")
+        return "\n".join([*lines, f"The table of claims is {os.path.relpath(self.table)}"])
+
+
+class Project:
+    """A Git and DVC project, whose params.yaml lists experiments.
+
+    It works from any current folder. Paths among an experiment's options are relative to the
+    project's root, and paths that a method returns are absolute. Each method changes the process's
+    current folder while it runs, so do not call one while other threads use relative paths.
+
+    Example:
+        >>> project = Project.init("study")
+        >>> project.add("fashion_resnet8", name="longer", seeds=[1, 2], epochs=6)
+        >>> project.reproduce("longer")
+        >>> project.summary()[["experiment", "measured", "verdict"]]
+        >>> project.runs("longer")[0].training
+    """
+
+    def __init__(self, root: str | os.PathLike[str] = ".") -> None:
+        self.root = Path(root).expanduser().resolve()
+        if not (self.root / paths.PARAMS).is_file():
+            raise InputError(
+                f"there is no {paths.PARAMS} in {self.root}, so that is not a project's root; "
+                "`reprotrain init` makes one"
+            )
+
+    def __repr__(self) -> str:
+        return f"Project({str(self.root)!r})"
+
+    @classmethod
+    def init(cls, folder: str | os.PathLike[str]) -> Self:
+        """Make a project in `folder` and return it. Files that are there are left as they are."""
+        create_project(Path(folder).expanduser())
+        return cls(folder)
+
+    def upgrade(self) -> Upgrade:
+        """Renew the files that `init` copied, keep the user's edits, and return what was done.
+
+        The result's `conflicts` has the files that are left to be merged by hand.
+        """
+        return upgrade_project(self.root)
+
+    @property
+    def experiments(self) -> list[str]:
+        """The names of the experiments, in the order of params.yaml."""
+        with self._as_current_folder():
+            return list(read_params().experiments)
+
+    def add(
+        self,
+        recipe: str,
+        *,
+        name: str | None = None,
+        seeds: Iterable[int] | None = None,
+        start_from: str | None = None,
+        **options: Any,
+    ) -> AddedExperiment:
+        """Write an experiment into params.yaml, and return its name and departures from `recipe`.
+
+        Args:
+            recipe: The name of a recipe, as `reprotrain recipes` lists them.
+            name: The experiment's name; by default the recipe's.
+            seeds: One run is trained for each; by default only seed 0.
+            start_from: An experiment from whose weights this one starts. This one inherits its
+                recipe, overrides and data, and lays `recipe` and `options` over them.
+            **options: Options that replace the recipe's, or that choose the data.
+
+        Example:
+            >>> name, departures = project.add("fashion_resnet8", seeds=[1, 2, 3], epochs=6)
+        """
+        written = {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in options.items()}
+        with self._as_current_folder():
+            return add_from_recipe(recipe, written, name, seeds, start_from)
+
+    def remove(self, *names: str) -> None:
+        """Take experiments out of params.yaml and the outputs. Their runs stay until `clean`."""
+        with self._as_current_folder():
+            remove_experiments(names)
+
+    def clean(self, dry_run: bool = False) -> Cleanup:
+        """Free the outputs, runs and cached files that nothing refers to, and return which.
+
+        Its paths are relative to the root. With `dry_run`, nothing is deleted.
+        """
+        with self._as_current_folder():
+            return clean(dry_run)
+
+    def reproduce(self, *experiments: str) -> list[Outcome]:
+        """Run `dvc repro` for these experiments, or for all, and return their outcomes.
+
+        Its output is printed as it comes. A stage that fails raises a `RunError`; a claim that is
+        missed does not, which is what `check` is for. An interrupt saves the running training.
+
+        Example:
+            >>> (outcome,) = project.reproduce("quickstart")
+            >>> outcome.verdict == "reproduced"
+        """
+        with self._as_current_folder(), holding_project(), Dvc() as dvc:
+            chosen = read_params().chosen(experiments)
+            for name in chosen:
+                note_ending(name, None)
+            try:
+                if experiments:
+                    dvc.run(["repro", *map(last_stage, chosen)], print)
+                    dvc.run(["repro", "--single-item", REPORT], print)
+                else:
+                    dvc.run(["repro"], print)
+            except (InputError, RunError) as error:
+                raise RunError(f"`dvc repro` failed: {error}") from None
+        return self.outcomes(*chosen)
+
+    def outcome(self, name: str) -> Outcome:
+        """Return an experiment's results beside its claim. `str()` of it gives the verdict."""
+        return self.outcomes(name)[0]
+
+    def outcomes(self, *names: str) -> list[Outcome]:
+        """Return the outcomes of these experiments, or of all, from the last `reproduce`."""
+        with self._as_current_folder():
+            params = read_params()
+            return [self._detached(project_outcome(params, name)) for name in params.chosen(names)]
+
+    def check(self, *names: str) -> list[Outcome]:
+        """Return what `outcomes` does, or raise a `RunError` unless each claim is reproduced."""
+        outcomes = self.outcomes(*names)
+        with self._as_current_folder():
+            require_reproduced(outcomes)
+        return outcomes
+
+    def summary(self) -> pd.DataFrame:
+        """Return a row for each experiment, with the columns of reports/summary.csv."""
+        if not (outcomes := self.outcomes()):
+            return pd.DataFrame()
+        # Names such as NA are not missing values.
+        table = io.StringIO(summary_csv(outcomes))
+        return pd.read_csv(table, keep_default_na=False, na_values=[""])
+
+    def runs(self, name: str) -> list["Run"]:
+        """Return an experiment's finished runs, in the order of its seeds.
+
+        Each one's verdict is that of the whole experiment. A run that is outdated, because the
+        experiment has changed since, is left out.
+        """
+        from reprotrain.run import Run
+
+        judge = partial(self.outcome, name)
+        return [
+            Run(run.folder.path, self.root / paths.validation_folder(name, run.record.seed), judge)
+            for run in judge().runs
+        ]
+
+    def accept(self, name: str) -> Path:
+        """Make an experiment's result the baseline for its later runs, and return the new file."""
+        with self._as_current_folder():
+            return self.root / accept_baseline(read_params(), name)
+
+    def record(self, name: str | None = None, costs: bool = False) -> RecordUpdate:
+        """Copy an experiment's evidence to reports/reproductions/, and renew the table there.
+
+        Args:
+            name: The experiment. Without one, the entries that are there are only judged again.
+            costs: Whether to count each claim's operations anew, which loads TensorFlow.
+        """
+        with self._as_current_folder():
+            params, claims = read_params(), read_claims()
+            entry = self.root / record_reproduction(params, name) if name else None
+            changed_verdicts = judge_again(paths.REPRODUCTIONS, claims)
+            if costs:
+                _count_costs(claims)
+            table = self.root / write_record(paths.REPRODUCTIONS, claims)
+        return RecordUpdate(entry, table, changed_verdicts)
+
+    @contextmanager
+    def _as_current_folder(self) -> Iterator[None]:
+        search_path = list(sys.path)
+        try:
+            with chdir(self.root):
+                yield
+        finally:
+            # Finding an own model adds the root, where it would hide another project's model.
+            if str(self.root) in sys.path and str(self.root) not in search_path:
+                sys.path.remove(str(self.root))
+
+    def _detached(self, outcome: Outcome) -> Outcome:
+        """Return an outcome that no longer depends on the current folder."""
+        runs = (replace(run, folder=RunFolder(self.root / run.folder.path)) for run in outcome.runs)
+        outcome = replace(outcome, runs=tuple(runs))
+        _ = outcome.departures, outcome.judgement  # These read the project's recipes, once.
+        return outcome
+
+
+def _count_costs(recipes: Iterable[str]) -> None:
+    """Write the number of operations in one run of each recipe into the record."""
+    from reprotrain.estimating import run_flops
+
+    counted = {name: run_flops(Catalogue().recipe(name)) for name in recipes}
+    costs = Costs(flops={name: flops for name, flops in counted.items() if flops})
+    costs.save(paths.REPRODUCTIONS / Costs.FILE)
