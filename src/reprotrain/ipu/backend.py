@@ -1,4 +1,4 @@
-"""A plan laid out on IPUs: a shard on each, and real replicas in place of folded ones."""
+"""The IPU backend: a shard on each IPU, and real replicas in place of folded ones."""
 
 import json
 import shlex
@@ -34,7 +34,12 @@ from reprotrain.runs.record import LayoutSummary
 
 
 class IpuBackend:
-    """The backend that pipelines on IPUs, through the Poplar SDK. Making one needs no SDK."""
+    """The backend that pipelines on IPUs, through the Poplar SDK. Making one needs no SDK.
+
+    Attributes:
+        program: The model and task, traced with no op that is meant only for this machine.
+        settings: The arguments that the SDK is given.
+    """
 
     starts_own_workers: ClassVar[bool] = True
     takes_any_accumulation: ClassVar[bool] = False
@@ -46,13 +51,14 @@ class IpuBackend:
         self.program = replace(Program.build(options, plan.data), plain=True)
         self._layout = fold(self.program, plan.shards, Machine("IPU", len(plan.shards), memory=0))
         self._stages = [s.traced for shard in self._layout.shards for s in shard.segments]
-        if len(self._stages) == 1:  # The loss becomes the second stage.
+        if len(self._stages) == 1:  # The SDK's pipeline needs two stages: the model, and its loss.
             groups = [self.program.piece_names, []]
             self._stages = list(self.program.trace(groups, self._layout.precision.compute))
         self.settings = ipu_settings(plan.options, len(self._stages))
 
     @cached_property
     def export(self) -> ExportedProgram:
+        """The graphs that the runner is handed. An op that IPUs lack raises an `InputError`."""
         return ExportedProgram.of(self.program, self._stages, self._layout.precision.storage)
 
     @cached_property
@@ -60,11 +66,12 @@ class IpuBackend:
         return checked_interpreter(self._options)
 
     def summary(self) -> LayoutSummary:
-        own = {
+        """The layout, with `poprun`'s instances as workers and one replica's accumulation count."""
+        on_ipus = {
             "workers": self.settings.instances,
             "gradient_accumulation_count": self.settings.gradient_accumulation_count,
         }
-        return self._layout.summary().model_copy(update=own)
+        return self._layout.summary().model_copy(update=on_ipus)
 
     def describe(self) -> BackendDescription:
         """The IPUs, the SDK's settings and the command that the plan takes. Nothing is started."""
@@ -86,15 +93,20 @@ class IpuBackend:
         )
 
     def check(self) -> None:
+        """Raise an `InputError` if the model cannot be exported, or the SDK is missing."""
         _ = self.export, self._interpreter
 
     @contextmanager
     def started(self, seed: int, shards: PieceGroups | None) -> Iterator[Executor]:
+        """A block with a new executor, backed by a runner process that ends with the block.
+
+        `shards` is not read: nothing is timed on IPUs, so the plan's splits always hold.
+        """
         names = [weight.name for weight in self.program.model.weights]
         with ExitStack() as stack:
             folder = stack.enter_context(runner_folder())
             self.export.write(folder, self.settings, seed)
-            orders, feeds = stack.enter_context(
+            commands, feeds = stack.enter_context(
                 started_runner(self._interpreter, self.settings, folder)
             )
             feeder = MicroBatchFeeder(
@@ -102,4 +114,4 @@ class IpuBackend:
             )
             stack.callback(feeder.stop)
             scale = LossScale.initial(self._options, self._layout.precision)
-            yield IpuExecutor(orders, feeder, names, scale)
+            yield IpuExecutor(commands, feeder, names, scale)

@@ -1,4 +1,4 @@
-"""The executor whose updates happen in the runner. Data, rates and saving stay in this process."""
+"""The IPU executor, which has its updates run by the runner process in the Poplar SDK."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -18,7 +18,11 @@ from reprotrain.runs.record import TimedStep
 
 
 class IpuExecutor:
-    """The infeed runs ahead, so it takes one stream, in order, at the rates of the plan."""
+    """An executor that sends each call to the runner. Data and saving stay in this process.
+
+    `wires` has the connection for commands to each of the runner's instances, `weights` the names
+    of the model's weights, and `scale` the loss scale, which is adjusted here.
+    """
 
     def __init__(
         self,
@@ -34,18 +38,26 @@ class IpuExecutor:
     def run(
         self, stream: Iterator[Tensors], done: int, rates: Sequence[float]
     ) -> list[UpdateResult]:
+        """Run the updates that follow `done` others, one for each learning rate in `rates`.
+
+        The IPUs read micro-batches far ahead, each with its rate. So each call must go on where
+        the last one ended, with the first call's `stream` and at the rates of the plan's schedule.
+        """
         fed = [self._feeder.rate_of(number) for number in range(done, done + len(rates))]
         if self._next_update not in (None, done) or list(rates) != fed:
-            raise ValueError("the infeed holds other updates, or other rates, than these")
+            raise ValueError(
+                f"the IPUs have read ahead, so they cannot run update {done + 1} out of turn, or "
+                "at another learning rate than the plan's"
+            )
         if self._next_update is None:
             self._feeder.start(stream, done)
         self._next_update = done + len(rates)
         return [self._run_update() for _ in rates]
 
     def _run_update(self) -> UpdateResult:
-        with self._answering():
+        with self._reporting_failure():
             for wire in self._wires:
-                wire.send({"order": "update", "loss_scale": self._loss_scale.value})
+                wire.send({"command": "update", "loss_scale": self._loss_scale.value})
             reports = [wire.receive()[0] for wire in self._wires]
         totals: Counter[str] = Counter()
         for report in reports:
@@ -54,34 +66,43 @@ class IpuExecutor:
         return UpdateResult(dict(totals), applied)
 
     def _read(self, names: list[str] | None) -> Arrays:
-        with self._answering():
-            self._wires[0].send({"order": "read", "names": names})
+        """The first instance's variables of these names, or all of them."""
+        with self._reporting_failure():
+            self._wires[0].send({"command": "read", "names": names})
             arrays: dict[str, Any] = self._wires[0].receive()[1]
         return {name: array.astype(np.float32) for name, array in arrays.items()}
 
     def weights(self) -> Arrays:
+        """The model's weights in float32, read back from the IPUs."""
         return self._read(self._weights)
 
     def load_weights(self, weights: Arrays) -> None:
-        with self._answering():
+        """Replace the named variables on every instance, and leave the others as they are."""
+        with self._reporting_failure():
             for wire in self._wires:
-                wire.send({"order": "assign"}, weights)
+                wire.send({"command": "assign"}, weights)
 
     def state(self) -> Arrays:
+        """The weights, the optimiser's state and the loss scale, named as on any other device."""
         return self._read(None) | self._loss_scale.state()
 
     def load_state(self, state: Arrays) -> None:
+        """Restore what `state` returned, here or on another device."""
         self._loss_scale.load_state(state)
         self.load_weights({n: v for n, v in state.items() if n not in self._loss_scale.state()})
 
     def timeline(self) -> list[TimedStep]:
-        """The host cannot see an IPU's steps."""
+        """An empty list, since the host cannot time an IPU's steps."""
         return []
 
     @contextmanager
-    def _answering(self) -> Iterator[None]:
+    def _reporting_failure(self) -> Iterator[None]:
+        """A block in which a lost connection raises the error that caused it, or a `RunError`."""
         try:
             yield
         except ConnectionError:
-            stopped = RunError("the IPU runner stopped; see above. The same command resumes")
+            stopped = RunError(
+                "the IPU runner stopped, and its own output says why. "
+                "Repeat the command to resume the run"
+            )
             raise self._feeder.failure or stopped from None

@@ -1,4 +1,7 @@
-"""What the runner is handed: a graph for each stage, one for the update, and the variables."""
+"""A training exported for the IPU runner: its graphs, and the variables' initial values.
+
+A stage here is Graphcore's word for one step of its pipeline: a shard, or a part of the only one.
+"""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -19,45 +22,52 @@ from reprotrain.ipu.runner.wire import PROGRAM, SCALARS, VARIABLES
 from reprotrain.ipu.sdk_settings import IpuSettings
 from reprotrain.models.piece import Role, Tensors, Weight
 from reprotrain.models.tracing import PieceGraph
-from reprotrain.optim.update_rules import OPTIMISERS
+from reprotrain.optim.update_rules import optimiser_for
 
 
 @dataclass(frozen=True)
 class ExportedProgram:
+    """The graphs of a training: the forward pass of each stage, and the weight update."""
+
     program: Program
+    # The type that weights are stored in.
     storage: tf.DType
-    # File name -> GraphDef.
+    # Each serialised GraphDef, by the name of its file.
     graphs: dict[str, bytes]
-    # Which of their tensors is which.
+    # For each graph, the names in it of its inputs, weights and results.
     wiring: dict[str, Any]
 
     @classmethod
     def of(
         cls, program: Program, stages: Sequence[TracedPieces], storage: tf.DType
     ) -> "ExportedProgram":
-        graphs, wired = {}, []
+        """Export these stages of `program`. Raise an `InputError` if they cannot run on an IPU."""
+        graphs, stage_wirings = {}, []
         for number, stage in enumerate(stages):
             owner = f"the shard from {stage.pieces[0].name} to {stage.pieces[-1].name}"
             results = [*stage.outputs.values(), *stage.statistics.values()]
             graphs[file := f"stage-{number}.pb"] = portable_graph(results, owner)
             if stage.state:
-                raise InputError(f"{owner} cannot run on an IPU: it carries state")
+                raise InputError(f"{owner} cannot run on an IPU: it carries recurrent state")
             parts = ("inputs", "weights", "outputs", "statistics")
             names = {part: _names(getattr(stage, part)) for part in parts}
-            wired.append(names | {"graph": file, "differentiable": stage.exit.differentiable})
+            stage_wirings.append(
+                names | {"graph": file, "differentiable": stage.exit.differentiable}
+            )
         with PieceGraph().as_default():
             update = _trace_update(program, storage)
         results = [*update["results"].values(), *update["flags"].values()]
         graphs["update.pb"] = portable_graph(results, f"the optimiser {program.options.optimiser}")
         wiring = {
             "feed": {n: [t.dtype.name, t.shape.as_list()] for n, t in stages[0].inputs.items()},
-            "stages": wired,
+            "stages": stage_wirings,
             "update": {part: _names(named) for part, named in update.items()}
             | {"graph": "update.pb"},
         }
         return cls(program, storage, graphs, wiring)
 
     def write(self, folder: Path, settings: IpuSettings, seed: int) -> None:
+        """Write the graphs, the settings and the initial variables for `seed` into `folder`."""
         for name, content in self.graphs.items():
             (folder / name).write_bytes(content)
         program = self.wiring | {"settings": settings.model_dump(mode="json"), "seed": seed}
@@ -84,15 +94,18 @@ def _storage(program: Program, weight: Weight, usual: tf.DType) -> tf.DType:
 def _first_slots(program: Program, weight: Weight, storage: tf.DType) -> Tensors:
     if weight.role is Role.STATISTIC or weight.name not in program.trained:
         return {}
-    return OPTIMISERS[program.options.optimiser].first_slots(weight.shape, storage)
+    return optimiser_for(program.options).first_slots(weight.shape, storage)
 
 
 def _trace_update(program: Program, storage: tf.DType) -> dict[str, Tensors]:
-    """The engine's own rule, in float32. Where a mean is not finite, every result is as it was."""
+    """Trace the engine's weight update in float32, and return its placeholders and results.
+
+    If any mean gradient is not finite, each result is its variable's present value.
+    """
     placeholder = tf.compat.v1.placeholder
     scalars = {name: placeholder(dtype, ()) for name, dtype in SCALARS.items()}
     terms = tf.constant(program.options.global_batch_size, tf.float32)
-    moment = UpdateScalars(scalars["rate"], scalars["done"], terms)
+    at = UpdateScalars(scalars["rate"], scalars["done"], terms)
     trained = [weight for weight in program.model.weights if weight.name in program.trained]
     means = {weight.name: placeholder(tf.float32, weight.shape) for weight in trained}
     finite = tf.math.is_finite(tf.add_n([tf.reduce_sum(mean) for mean in means.values()]))
@@ -104,7 +117,7 @@ def _trace_update(program: Program, storage: tf.DType) -> dict[str, Tensors]:
         variables[name] = placeholder(tf.float32, weight.shape)
         variables |= {slot_name(name, slot): value for slot, value in slots.items()}
         mean = mean if weight.role is Role.STATISTIC else mean / scalars["loss_scale"]
-        results[name], slots = updated_weight(program, weight, variables[name], slots, mean, moment)
+        results[name], slots = updated_weight(program, weight, variables[name], slots, mean, at)
         results |= {slot_name(name, slot): value for slot, value in slots.items()}
     return {
         "scalars": scalars,

@@ -23,14 +23,20 @@ _OPS_ON_BYTES = ("Placeholder", "Cast", "Reshape")
 
 
 def source_of(tensor: tf.Tensor) -> tf.Tensor:
-    """Without its custom gradient, which lives in this process. The automatic one is its twin."""
+    """The tensor without the `IdentityN` ops that a custom gradient has wrapped it in.
+
+    Such a gradient is Python code, which cannot be exported. The automatic one has the same value.
+    """
     while tensor.op.type == "IdentityN":
         tensor = tensor.op.inputs[tensor.value_index]
     return tensor
 
 
 def portable_graph(outputs: Iterable[tf.Tensor], owner: str) -> bytes:
-    """A GraphDef of just what `outputs` need, with every node after its inputs."""
+    """A serialised GraphDef of just what `outputs` need, with every node after its inputs.
+
+    An op or a type that IPUs lack raises an `InputError`, in which `owner` names the graph.
+    """
     waiting = [source_of(tensor).op for tensor in outputs]
     graph, needed = waiting[0].graph, set()
     while waiting:

@@ -1,4 +1,7 @@
-"""The Poplar SDK's interpreter: finding it, checking it and starting the runner in it."""
+"""The Poplar SDK's Python interpreter: finding it, checking it and starting the runner in it.
+
+The runner is the program in `ipu/runner/`, which drives the IPUs from that interpreter.
+"""
 
 import os
 import shutil
@@ -11,7 +14,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from reprotrain.errors import InputError, RunError
-from reprotrain.ipu.runner import entry_point as start
+from reprotrain.ipu.runner import entry_point
 from reprotrain.ipu.runner.wire import COMMANDS, FEED, SOCKET, Wire
 from reprotrain.ipu.sdk_settings import IpuSettings
 from reprotrain.recipes.options import Options
@@ -22,11 +25,12 @@ _CHECK_SECONDS, _EXIT_SECONDS = 300, 30
 
 
 def named_interpreter(options: Options) -> str | None:
+    """The interpreter that `ipu_python` names, or else $REPROTRAIN_IPU_PYTHON, if either does."""
     return options.ipu_python or os.environ.get(INTERPRETER_VARIABLE) or None
 
 
 def runner_command(interpreter: str, settings: IpuSettings) -> list[str]:
-    """It runs in the export's folder."""
+    """The command that starts the runner in its folder, under `poprun` for several instances."""
     command = [interpreter, "-m", _PACKAGE]
     if settings.instances == 1:
         return command
@@ -40,14 +44,18 @@ def runner_command(interpreter: str, settings: IpuSettings) -> list[str]:
 
 @contextmanager
 def runner_folder() -> Iterator[Path]:
-    """A private one with a copy of the runner, so that the SDK sees nothing else of ours."""
+    """A temporary folder with a copy of the runner, so that the SDK sees nothing else of ours."""
     with TemporaryDirectory(prefix="reprotrain-ipu-") as name:
         ignored = shutil.ignore_patterns("__pycache__")
-        shutil.copytree(Path(start.__file__).parent, Path(name, _PACKAGE), ignore=ignored)
+        shutil.copytree(Path(entry_point.__file__).parent, Path(name, _PACKAGE), ignore=ignored)
         yield Path(name)
 
 
 def checked_interpreter(options: Options) -> str:
+    """The path of the SDK's interpreter, once it has imported Graphcore's TensorFlow.
+
+    Raises an `InputError` if none is named, or if it or `poprun` is missing or wrong.
+    """
     if not (named := named_interpreter(options)):
         raise InputError(
             "device = 'ipu' needs the Python that has the Poplar SDK's TensorFlow. "
@@ -63,7 +71,7 @@ def checked_interpreter(options: Options) -> str:
     with runner_folder() as folder:
         try:
             check = subprocess.run(
-                [interpreter, "-m", _PACKAGE, start.CHECK],
+                [interpreter, "-m", _PACKAGE, entry_point.CHECK],
                 cwd=folder,
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
@@ -71,7 +79,7 @@ def checked_interpreter(options: Options) -> str:
             )
         except (OSError, subprocess.TimeoutExpired) as error:
             raise InputError(f"the Poplar SDK's interpreter {named} did not run: {error}") from None
-    if check.returncode or start.READY.encode() not in check.stdout:
+    if check.returncode or entry_point.READY.encode() not in check.stdout:
         lines = check.stderr.decode(errors="replace").strip().splitlines() or ["it is not Python"]
         raise InputError(f"{named} is not the Poplar SDK's interpreter: {lines[-1]}")
     return interpreter
@@ -81,7 +89,11 @@ def checked_interpreter(options: Options) -> str:
 def started_runner(
     interpreter: str, settings: IpuSettings, folder: Path
 ) -> Iterator[list[list[Wire]]]:
-    """The instances' connections for orders, and those for data. They end when these close."""
+    """A block during which the runner serves the export in `folder`.
+
+    It yields two lists of connections, each with one for every instance: those for commands, and
+    those for data. The runner ends when they are closed.
+    """
     flags = " ".join([os.environ.get("TF_POPLAR_FLAGS", ""), *settings.poplar_flags]).strip()
     with socket.socket(socket.AF_UNIX) as listener, ExitStack() as stack:
         listener.bind(str(folder / SOCKET))
@@ -99,7 +111,10 @@ def started_runner(
         wires: dict[tuple[str, int], Wire] = {}
         while len(wires) < 2 * settings.instances:
             if process.poll() is not None:
-                raise RunError(f"the IPU runner ended with status {process.returncode}; see above")
+                raise RunError(
+                    f"the IPU runner ended with status {process.returncode} before it was ready, "
+                    "and its own output says why"
+                )
             with suppress(TimeoutError):
                 wire = Wire(listener.accept()[0])
                 stack.callback(wire.close)

@@ -13,7 +13,7 @@ import tensorflow as tf
 from tensorflow.python.ipu import computing, pipelining_ops
 
 sys.path.insert(0, "")
-from reprotrain_ipu_runner.devices import open_ipus
+from reprotrain_ipu_runner.ipu_config import open_ipus
 from reprotrain_ipu_runner.trainer import IpuTrainer
 
 

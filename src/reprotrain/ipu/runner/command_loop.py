@@ -1,4 +1,4 @@
-"""Carrying out the main program's orders."""
+"""The runner's main loop, which carries out the main program's commands: update, read, assign."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import socket
 import sys
 import traceback
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, Iterator, NoReturn
 
 from .ipu_config import open_ipus
 from .trainer import IpuTrainer
@@ -16,17 +16,23 @@ from .wire import COMMANDS, FEED, PROGRAM, SOCKET, Wire
 
 
 def serve() -> None:
+    """Load the export in the current folder, and answer commands until the connection closes."""
     program = json.loads(Path(PROGRAM).read_text())
     strategy, instance = open_ipus(program["settings"], program["seed"])
-    orders, feed = (_connect(instance, purpose) for purpose in (COMMANDS, FEED))
-    try:
-        trainer = IpuTrainer(program, strategy, lambda: iter(lambda: _receive(feed)[1], None))
+    commands, feed = (_connect(instance, purpose) for purpose in (COMMANDS, FEED))
+
+    def micro_batches() -> Iterator[dict[str, Any]]:
         while True:
-            header, arrays = _receive(orders)
-            if header["order"] == "update":
-                orders.send(trainer.update(header["loss_scale"]))
-            elif header["order"] == "read":
-                orders.send({}, trainer.read(header["names"]))
+            yield _receive(feed)[1]
+
+    try:
+        trainer = IpuTrainer(program, strategy, micro_batches)
+        while True:
+            header, arrays = _receive(commands)
+            if header["command"] == "update":
+                commands.send(trainer.update(header["loss_scale"]))
+            elif header["command"] == "read":
+                commands.send({}, trainer.read(header["names"]))
             else:
                 trainer.assign(arrays)
     except BaseException:
@@ -50,7 +56,7 @@ def _receive(wire: Wire) -> tuple[dict[str, Any], dict[str, Any]]:
 
 
 def _leave(status: int) -> NoReturn:
-    """At once: an ordinary exit would wait for the infeed, which may be waiting for data."""
+    """End the process at once. An ordinary exit would wait for the infeed, which awaits data."""
     sys.stdout.flush()
     sys.stderr.flush()
     os._exit(status)

@@ -8,6 +8,7 @@ _TENSORFLOW = "2.6."
 
 
 def main() -> None:
+    """Exit with a reason if this is not the SDK's Python. Otherwise serve, unless given --check."""
     try:
         version = importlib.import_module("tensorflow").__version__
         if not version.startswith(_TENSORFLOW):

@@ -14,7 +14,7 @@ _ENUMS = {
 
 
 def open_ipus(settings: Mapping[str, Any], seed: int) -> tuple[Any, int]:
-    """The strategy, and this instance's index."""
+    """Configure and seed the IPUs. Return their strategy, and this process's instance number."""
     config = ipu.config.IPUConfig()
     for name, value in settings["config"].items():
         *categories, option = name.split(".")

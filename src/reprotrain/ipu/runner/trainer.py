@@ -1,4 +1,4 @@
-"""The exported stages and update, as one call of Graphcore's pipeline for each update."""
+"""Training on IPUs: each weight update is one call of Graphcore's pipeline on exported graphs."""
 
 from __future__ import annotations
 
@@ -15,6 +15,12 @@ _KEYS = "keys"
 
 
 class IpuTrainer:
+    """The variables and the compiled pipeline of one instance of the runner.
+
+    `program` is the content of program.json, `strategy` the IPUs' distribution strategy, and
+    `batches` a function that returns this instance's endless stream of micro-batches.
+    """
+
     def __init__(
         self,
         program: Mapping[str, Any],
@@ -40,6 +46,7 @@ class IpuTrainer:
         self._step = tf.function(self._pipeline, jit_compile=True, autograph=False)
 
     def update(self, loss_scale: float) -> dict[str, Any]:
+        """Run one weight update. Return its summed metrics, and whether it was applied."""
         with self._strategy.scope():
             self._strategy.run(self._step, args=(tf.constant(loss_scale, tf.float32),))
             # There is an axis for replicas only where there are several.
@@ -49,9 +56,11 @@ class IpuTrainer:
         return {"totals": dict(zip(self._metrics, totals)), "applied": applied}
 
     def read(self, names: Sequence[str] | None) -> dict[str, Any]:
+        """The values of the variables with these names, or of all of them."""
         return {name: self._variables[name].numpy() for name in names or self._variables}
 
     def assign(self, arrays: Mapping[str, Any]) -> None:
+        """Give each named variable its array, converted to the variable's type."""
         with self._strategy.scope():
             for name, array in arrays.items():
                 variable = self._variables[name]
@@ -80,6 +89,7 @@ class IpuTrainer:
         )
 
     def _stage(self, wiring: Mapping[str, Any]) -> Callable[..., list[tf.Tensor]]:
+        """The function of one pipeline stage. The scalars pass through it to the update."""
         graph = ExportedGraph(wiring["graph"])
 
         def stage(*values: tf.Tensor) -> list[tf.Tensor]:
@@ -87,12 +97,12 @@ class IpuTrainer:
             inputs = dict(zip(wiring["inputs"].values(), values[len(SCALARS) :]))
             weights = self._values(wiring["weights"])
             tensors = graph.rebuild({**inputs, **weights})
-            outputs = {name: tensors[old] for name, old in wiring["outputs"].items()}
+            outputs = {name: tensors[exported] for name, exported in wiring["outputs"].items()}
             if wiring["statistics"]:
                 carriers = _with_gradients(
                     [outputs[name] for name in wiring["differentiable"]],
                     [weights[wiring["weights"][name]] for name in wiring["statistics"]],
-                    [tensors[old] for old in wiring["statistics"].values()],
+                    [tensors[exported] for exported in wiring["statistics"].values()],
                 )
                 outputs.update(zip(wiring["differentiable"], carriers))
             if "loss/sum" not in outputs:
@@ -103,10 +113,12 @@ class IpuTrainer:
         return stage
 
     def _values(self, wiring: Mapping[str, str]) -> dict[str, tf.Tensor]:
-        read = {old: self._variables[name].read_value() for name, old in wiring.items()}
-        return {old: tf.cast(value, tf.float32) for old, value in read.items()}
+        """The variables' values in float32, by the names of their placeholders in a graph."""
+        read = {exported: self._variables[name].read_value() for name, exported in wiring.items()}
+        return {exported: tf.cast(value, tf.float32) for exported, value in read.items()}
 
     def _optimise(self, loss: tf.Tensor, _totals: tf.Tensor, *scalars: tf.Tensor) -> Any:
+        """The pipeline's `optimizer_function`, which applies the exported weight update."""
         wiring = self._program["update"]
         trained = [self._variables[name] for name in wiring["means"]]
 
@@ -115,11 +127,11 @@ class IpuTrainer:
             feeds.update(zip(wiring["scalars"].values(), scalars))
             tensors = self._update_graph.rebuild({**feeds, **self._values(wiring["variables"])})
             writes = [self._applied.enqueue(tensors[wiring["flags"]["applied"]])]
-            for name, old in wiring["results"].items():
+            for name, exported in wiring["results"].items():
                 variable = self._variables[name]
                 # On an IPU, this cast is where stochastic rounding happens.
                 writes.append(
-                    variable.assign(tf.cast(tensors[old], variable.dtype), read_value=False)
+                    variable.assign(tf.cast(tensors[exported], variable.dtype), read_value=False)
                 )
             return tf.group(writes)
 
@@ -135,7 +147,7 @@ class IpuTrainer:
 def _with_gradients(
     carriers: list[tf.Tensor], moving: list[tf.Tensor], statistics: list[tf.Tensor]
 ) -> list[tf.Tensor]:
-    """`carriers` as they are. Through them, each moving statistic's gradient is the batch's.
+    """`carriers` unchanged, but such that the gradient of each `moving` value is its statistic.
 
     A stage must not write a variable. This way the pipeline averages the statistics with the
     gradients, and the update folds them in.
@@ -148,7 +160,10 @@ def _with_gradients(
 
 
 class _Optimiser(tf.compat.v1.train.Optimizer):  # type: ignore[misc]
-    """The pipeline takes no Keras optimiser, and refuses annotations on `apply_gradients`."""
+    """A TensorFlow 1 optimiser that hands the gradients of `trained` to the function `apply`.
+
+    The pipeline takes no Keras optimiser, and refuses annotations on `apply_gradients`.
+    """
 
     def __init__(self, trained: list[tf.Variable], apply: Callable[..., Any]) -> None:
         super().__init__(use_locking=False, name="update")

@@ -14,18 +14,19 @@ PROGRAM, VARIABLES, SOCKET = "program.json", "variables.npz", "socket"
 FED_SCALARS = {"rate": "float32", "done": "int32"}
 # The loss scale may depend on the update before, so it is an argument of each call.
 SCALARS = {"loss_scale": "float32", **FED_SCALARS}
-# Each instance has two connections, so that waiting micro-batches hold up no order.
-COMMANDS, FEED = "orders", "feed"
+# Each instance has two connections, so that waiting micro-batches hold up no command.
+COMMANDS, FEED = "commands", "feed"
 
 
 class Wire:
-    """A message is a line of JSON, and then its arrays' bytes."""
+    """A connection for messages, each a line of JSON followed by the bytes of its arrays."""
 
     def __init__(self, connection: socket.socket) -> None:
         connection.settimeout(None)
         self._socket, self._reader = connection, connection.makefile("rb")
 
     def send(self, header: Mapping[str, Any], arrays: Mapping[str, Any] | None = None) -> None:
+        """Send a `header` of data that JSON can hold, and any NumPy arrays by name."""
         arrays = arrays or {}
         forms = [(name, a.dtype.str, a.shape, a.nbytes) for name, a in arrays.items()]
         self._socket.sendall(json.dumps([header, forms]).encode() + b"\n")
@@ -33,6 +34,7 @@ class Wire:
             self._socket.sendall(array.tobytes())
 
     def receive(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The next message's header and arrays. Raises a `ConnectionError` if the peer is gone."""
         if not (line := self._reader.readline()).endswith(b"\n"):
             raise ConnectionResetError
         header, forms = json.loads(line)
@@ -44,11 +46,12 @@ class Wire:
         return header, arrays
 
     def hang_up(self) -> None:
-        """Whoever waits on it, at either end, gets a ConnectionError."""
+        """End the connection, so that whoever waits on it at either end gets a ConnectionError."""
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
+        """End the connection, and release its socket."""
         self.hang_up()
         self._reader.close()
         self._socket.close()
