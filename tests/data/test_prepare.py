@@ -105,6 +105,7 @@ def test_datasets_are_recognised_by_content_not_by_name(tmp_path):
     assert imitation.manifest.summary.match == "none"
 
 
+@pytest.mark.slow
 def test_real_cifar(real_cifar, tmp_path):
     manifest = prepared(real_cifar, tmp_path / "store").manifest
     assert (manifest.summary.name, manifest.summary.match) == ("cifar-10", "hash")

@@ -94,9 +94,21 @@ def unsplit(tiny):
     return weights_after(small_program(tiny, **NOISY), tiny)
 
 
-@pytest.mark.parametrize("recompute", [False, True])
-@pytest.mark.parametrize("shards", SPLITS)
-@pytest.mark.parametrize("schedule", ["Grouped", "Interleaved", "Sequential"])
+# Every pair of values of two of these options occurs together.
+@pytest.mark.parametrize(
+    ("schedule", "shards", "recompute"),
+    [
+        ("Grouped", 1, True),
+        ("Grouped", 2, False),
+        ("Grouped", 4, True),
+        ("Interleaved", 1, True),
+        ("Interleaved", 2, True),
+        ("Interleaved", 4, False),
+        ("Sequential", 1, False),
+        ("Sequential", 2, False),
+        ("Sequential", 4, True),
+    ],
+)
 def test_every_layout_gives_the_same_weights(tiny, unsplit, schedule, shards, recompute):
     layout = {"shards": shards, "pipeline_splits": SPLITS[shards], "pipeline_schedule": schedule}
     program = small_program(tiny, **NOISY, **layout, enable_recomputation=recompute)

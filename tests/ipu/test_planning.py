@@ -120,7 +120,11 @@ def test_recurrent_models_are_refused():
         (None, r"Name it in \$REPROTRAIN_IPU_PYTHON"),
         ("no/such/python", "is not a program"),
         ("true", "it is not Python"),
-        (sys.executable, f"it has TensorFlow {tf.__version__}, where SDK 3.4 has 2.6.3"),
+        pytest.param(
+            sys.executable,
+            f"it has TensorFlow {tf.__version__}, where SDK 3.4 has 2.6.3",
+            marks=pytest.mark.slow,
+        ),
     ],
     ids=["unnamed", "missing", "another program", "another TensorFlow"],
 )

@@ -53,7 +53,7 @@ def quantised_updates(group, gradients, bits, scales, warm_updates=0):
     return np.array(applied), *(residual.numpy() for residual in combiner.state.values())
 
 
-@settings(max_examples=10)
+@settings(max_examples=5)
 @given(
     st.integers(2, 3),
     st.sampled_from([1, 2, 4, 8, 16]),

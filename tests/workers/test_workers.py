@@ -99,7 +99,7 @@ SPY = """
 import sys
 
 if "reprotrain" in " ".join(sys.orig_argv):
-    from reprotrain.engine.pipeline import Pipeline
+    from reprotrain.engine.pipeline.executor import Pipeline
     from safetensors.numpy import save_file
 
     def _run_update(self, stream, done, rate, real=Pipeline._run_update):

@@ -1,4 +1,4 @@
-"""Jobs whose workers a test starts one by one."""
+"""Tests of several workers, and helpers for jobs whose workers a test starts one by one."""
 
 import json
 import subprocess

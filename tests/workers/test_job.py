@@ -51,9 +51,9 @@ def test_launchers(environment, job):
     [
         ({"TF_CONFIG": "{"}, "TF_CONFIG: Expecting"),
         ({"TF_CONFIG": '{"cluster": {}}'}, "'task' is missing"),
-        (tf_config({"worker": ["a:1", "b"]}), "'b' is not host:port"),
+        (tf_config({"worker": ["a:1", "b"]}), "'b' is not of the form host:port"),
         (tf_config({"worker": ["a:1", "a:1"]}), "an address of its own"),
-        (tf_config({"worker": ["a:1"], "ps": ["b:1"]}), "no part for 'ps'"),
+        (tf_config({"worker": ["a:1"], "ps": ["b:1"]}), "type 'ps' is not supported"),
         (tf_config({"worker": ["a:1", "b:1"]}, index=2), "no worker 2 among 2"),
         (OPEN_MPI | {"OMPI_COMM_WORLD_LOCAL_SIZE": "1"}, "set REPROTRAIN_HOSTS"),
     ],

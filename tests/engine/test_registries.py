@@ -1,0 +1,23 @@
+"""Options are checked before TensorFlow loads, so the schema repeats the registries' names."""
+
+from typing import get_args
+
+import pytest
+
+from reprotrain.backends import BACKENDS
+from reprotrain.engine.placement.pipeline_schedules import PIPELINE_SCHEDULES
+from reprotrain.optim.lr_schedules import LR_SCHEDULES
+from reprotrain.optim.update_rules import OPTIMISERS
+from reprotrain.recipes.options import Options
+
+REGISTRIES = {
+    "device": BACKENDS,
+    "lr_schedule": LR_SCHEDULES,
+    "optimiser": OPTIMISERS,
+    "pipeline_schedule": PIPELINE_SCHEDULES,
+}
+
+
+@pytest.mark.parametrize("key", REGISTRIES)
+def test_an_option_offers_exactly_what_its_registry_has(key):
+    assert {*get_args(Options.model_fields[key].annotation)} == {*REGISTRIES[key]}
