@@ -17,7 +17,11 @@ _NAME = re.compile(r"(\w[\w.-]*)/\w[\w.-]*(?<!\.safetensors)")
 
 
 def is_hub_name(source: str) -> bool:
-    """Whether `source` names a model on Hugging Face: `owner/name`, with no folder `owner` here."""
+    """Whether `source` names a model on Hugging Face: `owner/name`, with no folder `owner` here.
+
+    A relative path has the same form, so only the current folder can tell the two apart. A path
+    that begins with `./`, `/` or `~` is never taken for a name.
+    """
     return bool((match := _NAME.fullmatch(source)) and not Path(match[1]).exists())
 
 

@@ -63,6 +63,13 @@ def abort_collectives(error_code: int, message: str) -> None:
     _runtime().abort_collective_ops(error_code, message)
 
 
+def function_graph_class() -> Any:
+    """The class of a `tf.function`'s graph, in which `==` on tensors compares their values."""
+    import tensorflow as tf
+
+    return tf.__internal__.FuncGraph
+
+
 def _runtime() -> Any:
     from tensorflow.python.eager import context
 

@@ -9,9 +9,7 @@ import sys
 import tempfile
 from types import ModuleType
 
-from reprotrain.errors import (
-    InputError,
-)
+from reprotrain.errors import InputError
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _LARGEST_HEAP_BLOCK = 32 * 2**20  # The most that glibc allows.

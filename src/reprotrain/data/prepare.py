@@ -1,9 +1,9 @@
 """Preparation: read a source, write it into a store, and identify its content."""
 
-import fcntl
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from filelock import FileLock
 from numpy.typing import ArrayLike
 
 from reprotrain.base.atomic import replacing_folder
@@ -97,8 +97,7 @@ def _cached(key: str, write: Callable[[Path], Store]) -> Store:
     if (folder / MANIFEST).is_file():
         return Store(folder)
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with folder.with_name(f".{folder.name}.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # A job's workers all get here at once.
+    with FileLock(folder.with_name(f".{folder.name}.lock")):  # A job's workers all come at once.
         return Store(folder) if (folder / MANIFEST).is_file() else write(folder)
 
 

@@ -10,6 +10,7 @@ from typing import Protocol
 import psutil
 import tensorflow as tf
 
+from reprotrain.base.cores import usable_cores
 from reprotrain.base.internals import gpu_memory_limits
 from reprotrain.errors import InputError
 
@@ -55,13 +56,6 @@ class WorkerPosition(Protocol):
     @property
     def started_here(self) -> bool:
         """Whether we started the workers, and not a launcher such as mpiexec."""
-
-
-def usable_cores() -> int:
-    """The number of CPU cores that this process may run on."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 def find_machine(device: str, job: WorkerPosition | None = None) -> Machine:
