@@ -1,77 +1,93 @@
-"""Probes: the few numbers that a run stores in probes.json, for a later replay to compare with.
-
-Arrays are stored as count sketches (Charikar, Chen and Farach-Colton, 2002). The relative distance
-of two sketches is about that of their arrays, so rounding can be told from a change of maths.
-"""
+"""Probes: the few numbers that a run stores in probes.json, for a later replay to compare with."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Self
 
 import numpy as np
 import tensorflow as tf
 from pydantic import Field
 
-from reprotrain.base.arrays import Arrays
-from reprotrain.base.documents import StoredRecord
-from reprotrain.base.randomness import random_uniforms, random_words
+from reprotrain.base.arrays import Arrays, Sketch, sketch
+from reprotrain.base.documents import Record, StoredRecord
+from reprotrain.base.randomness import random_uniforms
 from reprotrain.data.store.reader import Store
 from reprotrain.engine.executor import Executor, UpdateResult
 from reprotrain.engine.pipeline.update import UpdateScalars, updated_weight
 from reprotrain.engine.program import Program
 from reprotrain.engine.traced_pieces import RANDOM_KEYS
 from reprotrain.models.piece import Piece, Tensors, run_pieces
-from reprotrain.optim.update_rules import OPTIMISERS
+from reprotrain.optim.update_rules import optimiser_for
 from reprotrain.recipes.plan import Plan
 from reprotrain.runs.folder import RunFolder
 from reprotrain.runs.record import LayoutSummary
 
-Sketch = tuple[float, ...]
-
-_SKETCH_SIZE = 8
-_POSITIONS, _FIRST_UPDATES = 5, 6
+# At how many updates across a run its input and its update rule are probed.
+_POSITIONS = 5
+_FIRST_UPDATES = 6
 # What a replay may spend on updates: about half a minute on two cores.
 _REPLAY_FLOPS = 3e12
+_STAND_IN_SHAPE = (4, 4)
+
+
+class Arithmetic(Record):
+    """The kind of device and the precision that updates ran in, which decide how they round."""
+
+    # "CPU", "GPU" or "IPU".
+    device: str
+    # The bits of activations and of stored weights, as in "16.32".
+    precision: str
+
+    @classmethod
+    def of(cls, layout: LayoutSummary) -> Self:
+        """The arithmetic of a layout."""
+        return cls(device=layout.shards[0].device.partition(":")[0], precision=layout.precision)
+
+    @property
+    def uses_float16(self) -> bool:
+        """Whether activations and gradients are float16."""
+        return self.precision.startswith("16")
+
+    @property
+    def weight_epsilon(self) -> float:
+        """The largest relative step from one stored weight to the next value of its type."""
+        return float(np.finfo(np.float16 if self.precision.endswith("16") else np.float32).eps)
 
 
 class Probes(StoredRecord):
     """The content of probes.json. A run that an earlier release began has only some of it."""
 
     initial_weights: Sketch | None = None
-    # The rule's steps on fixed numbers, at updates across the run.
+    # The update rule's steps on fixed numbers, at some updates across the run.
     update_rule: dict[int, Sketch] = Field(default_factory=dict)
     # Each tensor of the first micro-batch of those updates, as the model gets it.
     inputs: dict[int, dict[str, Sketch]] = Field(default_factory=dict)
+    # How many updates the next three fields cover.
     first_updates: int = 0
+    # What those updates ran in. A run that is resumed elsewhere may end in another arithmetic.
+    arithmetics: tuple[Arithmetic, ...] = ()
+    # The loss of each, by its number from 1, unless it was skipped.
     losses: dict[int, float] = Field(default_factory=dict)
-    # How the weights of each role moved over the first updates.
+    # How they moved the weights of each role, such as kernels or biases.
     movement: dict[str, Sketch] = Field(default_factory=dict)
     # The final weights' loss on the run's first micro-batch.
     final_loss: float | None = None
 
-
-def sketch(arrays: Mapping[str, Any]) -> Sketch:
-    """A few sums over all values, each value with a sign that follows from its name and place."""
-    sums = np.zeros(_SKETCH_SIZE)
-    for name, array in arrays.items():
-        values = np.nan_to_num(np.asarray(array, np.float32).ravel())
-        values = np.pad(values, (0, -len(values) % _SKETCH_SIZE))
-        words = random_words(0, f"sketch/{name}", 0, len(values) // 256 + 1).astype("<u8")
-        negative = np.unpackbits(words.view(np.uint8), count=len(values)).astype(bool)
-        sums += np.where(negative, -values, values).reshape(-1, _SKETCH_SIZE).sum(0, np.float64)
-    return tuple(float(f"{value:.9g}") for value in sums)
+    @classmethod
+    def of(cls, run: RunFolder) -> Self:
+        """The probes that `run` has stored so far, which may be none."""
+        return cls.load(run.probes_file) if run.probes_file.is_file() else cls()
 
 
-def update_flops(layout: LayoutSummary) -> int:
-    """The operations in one update, over all workers."""
-    micro_batches = layout.gradient_accumulation_count * layout.workers
-    return max(sum(shard.flops for shard in layout.shards), 1) * micro_batches
+def sample_flops(layout: LayoutSummary) -> float:
+    """The floating-point operations of one sample's forward and backward pass."""
+    return max(sum(shard.flops for shard in layout.shards), 1) / layout.micro_batch_size
 
 
-def affordable_updates(layout: LayoutSummary, most: int) -> int:
-    """How many updates a replay repeats: at least one, and no more than `most`."""
-    return min(max(int(_REPLAY_FLOPS / update_flops(layout)), 1), most)
+def affordable_updates(plan: Plan, layout: LayoutSummary, most: int) -> int:
+    """How many updates a replay has the time to repeat: at least one, and no more than `most`."""
+    update_flops = sample_flops(layout) * plan.global_batch_size
+    return min(max(int(_REPLAY_FLOPS / update_flops), 1), most)
 
 
 def mean_loss(*results: UpdateResult) -> float:
@@ -85,26 +101,25 @@ class Prober:
     """Works out a run's probes with the present code, in a way that no layout changes."""
 
     def __init__(self, program: Program, plan: Plan, store: Store, seed: int) -> None:
+        # The programs of IPUs and of several workers divide the micro-batches in their own ways.
         if program.plain or plan.options.workers > 1:
             program = Program.build(plan.options.model_copy(update={"workers": 1}), plan.data)
         self._program, self._store, self._seed = program, store, seed
 
     def update_rule(self, update: int) -> Sketch:
-        """Two steps of the rule from `update`, for a small stand-in for each role of weight."""
+        """A small stand-in for each role of weight, after two steps of the rule from `update`."""
         program, results = self._program, {}
         by_role = {w.role: w for w in program.model.weights if w.name in program.trained}
-        numbers = (random_uniforms(0, "probe", 0, 12).reshape(3, 4, 4) - 0.5).astype(np.float32)
+        numbers = random_uniforms(0, "probe", 0, 12).reshape(3, *_STAND_IN_SHAPE) - 0.5
+        start, *gradients = numbers.astype(np.float32)
+        # A large rate and a small gradient let the weight decay show.
+        rate, terms = tf.constant(1.0), tf.constant(float(program.samples))
         for role, weight in by_role.items():
-            value, stand_in = tf.constant(numbers[0]), replace(weight, shape=(4, 4))
-            slots = OPTIMISERS[program.options.optimiser].first_slots((4, 4), tf.float32)
-            for done, gradient in enumerate(numbers[1:], update - 1):
-                # A large rate and a small gradient let the weight decay show.
-                at = UpdateScalars(
-                    tf.constant(1.0), tf.constant(done), tf.constant(1.0 * program.samples)
-                )
-                value, slots = updated_weight(
-                    program, stand_in, value, slots, tf.constant(gradient / 10), at
-                )
+            value, stand_in = tf.constant(start), replace(weight, shape=_STAND_IN_SHAPE)
+            slots = optimiser_for(program.options).first_slots(_STAND_IN_SHAPE, tf.float32)
+            for done, gradient in enumerate(gradients, update - 1):
+                at, mean = UpdateScalars(rate, tf.constant(done), terms), tf.constant(gradient / 10)
+                value, slots = updated_weight(program, stand_in, value, slots, mean, at)
             results[role.name] = value
         return sketch(results)
 
@@ -113,12 +128,16 @@ class Prober:
         tensors = self._forward(update, [], {})
         return {name: sketch({name: tensor}) for name, tensor in tensors.items()}
 
+    def by_role(self, weights: Arrays) -> dict[str, Arrays]:
+        """The model's weights, grouped under the names of their roles, such as `bias`."""
+        groups: dict[str, Arrays] = {}
+        for weight in self._program.model.weights:
+            groups.setdefault(weight.role.name.lower(), {})[weight.name] = weights[weight.name]
+        return groups
+
     def movement(self, before: Arrays, after: Arrays) -> dict[str, Sketch]:
         """The change of the weights, for each role."""
-        changes: dict[str, Arrays] = {}
-        for weight in self._program.model.weights:
-            change = after[weight.name] - before[weight.name]
-            changes.setdefault(weight.role.name.lower(), {})[weight.name] = change
+        changes = self.by_role({name: after[name] - before[name] for name in before})
         return {role: sketch(arrays) for role, arrays in changes.items()}
 
     def loss(self, weights: Arrays) -> float:
@@ -142,20 +161,22 @@ class ProbeRecorder:
     ) -> None:
         self._prober, self._executor, self._file = prober, executor, folder.probes_file
         self._initial, self._updates = executor.weights(), plan.counts.iterations
+        layout = folder.record().layout
+        arithmetic = Arithmetic.of(layout)
         if resuming:
-            self._probes = Probes.load(self._file) if self._file.is_file() else Probes()
+            self._probes = probes = Probes.of(folder)
+            if probes.first_updates and not (probes.movement or arithmetic in probes.arithmetics):
+                self._save(arithmetics=(*probes.arithmetics, arithmetic))
             return
-        positions = np.linspace(
-            1, self._updates, min(_POSITIONS, self._updates), dtype=int
-        ).tolist()
+        count = min(_POSITIONS, self._updates)
+        positions = np.linspace(1, self._updates, count, dtype=int).tolist()
         self._probes = Probes()
         self._save(
             initial_weights=sketch(self._initial),
             update_rule={update: prober.update_rule(update) for update in positions},
             inputs={update: prober.inputs(update) for update in positions},
-            first_updates=affordable_updates(
-                folder.record().layout, min(_FIRST_UPDATES, self._updates)
-            ),
+            first_updates=affordable_updates(plan, layout, min(_FIRST_UPDATES, self._updates)),
+            arithmetics=(arithmetic,),
         )
 
     @property
@@ -166,7 +187,7 @@ class ProbeRecorder:
     def after_updates(self, done: int, results: list[UpdateResult]) -> None:
         """Take note of the updates that ended with number `done`."""
         if done > self.first_updates:
-            self._initial = {}
+            self._initial = {}  # They are no longer needed, and may be large.
             return
         losses = enumerate(map(mean_loss, results), done - len(results) + 1)
         self._save(losses=self._probes.losses | {n: x for n, x in losses if math.isfinite(x)})

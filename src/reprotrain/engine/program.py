@@ -7,9 +7,8 @@ from functools import cached_property
 import tensorflow as tf
 
 from reprotrain.data.store.reader import Store
-from reprotrain.engine.flops import graph_flops
 from reprotrain.engine.micro_batches import FoldedBatch, micro_batch_stream
-from reprotrain.engine.traced_pieces import RANDOM_KEYS, Cut, TracedPieces, trace_chain
+from reprotrain.engine.traced_pieces import RANDOM_KEYS, Cut, TracedPieces, graph_flops, trace_chain
 from reprotrain.models.piece import Model, Piece, Tensors, run_pieces
 from reprotrain.models.registry import family
 from reprotrain.models.tracing import PieceGraph

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from reprotrain.engine.flops import graph_flops
 from reprotrain.models.piece import Piece, Role, Tensors, run_pieces, weights_of
 from reprotrain.models.tracing import PieceGraph
 
@@ -138,6 +137,42 @@ def size_in_bytes(tensors: Iterable[tf.Tensor]) -> int:
     """The memory that these tensors take, by their static shapes."""
     # Batch norm's reserve outputs have no static shape. They hold a value or two per channel.
     return sum((tensor.shape.num_elements() or 0) * tensor.dtype.size for tensor in tensors)
+
+
+def graph_flops(graph: tf.Graph) -> int:
+    """The multiplications and additions in a graph's convolutions and matrix products.
+
+    Other ops are not counted, and nor is anything inside a loop.
+    """
+    return sum(map(_op_flops, graph.get_operations()))
+
+
+def _op_flops(op: tf.Operation) -> int:
+    match op.type:
+        case "Conv2D" | "DepthwiseConv2dNative":
+            return _convolution_flops(kernel=op.inputs[1], output=op.outputs[0])
+        case "Conv2DBackpropInput" if not op.outputs[0].consumers():
+            return 0  # The gradient of the images, which is never computed.
+        case "Conv2DBackpropInput" | "DepthwiseConv2dNativeBackpropInput":
+            return _convolution_flops(kernel=op.inputs[1], output=op.inputs[2])
+        case "Conv2DBackpropFilter" | "DepthwiseConv2dNativeBackpropFilter":
+            return _convolution_flops(kernel=op.outputs[0], output=op.inputs[2])
+        case "MatMul":
+            return _product_flops(op, inner_axis=0 if op.get_attr("transpose_a") else 1)
+        case "BatchMatMulV2":
+            return _product_flops(op, inner_axis=-2 if op.get_attr("adj_x") else -1)
+        case _:
+            return 0
+
+
+def _convolution_flops(kernel: tf.Tensor, output: tf.Tensor) -> int:
+    positions = output.shape[:-1].num_elements() or 0
+    return int(2 * kernel.shape.num_elements() * positions)
+
+
+def _product_flops(op: tf.Operation, inner_axis: int) -> int:
+    inner = op.inputs[0].shape[inner_axis] or 0
+    return int(2 * inner * (op.outputs[0].shape.num_elements() or 0))
 
 
 def _unique(tensors: Iterable[tf.Tensor]) -> list[tf.Tensor]:
