@@ -75,7 +75,7 @@ def _replicas_that_fit(options: Options, per_replica: int) -> int:
     least = options.replicas // options.replica_groups * options.workers
     if least.bit_count() > 1:
         raise InputError(f"workers = {options.workers}: on IPUs it must be a power of two")
-    doublings = (least * 2**n for n in range(options.replicas.bit_length()))
+    doublings = (least << n for n in range(options.replicas.bit_length()))
     counts = [count for count in doublings if options.replicas % count == 0]
     if fitting := [n for n in counts if not options.ipus or n * per_replica <= options.ipus]:
         return fitting[-1]
