@@ -1,5 +1,6 @@
 """What the flow learns from DVC in its own process, on a DAG of shell commands."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -98,6 +99,22 @@ def test_a_stage_run_in_place_keeps_its_outputs_and_raises_its_last_words(status
     assert {"said", "error: no"} <= set(shown)
     assert warned == ["take", "care"]
     assert Path("a.out").read_text() == "firstfirst"
+
+
+@pytest.mark.parametrize(
+    ("command", "kind", "message"),
+    [
+        ('echo "error: $WHY" >&2; exit 2', InputError, "^bad input$"),
+        ("kill -9 $$", RunError, "status 137$"),
+    ],
+)
+def test_a_stage_under_dvc_fails_with_its_own_status(command, kind, message):
+    Path("dvc.yaml").write_text(json.dumps({"stages": {"failing": {"cmd": command}}}))
+    warned = []
+    with Dvc() as dvc, pytest.raises(kind, match=message):
+        dvc.run(["repro"], print, warned.append, {"WHY": "bad input"})
+    assert warned == []
+    assert json.loads(Path(".dvc/tmp/rwlock").read_text()) in ({}, {"read": {}, "write": {}})
 
 
 def test_our_yaml_limits_come_before_dvcs_parser():

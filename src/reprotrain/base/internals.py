@@ -106,6 +106,21 @@ def dvc_stages(repo: Any) -> list[dict[str, Any]]:
     return [describe(stage) for stage in graph]
 
 
+def run_dvc(arguments: Sequence[str]) -> int:
+    """Run DVC's command line in this process, and exit with a failed stage's own status.
+
+    DVC has one status for all failures, and keeps a stage's own only in the text of its error.
+    """
+    from dvc.cli import main
+    from dvc.stage import run
+
+    def exit_with(_command: str, status: int) -> SystemExit:
+        return SystemExit(status if status > 0 else 128 - status)  # A signal, as shells give it.
+
+    run.StageCmdFailedError = exit_with
+    return int(main(list(arguments)))
+
+
 def dvc_remote_url(repo: Any, name: str) -> str:
     """The address of a remote of a `dvc.repo.Repo`, also of one that builds on another remote."""
     from dvc.fs import get_fs_config

@@ -1,4 +1,7 @@
-"""The processes of DVC and of its stages: several run at a time, and none outlives the flow."""
+"""The processes of DVC and of its stages: several run at a time, and none outlives the flow.
+
+Run as a program, this module is DVC's command line, but exits with a failed stage's own status.
+"""
 
 import os
 import re
@@ -7,17 +10,20 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
+from reprotrain.base.internals import run_dvc
 from reprotrain.errors import InputError, RunError
 from reprotrain.project.environment import UNDER_A_FLOW, child_environment
 from reprotrain.project.graph import DvcStage
 
 # For a trainer to end its update and save. A Prefect worker kills a cancelled flow after 30.
 _SECONDS_TO_STOP = 20
+# How our commands begin the message with which they fail. It is shown, and decides nothing.
+_ERROR_PREFIX = "error: "
 
 LineHandler = Callable[[str], None]
 
@@ -42,17 +48,27 @@ class Dvc:
                 self._changed.wait_for(lambda: not self._groups, _SECONDS_TO_STOP)
 
     def run(
-        self, arguments: Sequence[str], show: LineHandler, warn: LineHandler | None = None
+        self,
+        arguments: Sequence[str],
+        show: LineHandler,
+        warn: LineHandler | None = None,
+        variables: Mapping[str, str] | None = None,
     ) -> None:
-        """Run `dvc` with these arguments, and raise the error that it ends with.
+        """Run `dvc` with these arguments, and with `variables` added to its environment.
 
         Each line of output goes to `show`. If there is a `warn`, it gets standard error instead,
-        except for the lines that become the raised error.
+        except for a stage's error message, which is raised: as an InputError if the stage's status
+        is 2, and otherwise as a RunError.
         """
-        self._execute([sys.executable, "-m", "dvc", "--wait-for-lock", *arguments], show, warn)
+        command = [sys.executable, "-P", "-m", __name__, "--wait-for-lock", *arguments]
+        self._execute(command, show, warn, variables)
 
     def run_in_place(
-        self, stage: DvcStage, show: LineHandler, warn: LineHandler | None = None
+        self,
+        stage: DvcStage,
+        show: LineHandler,
+        warn: LineHandler | None = None,
+        variables: Mapping[str, str] | None = None,
     ) -> None:
         """Run a stage's own commands. Unlike `dvc repro`, this deletes no output beforehand.
 
@@ -62,49 +78,44 @@ class Dvc:
         for command in stage.commands:
             show(f"> {command}")
             shell = os.environ.get("SHELL") or "/bin/sh"  # As DVC chooses it.
-            self._execute([shell, "-c", command], show, warn, stage.folder)
+            self._execute([shell, "-c", command], show, warn, variables, stage.folder)
 
     def _execute(
         self,
         command: list[str],
         show: LineHandler,
         warn: LineHandler | None,
+        variables: Mapping[str, str] | None,
         folder: Path | None = None,
     ) -> None:
-        process = self._start(command, folder)
-        # DVC has one exit status for all failures, and names a stage's own in its last words.
-        status, message = None, ""
+        process, message = self._start(command, variables or {}, folder), ""
         try:
             for line, on_stderr in _output_lines(process):
-                if line.startswith("error: "):
-                    message = line.removeprefix("error: ")
-                elif found := re.match(r"ERROR: failed to .* exited with (-?\d+)$", line):
-                    status = int(found[1])
-                elif line.startswith("ERROR: "):
-                    message = message or line.removeprefix("ERROR: ")
-                elif on_stderr and warn:
-                    warn(line)
-                    continue
-                show(line)
+                if on_stderr and line.startswith(_ERROR_PREFIX):
+                    message = line.removeprefix(_ERROR_PREFIX)
+                    show(line)
+                else:
+                    (warn if on_stderr and warn else show)(line)
             process.wait()
         finally:
             _signal_group(process.pid, signal.SIGTERM)
             with process, self._changed:
                 self._groups.remove(process.pid)
                 self._changed.notify_all()
-        if process.returncode:
-            status = status or process.returncode
+        if status := process.returncode:
             failure = InputError if status == InputError.exit_status else RunError
             raise failure(message or f"it ended with status {status}")
 
-    def _start(self, command: list[str], folder: Path | None) -> subprocess.Popen[bytes]:
+    def _start(
+        self, command: list[str], variables: Mapping[str, str], folder: Path | None
+    ) -> subprocess.Popen[bytes]:
         with self._changed:
             if self.stopped:
                 raise RunError("the run was stopped")
             process = subprocess.Popen(
                 command,
                 cwd=folder,
-                env=child_environment() | {UNDER_A_FLOW: "1"},
+                env=child_environment() | {UNDER_A_FLOW: "1", **variables},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
@@ -134,3 +145,7 @@ def _output_lines(process: subprocess.Popen[bytes]) -> Iterator[tuple[str, bool]
                 for line in lines:
                     if text := line.decode(errors="replace").rstrip():
                         yield text, key.fileobj is process.stderr
+
+
+if __name__ == "__main__":
+    sys.exit(run_dvc(sys.argv[1:]))
