@@ -4,7 +4,7 @@ import pytest
 
 from reprotrain.base.hub import is_hub_name
 from reprotrain.data.known import KNOWN
-from reprotrain.engine.planning import deviations_from, options_for
+from reprotrain.engine.planning import make_plan, options_for, recipe_departures
 from reprotrain.project.bind_claims import current_binding
 from reprotrain.recipes.catalogue import Catalogue
 from reprotrain.recipes.options import Options
@@ -23,7 +23,11 @@ def resolved_again(name, data=None, **overrides):
     if start := outcome.plan.options.init_path:
         recipe = replace(recipe, settings=recipe.settings | {"init_path": start})
     options = options_for(recipe.settings | overrides, data)
-    found = {"options": options, "deviations": deviations_from(recipe, options, data), "data": data}
+    found = {
+        "options": options,
+        "deviations": recipe_departures(recipe, options, data),
+        "data": data,
+    }
     return replace(outcome, plan=outcome.plan.model_copy(update=found))
 
 
@@ -57,6 +61,15 @@ def test_an_edit_that_changes_no_maths_stays_comparable(configs):
     edit(configs / "recipes/quickstart.yml", "logs_per_epoch: 4", "logs_per_epoch: 8")
     edit(configs / "recipes/quickstart.yml", "gradient_accumulation_count: 4", "replicas: 4")
     assert resolved_again("quickstart").verdict == "reproduced"
+
+
+def test_an_option_that_the_run_cannot_honour_departs_from_a_shipped_claim(configs):
+    edit(configs / "recipes/quickstart.yml", "epochs: 3", "epochs: 3\n  shuffle: false")
+    outcome = recorded("quickstart")
+    plan = make_plan(Catalogue().recipe("fashion_resnet8"), {}, outcome.plan.data)
+    outcome = replace(outcome, plan=plan)
+    assert outcome.verdict == "not comparable"
+    assert "cannot honour shuffle = false" in outcome.judgement.reason
 
 
 def test_a_recipe_cannot_drop_its_data(configs):

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from reprotrain.engine.evaluation import validate
-from reprotrain.recipes.deviations import Deviation
+from reprotrain.recipes.departures import Departure
 from reprotrain.report import tables
 from reprotrain.report.claims import Claim
 from reprotrain.report.outcome import Outcome, finished_run
@@ -39,7 +39,7 @@ def rescored(outcome, accuracies, **details):
 
 
 def test_every_kind_of_outcome_is_reported(outcome, tmp_path):
-    shortened = Deviation(option="epochs", recipe=160, actual=2, comparable=False)
+    shortened = Departure(option="epochs", recipe=160, actual=2, comparable=False)
     variants = {
         "reproduced": {},
         "not reproduced": {

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from reprotrain.base.documents import StoredRecord
 from reprotrain.errors import InputError
-from reprotrain.recipes.deviations import Deviation, option_deviations
+from reprotrain.recipes.departures import Departure, option_departures
 from reprotrain.recipes.plan import Plan
 from reprotrain.report.claims import Claim
 from reprotrain.report.outcome import Outcome
@@ -43,7 +43,7 @@ class Baseline(StoredRecord):
         """`outcome` with this baseline as its claim, unless it can be compared with its own."""
         if not (plan := outcome.plan) or outcome.is_comparable:
             return outcome
-        departures = option_deviations(self.plan.options, plan.options)
+        departures = option_departures(self.plan.options, plan.options)
         accepted_workers, workers = (
             p.options.workers if p.options.workers_are_maths else None for p in (self.plan, plan)
         )
@@ -54,7 +54,7 @@ class Baseline(StoredRecord):
         ):
             if accepted != actual:
                 departures.append(
-                    Deviation(option=what, recipe=accepted, actual=actual, comparable=False)
+                    Departure(option=what, recipe=accepted, actual=actual, comparable=False)
                 )
         # The baseline has accepted the differences from the recipe, which are now only noted.
         noted = (d.model_copy(update={"comparable": True}) for d in outcome.departures)

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from reprotrain.base.documents import Record
 from reprotrain.recipes.catalogue import Catalogue
-from reprotrain.recipes.deviations import Deviation, option_deviations
+from reprotrain.recipes.departures import DATA, Departure, option_departures
 from reprotrain.recipes.options import OPTION_INFO, Options
 from reprotrain.recipes.plan import Plan
 from reprotrain.recipes.schema.fields import Effect
@@ -35,7 +35,7 @@ class Binding(Record):
     # For a curriculum `a+b`, what `step_settings` gave for `a` and for `a+b`.
     steps: dict[str, dict[str, Any]] = Field(default_factory=dict)
 
-    def departures(self, plan: Plan) -> list[Deviation]:
+    def departures(self, plan: Plan) -> list[Departure]:
         """How a plan differs from the recipe as shipped, whatever recipe it was resolved from."""
         if self.withdrawn:
             return list(plan.deviations)
@@ -44,28 +44,34 @@ class Binding(Record):
             # The plan has the path of the earlier step's weights, and says if they are not meant.
             shipped = shipped.model_copy(update={"init_path": plan.options.init_path})
         maths = shipped.values(Effect.MATHS, Effect.ROUNDING)
-        found = {d.option: d for d in option_deviations(shipped, plan.options)}
-        # An override that undoes an edit of the recipe departs from nothing.
-        kept = [
-            d
-            for d in plan.deviations
-            if (d.option in found and (d.recipe == found[d.option].recipe))
-            or (d.option not in found and not _agrees(d, maths, bool(self.steps)))
-        ]
+        found = {d.option: d for d in option_departures(shipped, plan.options)}
+
+        def still_departs(departure: Departure) -> bool:
+            """Whether a departure from the project's recipe is one from the shipped recipe too."""
+            if departure.obstacle:
+                return True
+            if departure.option in found:
+                return bool(departure.recipe == found[departure.option].recipe)
+            if self.steps and departure.option == "init_path":
+                return True
+            # An override that undoes an edit of the recipe departs from nothing.
+            return departure.option not in maths or departure.actual != maths[departure.option]
+
+        kept = list(filter(still_departs, plan.deviations))
         named = {d.option for d in kept}
         added = [_against_claim(d) for d in found.values() if d.option not in named]
-        if plan.data.name == shipped.dataset and plan.data.match == "none" and "data" not in named:
+        if plan.data.name == shipped.dataset and plan.data.match == "none" and DATA not in named:
             other = {"recipe": shipped.dataset, "actual": "other content"}
-            added.append(_against_claim(Deviation(option="data", comparable=False, **other)))
+            added.append(_against_claim(Departure(option=DATA, comparable=False, **other)))
         return [*kept, *added]
 
-    def edited_steps(self) -> Iterator[Deviation]:
+    def edited_steps(self) -> Iterator[Departure]:
         """How the project's recipes for the steps of a curriculum differ from the shipped ones."""
         for step, settings in step_settings(list(self.steps)[-1]).items() if self.steps else ():
             for key in sorted(settings.keys() | self.steps[step].keys()):
                 shipped, actual = self.steps[step].get(key), settings.get(key)
                 if shipped != actual:
-                    yield Deviation(
+                    yield Departure(
                         option=f"{key} of step {step}",
                         recipe=shipped,
                         actual=actual,
@@ -74,13 +80,7 @@ class Binding(Record):
                     )
 
 
-def _agrees(departure: Deviation, maths: Mapping[str, Any], curriculum: bool) -> bool:
-    if curriculum and departure.option == "init_path":
-        return False
-    return departure.option in maths and departure.actual == maths[departure.option]
-
-
-def _against_claim(departure: Deviation) -> Deviation:
+def _against_claim(departure: Departure) -> Departure:
     return departure.model_copy(update={"reference": _CLAIMS_RECIPE})
 
 
@@ -111,12 +111,12 @@ def step_settings(curriculum: str) -> dict[str, dict[str, Any]]:
     return steps
 
 
-def pinned_departures(pinned: Mapping[str, Any], options: Options) -> list[Deviation]:
+def pinned_departures(pinned: Mapping[str, Any], options: Options) -> list[Departure]:
     """How `options` differ from those that a claim lists under its own `options` key."""
     settings = check_settings(dict(pinned), "the claim's options")
-    found = option_deviations(options.model_copy(update=settings), options)
+    found = option_departures(options.model_copy(update=settings), options)
     found += [
-        Deviation(option=key, recipe=value, actual="unused", comparable=False)
+        Departure(option=key, recipe=value, actual="unused", comparable=False)
         for key, value in settings.items()
         if options.unmet_need(key)
     ]

@@ -7,7 +7,7 @@ from statistics import fmean
 
 import pandas as pd
 
-from reprotrain.recipes.deviations import Deviation
+from reprotrain.recipes.departures import Departure
 from reprotrain.recipes.plan import Plan
 from reprotrain.report.bindings import Binding, binding_of, pinned_departures
 from reprotrain.report.claims import Claim, is_proportion, metric_range, scored_examples
@@ -145,7 +145,7 @@ class Outcome:
         return max(bounds[0], least), min(bounds[1], most)
 
     @cached_property
-    def departures(self) -> tuple[Deviation, ...]:
+    def departures(self) -> tuple[Departure, ...]:
         """Each way in which the plan differs from what the claim, or else the recipe, is about."""
         if not self.plan:
             return ()
