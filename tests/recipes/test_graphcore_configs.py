@@ -9,7 +9,7 @@ from reprotrain.models.piece import Role
 from reprotrain.optim.lr_schedules import peak_rate
 from reprotrain.recipes.catalogue import Catalogue
 from reprotrain.recipes.counts import derive_counts
-from reprotrain.recipes.deviations import option_deviations
+from reprotrain.recipes.departures import option_departures
 from tests.training import known_options, known_program
 
 
@@ -48,7 +48,7 @@ def test_the_cnn_configs_resolve_and_ours_have_the_same_maths(test_data):
         assert len(planned_shards(program)) == program.options.shards
         if name in ours.names:
             own = known_options(**ours.recipe(name).settings)
-            differences[name] = {d.option for d in option_deviations(program.options, own)}
+            differences[name] = {d.option for d in option_departures(program.options, own)}
     assert "optimiser" in differences.pop("mk2_efficientnet_b4_g16_16ipus")
     assert differences.pop("mk1_resnet50_16ipus") == {"eight_bit_io"}
     assert list(differences.values()) == [set()] * 6

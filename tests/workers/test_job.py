@@ -92,9 +92,9 @@ def test_what_cannot_be_shared(settings, cause):
         known_options(**settings)
 
 
-def test_one_bit_replicas_on_fewer_workers_are_a_deviation(tiny):
-    (deviation,) = small_plan(tiny, replicas=4, workers=2, quantization_bits=1).deviations
-    assert (deviation.recipe, deviation.actual, deviation.comparable) == (4, 2, False)
+def test_one_bit_replicas_on_fewer_workers_are_a_departure(tiny):
+    (departure,) = small_plan(tiny, replicas=4, workers=2, quantization_bits=1).deviations
+    assert (departure.recipe, departure.actual, departure.comparable) == (4, 2, False)
     assert not small_plan(tiny, replicas=4, workers=2).deviations
 
 

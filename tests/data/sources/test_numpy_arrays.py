@@ -112,6 +112,11 @@ def test_a_share_of_each_class_is_held_out_by_its_seed():
     ("arguments", "message"),
     [
         ({"train": (GREY / 255, LABELS)}, r"train: the images are float64.*images \* 255"),
+        ({"train": (np.float32(GREY), LABELS)}, r"float32.*0 to 255 with images.round\(\)"),
+        ({"train": (GREY - 128.0, LABELS)}, r"run from -1\d\d to 1\d\d.*original pixels"),
+        ({"train": (np.uint16(GREY) * 256, LABELS)}, "uint16.*original pixels"),
+        ({"train": (GREY * np.nan, LABELS)}, "run from nan"),
+        ({"train": (NAMES, LABELS)}, "image files as data_dir"),
         ({"train": (np.int64(GREY), LABELS)}, r"int64.*astype\('uint8'\)"),
         ({"train": (COLOUR.transpose(0, 3, 1, 2), LABELS)}, r"transpose\(0, 2, 3, 1\)"),
         ({"train": (COLOUR[..., [0, 1, 2, 2]], LABELS)}, "RGBA"),

@@ -74,10 +74,7 @@ def _checked_images(images: NDArray[Any]) -> NDArray[np.uint8]:
     if not images.size:
         raise InputError(f"there are no images: their shape is {images.shape}")
     if images.dtype != np.uint8:
-        if images.dtype.kind == "f":
-            remedy = "convert values from 0 to 1 with (images * 255).round().astype('uint8')"
-        else:
-            remedy = "convert values from 0 to 255 with images.astype('uint8')"
+        remedy = _conversion_to_bytes(images)
         raise InputError(f"the images are {images.dtype}, and must be uint8; {remedy}")
     if images.ndim == 3:
         return images[..., np.newaxis]
@@ -92,6 +89,22 @@ def _checked_images(images: NDArray[Any]) -> NDArray[np.uint8]:
     raise InputError(
         f"the images have the shape {images.shape}, and must have (N, H, W), (N, H, W, 1) or "
         f"(N, H, W, 3); {remedy}"
+    )
+
+
+def _conversion_to_bytes(images: NDArray[Any]) -> str:
+    """How to make uint8 of these images, by the range of their values."""
+    if images.dtype.kind not in "biuf":
+        return "give an array of pixel values, or the folder of image files as data_dir"
+    low, high = float(images.min()), float(images.max())
+    if low >= 0 and high <= 1:
+        return "convert values from 0 to 1 with (images * 255).round().astype('uint8')"
+    if low >= 0 and high <= 255:
+        rounded = "images.round()" if images.dtype.kind == "f" else "images"
+        return f"convert values from 0 to 255 with {rounded}.astype('uint8')"
+    return (
+        f"their values run from {low:g} to {high:g}, so give the original pixels from 0 to 255, "
+        "which the recipe standardises itself"
     )
 
 
