@@ -1,27 +1,27 @@
 """One run from start to finish: lay the plan out, claim the folder and drive the loop."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from reprotrain.backends import backend_for
 from reprotrain.base.arrays import Arrays
+from reprotrain.base.cores import usable_cores
 from reprotrain.data.store.reader import Store
-from reprotrain.engine.checkpointing import Checkpointer
+from reprotrain.engine.checkpointer import Checkpointer
 from reprotrain.engine.evaluation import Evaluator
 from reprotrain.engine.loop import TrainingLoop
-from reprotrain.engine.placement.devices import usable_cores
 from reprotrain.engine.probes import Prober, ProbeRecorder
 from reprotrain.engine.program import Program
 from reprotrain.engine.replay import replay
-from reprotrain.engine.starting import check_classes, starting_weights
+from reprotrain.engine.starting_weights import check_classes, starting_weights
 from reprotrain.errors import InputError
 from reprotrain.recipes.plan import Plan
 from reprotrain.recipes.schema.fields import Effect
-from reprotrain.runs.board import Board
+from reprotrain.runs.events import Listener, Notice, emit
 from reprotrain.runs.folder import RunFolder
+from reprotrain.runs.listeners import TensorBoardFile, progress_display
 from reprotrain.runs.progress import Progress
-from reprotrain.runs.provenance import Provenance
-from reprotrain.runs.record import Replay, RunRecord
+from reprotrain.runs.run_json import Provenance, Replay, RunRecord
 from reprotrain.runs.tensor_files import arrays_hash, write_arrays
 from reprotrain.workers.group import CollectiveGroup
 
@@ -35,12 +35,19 @@ def train(
     code: str,
     restart: bool = False,
     group: CollectiveGroup | None = None,
-    board: Board | None = None,
+    board: TensorBoardFile | None = None,
+    listeners: Sequence[Listener] | None = None,
 ) -> None:
     """Train `plan` in `folder`, or keep or continue the same run there.
 
     `code` is the fingerprint of the training code. A run that other code began is replayed first.
+    Events go to `listeners`; without any given, progress is shown as suits this process.
     """
+    told = [progress_display()] if listeners is None else listeners
+
+    def say(text: str) -> None:
+        emit(Notice(text=text), told)
+
     backend = backend_for(plan, group)
     backend.check()
     initial = initial_weights(plan, backend.program)
@@ -49,11 +56,11 @@ def train(
     with folder.claimed():
         if restart:
             folder.clear()
-        print(f" Saving to {folder.path}", flush=True)
+        say(f" Saving to {folder.path}")
         replayed = partial(replay, plan, store, backend=backend, initial=initial, group=group)
-        earlier = _earlier_run(plan, folder, seed, here, replayed)
+        earlier = _earlier_run(plan, folder, seed, here, replayed, say)
         if earlier and earlier.finished:
-            print("Training had already finished there", flush=True)
+            say("Training had already finished there")
             return
         shards = None
         if earlier and _has_same_layout(folder.plan(), plan):
@@ -68,7 +75,7 @@ def train(
             folder.begin(plan, record)
             if fitted := backend.program.task.fitted(store):
                 write_arrays(folder.fitted_file, fitted, {})
-            progress = Progress(plan, folder.log, board)
+            progress = Progress(plan, folder.log, board, told)
             progress.introduce(record)
             if initial:
                 if plan.options.init_path and len(initial) < len(backend.program.model.weights):
@@ -93,6 +100,7 @@ def _earlier_run(
     seed: int,
     here: Provenance,
     replayed: Callable[[RunFolder], Replay],
+    say: Callable[[str], None],
 ) -> RunRecord | None:
     """Put the best earlier run that the present code stands by into `folder`, if there is one."""
     for candidate in folder.candidates(plan, seed, here.code):
@@ -100,11 +108,11 @@ def _earlier_run(
         if not (record.finished or candidate.has_snapshot()):
             continue
         if not record.knows(here.code, here.model):
-            print(f"The code has changed; replaying {candidate.path}", flush=True)
+            say(f"The code has changed; replaying {candidate.path}")
             if difference := replayed(candidate).difference:
                 folder.turn_down(candidate, difference)
                 continue
-            print("The replay agrees, so the run stands", flush=True)
+            say("The replay agrees, so the run stands")
             record = record.touched_by(here, "replayed")
             saved = candidate.plan().model_copy(update={"model_hash": plan.model_hash})
             candidate.begin(saved, record)

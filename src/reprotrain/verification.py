@@ -18,7 +18,7 @@ from reprotrain.recipes.plan import DataSummary, Plan
 from reprotrain.recipes.settings import Settings
 from reprotrain.runs.checkpoints import Checkpoint, read_any_weights
 from reprotrain.runs.folder import RunFolder
-from reprotrain.runs.record import Replay
+from reprotrain.runs.run_json import Replay
 
 logger = logging.getLogger(__name__)
 
@@ -30,8 +30,7 @@ def verify_runs(target: str | Path, settings: Settings) -> Iterator[tuple[Path, 
     """
     source = {key: value for key, value in settings.items() if key != "device"}
     for run in find_runs(target):
-        # The record keeps one plan for all of an entry's seeds.
-        plan = (run if run.plan_file.is_file() else RunFolder(run.path.parent)).plan()
+        plan = run.plan()
         if damage := run.damage():
             yield run.path, Replay(difference=damage)
             continue

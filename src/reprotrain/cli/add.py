@@ -3,20 +3,20 @@
 from argparse import Namespace
 from dataclasses import replace
 
-from reprotrain.cli.flags import ORIGIN
-from reprotrain.cli.selection import Selection, select
+from reprotrain.cli.flags import ORIGIN, selection_from
 from reprotrain.data.prepare import describe
 from reprotrain.data.request import DataRequest
-from reprotrain.project.editing import add_experiment, as_name
+from reprotrain.project.entries import add_experiment, as_name
 from reprotrain.project.params import Experiment, Params, check_overrides, read_params
 from reprotrain.project.paths import PARAMS
 from reprotrain.recipes.catalogue import Catalogue
 from reprotrain.recipes.settings import overlay
+from reprotrain.selection import Selection
 
 
 def run(arguments: Namespace) -> None:
     params = read_params()  # Outside a project, fail before any data is read.
-    selection, name, earlier = select(arguments), arguments.config, arguments.start_from
+    selection, name, earlier = selection_from(arguments), arguments.config, arguments.start_from
     if earlier:
         selection, name = _continuing(selection, params, earlier), f"{earlier}-{name}"
     overrides = {k: v for k, v in selection.overrides.items() if k not in DataRequest.model_fields}

@@ -7,12 +7,16 @@ from functools import partial
 
 from reprotrain.base.signals import exit_on_signals
 from reprotrain.benchmarks.command import words
-from reprotrain.benchmarks.running import Job
 from reprotrain.benchmarks.spec import select
-from reprotrain.benchmarks.suite import new_log_folder, require_passed, run_jobs
+from reprotrain.benchmarks.suite import (
+    BenchmarkJob,
+    new_log_folder,
+    record_benchmark,
+    require_passed,
+    run_jobs,
+)
 from reprotrain.errors import InputError, concerning
 from reprotrain.project import paths
-from reprotrain.project.history import record_benchmark
 from reprotrain.project.lock import holding_project
 from reprotrain.recipes.catalogue import configs_folder
 
@@ -27,7 +31,7 @@ def run(arguments: Namespace) -> None:
             with concerning(f"{variant.spec}: {variant.benchmark}"):
                 print(f"{variant.name}: {shlex.join(words(variant, arguments.local))}")
         return
-    jobs = [Job(variant, arguments.local) for variant in variants]
+    jobs = [BenchmarkJob(variant, arguments.local) for variant in variants]
     folder, results = arguments.log_dir or new_log_folder(), []
     in_project = paths.in_project()
     with exit_on_signals(), holding_project() if in_project else nullcontext():

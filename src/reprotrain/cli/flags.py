@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Collection
 from functools import partial
-from typing import Any, NoReturn, get_origin
+from typing import TYPE_CHECKING, Any, NoReturn, get_origin
 
 from reprotrain.errors import InputError, quoted, unknown_name
 from reprotrain.recipes.options import OPTION_INFO, Options
@@ -18,9 +18,13 @@ from reprotrain.recipes.schema.fields import Effect
 from reprotrain.recipes.settings import (
     OLD_OPTION_NAMES,
     SWITCH_WORDS,
+    check_settings,
     foreign_name_hint,
     is_switch,
 )
+
+if TYPE_CHECKING:
+    from reprotrain.selection import Selection
 
 # What errors call the place where a flag was written.
 ORIGIN = "command line"
@@ -120,6 +124,14 @@ def add_option_flag(group: argparse._ActionsContainer, key: str) -> None:
 def written_options(arguments: argparse.Namespace) -> dict[str, Any]:
     """The option flags that were given, with their values still as text."""
     return {k: v for k, v in vars(arguments).items() if k in OPTION_INFO or k in OLD_OPTION_NAMES}
+
+
+def selection_from(arguments: argparse.Namespace) -> "Selection":
+    """The recipe and the checked options that a command line selects."""
+    from reprotrain.selection import select  # It loads Arrow and NumPy, which help does not need.
+
+    overrides = check_settings(written_options(arguments), ORIGIN)
+    return select(arguments.config, overrides, getattr(arguments, "config_path", None))
 
 
 def _short_help(key: str) -> str:

@@ -10,21 +10,21 @@ from rich.filesize import decimal
 from rich.table import Table
 
 from reprotrain.base.formatting import rough_duration
-from reprotrain.cli.selection import select
+from reprotrain.cli.flags import selection_from
 from reprotrain.data.known import KNOWN
 from reprotrain.data.prepare import describe, prepare_cached
 from reprotrain.data.request import DataRequest
 from reprotrain.data.store.reader import Store
 from reprotrain.recipes.plan import Plan
 from reprotrain.recipes.schema.fields import Effect
-from reprotrain.runs.record import LayoutSummary
+from reprotrain.runs.run_json import LayoutSummary
 
 if TYPE_CHECKING:
     from reprotrain.estimating import RunEstimate
 
 
 def run(arguments: Namespace) -> None:
-    selection = select(arguments)
+    selection = selection_from(arguments)
     request = selection.data_request
     if request.dataset in KNOWN and "data_dir" not in selection.overrides:
         request = request.model_copy(update={"data_dir": None})

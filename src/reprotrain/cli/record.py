@@ -7,7 +7,7 @@ from reprotrain.project.outcomes import record_reproduction
 from reprotrain.project.params import read_params
 from reprotrain.recipes.catalogue import Catalogue
 from reprotrain.report.claims import read_claims
-from reprotrain.report.record import Costs, judge_again, write_record
+from reprotrain.report.reproductions import Costs, judge_again, write_record
 
 
 def run(arguments: Namespace) -> None:

@@ -7,10 +7,10 @@ from argparse import Namespace
 from reprotrain.base.signals import exit_on_signals
 from reprotrain.errors import InputError
 from reprotrain.project import paths
-from reprotrain.project.deployments import read_deployments
 from reprotrain.project.environment import configure_prefect, log_in_to_own_server
 from reprotrain.project.graph import default_remote, read_graph
 from reprotrain.project.params import read_params
+from reprotrain.scheduling.deployments import read_deployments
 from reprotrain.workers.job import LOOPBACK
 
 

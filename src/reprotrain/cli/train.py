@@ -6,20 +6,20 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from reprotrain.cli.selection import select
+from reprotrain.cli.flags import selection_from
 from reprotrain.cli.verdict import print_verdict
 from reprotrain.data.prepare import find_cached, prepare_cached
 from reprotrain.errors import InputError
 from reprotrain.fingerprint import code_fingerprint
 from reprotrain.recipes.options import Options
 from reprotrain.report.claims import read_claims
-from reprotrain.runs.board import Board
 from reprotrain.runs.folder import RunFolder
+from reprotrain.runs.listeners import TensorBoardFile
 from reprotrain.workers.job import launched_job
 
 
 def run(arguments: Namespace) -> None:
-    selection, job = select(arguments), launched_job()
+    selection, job = selection_from(arguments), launched_job()
     if job:
         selection = selection.with_workers(job.size)
     claims = read_claims()  # A broken claim should not come to light after the training.
@@ -39,7 +39,7 @@ def run(arguments: Namespace) -> None:
     options, code = plan.options, code_fingerprint([train.__module__, follow.__module__])
     seed, logdir = options.seed, options.tensorboard_logdir
     with _run_folder(options) as folder, leading(plan, store, options.workers, job) as group:
-        board = Board(Path(logdir), plan, seed) if logdir else None
+        board = TensorBoardFile(Path(logdir), plan, seed) if logdir else None
         train(
             plan, store, folder, seed, code=code, restart=options.restart, group=group, board=board
         )

@@ -32,7 +32,7 @@ def _against_claimed_recipe(plan: Plan, claims: Mapping[str, Claim]) -> Plan:
 
     Flags alone find their claim too, where they spell out a claimed recipe's maths.
     """
-    from reprotrain.engine.planning import deviations_from
+    from reprotrain.engine.planning import recipe_departures
 
     catalogue = Catalogue()
     for name in [plan.recipe] if plan.recipe in claims else claims:
@@ -40,7 +40,7 @@ def _against_claimed_recipe(plan: Plan, claims: Mapping[str, Claim]) -> Plan:
             recipe = catalogue.recipe(name or "")
             if name != plan.recipe and recipe.settings.get("init_path") != plan.options.init_path:
                 continue  # Resolving it might ask Hugging Face.
-            deviations = deviations_from(recipe, plan.options, plan.data)
+            deviations = recipe_departures(recipe, plan.options, plan.data)
         except InputError:
             continue  # The claim's recipe is gone or broken.
         if name == plan.recipe or all(deviation.comparable for deviation in deviations):

@@ -1,16 +1,16 @@
 """Scoring a run's checkpoints on the validation data."""
 
 import time
-from collections import deque
-from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
 import tensorflow as tf
 
 from reprotrain.base.arrays import Arrays
+from reprotrain.base.cores import parallel_map
 from reprotrain.data.store.reader import Store
+from reprotrain.engine.group import WorkerGroup
 from reprotrain.engine.placement.devices import find_machine, open_devices
 from reprotrain.engine.program import Program
 from reprotrain.errors import InputError
@@ -18,19 +18,20 @@ from reprotrain.models.piece import Tensors, run_pieces
 from reprotrain.optim.precision import choose_precision
 from reprotrain.recipes.plan import Plan
 from reprotrain.runs.checkpoints import Checkpoint, read_weights, validated_checkpoints
+from reprotrain.runs.events import Listener, emit
 from reprotrain.runs.folder import RunFolder
+from reprotrain.runs.listeners import print_event
 from reprotrain.runs.scores import Score, Scores
 from reprotrain.tasks.task import ALONE, Evaluation, Peers
-from reprotrain.workers.group import CollectiveGroup
 
 _BATCHES_AT_ONCE = 2
 
 
 class Evaluator:
-    """Runs the whole model on one device of each worker, whatever layout trained it."""
+    """Scores weights on the validation data, with the whole model on one device of each worker."""
 
     def __init__(
-        self, program: Program, plan: Plan, store: Store, group: CollectiveGroup | None = None
+        self, program: Program, plan: Plan, store: Store, group: WorkerGroup | None = None
     ) -> None:
         self._program, self._plan, self._store, self._group = program, plan, store, group
         machine = find_machine(plan.options.device, group.job if group else None)
@@ -42,6 +43,7 @@ class Evaluator:
         )
 
     def score(self, folder: RunFolder, checkpoint: Checkpoint) -> Score:
+        """The validation result of one of the checkpoints or averages in `folder`."""
         shapes = {weight.name: weight.shape for weight in self._program.model.weights}
         arrays = read_weights(folder.checkpoint(checkpoint.name), shapes)
         start = time.perf_counter()
@@ -57,13 +59,14 @@ class Evaluator:
         )
 
     def evaluate(self, arrays: Arrays) -> Evaluation:
-        """With the first worker's weights."""
+        """The metrics of the weights `arrays`. Other workers receive them and share the work."""
         if not self._group:
             return self.evaluate_share(arrays, ALONE)
         with self._group.command("evaluate"):
             return self.evaluate_share(self._group.broadcast(arrays), self._group)
 
     def evaluate_share(self, arrays: Arrays, peers: Peers) -> Evaluation:
+        """Run this worker's part of the validation data, and pool the result with its `peers`."""
         with tf.device(self._device):
             weights = {name: tf.constant(array) for name, array in arrays.items()}
         predict, size = (
@@ -73,26 +76,23 @@ class Evaluator:
         return self._program.task.evaluate(self._store, predict, size, peers)
 
     def predict(self, weights: Tensors, batches: Iterable[Tensors]) -> Iterator[Tensors]:
+        """The model's outputs for each batch, in order."""
+
         def forward(batch: Tensors) -> Tensors:
             with tf.device(self._device):
                 outputs: Tensors = self._forward(weights, batch)
                 return outputs
 
-        pending: deque[Future[Tensors]] = deque()
-        with ThreadPoolExecutor(_BATCHES_AT_ONCE) as threads:
-            for batch in batches:
-                pending.append(threads.submit(forward, batch))
-                if len(pending) > _BATCHES_AT_ONCE:
-                    yield pending.popleft().result()
-            yield from (future.result() for future in pending)
+        return parallel_map(forward, batches, _BATCHES_AT_ONCE, _BATCHES_AT_ONCE)
 
 
 def validate(
     folder: RunFolder,
     store: Store,
     output: Path,
-    group: CollectiveGroup | None = None,
+    group: WorkerGroup | None = None,
     device: str | None = None,
+    listeners: Sequence[Listener] = (print_event,),
 ) -> Scores:
     """Score every checkpoint and average of a finished run, and write the results to `output`."""
     plan, record = folder.plan().on_device(device), folder.record()
@@ -106,16 +106,14 @@ def validate(
     checkpoints = validated_checkpoints(plan)
     for checkpoint in checkpoints:
         path = folder.checkpoint(checkpoint.name)
-        if not (path.is_file() or folder.retired_score(checkpoint.name).is_file()):
+        if not (path.is_file() or folder.pruned_score(checkpoint.name).is_file()):
             raise InputError(f"the checkpoint {path} is missing")
     evaluator = Evaluator(Program.build(plan.options, plan.data), plan, store, group)
     rows = []
     for checkpoint in checkpoints:
-        retired = folder.retired_score(checkpoint.name)
-        rows.append(
-            Score.load(retired) if retired.is_file() else evaluator.score(folder, checkpoint)
-        )
-        print(rows[-1].line(), flush=True)
+        pruned = folder.pruned_score(checkpoint.name)
+        rows.append(Score.load(pruned) if pruned.is_file() else evaluator.score(folder, checkpoint))
+        emit(rows[-1].event(), listeners)
     scores = Scores.collect(record.identity, rows, record.weights_checksum)
     scores.write(output)
     return scores

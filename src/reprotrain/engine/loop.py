@@ -3,13 +3,14 @@
 import bisect
 import math
 import signal
+import sys
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from reprotrain.data.store.reader import Store
-from reprotrain.engine.checkpointing import Checkpointer
+from reprotrain.engine.checkpointer import Checkpointer
 from reprotrain.engine.executor import Executor, UpdateResult
 from reprotrain.engine.probes import ProbeRecorder
 from reprotrain.engine.program import Program
@@ -17,11 +18,12 @@ from reprotrain.errors import RunError
 from reprotrain.optim.lr_schedules import learning_rate
 from reprotrain.recipes.counts import log_iterations
 from reprotrain.recipes.plan import Plan
+from reprotrain.runs.checkpoints import Checkpoint
 from reprotrain.runs.folder import RunFolder
-from reprotrain.runs.history import History
 from reprotrain.runs.progress import Progress
-from reprotrain.runs.record import Traffic
+from reprotrain.runs.run_json import Traffic
 from reprotrain.runs.snapshots import Snapshot, Snapshots
+from reprotrain.runs.training_csv import TrainingLog, TrainingRow
 
 # Enough for dynamic loss scaling to come down from its largest factor.
 MAX_SKIPPED_IN_A_ROW = 25
@@ -31,6 +33,12 @@ _UPDATES_BEFORE_STALL_WARNING = 200
 
 
 class TrainingLoop:
+    """Drives an executor through a plan's updates, and logs, saves and resumes the run.
+
+    It tells what happens through `progress`. SIGTERM, Ctrl-C or an exception from a listener ends
+    the run with a snapshot, from which the same call resumes.
+    """
+
     def __init__(
         self,
         program: Program,
@@ -44,7 +52,7 @@ class TrainingLoop:
     ) -> None:
         self._program, self._plan, self._store, self._folder = program, plan, store, folder
         self._executor, self._progress = executor, progress
-        self._history = History(plan, program.task.columns)
+        self._log = TrainingLog(plan, program.task.columns)
         self._checkpointer, self._probes = checkpointer, probes
         self._snapshots = Snapshots(folder.scratch)
         self._snapshot_time = time.monotonic()
@@ -74,10 +82,17 @@ class TrainingLoop:
                     self._count(result, seconds_each)
                 if self._probes:
                     self._probes.after_updates(self.done, results)
-                self._progress.advance(self.done, results[-1].totals, seconds_each)
-                if self.done in rows:
-                    self._log(rates[-1])
-                self._save(self.done in checkpoints, stop.is_set())
+                row = self._log_row(rates[-1]) if self.done in rows else None
+                try:
+                    self._tell(results[-1], seconds_each, row)
+                except Exception:
+                    self._save(self.done in checkpoints, stopping=True)
+                    raise
+                self._save(self.done in checkpoints, stopping := stop.is_set())
+                if stopping:
+                    raise RunError(
+                        f"stopped and saved after update {self.done}; the same command resumes"
+                    )
                 call_length = min(
                     math.ceil(_SECONDS_PER_CALL / seconds_each), plan.counts.call_length
                 )
@@ -87,11 +102,13 @@ class TrainingLoop:
 
     @property
     def seconds(self) -> float:
-        return self._history.state.total_time
+        """The time spent in updates, including those from before the run was resumed."""
+        return self._log.state.total_time
 
     @property
     def traffic(self) -> Traffic:
-        return self._history.state.traffic
+        """What this worker has sent to other workers, and how long it has waited for them."""
+        return self._log.state.traffic
 
     def _resume(self) -> None:
         snapshot = self._snapshots.newest(warn=self._progress.warn)
@@ -104,14 +121,14 @@ class TrainingLoop:
             self.done, self._skipped_in_a_row = snapshot.done, snapshot.skipped_in_a_row
             self._executor.load_state(snapshot.executor)
             self._checkpointer.averages.state = snapshot.averages
-            self._history.state = snapshot.history
+            self._log.state = snapshot.history
         # Rows from after the snapshot are about to be written again.
-        self._history.write(self._folder.training_csv)
+        self._log.write(self._folder.training_csv)
 
     def _count(self, result: UpdateResult, seconds: float) -> None:
         self.done += 1
-        self._history.add(result.totals if result.applied else {}, seconds)
-        self._history.state.traffic += result.traffic
+        self._log.add(result.totals if result.applied else {}, seconds)
+        self._log.state.traffic += result.traffic
         self._skipped_in_a_row = 0 if result.applied else self._skipped_in_a_row + 1
         if result.applied:
             return
@@ -125,9 +142,15 @@ class TrainingLoop:
                 "Try a lower learning rate or, in float16, --dynamic-loss-scaling"
             )
 
-    def _log(self, rate: float) -> None:
-        row = self._history.close_row(self.done, rate)
-        self._history.append_last(self._folder.training_csv)
+    def _log_row(self, rate: float) -> TrainingRow:
+        row = self._log.close_row(self.done, rate)
+        self._log.append_last(self._folder.training_csv)
+        return row
+
+    def _tell(self, latest: UpdateResult, seconds_each: float, row: TrainingRow | None) -> None:
+        self._progress.advance(self.done, latest.totals, seconds_each)
+        if not row:
+            return
         self._progress.row(row)
         chance = self._program.task.chance_loss
         # Dead logits can sit above chance too, where a model has more of them than classes.
@@ -148,26 +171,29 @@ class TrainingLoop:
                 Snapshot(
                     done=self.done,
                     skipped_in_a_row=self._skipped_in_a_row,
-                    history=self._history.state,
+                    history=self._log.state,
                     executor=self._executor.state(),
                     averages=self._checkpointer.averages.state,
                 )
             )
             self._snapshot_time = time.monotonic()
-        if stopping:
-            raise RunError(f"stopped and saved after update {self.done}; the same command resumes")
-        if checkpoint and not self._skipped_in_a_row:
-            self._checkpointer.retire(self.done)
+        if checkpoint:
+            path = self._folder.checkpoint(Checkpoint.at(self.done).name)
+            self._progress.checkpoint(path, self.done)
+        if checkpoint and not (stopping or self._skipped_in_a_row):
+            self._checkpointer.prune(self.done)
 
 
 @contextmanager
 def _stop_requests() -> Iterator[threading.Event]:
-    """SIGTERM and Ctrl-C set the event. A second Ctrl-C does not wait for the update to end."""
+    """An event that SIGTERM and Ctrl-C set. A second Ctrl-C does not wait for the update's end."""
     stop = threading.Event()
 
     def request(number: int, _: object) -> None:
         stop.set()
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        # The system's handler ends the process, which must not happen to a notebook or a prompt.
+        interactive = hasattr(sys, "ps1")
+        signal.signal(signal.SIGINT, signal.default_int_handler if interactive else signal.SIG_DFL)
 
     on_main_thread = threading.current_thread() is threading.main_thread()
     numbers = (signal.SIGTERM, signal.SIGINT) if on_main_thread else ()

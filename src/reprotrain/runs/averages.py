@@ -8,7 +8,11 @@ from reprotrain.recipes.plan import Plan
 
 
 class Averages:
-    """In float64, over every saved weight, norm statistics included."""
+    """The running averages of checkpoints that `weight_avg_N` and `weight_avg_exp` ask for.
+
+    Each is updated as `average += share * (weights - average)`, in float64, and includes the norms'
+    moving statistics.
+    """
 
     def __init__(self, plan: Plan) -> None:
         iterations = checkpoint_iterations(plan.counts)
@@ -24,9 +28,11 @@ class Averages:
 
     @property
     def names(self) -> list[str]:
+        """The averages' names, such as `weight_avg_exp_0.97`."""
         return list(self._shares)
 
     def add(self, iteration: int, weights: Arrays) -> None:
+        """Add the checkpoint after `iteration` updates to each average that includes it."""
         for average, shares in self._shares.items():
             if iteration in shares:
                 for name, value in weights.items():
@@ -35,6 +41,7 @@ class Averages:
                     self.state[key] = running + shares[iteration] * (wide - running)
 
     def results(self) -> dict[str, Arrays]:
+        """The weights of each average in float32, by its name."""
         results: dict[str, Arrays] = {name: {} for name in self._shares}
         for key, value in self.state.items():
             average, _, name = key.partition("/")

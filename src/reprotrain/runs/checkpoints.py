@@ -30,11 +30,14 @@ _OF_PRETRAINED = {
 
 
 class Checkpoint(NamedTuple):
+    """The name of some saved weights, and the number of updates before they were saved."""
+
     name: str
     iteration: int
 
     @classmethod
     def at(cls, iteration: int) -> "Checkpoint":
+        """The checkpoint after `iteration` updates."""
         return cls(f"ckpt-{iteration}", iteration)
 
 
@@ -47,6 +50,7 @@ def validated_checkpoints(plan: Plan) -> list[Checkpoint]:
 def write_weights(
     path: Path, weights: Arrays, iteration: int, classes: Sequence[str], options: Options
 ) -> None:
+    """Write a weights file, with the class names and what else is needed to start from it."""
     details: dict[str, Any] = {"iteration": iteration, "classes": list(classes)}
     if options.resnet_variant != "graphcore":
         details["settings"] = options.model_dump(mode="json", include=_OF_PRETRAINED)
@@ -54,14 +58,14 @@ def write_weights(
 
 
 def read_details(path: Path) -> dict[str, Any]:
-    """What was saved beside the weights. A problem with the file is named when those are read."""
+    """The class names and other details saved with some weights; none if the file is damaged."""
     with suppress(DamagedFileError):
         return peek_details(weights_file(path))
     return {}
 
 
 def weights_file(path: Path) -> Path:
-    """A run folder stands for its final weights, and a checkpoint's suffix may be left out."""
+    """The file that `path` means: a run folder's final weights, or a name without its suffix."""
     path = path.expanduser()
     if path.parent.name == "ckpt" and not path.parent.exists():
         path = path.parent.parent / path.name  # Where Graphcore's trainer keeps its averages.
@@ -73,6 +77,7 @@ def weights_file(path: Path) -> Path:
 
 
 def read_any_weights(path: Path) -> Arrays:
+    """All the arrays in a weights file, whichever model they are for."""
     path = weights_file(path)
     if not path.is_file():
         raise InputError(f"the checkpoint {path} is missing")
@@ -83,6 +88,7 @@ def read_any_weights(path: Path) -> Arrays:
 
 
 def check_fit(origin: object, arrays: Arrays, shapes: Mapping[str, tuple[int, ...]]) -> None:
+    """Raise an `InputError`, naming `origin`, unless `arrays` have just these names and shapes."""
     for name in [*shapes, *arrays]:
         held = arrays[name].shape if name in arrays else None
         if held != shapes.get(name):

@@ -16,7 +16,7 @@ from reprotrain.base.arrays import Arrays
 from reprotrain.base.atomic import PARTIAL_SUFFIX, write_file
 from reprotrain.errors import InputError
 from reprotrain.recipes.plan import Plan
-from reprotrain.runs.record import WEIGHTS_FILE, RunRecord, TimedStep, Traffic
+from reprotrain.runs.run_json import WEIGHTS_FILE, RunRecord, TimedStep, Traffic
 from reprotrain.runs.scores import VALIDATION_CSV, VALIDATION_JSON
 from reprotrain.runs.tensor_files import DamagedFileError, read_arrays
 
@@ -77,24 +77,30 @@ class RunFolder:
 
     @classmethod
     def at(cls, path: Path) -> "RunFolder":
-        """An existing run."""
+        """The run at `path`, or an `InputError` if there is none."""
         folder = cls.within(path)
         folder.plan()
         return folder
 
     @classmethod
     def within(cls, path: Path) -> "RunFolder":
-        """An experiment's folder stands for its lowest seed."""
-        seeds = sorted(path.glob("seed-*/plan.json"), key=lambda p: (len(str(p)), p))
+        """The run at `path` or, if that is an experiment's folder, its run with the lowest seed."""
+        seeds = sorted(path.glob("seed-*/run.json"), key=lambda p: (len(str(p)), p))
         return cls(seeds[0].parent if seeds else path)
 
     def checkpoint(self, name: str) -> Path:
+        """The file of the checkpoint or average with this name."""
         return self.path / f"{name}{WEIGHTS_SUFFIX}"
 
-    def retired_score(self, name: str) -> Path:
+    def pruned_score(self, name: str) -> Path:
+        """The file that keeps a checkpoint's score after `keep_ckpts` has deleted it."""
         return self.path / f"{name}.score.json"
 
     def plan(self) -> Plan:
+        """The run's plan. An entry of the record keeps one for all its seeds, beside them."""
+        shared = self.path.parent / self.plan_file.name
+        if not self.plan_file.is_file() and self.record_file.is_file() and shared.is_file():
+            return Plan.load(shared)
         if not self.plan_file.is_file():
             problem = f"{self.path} is not a run folder: it has no {self.plan_file.name}"
             if (run := self.within(self.path).path) != self.path:
@@ -103,9 +109,11 @@ class RunFolder:
         return Plan.load(self.plan_file)
 
     def record(self) -> RunRecord:
+        """The content of run.json."""
         return RunRecord.load(self.record_file)
 
     def timeline(self) -> list[TimedStep]:
+        """When the pipeline's steps ran in the update before the latest checkpoint."""
         steps = json.loads(self.timeline_file.read_bytes()) if self.timeline_file.exists() else []
         return [TimedStep(*step) for step in steps]
 
@@ -198,9 +206,11 @@ class RunFolder:
         record.save(self.record_file)
 
     def save_timeline(self, steps: Sequence[TimedStep]) -> None:
+        """Write the times of one update's pipeline steps, for the report's picture."""
         write_file(self.timeline_file, json.dumps(steps) + "\n")
 
     def finish(self, record: RunRecord, seconds: float, traffic: Traffic) -> None:
+        """Mark the run as finished, with its files' checksums, and delete its snapshots."""
         ending = {
             "finished": True,
             "finished_at": datetime.now(UTC).replace(microsecond=0),

@@ -1,92 +1,103 @@
-"""What a run tells its user: a bar on a terminal, plain lines elsewhere, and log.txt always."""
+"""The training loop's side of events: it turns what happens into events, and sends them out."""
 
-import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from datetime import timedelta
 from pathlib import Path
 
-from rich import progress as bars
-from rich.console import Console
 from rich.filesize import decimal
 
 from reprotrain.recipes.plan import Plan
-from reprotrain.runs.board import Board
-from reprotrain.runs.history import Row
-from reprotrain.runs.record import RunRecord, Traffic
+from reprotrain.runs.events import (
+    CheckpointSaved,
+    Event,
+    Listener,
+    Notice,
+    RowLogged,
+    RunStarted,
+    TrainingEnded,
+    UpdatesDone,
+    emit,
+)
+from reprotrain.runs.listeners import LogFile, TensorBoardFile, progress_display
+from reprotrain.runs.run_json import RunRecord, Traffic
 
 
 class Progress:
-    def __init__(self, plan: Plan, log: Path, board: Board | None = None) -> None:
-        self._plan, self._log, self._board = plan, log, board
-        self._bar = bars.Progress(
-            bars.TextColumn("epoch {task.fields[epoch]:.2f}"),
-            bars.BarColumn(),
-            bars.TaskProgressColumn(),
-            bars.TextColumn("loss {task.fields[loss]:.3f}"),
-            bars.TextColumn("{task.fields[speed]:,.0f} " + f"{plan.data.sample_name}/s"),
-            bars.TimeRemainingColumn(elapsed_when_finished=True),
-            console=Console(),
-            disable=not sys.stdout.isatty(),
-            refresh_per_second=2,
-        )
-        self._task = self._bar.add_task("", total=plan.counts.iterations, epoch=0, loss=0, speed=0)
+    """Tells one run's events to the file `log`, to `board` and to `listeners`.
+
+    Without `listeners`, progress is shown in the way that suits this process.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        log: Path,
+        board: TensorBoardFile | None = None,
+        listeners: Sequence[Listener] | None = None,
+    ) -> None:
+        self._plan, self._folder, self._total = plan, log.parent, plan.counts.iterations
+        self._seed, self._done = plan.options.seed, 0
+        self._listeners: list[Listener] = [LogFile(log), *([board] if board else [])]
+        self._listeners += [progress_display()] if listeners is None else listeners
 
     def introduce(self, record: RunRecord) -> None:
-        plan, layout = self._plan, record.layout
+        """Say what is about to be trained and on which devices, and warn of likely mistakes."""
+        plan, options, layout = self._plan, self._plan.options, record.layout
+        self._seed = record.seed
         self.say(f" Batch Size: {plan.global_batch_size}")
-        if not plan.options.unmet_need("image_size"):
-            self.say(f" Image Size: {plan.options.image_size}x{plan.options.image_size}")
+        if not options.unmet_need("image_size"):
+            self.say(f" Image Size: {options.image_size}x{options.image_size}")
         self.say(f" Total Parameters:{plan.parameters}")
-        self.say(
-            f" Seed {record.seed}, {plan.counts.iterations} updates, precision {layout.precision}"
-        )
+        self.say(f" Seed {record.seed}, {self._total} updates, precision {layout.precision}")
         if layout.workers > 1:
-            self.say(f" Workers: {layout.workers}, combined by {plan.options.combining}")
+            self.say(f" Workers: {layout.workers}, combined by {options.combining}")
         for number, shard in enumerate(layout.shards):
             self.say(f" Shard {number} on {shard.device}: {shard.pieces[0]} to {shard.pieces[-1]}")
         for key, reason in plan.unused.items():
             self.say(f" Unused: {key} ({reason})")
-        if plan.options.lacks_workers:
+        if options.lacks_workers:
+            needed = options.replica_groups
             self.warn(
-                f"{plan.options.combining} acts between workers, and {plan.options.replica_groups} replicas "
-                f"share {layout.workers}; --workers {plan.options.replica_groups} gives the stated maths"
+                f"{options.combining} acts between workers, and {needed} replicas "
+                f"share {layout.workers}; --workers {needed} gives the stated maths"
             )
-        if plan.counts.warmup_iterations >= plan.counts.iterations > 0:
+        if plan.counts.warmup_iterations >= self._total > 0:
             self.warn("the run ends before its warm-up does; warmup_epochs sets that")
 
     @contextmanager
     def showing(self, done: int) -> Iterator[None]:
-        self._bar.reset(self._task, completed=done)
-        if self._bar.disable:
+        """The block in which updates run, after `done` earlier ones. Its start and end are told."""
+        self._done = done
+        self._emit(RunStarted(folder=self._folder, seed=self._seed, done=done, total=self._total))
+        try:
             yield
-        else:
-            with self._bar:
-                yield
+        finally:
+            self._emit(TrainingEnded(done=self._done, total=self._total))
 
     def advance(self, done: int, totals: Mapping[str, float], seconds_each: float) -> None:
-        self._bar.update(
-            self._task,
-            completed=done,
-            epoch=self._plan.epoch(done),
-            loss=totals["loss/sum"] / totals["loss/count"],
-            speed=self._plan.global_batch_size / seconds_each,
+        """Tell that `done` updates have run. `totals` has the last one's loss sum and count."""
+        self._done = done
+        self._emit(
+            UpdatesDone(
+                done=done,
+                total=self._total,
+                epoch=self._plan.epoch(done),
+                loss=totals["loss/sum"] / totals["loss/count"],
+                samples_per_second=self._plan.global_batch_size / seconds_each,
+                sample_name=self._plan.data.sample_name,
+            )
         )
 
-    def row(self, row: Row) -> None:
-        if self._board:
-            self._board.add("training", row)
-        left = round((self._plan.counts.iterations - row["iteration"]) * row["it_time"])
-        metrics = (f"{k.removesuffix('_batch')}={v:.4g}" for k, v in row.items() if "_batch" in k)
-        line = (
-            f"iteration={row['iteration']}, epoch={row['epoch']:.2f}, lr={row['lr']:.4g}, "
-            f"{', '.join(metrics)}, tput={row['img_per_sec']:.1f} {self._plan.data.sample_name}/s"
-        )
-        # The first update's time is mostly compilation, and says nothing of the rest.
-        line += f", left={timedelta(seconds=left)}" if row["iteration"] > 1 else ""
-        self.say(line) if self._bar.disable else self._record(line)
+    def row(self, row: dict[str, float]) -> None:
+        """Tell that `row` was added to training.csv."""
+        self._emit(RowLogged(row=row, total=self._total, sample_name=self._plan.data.sample_name))
+
+    def checkpoint(self, path: Path, iteration: int) -> None:
+        """Tell that the weights after `iteration` updates were saved to `path`."""
+        self._emit(CheckpointSaved(path=path, iteration=iteration))
 
     def sum_up(self, seconds: float, traffic: Traffic) -> None:
+        """Say how much worker 0 sent and waited in `seconds` of training, if there were others."""
         if traffic.sent_bytes:
             self.say(
                 f"Worker 0 sent {decimal(traffic.sent_bytes)} and waited for "
@@ -94,13 +105,12 @@ class Progress:
             )
 
     def say(self, line: str) -> None:
-        print(line, flush=True)
-        self._record(line)
+        """Tell a remark for the user to read."""
+        self._emit(Notice(text=line))
 
     def warn(self, message: str) -> None:
-        print(f"warning: {message}", file=sys.stderr, flush=True)
-        self._record(f"warning: {message}")
+        """Tell a warning for the user to read."""
+        self._emit(Notice(text=message, is_warning=True))
 
-    def _record(self, line: str) -> None:
-        with self._log.open("a", encoding="utf-8") as log:
-            log.write(line + "\n")
+    def _emit(self, event: Event) -> None:
+        emit(event, self._listeners)

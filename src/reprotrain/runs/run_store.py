@@ -94,7 +94,7 @@ def has_checkpoints_for(run: RunFolder, plan: Plan) -> bool:
     kept = plan.options.keep_ckpts
     scored = wanted[: -kept - len(averages)] if kept else []
     return all(
-        run.checkpoint(name).is_file() or (name in scored and run.retired_score(name).is_file())
+        run.checkpoint(name).is_file() or (name in scored and run.pruned_score(name).is_file())
         for name in wanted
     )
 

@@ -6,27 +6,33 @@ from typing import Any
 
 from reprotrain.base.atomic import write_file
 from reprotrain.base.documents import StoredRecord
-from reprotrain.runs.history import format_number
-from reprotrain.runs.record import RunRecord
+from reprotrain.runs.events import Validated
+from reprotrain.runs.run_json import RunRecord
+from reprotrain.runs.training_csv import format_number
 
 VALIDATION_CSV, VALIDATION_JSON = "validation.csv", "validation.json"
 FINAL = "final"
 
 
 class Score(StoredRecord):
+    """The validation result of one checkpoint, or of one average of checkpoints."""
+
     name: str
     iteration: int
     epoch: float
     metrics: dict[str, float]
     samples: int
     seconds: float
+    # What the task adds for the report, such as a confusion matrix.
     details: dict[str, Any]
 
     @property
     def is_average(self) -> bool:
+        """Whether the weights are an average of checkpoints."""
         return not self.name.startswith("ckpt-")
 
     def columns(self) -> dict[str, float]:
+        """The numbers of this result's row in validation.csv, by column."""
         return {
             "iteration": self.iteration,
             "epoch": self.epoch,
@@ -37,12 +43,14 @@ class Score(StoredRecord):
             "latency": -1,  # Graphcore's mark for "not measured".
         }
 
+    def event(self) -> Validated:
+        """The event that tells of this result."""
+        told = self.model_dump(include={"name", "iteration", "epoch", "metrics", "samples"})
+        return Validated(is_average=self.is_average, **told)
+
     def line(self) -> str:
-        metric, value = next(iter(self.metrics.items()))
-        return (
-            f"Validation [{self.name}] iteration: {self.iteration}, epoch: {self.epoch:.2f}, "
-            f"{metric}: {value:.2f}, samples: {self.samples}"
-        )
+        """The result in one line of text, with the first of its metrics."""
+        return str(self.event())
 
 
 class Scores(StoredRecord):
@@ -75,6 +83,7 @@ class Scores(StoredRecord):
         return next((row for row in self.rows if row.name == weights), None)
 
     def write(self, folder: Path) -> None:
+        """Write validation.csv and validation.json into `folder`."""
         lines = [["name", *self.rows[0].columns()]]
         lines += [[row.name, *map(format_number, row.columns().values())] for row in self.rows]
         write_file(folder / VALIDATION_CSV, "".join(",".join(line) + "\n" for line in lines))

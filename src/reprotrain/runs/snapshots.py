@@ -5,31 +5,39 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from reprotrain.base.arrays import Arrays
-from reprotrain.runs.history import HistoryState
 from reprotrain.runs.tensor_files import DamagedFileError, read_arrays, write_arrays
+from reprotrain.runs.training_csv import TrainingLogState
 
 _KEPT = 2
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    """Data order, augmentation, dropout and the rate all follow from `done` and the seed."""
+    """The state of a run after `done` updates, from which it resumes exactly.
+
+    It holds no random state: data order, augmentation and dropout follow from `done` and the seed.
+    """
 
     done: int
+    # How many of the latest updates were skipped for a gradient that was not finite.
     skipped_in_a_row: int
-    history: HistoryState
+    history: TrainingLogState
     executor: Arrays
     averages: Arrays
 
 
 class Snapshots:
+    """The snapshot files of one run, in `folder`."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
     def path(self, done: int) -> Path:
+        """The file of the snapshot after `done` updates."""
         return self._folder / f"snapshot-{done:010d}.safetensors"
 
     def save(self, snapshot: Snapshot) -> None:
+        """Write `snapshot`, and delete all but the newest two."""
         arrays = {f"executor/{name}": value for name, value in snapshot.executor.items()}
         arrays |= {f"averages/{name}": value for name, value in snapshot.averages.items()}
         details = {
@@ -42,7 +50,7 @@ class Snapshots:
             path.unlink()
 
     def newest(self, warn: Callable[[str], None]) -> Snapshot | None:
-        """The newest one that is whole. Damaged ones are set aside."""
+        """The newest snapshot that is whole, if any. Damaged ones are renamed, with a warning."""
         for path in self._newest_first():
             try:
                 return _read(path)
@@ -63,5 +71,5 @@ def _read(path: Path) -> Snapshot:
     for key, value in arrays.items():
         part, _, name = key.partition("/")
         parts[part][name] = value
-    history = HistoryState.model_validate(details["history"])
+    history = TrainingLogState.model_validate(details["history"])
     return Snapshot(details["done"], details["skipped_in_a_row"], history, **parts)

@@ -22,10 +22,11 @@ _METADATA_KEY = "reprotrain"
 
 
 class DamagedFileError(Exception):
-    pass
+    """A safetensors file cannot be read, or does not match its own checksum."""
 
 
 def arrays_hash(arrays: Arrays) -> str:
+    """The SHA-256 of some arrays' names, types, shapes and values."""
     content = hashlib.sha256()
     for name, array in sorted(arrays.items()):
         content.update(f"{name} {array.dtype} {array.shape}".encode())
@@ -34,6 +35,7 @@ def arrays_hash(arrays: Arrays) -> str:
 
 
 def write_arrays(path: Path, arrays: Arrays, details: dict[str, Any]) -> None:
+    """Write arrays, and `details` that JSON can hold, with a checksum of both."""
     # NumPy's arithmetic and TensorFlow both turn an array of no dimensions into a number.
     arrays = {name: np.asarray(array) for name, array in arrays.items()}
     header = {
@@ -55,7 +57,7 @@ def read_arrays(path: Path) -> tuple[Arrays, dict[str, Any]]:
 
 
 def peek_details(path: Path) -> dict[str, Any]:
-    """Reads no array, and so cannot test the checksum."""
+    """The details saved in a file. No array is read, so the checksum is not tested."""
     with _opened(path) as file:
         return _header(path, file.metadata())[0]
 

@@ -1,4 +1,4 @@
-"""training.csv, with Graphcore's columns."""
+"""training.csv: a run's loss, accuracy, learning rate and speed, in Graphcore's columns."""
 
 import math
 from collections import Counter
@@ -10,20 +10,23 @@ from pydantic import BaseModel, ConfigDict
 
 from reprotrain.base.atomic import write_file
 from reprotrain.recipes.plan import Plan
-from reprotrain.runs.record import Traffic
+from reprotrain.runs.run_json import Traffic
 
-Row = dict[str, float]
+# The values of one line, by column.
+TrainingRow = dict[str, float]
 
 
 class Window(BaseModel):
-    """The updates between two rows."""
+    """The updates between two rows: their number, their time, and each metric's sum and count."""
 
     updates: int = 0
     seconds: float = 0
     totals: dict[str, float] = {}
 
 
-class HistoryState(BaseModel):
+class TrainingLogState(BaseModel):
+    """All that a snapshot must hold for a resumed run to write the same training.csv."""
+
     model_config = ConfigDict(ser_json_inf_nan="constants")
 
     lines: list[str] = []
@@ -33,12 +36,19 @@ class HistoryState(BaseModel):
     traffic: Traffic = Traffic()
 
 
-class History:
+class TrainingLog:
+    """Gathers the metrics of updates into the rows of training.csv.
+
+    `columns` gives each metric the stem of its two columns: `STEM_batch` is its mean since the
+    last row, and `STEM_avg` its mean over about the last epoch.
+    """
+
     def __init__(self, plan: Plan, columns: Mapping[str, str]) -> None:
         self._plan, self._columns = plan, columns
-        self.state = HistoryState()
+        self.state = TrainingLogState()
 
     def add(self, totals: Mapping[str, float], seconds: float) -> None:
+        """Count one update, with its `METRIC/sum` and `METRIC/count` values and its time."""
         window = self.state.windows[-1]
         window.updates += 1
         window.seconds += seconds
@@ -46,12 +56,13 @@ class History:
         for name, value in totals.items():
             window.totals[name] = window.totals.get(name, 0) + value
 
-    def close_row(self, done: int, rate: float) -> Row:
+    def close_row(self, done: int, rate: float) -> TrainingRow:
+        """Make and return the row for the updates since the last one, up to update `done`."""
         options, counts, windows = self._plan.options, self._plan.counts, self.state.windows
         while len(windows) > 1 and sum(w.updates for w in windows) > counts.iterations_per_epoch:
             del windows[0]
         calls = math.ceil(done / counts.call_length)
-        row: Row = {
+        row: TrainingRow = {
             "step": calls if options.pipeline else calls * options.gradient_accumulation_count,
             "iteration": done,
             "epoch": self._plan.epoch(done),
@@ -68,6 +79,7 @@ class History:
         return row
 
     def write(self, path: Path) -> None:
+        """Write the header and all rows so far to `path`."""
         metrics = (f"{stem}_{span}" for stem in self._columns.values() for span in ("batch", "avg"))
         header = (
             "step",
@@ -82,6 +94,7 @@ class History:
         write_file(path, "".join([",".join(header) + "\n", *self.state.lines]))
 
     def append_last(self, path: Path) -> None:
+        """Append the newest row to the file at `path`."""
         with path.open("a") as file:
             file.write(self.state.lines[-1])
 

@@ -1,17 +1,61 @@
 """run.json: what belongs to one run on one machine, rather than to its plan."""
 
+import platform
+import re
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from importlib import metadata
+from pathlib import Path
+from typing import Literal, NamedTuple
 
 from pydantic import AwareDatetime, Field
 
 from reprotrain.base.documents import Record, StoredRecord
-from reprotrain.runs.provenance import Provenance
 
 WEIGHTS_FILE = "weights.safetensors"
+_PACKAGES = ("reprotrain", "tensorflow", "keras", "numpy")
+
+
+class Provenance(Record):
+    """The code, libraries and hardware that worked on a run. It has no paths or host name."""
+
+    # The fingerprint of the training code.
+    code: str
+    versions: dict[str, str]
+    hardware: str
+    role: Literal["began", "resumed", "replayed"] = "began"
+    # The hash of the source of a user's own model.
+    model: str | None = None
+    precision: str | None = None
+
+    @classmethod
+    def gather(
+        cls, code: str, cores: int, model: str | None = None, precision: str | None = None
+    ) -> "Provenance":
+        """The provenance of this process."""
+        versions = {"python": platform.python_version()}
+        for package in _PACKAGES:
+            with suppress(metadata.PackageNotFoundError):
+                versions[package] = metadata.version(package)
+        hardware = describe_hardware(cores)
+        return cls(
+            code=code, versions=versions, hardware=hardware, model=model, precision=precision
+        )
+
+
+def describe_hardware(cores: int) -> str:
+    """This machine's processor, its number of usable `cores` and its system, in one line."""
+    processor = platform.processor()
+    with suppress(OSError):
+        if found := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
+            processor = found[1]
+    count = "1 core" if cores == 1 else f"{cores} cores"
+    return f"{processor or 'CPU'}, {count}, {platform.system()} {platform.machine()}"
 
 
 class TimedStep(NamedTuple):
+    """When one shard's forward or backward pass of a micro-batch began and ended, in seconds."""
+
     shard: int
     micro_batch: int
     forward: bool
@@ -20,17 +64,21 @@ class TimedStep(NamedTuple):
 
 
 class ShardSummary(Record):
+    """One step of the training pipeline: its pieces of the model, its device and its costs."""
+
     pieces: tuple[str, ...]
     device: str
     parameters: int
     flops: int
+    # Its fraction of the whole model's cost.
     cost_share: float
+    # The most micro-batches whose activations it holds at once.
     in_flight: int
     activation_bytes: int
 
 
 class LayoutSummary(Record):
-    """The layout after folding. Its micro-batch and accumulation are those of one worker."""
+    """How a plan ran on this machine. The micro-batch and accumulation are those of one worker."""
 
     workers: int = 1
     precision: str
@@ -40,7 +88,7 @@ class LayoutSummary(Record):
 
 
 class Traffic(Record):
-    """Of the first worker. The bytes are those of the tensors, without gRPC's own."""
+    """The bytes of tensors that worker 0 sent to other workers, and the time that it waited."""
 
     sent_bytes: int = 0
     waiting_seconds: float = 0
@@ -60,7 +108,7 @@ class Traffic(Record):
 
 @dataclass
 class Replay:
-    """What a replay found. It stops at the first difference."""
+    """What repeating parts of a stored run showed, up to the first difference from it."""
 
     agreed: list[str] = field(default_factory=list)
     # Each check that could not be made, with the reason.

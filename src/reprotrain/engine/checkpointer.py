@@ -1,4 +1,4 @@
-"""What happens at a checkpoint: saving, averaging, and retiring older ones."""
+"""What happens at a checkpoint: saving, averaging, and deleting older ones."""
 
 from collections.abc import Callable
 from functools import cache
@@ -18,6 +18,11 @@ from reprotrain.runs.folder import RunFolder
 
 
 class Checkpointer:
+    """Saves a run's checkpoints in `folder`, keeps their averages, and deletes old ones.
+
+    `evaluator` makes what scores a checkpoint before it is deleted, and `say` takes remarks.
+    """
+
     def __init__(
         self,
         evaluator: Callable[[], Evaluator],
@@ -27,12 +32,13 @@ class Checkpointer:
         say: Callable[[str], None],
     ) -> None:
         self._plan, self._store = plan, store
-        self._evaluator = cache(evaluator)  # Only retiring a checkpoint needs one.
+        self._evaluator = cache(evaluator)  # Only deleting a checkpoint needs one.
         self._folder, self._say = folder, say
         self.iterations = checkpoint_iterations(plan.counts)
         self.averages = Averages(plan)
 
     def save(self, iteration: int, weights: Arrays) -> None:
+        """Save the weights after `iteration` updates, and add them to the averages."""
         if not all(np.isfinite(value).all() for value in weights.values()):
             raise RunError(
                 f"the weights are not finite after update {iteration}; earlier checkpoints in "
@@ -45,8 +51,8 @@ class Checkpointer:
         else:
             self.averages.add(iteration, weights)
 
-    def retire(self, done: int) -> None:
-        """Delete all but the newest `keep_ckpts`. Each is in the averages, and is scored first."""
+    def prune(self, done: int) -> None:
+        """Delete all checkpoints but the newest `keep_ckpts`, scoring each one first."""
         options = self._plan.options
         if options.keep_ckpts is None:
             return
@@ -55,12 +61,13 @@ class Checkpointer:
             path = self._folder.checkpoint(checkpoint.name)
             if path.exists() and checkpoint.iteration > 0:
                 score = self._evaluator().score(self._folder, checkpoint)
-                score.save(self._folder.retired_score(checkpoint.name))
+                score.save(self._folder.pruned_score(checkpoint.name))
             path.unlink(missing_ok=True)
 
     def finish(self, weights: Arrays) -> None:
+        """Save the final weights and each average, and prune the checkpoints."""
         total = self._plan.counts.iterations
-        self.retire(total)
+        self.prune(total)
         for name, average in self.averages.results().items():
             self._write(self._folder.checkpoint(name), average, total)
         self._write(self._folder.weights, weights, total)

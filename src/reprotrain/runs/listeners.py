@@ -1,0 +1,170 @@
+"""The listeners that show a run's events: as lines, as a progress bar, and in TensorBoard."""
+
+import html
+import sys
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from rich import progress as bars
+from rich.console import Console
+
+from reprotrain.base.documents import digest
+from reprotrain.base.formatting import rough_duration
+from reprotrain.errors import InputError
+from reprotrain.recipes.plan import Plan
+from reprotrain.runs.events import (
+    Event,
+    Listener,
+    Notice,
+    RowLogged,
+    RunStarted,
+    TrainingEnded,
+    UpdatesDone,
+    Validated,
+)
+
+
+def progress_display() -> Listener:
+    """The listener that suits this process: a bar in a notebook or terminal, or else lines."""
+    shell = "IPython" in sys.modules and sys.modules["IPython"].get_ipython()
+    if hasattr(shell, "kernel"):
+        return NotebookBar()
+    return TerminalBar() if sys.stdout.isatty() else print_event
+
+
+def print_event(event: Event) -> None:
+    """Print an event's line, if it has one. Warnings go to standard error."""
+    if line := str(event):
+        print(line, file=sys.stderr if _is_warning(event) else sys.stdout, flush=True)
+
+
+def print_warning(event: Event) -> None:
+    """Print an event only if it is a warning."""
+    if _is_warning(event):
+        print_event(event)
+
+
+def _is_warning(event: Event) -> bool:
+    return isinstance(event, Notice) and event.is_warning
+
+
+def _speed(event: UpdatesDone) -> str:
+    return f"loss {event.loss:.3f}, {event.samples_per_second:,.0f} {event.sample_name}/s"
+
+
+class TerminalBar:
+    """A listener that draws a progress bar on a terminal, in place of the logged rows."""
+
+    def __init__(self) -> None:
+        self._bar = bars.Progress(
+            bars.TextColumn("epoch {task.fields[epoch]:.2f}"),
+            bars.BarColumn(),
+            bars.TaskProgressColumn(),
+            bars.TextColumn("{task.fields[speed]}"),
+            bars.TimeRemainingColumn(elapsed_when_finished=True),
+            console=Console(),
+            refresh_per_second=2,
+        )
+        self._task = self._bar.add_task("", epoch=0, speed="")
+
+    def __call__(self, event: Event) -> None:
+        match event:
+            case RunStarted():
+                self._bar.reset(self._task, total=event.total, completed=event.done)
+                self._bar.start()
+            case UpdatesDone(done=done, epoch=epoch):
+                self._bar.update(self._task, completed=done, epoch=epoch, speed=_speed(event))
+            case TrainingEnded():
+                self._bar.stop()
+            case RowLogged():
+                pass
+            case _:
+                print_event(event)
+
+
+class NotebookBar:
+    """A listener that keeps an HTML progress bar up to date in a cell. It needs no widgets."""
+
+    def __init__(self) -> None:
+        self._output: Any = None
+        # The time and the count of updates at the first report, after compiling.
+        self._first: tuple[float, int] | None = None
+
+    def __call__(self, event: Event) -> None:
+        match event:
+            case RunStarted():
+                display = sys.modules["IPython.display"].display
+                self._output = display(self._bar(event, "compiling"), raw=True, display_id=True)
+            case UpdatesDone():
+                text = f"epoch {event.epoch:.2f}, {_speed(event)}{self._time_left(event)}"
+                self._output.update(self._bar(event, text), raw=True)
+            case RowLogged():
+                pass
+            case _:
+                print_event(event)
+
+    def _time_left(self, event: UpdatesDone) -> str:
+        self._first = self._first or (time.monotonic(), event.done)
+        began, first = self._first
+        if event.done in (first, event.total):
+            return ""
+        seconds_each = (time.monotonic() - began) / (event.done - first)
+        return f", {rough_duration(seconds_each * (event.total - event.done))} left"
+
+    @staticmethod
+    def _bar(event: RunStarted | UpdatesDone, text: str) -> dict[str, str]:
+        text = f"{event.done:,} of {event.total:,} updates, {text}"
+        bar = f'<progress value="{event.done}" max="{event.total}"></progress>'
+        return {"text/html": f"{bar} {html.escape(text)}", "text/plain": text}
+
+
+class LogFile:
+    """A listener that appends each event's line to a text file."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def __call__(self, event: Event) -> None:
+        if line := str(event):
+            with self._path.open("a", encoding="utf-8") as log:
+                log.write(line + "\n")
+
+
+class TensorBoardFile:
+    """A listener that writes a run's figures for TensorBoard, to one file in `folder`.
+
+    A resumed run adds to the same file. Where it repeats updates, the later values are shown.
+    """
+
+    def __init__(self, folder: Path, plan: Plan, seed: int) -> None:
+        run = digest([plan.resume_conditions(), seed])[:12]
+        self._path = folder.expanduser() / f"events.out.tfevents.{run}.reprotrain"
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            self._path.touch()
+        except OSError as error:
+            raise InputError(f"tensorboard_logdir {folder}: {error.strerror}") from None
+
+    def __call__(self, event: Event) -> None:
+        if isinstance(event, RowLogged):
+            self.add("training", event.row)
+        elif isinstance(event, Validated) and not event.is_average:
+            self.add("validation", {"iteration": event.iteration} | event.metrics)
+
+    def add(self, section: str, row: Mapping[str, float]) -> None:
+        """Write each value of `row` as the scalar `section/name`, at the row's `iteration`."""
+        # Not at the top, since these import TensorFlow.
+        from tensorboard.compat.proto import event_pb2, summary_pb2
+        from tensorboard.summary.writer.record_writer import RecordWriter
+
+        values = [
+            summary_pb2.Summary.Value(tag=f"{section}/{name}", simple_value=value)
+            for name, value in row.items()
+            if name not in ("step", "iteration")
+        ]
+        summary = summary_pb2.Summary(value=values)
+        entry = event_pb2.Event(wall_time=time.time(), step=int(row["iteration"]), summary=summary)
+        with self._path.open("ab") as file:
+            RecordWriter(file).write(entry.SerializeToString())
