@@ -1,10 +1,77 @@
-"""Rerun published training recipes and say whether their accuracy was reproduced."""
+"""Rerun published training recipes and say whether their accuracy was reproduced.
+
+Example:
+    >>> import reprotrain
+    >>> run = reprotrain.train("fashion_resnet8", seed=1)
+    >>> print(run.outcome)
+
+Each name is imported at its first use, so importing the package loads no large library.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
 
 from reprotrain.base import moved
 
 moved.install()
 
-from reprotrain.errors import InputError, RunError
-from reprotrain.recipes.batch import BatchConfig
+if TYPE_CHECKING:
+    from reprotrain.api import load_run, make_plan, train, validate
+    from reprotrain.errors import InputError, RunError
+    from reprotrain.models import layers
+    from reprotrain.models.piece import Call, Model, Piece, Role, Weight
+    from reprotrain.project.project import Project
+    from reprotrain.recipes.batch import BatchConfig
+    from reprotrain.recipes.plan import Plan
+    from reprotrain.report.outcome import Outcome
+    from reprotrain.report.verdict import Verdict
+    from reprotrain.run import Run
+    from reprotrain.runs import events
 
-__all__ = ["BatchConfig", "InputError", "RunError"]
+__all__ = [
+    "BatchConfig",
+    "Call",
+    "InputError",
+    "Model",
+    "Outcome",
+    "Piece",
+    "Plan",
+    "Project",
+    "Role",
+    "Run",
+    "RunError",
+    "Verdict",
+    "Weight",
+    "events",
+    "layers",
+    "load_run",
+    "make_plan",
+    "train",
+    "validate",
+]
+
+_NAMES_BY_MODULE = {
+    "api": ("load_run", "make_plan", "train", "validate"),
+    "errors": ("InputError", "RunError"),
+    "models.piece": ("Call", "Model", "Piece", "Role", "Weight"),
+    "project.project": ("Project",),
+    "recipes.batch": ("BatchConfig",),
+    "recipes.plan": ("Plan",),
+    "report.outcome": ("Outcome",),
+    "report.verdict": ("Verdict",),
+    "run": ("Run",),
+}
+_MODULES = {"events": "runs.events", "layers": "models.layers"}
+
+if not TYPE_CHECKING:  # A type checker would then take any misspelt name for a real one.
+
+    def __getattr__(name: str) -> Any:
+        if name in _MODULES:
+            return importlib.import_module(f"{__name__}.{_MODULES[name]}")
+        for module, names in _NAMES_BY_MODULE.items():
+            if name in names:
+                return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -8,9 +8,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from reprotrain.backends import backend_for
+from rich.filesize import decimal
+
+from reprotrain.backends import BACKENDS, backend_for
 from reprotrain.base.arrays import Arrays
 from reprotrain.base.documents import Record
+from reprotrain.base.formatting import rough_duration
 from reprotrain.data.known import KNOWN
 from reprotrain.data.sampling.order import WHOLE_STREAM
 from reprotrain.data.store.reader import Store
@@ -35,21 +38,33 @@ _PASSES = 3
 
 
 class RunEstimate(Record):
+    """The time and memory that one seed of a plan is expected to take on this machine."""
+
     timed_updates: int
     starting_seconds: float
     training_seconds: float
     validation_seconds: float
-    # Of all workers, TensorFlow's own included. A device's own memory is not seen.
+    # The host memory of all workers, with TensorFlow's own. A device's memory is not seen.
     peak_bytes: int
 
     @property
     def seconds(self) -> float:
+        """The whole time of a run: starting, training and validation."""
         return self.starting_seconds + self.training_seconds + self.validation_seconds
+
+    def __str__(self) -> str:
+        return (
+            f"Estimate, from {self.timed_updates} updates: {rough_duration(self.seconds)} for each "
+            f"seed ({rough_duration(self.starting_seconds)} to start, "
+            f"{rough_duration(self.training_seconds)} of training, "
+            f"{rough_duration(self.validation_seconds)} of validation), "
+            f"and {decimal(self.peak_bytes)} of memory at the peak."
+        )
 
 
 @dataclass(frozen=True)
-class _FirstOf:
-    """The first of some workers that are not there, and so a share of the validation data."""
+class _StandInWorker:
+    """A stand-in for worker 0 of `size` workers, with which a part of the data is validated."""
 
     size: int
     rank: int = 0
@@ -59,10 +74,13 @@ class _FirstOf:
 
 
 def trial_plan(plan: Plan) -> Plan:
-    """The same micro-batches, but in a long update only enough of them to fill the pipeline."""
+    """The plan to time: the same, but with a long update cut to what fills the pipeline."""
     options = plan.options
     flops = _PASSES * _flops_per_sample(options, plan.data) * plan.global_batch_size
-    if options.device == "ipu" or flops <= _MOST_FLOPS_IN_A_TRIAL_UPDATE:
+    if (
+        not BACKENDS[options.device].takes_any_accumulation
+        or flops <= _MOST_FLOPS_IN_A_TRIAL_UPDATE
+    ):
         return plan
     replicas = options.workers * options.replicas // options.replica_groups
     count = min(plan.global_batch_size // (replicas * options.micro_batch_size), 4 * options.shards)
@@ -80,7 +98,7 @@ def _flops_per_sample(options: Options, data: DataSummary) -> float:
 
 
 def run_flops(recipe: Recipe) -> float | None:
-    """Of its training and one validation, to two digits. None where its data is not a known one."""
+    """The operations in a recipe's training and one validation; None if its data is unknown."""
     if not (known := KNOWN.get(recipe.settings.get("dataset", ""))):
         return None
     options, data = options_for(recipe.settings, known.summary), known.summary
@@ -92,7 +110,10 @@ def run_flops(recipe: Recipe) -> float | None:
 def estimate(
     plan: Plan, trial: Plan, store: Store, group: CollectiveGroup | None, began: float
 ) -> RunEstimate:
-    """Time updates of `trial`. All since `began`, by `time.perf_counter`, counts as starting."""
+    """Estimate a run of `plan` by timing some updates of `trial`, which `trial_plan` gives.
+
+    The time since `began`, a value of `time.perf_counter`, counts as starting.
+    """
     backend = backend_for(trial, group)
     backend.check()
     rate = partial(learning_rate, plan.options, plan.counts)
@@ -132,7 +153,7 @@ def estimate(
 def _forward_seconds(
     evaluator: Evaluator, weights: Arrays, program: Program, store: Store
 ) -> float:
-    """For one sample, where there are no updates to go by."""
+    """The time of one sample's forward pass, for a run that has no updates to go by."""
     batches = program.task.training_batches(store, 0, 0, _FORWARD_BATCH, WHOLE_STREAM)
     for count in (1, _FORWARD_BATCHES):  # The first one compiles.
         began = time.perf_counter()
@@ -148,7 +169,7 @@ def _validation_seconds(
     if guess and store.manifest.summary.validation_samples < samples:
         return passes * guess  # One generated example is too little to time.
     parts = math.ceil(guess / _VALIDATED_SECONDS) if guess else math.ceil(samples / 64)
-    share, times = _FirstOf(min(parts, store.manifest.summary.validation_samples)), []
+    share, times = _StandInWorker(min(parts, store.manifest.summary.validation_samples)), []
     for _ in range(2):  # The first one compiles.
         began = time.perf_counter()
         scored = evaluator.evaluate_share(weights, share).samples

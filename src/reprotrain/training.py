@@ -2,19 +2,24 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 
 from reprotrain.backends import backend_for
 from reprotrain.base.arrays import Arrays
 from reprotrain.base.cores import usable_cores
 from reprotrain.data.store.reader import Store
 from reprotrain.engine.checkpointer import Checkpointer
-from reprotrain.engine.evaluation import Evaluator
+from reprotrain.engine.evaluation import Evaluator, validate
 from reprotrain.engine.loop import TrainingLoop
 from reprotrain.engine.probes import Prober, ProbeRecorder
 from reprotrain.engine.program import Program
 from reprotrain.engine.replay import replay
 from reprotrain.engine.starting_weights import check_classes, starting_weights
 from reprotrain.errors import InputError
+from reprotrain.fingerprint import code_fingerprint
+from reprotrain.models.registry import family
+from reprotrain.own_code import is_in_place
+from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import Plan
 from reprotrain.recipes.schema.fields import Effect
 from reprotrain.runs.events import Listener, Notice, emit
@@ -24,6 +29,8 @@ from reprotrain.runs.progress import Progress
 from reprotrain.runs.run_json import Provenance, Replay, RunRecord
 from reprotrain.runs.tensor_files import arrays_hash, write_arrays
 from reprotrain.workers.group import CollectiveGroup
+from reprotrain.workers.job import WorkerJob
+from reprotrain.workers.roles import leading
 
 
 def train(
@@ -94,6 +101,39 @@ def train(
         folder.finish(record, loop.seconds, loop.traffic)
 
 
+def train_and_validate(
+    plan: Plan,
+    store: Store,
+    listeners: Sequence[Listener],
+    job: WorkerJob | None = None,
+    temporary: Path | None = None,
+) -> RunFolder:
+    """Train and validate a run outside a project, and return the folder that its options chose.
+
+    This process leads the plan's workers, or those of `job`. A new folder is made in `temporary`
+    if that is given, and otherwise in `log_dir`.
+    """
+    options, code = plan.options, code_fingerprint([__name__])
+    folder, seed = _chosen_folder(options, temporary), options.seed
+    if options.tensorboard_logdir:
+        listeners = [TensorBoardFile(Path(options.tensorboard_logdir), plan, seed), *listeners]
+    with leading(plan, store, options.workers, job) as group:
+        run = partial(train, plan, store, folder, seed, code=code, restart=options.restart)
+        run(group=group, listeners=listeners)
+        if options.validation:
+            validate(folder, store, folder.path, group, options.device, listeners)
+    return folder
+
+
+def _chosen_folder(options: Options, temporary: Path | None) -> RunFolder:
+    if chosen := options.restore_path or options.logs_path:
+        if not options.logs:
+            raise InputError(f"--no-logs keeps no run folder, so it cannot use {chosen}")
+        return RunFolder(Path(chosen).expanduser())
+    name = "_".join(filter(None, [family(options.model).run_name(options), options.name_suffix]))
+    return RunFolder.new(temporary or Path(options.log_dir).expanduser(), name)
+
+
 def _earlier_run(
     plan: Plan,
     folder: RunFolder,
@@ -107,8 +147,10 @@ def _earlier_run(
         record = candidate.record()
         if not (record.finished or candidate.has_snapshot()):
             continue
-        if not record.knows(here.code, here.model):
-            say(f"The code has changed; replaying {candidate.path}")
+        changed = not record.knows(here.code, here.model)
+        # The hash of a function defined in place does not cover the modules that it imports.
+        if changed or is_in_place(plan.options.model):
+            say(f"The code {'has' if changed else 'may have'} changed; replaying {candidate.path}")
             if difference := replayed(candidate).difference:
                 folder.turn_down(candidate, difference)
                 continue

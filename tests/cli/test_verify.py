@@ -88,7 +88,7 @@ def test_another_seeds_rows_are_found_with_and_without_checksums(verify, copy, t
 
 
 def test_faults_that_act_late_are_found(verify, copy, monkeypatch):
-    words, updated = classification.random_words, update.updated
+    words, updated = classification.random_words, update.updated_weight
 
     def late_words(seed, purpose, position, count):
         return words(seed + (position > 150), purpose, position, count)
@@ -99,7 +99,7 @@ def test_faults_that_act_late_are_found(verify, copy, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(classification, "random_words", late_words)
         assert "the inputs (x) of update 24 differ" in verify(copy, status=1)
-    monkeypatch.setattr(probes, "updated", late_decay)
+    monkeypatch.setattr(probes, "updated_weight", late_decay)
     assert "the rule's steps at update 24 differ" in verify(copy, status=1)
 
 

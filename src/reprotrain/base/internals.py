@@ -3,6 +3,8 @@
 Each function imports its library itself. Importing this module therefore loads none of them.
 """
 
+import io
+import pickle
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -137,3 +139,24 @@ def has_dvc_driver(scheme: str) -> bool:
     except ImportError:
         return False
     return True
+
+
+# cloudpickle
+
+
+def unpickle_with_new_classes(pickled: bytes) -> Any:
+    """Unpickle what cloudpickle wrote, with a new class for each one that was pickled by value.
+
+    In the process that pickled a class, cloudpickle would give that very class copies of its
+    methods, which from then on would not see changes to the user's global variables.
+    """
+
+    class Unpickler(pickle.Unpickler):
+        def find_class(self, module: str, name: str) -> Any:
+            found = super().find_class(module, name)
+            if name != "_make_skeleton_class":
+                return found
+            # The fifth argument is the id by which cloudpickle would find the original.
+            return lambda *arguments: found(*arguments[:4], None, *arguments[5:])
+
+    return Unpickler(io.BytesIO(pickled)).load()

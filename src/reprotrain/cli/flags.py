@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Collection
 from functools import partial
-from typing import TYPE_CHECKING, Any, NoReturn, get_origin
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, get_origin
 
 from reprotrain.errors import InputError, quoted, unknown_name
 from reprotrain.recipes.options import OPTION_INFO, Options
@@ -18,6 +18,7 @@ from reprotrain.recipes.schema.fields import Effect
 from reprotrain.recipes.settings import (
     OLD_OPTION_NAMES,
     SWITCH_WORDS,
+    Settings,
     check_settings,
     foreign_name_hint,
     is_switch,
@@ -47,6 +48,13 @@ COMMON_OPTIONS = {
     "logs_path": "DIR",
 }
 _HELP_COLUMN = 26
+
+
+class FlagGroup(Protocol):
+    """A parser or one of its groups: anything that flags can be added to."""
+
+    def add_argument(self, *names: str, **settings: Any) -> argparse.Action:
+        """Add one flag, as argparse does."""
 
 
 class Parser(argparse.ArgumentParser):
@@ -116,7 +124,7 @@ def add_option_flags(parser: Parser) -> None:
     )
 
 
-def add_option_flag(group: argparse._ActionsContainer, key: str) -> None:
+def add_option_flag(group: FlagGroup, key: str) -> None:
     """Give a parser, or one of its groups, the flag of the option `key` with its whole help."""
     _add_flag(group, key, key, f"{describe_option(key)} [{describe_default(key)}]")
 
@@ -126,12 +134,17 @@ def written_options(arguments: argparse.Namespace) -> dict[str, Any]:
     return {k: v for k, v in vars(arguments).items() if k in OPTION_INFO or k in OLD_OPTION_NAMES}
 
 
+def checked_options(arguments: argparse.Namespace) -> Settings:
+    """The option flags that were given, as typed values under their present keys."""
+    return check_settings(written_options(arguments), ORIGIN)
+
+
 def selection_from(arguments: argparse.Namespace) -> "Selection":
     """The recipe and the checked options that a command line selects."""
     from reprotrain.selection import select  # It loads Arrow and NumPy, which help does not need.
 
-    overrides = check_settings(written_options(arguments), ORIGIN)
-    return select(arguments.config, overrides, getattr(arguments, "config_path", None))
+    config_path = getattr(arguments, "config_path", None)
+    return select(arguments.config, checked_options(arguments), config_path)
 
 
 def _short_help(key: str) -> str:
@@ -140,9 +153,7 @@ def _short_help(key: str) -> str:
     return f"{sentence}: {', '.join(choices)}" if (choices := option_choices(key)) else sentence
 
 
-def _add_flag(
-    group: argparse._ActionsContainer, name: str, key: str, help_text: str
-) -> argparse.Action:
+def _add_flag(group: FlagGroup, name: str, key: str, help_text: str) -> argparse.Action:
     """Add the flag of the option `key` under `name`, which is that key or an older name."""
     add = partial(group.add_argument, dest=name, default=argparse.SUPPRESS)
     # argparse knows SUPPRESS by its identity, and formats any other help with `%`.

@@ -9,8 +9,29 @@ from reprotrain.base.console import show_warnings
 from reprotrain.cli.flags import Parser, add_option_flag, add_option_flags
 from reprotrain.errors import exit_on_error
 
+# The module and function that carry out each command.
+_HANDLERS = {
+    "init": "project_commands:init",
+    "recipes": "project_commands:recipes",
+    "add": "project_commands:add",
+    "remove": "project_commands:remove",
+    "clean": "project_commands:clean",
+    "check": "project_commands:check",
+    "accept": "project_commands:accept",
+    "record": "project_commands:record",
+    "train": "run_commands:train",
+    "validate": "run_commands:validate",
+    "verify": "run_commands:verify",
+    "predict": "run_commands:predict",
+    "export": "run_commands:export",
+    "plan": "plan_command:show_plan",
+    "benchmark": "benchmark_command:benchmark",
+    "schedule": "schedule_command:schedule",
+}
+
 
 def build_parsers() -> tuple[Parser, dict[str, Parser]]:
+    """The parser of the whole command line, and each command's own parser by its name."""
     parser = Parser(
         prog="reprotrain",
         description="Rerun published training recipes, and say whether they were reproduced.",
@@ -121,10 +142,12 @@ def _add_benchmark_flags(parser: Parser) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
+    """Run the command in `argv`, or `sys.argv`. Exit with 2 for bad input and 1 for a failure."""
     show_warnings()
     with exit_on_error():
         parser, commands = build_parsers()
         arguments, leftovers = parser.parse_known_args(argv)
         if leftovers:
             commands[arguments.command].reject(leftovers)
-        importlib.import_module(f"reprotrain.cli.{arguments.command}").run(arguments)
+        module, _, function = _HANDLERS[arguments.command].partition(":")
+        getattr(importlib.import_module(f"reprotrain.cli.{module}"), function)(arguments)

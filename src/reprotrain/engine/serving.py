@@ -23,7 +23,11 @@ _EXPORTED = {_SAVED_MODEL, "fingerprint.pb", "variables", "assets"}
 
 
 def load_classifier(folder: RunFolder, weights: str = FINAL, plain: bool = False) -> tf.Module:
-    """Its `classify` takes encoded images. It holds only what plain TensorFlow can load."""
+    """A run's image classifier, as a module whose `classify` takes encoded images.
+
+    `weights` is `final` or a checkpoint's name. With `plain`, it holds no custom gradient or
+    CPU detour, so that TensorFlow alone can load it.
+    """
     plan = folder.plan()
     if plan.data.kind is not DataKind.IMAGES:
         raise InputError(
@@ -66,6 +70,7 @@ def load_classifier(folder: RunFolder, weights: str = FINAL, plain: bool = False
 
 
 def export_classifier(folder: RunFolder, weights: str, destination: Path) -> None:
+    """Write a run's image classifier as a SavedModel, in place of any earlier export there."""
     if problem := _why_taken(destination):
         raise InputError(f"{problem}; choose another --output")
     module = load_classifier(folder, weights, plain=True)
@@ -75,7 +80,7 @@ def export_classifier(folder: RunFolder, weights: str, destination: Path) -> Non
 
 
 def _why_taken(destination: Path) -> str | None:
-    """An export replaces its folder whole, so that may hold an earlier export and nothing else."""
+    """Why an export may not replace `destination`, which must hold nothing but an export."""
     if file := next(filter(Path.is_file, (destination, *destination.parents)), None):
         return f"{file} is a file"
     held = {path.name for path in destination.glob("*")}

@@ -1,4 +1,4 @@
-"""`reprotrain plan`"""
+"""The `plan` command, which shows what would run and how it would run on this machine."""
 
 import json
 import time
@@ -9,7 +9,6 @@ from rich.console import Console
 from rich.filesize import decimal
 from rich.table import Table
 
-from reprotrain.base.formatting import rough_duration
 from reprotrain.cli.flags import selection_from
 from reprotrain.data.known import KNOWN
 from reprotrain.data.prepare import describe, prepare_cached
@@ -23,7 +22,8 @@ if TYPE_CHECKING:
     from reprotrain.estimating import RunEstimate
 
 
-def run(arguments: Namespace) -> None:
+def show_plan(arguments: Namespace) -> None:
+    """Print the plan that the flags describe, beside its layout here, as text or as JSON."""
     selection = selection_from(arguments)
     request = selection.data_request
     if request.dataset in KNOWN and "data_dir" not in selection.overrides:
@@ -40,12 +40,7 @@ def run(arguments: Namespace) -> None:
     summary, (replicas, devices, facts, remarks) = backend.summary(), backend.describe()
     if measured:
         facts["estimate"] = measured.model_dump() | {"seconds": round(measured.seconds, 1)}
-        remarks.append(
-            f"Estimate, from {measured.timed_updates} updates: {rough_duration(measured.seconds)} for each "
-            f"seed ({rough_duration(measured.starting_seconds)} to start, {rough_duration(measured.training_seconds)} "
-            f"of training, {rough_duration(measured.validation_seconds)} of validation), "
-            f"and {decimal(measured.peak_bytes)} of memory at the peak."
-        )
+        remarks.append(str(measured))
     if arguments.json:
         here = summary.model_dump() | facts
         print(json.dumps(plan.model_dump(mode="json") | {"this_machine": here}, indent=2))
@@ -62,7 +57,7 @@ def run(arguments: Namespace) -> None:
 
 
 def _store_to_time(request: DataRequest) -> Store:
-    """A known dataset that is not at hand has a stand-in of its form."""
+    """The data to time updates on. A known dataset that is not at hand gets a stand-in."""
     known = KNOWN.get(request.dataset or "")
     if known and not (request.path or known.embedded or known.drawn):
         request = request.model_copy(update={"generated_data": True})

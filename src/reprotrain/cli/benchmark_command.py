@@ -1,4 +1,4 @@
-"""`reprotrain benchmark`"""
+"""The `benchmark` command, which runs files in Graphcore's benchmarks.yml format."""
 
 import shlex
 from argparse import Namespace
@@ -21,7 +21,8 @@ from reprotrain.project.lock import holding_project
 from reprotrain.recipes.catalogue import configs_folder
 
 
-def run(arguments: Namespace) -> None:
+def benchmark(arguments: Namespace) -> None:
+    """Run or list the chosen benchmarks, and fail if one misses its checks."""
     if arguments.timeout is not None and not 0 < arguments.timeout < float("inf"):
         raise InputError(f"--timeout is {arguments.timeout}; it must be a number above 0")
     specs = arguments.spec or [configs_folder() / "benchmarks.yml"]

@@ -1,4 +1,4 @@
-"""`reprotrain schedule`"""
+"""The `schedule` command, which keeps a project's Prefect deployments running."""
 
 import os
 import socket
@@ -14,7 +14,8 @@ from reprotrain.scheduling.deployments import read_deployments
 from reprotrain.workers.job import LOOPBACK
 
 
-def run(arguments: Namespace) -> None:
+def schedule(arguments: Namespace) -> None:
+    """Deploy prefect.yaml and run a worker, with a server unless PREFECT_API_URL names one."""
     read_params()  # Bad input should show now, rather than at night.
     read_graph()
     default_remote()
@@ -34,7 +35,7 @@ def run(arguments: Namespace) -> None:
 
 
 def _require_free(port: int) -> None:
-    """Or we would deploy to whatever listens there."""
+    """Refuse a port that is in use, or we would deploy to whatever listens there."""
     if not 0 < port < 2**16:
         raise InputError(f"--port is {port}; it must be from 1 to 65535")
     try:

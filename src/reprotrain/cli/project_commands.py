@@ -1,0 +1,92 @@
+"""The commands that act on a project: init, recipes, add, remove, clean, check, accept, record."""
+
+import os
+import shlex
+from argparse import Namespace
+
+from rich.console import Console
+from rich.filesize import decimal
+from rich.table import Column, Table
+
+from reprotrain.cli.flags import checked_options
+from reprotrain.project.outcomes import require_reproduced
+from reprotrain.project.paths import PARAMS
+from reprotrain.project.project import Project
+from reprotrain.project.scaffold import create_project, upgrade_project
+from reprotrain.recipes.catalogue import Catalogue
+from reprotrain.report.claims import read_claims
+
+
+def init(arguments: Namespace) -> None:
+    """Make a project or, with --upgrade, renew the files that were copied into one."""
+    if arguments.upgrade:
+        print(upgrade := upgrade_project(arguments.folder))
+        upgrade.require_merged()
+        return
+    for file in create_project(arguments.folder):
+        print(f"Kept your {file}")
+    print(f"Made a project. To run it: cd {shlex.quote(str(arguments.folder))} && dvc repro")
+
+
+def recipes(arguments: Namespace) -> None:
+    """Print a table of the recipes and their claims."""
+    catalogue = Catalogue(arguments.config_path)
+    claims = {} if arguments.config_path else read_claims()
+    names = Column("Recipe", no_wrap=True, min_width=max(map(len, catalogue.names), default=0))
+    table = Table(names, "What it is", "Claim", box=None, pad_edge=False)
+    for recipe in map(catalogue.recipe, catalogue.names):
+        table.add_row(recipe.name, recipe.description, str(claims.get(recipe.name, "none")))
+    Console(markup=False, emoji=False).print(table)
+
+
+def add(arguments: Namespace) -> None:
+    """Write an experiment into params.yaml, and print how it departs from its recipe."""
+    name, departures = Project().add(
+        arguments.config,
+        name=arguments.name,
+        seeds=arguments.seeds,
+        start_from=arguments.start_from,
+        **checked_options(arguments),
+    )
+    print(f"Added {name} to {PARAMS}. `dvc repro` trains it and gives its verdict.")
+    for departure in departures:
+        print(f"{'Noted' if departure.comparable else 'Not comparable'}: {departure}")
+
+
+def remove(arguments: Namespace) -> None:
+    """Take experiments out of the project."""
+    Project().remove(*arguments.experiments)
+    print(
+        f"Removed {', '.join(arguments.experiments)}. "
+        "Finished runs stay in the store until `reprotrain clean`."
+    )
+
+
+def clean(arguments: Namespace) -> None:
+    """Print what nothing refers to and, without --dry-run, free it."""
+    cleanup = Project().clean(arguments.dry_run)
+    for path, size in cleanup.paths.items():
+        print(f"{decimal(size):>10}  {path}")
+    for note in cleanup.notes:
+        print(note)
+    if cleanup.freed_bytes is None:
+        print(f"{len(cleanup.paths)} paths would be deleted, and DVC's cache would be pruned.")
+    else:
+        print(f"Freed {decimal(cleanup.freed_bytes)}, counting DVC's cache.")
+
+
+def check(arguments: Namespace) -> None:
+    """Print the experiments' verdicts, and fail unless every claim is reproduced."""
+    outcomes = Project().outcomes(*arguments.experiments)
+    print(*outcomes, sep="\n")
+    require_reproduced(outcomes)
+
+
+def accept(arguments: Namespace) -> None:
+    """Make an experiment's result the baseline for its later runs."""
+    print(f"The baseline is in {os.path.relpath(Project().accept(arguments.experiment))}")
+
+
+def record(arguments: Namespace) -> None:
+    """Copy an experiment's evidence into the record, and renew the record's table."""
+    print(Project().record(arguments.experiment, arguments.costs))

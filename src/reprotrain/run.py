@@ -1,0 +1,306 @@
+"""`Run`: a run's folder as Python sees it, with its curves, its verdict and its trained model."""
+
+import html
+import io
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import chdir, contextmanager
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from PIL import Image
+
+from reprotrain.base.arrays import Arrays
+from reprotrain.data.file_checks import UnreadableFile, check_image
+from reprotrain.data.samples import EncodedImage
+from reprotrain.errors import InputError, unknown_name
+from reprotrain.own_code import using_function
+from reprotrain.recipes.catalogue import Catalogue
+from reprotrain.recipes.plan import Plan
+from reprotrain.report.claims import Claim, read_claims
+from reprotrain.report.outcome import Outcome, finished_run
+from reprotrain.report.reproductions import VERDICT, recorded_outcome
+from reprotrain.report.verdict import Verdict
+from reprotrain.runs.checkpoints import read_any_weights
+from reprotrain.runs.folder import WEIGHTS_SUFFIX, RunFolder
+from reprotrain.runs.run_json import RunRecord
+from reprotrain.runs.scores import FINAL, VALIDATION_CSV
+
+if TYPE_CHECKING:
+    import keras
+
+PathLike = str | os.PathLike[str]
+Images = PathLike | Iterable[PathLike] | NDArray[np.uint8]
+
+_IMAGES_AT_ONCE = 16
+
+
+class Run:
+    """One plan trained with one seed. `train`, `load_run` and `Project.runs` return these.
+
+    It reads its folder at each use, so it also follows a run that is still training. Wherever a
+    method takes `weights`, that is "final" or a name from the first column of `validation`.
+
+    Example:
+        >>> run = reprotrain.train("fashion_resnet8", seed=1)
+        >>> run.training.plot(x="epoch", y="loss_avg")
+        >>> print(run.outcome)
+        >>> run.predict(["shoe.png", "coat.png"])
+    """
+
+    def __init__(
+        self,
+        folder: PathLike,
+        validation_folder: Path | None = None,
+        judge: Callable[[], Outcome] | None = None,
+        *,
+        home: Path | None = None,
+        function_hash: str | None = None,
+        temporary: TemporaryDirectory[str] | None = None,
+    ) -> None:
+        """Open the run in `folder`.
+
+        Args:
+            folder: The run's folder.
+            validation_folder: Where its validation files are, if a project keeps them apart.
+            judge: What returns its outcome, if it is judged together with other seeds.
+            home: The folder that has its recipes and its own model; by default the current one.
+            function_hash: The hash of its model function, if that was defined in place.
+            temporary: A temporary folder around `folder`, which is to last as long as this object.
+        """
+        self.path = Path(folder).expanduser().absolute()
+        self._folder = RunFolder(self.path)
+        self.function_hash = function_hash or self.plan.model_hash
+        self._validation_folder, self._judge = validation_folder or self.path, judge
+        self._home, self._temporary = home or Path.cwd(), temporary
+        # The latest classifier, under its weights' file and the time when that was written.
+        self._classifiers: dict[tuple[Path, int], Any] = {}
+
+    @property
+    def plan(self) -> Plan:
+        """What was trained: every option, the data's summary, the counts and the departures."""
+        return self._folder.plan()
+
+    @property
+    def record(self) -> RunRecord:
+        """How it was trained: the content of run.json, with layout, provenance and checksums."""
+        return self._folder.record()
+
+    @property
+    def seed(self) -> int:
+        """The seed of the initial weights, the data order, augmentation and dropout."""
+        return self.record.seed
+
+    @property
+    def finished(self) -> bool:
+        """Whether all of the plan's updates have run."""
+        return self.record.finished
+
+    @property
+    def training(self) -> pd.DataFrame:
+        """The rows of training.csv: `iteration`, `epoch`, `lr`, `loss_batch` and so on."""
+        return _table(self._folder.training_csv)
+
+    @property
+    def validation(self) -> pd.DataFrame:
+        """The rows of validation.csv, one for each checkpoint and average; none before then."""
+        return _table(self._validation_folder / VALIDATION_CSV)
+
+    @property
+    def outcome(self) -> Outcome:
+        """The result beside its claim. `str()` gives the verdict with its interval and reason."""
+        if self._judge:
+            return self._judge()
+        with self._at_home():
+            if (self.path.parent / VERDICT).is_file():
+                return recorded_outcome(self.path.parent, read_claims())
+            return lone_outcome(self._folder, read_claims())
+
+    @property
+    def verdict(self) -> Verdict:
+        """The verdict alone, which compares equal to its text, such as "reproduced"."""
+        return self.outcome.verdict
+
+    def weights(self, weights: str = FINAL) -> Arrays:
+        """Return the trained weights as NumPy arrays, by name."""
+        return read_any_weights(self._weights_file(weights))
+
+    def predict(self, images: Images, weights: str = FINAL) -> pd.DataFrame:
+        """Return each image's likeliest `class` and its `probability`, indexed by file or position.
+
+        `images` is an image file, several of them, or a uint8 array of shape (N, H, W) or
+        (N, H, W, C). They are preprocessed as validation images were.
+        """
+        table = self.probabilities(images, weights)
+        return pd.DataFrame({"class": table.idxmax(axis=1), "probability": table.max(axis=1)})
+
+    def probabilities(self, images: Images, weights: str = FINAL) -> pd.DataFrame:
+        """Return a row for each image, as in `predict`, with a column for each class."""
+        index, encoders = _from_arrays(images) if isinstance(images, np.ndarray) else _files(images)
+        classifier = self._classifier(weights)
+        names = [name.decode() for name in classifier.class_names.numpy()]
+        rows = np.empty((len(index), len(names)), np.float32)
+        for first in range(0, len(index), _IMAGES_AT_ONCE):
+            batch = [encode() for encode in encoders[first : first + _IMAGES_AT_ONCE]]
+            rows[first : first + len(batch)] = classifier.classify(batch)["probabilities"]
+        return pd.DataFrame(rows, index, names)
+
+    def export(self, folder: PathLike, weights: str = FINAL) -> Path:
+        """Write a SavedModel that takes image files' bytes and needs only TensorFlow; return it."""
+        destination = Path(folder).expanduser().absolute()
+        self._weights_file(weights)
+        from reprotrain.engine.serving import export_classifier
+
+        with self._at_home():
+            export_classifier(self._folder, weights, destination)
+        return destination
+
+    def keras_model(self, weights: str = FINAL) -> "keras.Model":
+        """Return the Keras model that your own function makes, with the trained weights.
+
+        It takes images after the run's preprocessing, which `predict` and `export` include.
+        """
+        plan, arrays = self.plan, self.weights(weights)
+        from reprotrain.models.keras.own import keras_model
+
+        with self._at_home():
+            return keras_model(plan.options, plan.data, arrays)
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+    def _repr_html_(self) -> str:
+        plan, record, outcome = self.plan, self.record, self.outcome
+        facts = {
+            "Verdict": str(outcome),
+            "Model": f"{plan.model_label}, {plan.parameters:,} parameters",
+            "Data": f"{plan.data.name}, {plan.data.train_samples:,} {plan.data.sample_name}",
+            "Training": f"{plan.counts.iterations:,} updates, seed {record.seed}, "
+            + (f"{record.training_seconds:,.0f} s" if record.finished else "not finished"),
+            "Folder": str(self.path),
+        }
+        cell = 'style="text-align: left"'
+        rows = (
+            f"<tr><th {cell}>{k}</th><td {cell}>{html.escape(v)}</td></tr>"
+            for k, v in facts.items()
+        )
+        scores = self.validation.filter(["name", "epoch", outcome.metric]).tail()
+        return (
+            f"<table>{''.join(rows)}</table>{'' if scores.empty else scores.to_html(index=False)}"
+        )
+
+    @contextmanager
+    def _at_home(self) -> Iterator[None]:
+        """A block in which the run's recipes and own model are found as when it was opened."""
+        with chdir(self._home if self._home.is_dir() else "."), using_function(self.function_hash):
+            yield
+
+    def _weights_file(self, name: str) -> Path:
+        if name == FINAL:
+            if not self.finished:
+                raise InputError(
+                    f"{self.path} has not finished training; repeat its command to resume"
+                )
+            return self._folder.weights
+        if not (path := self._folder.checkpoint(name)).is_file():
+            patterns = (f"ckpt-*{WEIGHTS_SUFFIX}", f"weight_avg_*{WEIGHTS_SUFFIX}")
+            saved = sorted(file.stem for pattern in patterns for file in self.path.glob(pattern))
+            raise InputError(f"{self.path}: {unknown_name('weights', name, [FINAL, *saved])}")
+        return path
+
+    def _classifier(self, weights: str) -> Any:
+        path = self._weights_file(weights)
+        key = path, path.stat().st_mtime_ns if path.exists() else 0
+        if key not in self._classifiers:
+            from reprotrain.engine.serving import load_classifier
+
+            with self._at_home():
+                self._classifiers = {key: load_classifier(self._folder, weights)}
+        return self._classifiers[key]
+
+
+def lone_outcome(folder: RunFolder, claims: Mapping[str, Claim]) -> Outcome:
+    """The outcome of a single run that belongs to no project, against its recipe's claim."""
+    plan = _against_claimed_recipe(folder.plan(), claims)
+    run = finished_run(plan, folder, folder.path)
+    outcome = Outcome(
+        name=plan.recipe or folder.path.name,
+        plan=plan,
+        claim=claims.get(plan.recipe or ""),
+        seeds=(folder.record().seed,),
+        runs=(run,) if run else (),
+        command=f"reprotrain validate {folder.path}",
+        failure=None if run else "It has not been trained and validated to the end",
+    )
+    _ = outcome.departures, outcome.judgement  # These read the current folder's recipes, once.
+    return outcome
+
+
+def _against_claimed_recipe(plan: Plan, claims: Mapping[str, Claim]) -> Plan:
+    """The plan with its departures from the recipe that a claim is about, and not a namesake.
+
+    Options alone find their claim too, where they spell out a claimed recipe's maths.
+    """
+    from reprotrain.engine.planning import recipe_departures
+
+    catalogue = Catalogue()
+    for name in [plan.recipe] if plan.recipe in claims else claims:
+        try:
+            recipe = catalogue.recipe(name or "")
+            if name != plan.recipe and recipe.settings.get("init_path") != plan.options.init_path:
+                continue  # Resolving it might ask Hugging Face.
+            departures = recipe_departures(recipe, plan.options, plan.data)
+        except InputError:
+            continue  # The claim's recipe is gone or broken.
+        if name == plan.recipe or all(departure.comparable for departure in departures):
+            return plan.model_copy(update={"recipe": name, "deviations": departures})
+    return plan
+
+
+def _table(path: Path) -> pd.DataFrame:
+    return pd.read_csv(path) if path.is_file() else pd.DataFrame()
+
+
+def _files(images: PathLike | Iterable[PathLike]) -> tuple[pd.Index, list[Callable[[], bytes]]]:
+    """The files' names, and for each a function that returns its content."""
+    given = [images] if isinstance(images, str | os.PathLike) else list(images)
+    if not all(isinstance(file, str | os.PathLike) for file in given):
+        raise InputError("images must be paths of files, or one uint8 array that holds them all")
+    files = [Path(file).expanduser() for file in given]
+    for file in files:  # So that a bad one is named before the wait for TensorFlow.
+        _content(file)
+    return pd.Index(list(map(os.fspath, given)), name="file"), [partial(_content, f) for f in files]
+
+
+def _content(file: Path) -> bytes:
+    if file.is_dir():
+        raise InputError(f"{file} is a folder; name the images in it, as in {file / '*.jpg'}")
+    checked = check_image(EncodedImage(str(file), 0, file))
+    if isinstance(checked, UnreadableFile):
+        raise InputError(checked.problem)
+    return checked.image
+
+
+def _from_arrays(images: NDArray[np.uint8]) -> tuple[pd.Index, list[Callable[[], bytes]]]:
+    """The images' positions, and for each a function that returns it as a PNG file's content."""
+    pixels = images[..., 0] if images.shape[3:] == (1,) else images
+    # A last axis of 1 or 3 beside only two others is one image, and not a stack of narrow ones.
+    is_stack = pixels.shape[3:] == (3,) or (
+        pixels.ndim == 3 and images.shape[2:] not in [(1,), (3,)]
+    )
+    if images.dtype != np.uint8 or not is_stack:
+        raise InputError(
+            "images must be a uint8 array of shape (N, H, W), (N, H, W, 1) or (N, H, W, 3), "
+            f"not {images.dtype} of shape {images.shape}"
+        )
+    return pd.RangeIndex(len(images)), [partial(_png, image) for image in pixels]
+
+
+def _png(pixels: NDArray[np.uint8]) -> bytes:
+    Image.fromarray(pixels).save(file := io.BytesIO(), "PNG")
+    return file.getvalue()
