@@ -33,7 +33,10 @@ def make_project(folder, source, experiments, start_from=None):
 
 
 def tiny_project(folder, **changes):
-    """Two experiments, `first` and `second`, that train for a moment and meet their claim."""
+    """Two experiments, `first` and `second`, that train for a moment and meet their claim.
+
+    Unless `changes` gives them other maths or seeds, they share one run.
+    """
     make_project(folder, "source", experiments(**changes))
     write_idx(folder / "source")
     (folder / "configs/recipes/tiny.yml").write_text(RECIPE)
@@ -53,6 +56,10 @@ def append(path, text):
 
 def repro(project, *arguments, status=0):
     return run([*DVC, "repro", *arguments], project, status)
+
+
+def flow_log(project):
+    return (project / "outputs/logs/flow.log").read_text()
 
 
 def stages_run(output):

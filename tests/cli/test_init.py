@@ -27,3 +27,13 @@ def test_the_wheel_carries_every_part_of_a_project():
     build = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["hatch"]["build"]
     expected = {part: f"reprotrain/project_files/{part}" for part in TEMPLATE_PARTS}
     assert build["targets"]["wheel"]["force-include"] == expected
+
+
+def test_an_upgrade_names_what_it_could_not_merge(cli):
+    Path("p").mkdir()
+    Path("p/requirements.txt").write_text("mine")
+    cli("init p")
+    assert "requirements.txt by hand" in cli("init p --upgrade", status=1)
+    assert Path("p/requirements.txt").read_text() == "mine"
+    Path("p/requirements.txt.new").unlink()
+    assert "up to date" in cli("init p --upgrade")

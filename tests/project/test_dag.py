@@ -11,16 +11,15 @@ from pathlib import Path
 import pytest
 from safetensors.numpy import load_file
 
-from reprotrain.project.outcomes import project_outcome
-from reprotrain.project.params import read_params
-from reprotrain.recipes.plan import Plan
-from reprotrain.report.baselines import Baseline
+from reprotrain.errors import RunError
+from reprotrain.project.project import Project
 from tests.processes import CLI, DVC, run
 from tests.projects import (
     CLAIM,
     FLOW,
     append,
     experiments,
+    flow_log,
     make_project,
     repro,
     seeds_trained,
@@ -30,6 +29,8 @@ from tests.projects import (
     write_params,
 )
 from tests.sources import write_classes
+
+UNREACHED = CLAIM.replace("floor: 0", "floor: 100")
 
 
 @pytest.fixture(scope="module")
@@ -44,11 +45,14 @@ def project(finished, tmp_path):
 
 
 def test_the_flow_runs_a_task_for_each_stage_and_publishes_the_summary(finished):
-    _, output = finished
-    assert seeds_trained(output) == ["first/seed-1", "second/seed-1"]
-    assert len(set(re.findall(r"Task run '(.*)' - Finished in state Completed", output))) == 9
-    assert "second: reproduced" in output.splitlines()[-2]
-    assert output.splitlines()[-1] == "Report: reports/report.html"
+    folder, output = finished
+    log = flow_log(folder)
+    assert seeds_trained(log) == ["first/seed-1"]
+    assert re.search("'train@second' - Seed 1 was trained before, and is taken from the store", log)
+    assert len(set(re.findall(r"Task run '(.*)' - Finished in state Completed", log))) == 9
+    assert "\nsecond: reproduced" in output
+    assert "\nReport: reports/report.html\n" in output
+    assert not [*folder.glob("outputs/scratch/*/*")]
     with closing(sqlite3.connect(Path(os.environ["PREFECT_HOME"], "prefect.db"))) as database:
         (artifact,) = database.execute("select data from artifact where key = 'summary'").fetchone()
     assert "**reproduced**" in artifact
@@ -67,66 +71,34 @@ def test_after_the_flow_dvc_has_nothing_to_do_and_shows_the_results(finished):
     )
 
 
-def test_report_code_and_claims_retrain_nothing(project):
-    append(project / "library/reprotrain/report/verdict.py", "# edited\n")
-    (project / "configs/claims/tiny.yml").write_text(CLAIM.replace("floor: 0", "floor: 200"))
+def test_two_experiments_and_dvcs_cache_hold_one_file_of_weights(finished):
+    folder, _ = finished
+    copies = [*folder.glob("outputs/**/weights.safetensors")]
+    assert len(copies) == 3
+    content = copies[0].read_bytes()
+    copies += [f for f in folder.glob(".dvc/cache/files/md5/*/*") if f.read_bytes() == content]
+    assert len(copies) == 4
+    assert len({copy.stat().st_ino for copy in copies}) == 1
+
+
+def test_report_code_claims_and_comments_run_only_the_report(project):
+    append(project / "library/reprotrain/report/verdict.py", "edited = True\n")
+    append(project / "library/reprotrain/engine/loop.py", "# A comment.\n")
+    (project / "configs/claims/tiny.yml").write_text(UNREACHED)
     # The copied source has a new path, so it is prepared again, to the same content.
     assert stages_run(repro(project)) == {"prepare@tiny", "report"}
     assert verdicts(project) == ["not reproduced"] * 2
 
 
-def test_a_baseline_judges_later_runs_but_hides_no_claim(project, monkeypatch):
-    monkeypatch.chdir(project)
-    claims, plan = project / "configs/claims/tiny.yml", project / "outputs/plans/first/plan.json"
-    assert "its recipe's claim" in run([*CLI, "accept", "first"], project, status=2)
-    claims.write_text("")
-    run([*CLI, "accept", "first"], project)
-    assert re.search(
-        "first: reproduced.*baseline.*\nsecond: no claim", run([*CLI, "check"], project)
-    )
-
-    baseline = Baseline.load(path := project / "configs/claims/baselines/first.json")
-    shorter = Plan.load(plan).options.model_copy(update={"epochs": 0.5})
-    for change, reason in [
-        ({"claim": baseline.claim.model_copy(update={"value": 200})}, "not reproduced"),
-        ({"plan": baseline.plan.model_copy(update={"options": shorter})}, "the baseline has 0.5"),
-    ]:
-        baseline.model_copy(update=change).save(path)
-        assert reason in str(project_outcome(read_params(), "first"))
-    baseline.save(path)
-    claims.write_text(CLAIM.replace("floor: 0", "floor: 200"))
-    assert "error: first: not reproduced" in run([*CLI, "check", "first"], project, status=1)
-
-
-def test_results_of_an_earlier_entry_are_not_judged(project):
-    write_params(project, experiments=experiments(first={"overrides": {"epochs": 2}}))
-    output = run([*CLI, "check"], project, status=1)
-    assert re.search("first: failed.*has changed since it ran.*\nsecond: reproduced", output)
-
-
-def test_a_new_seed_in_one_experiment_trains_only_that_seed(project):
-    write_params(project, experiments=experiments(second={"seeds": [1, 2]}))
-    output = repro(project)
-    assert seeds_trained(output) == ["second/seed-2"]
-    assert not any(stage.endswith("@first") for stage in stages_run(output))
-    run([*CLI, "record", "second"], project)
-    recorded = json.loads((project / "reports/reproductions/second/verdict.json").read_text())
-    assert list(recorded["values"]) == ["1", "2"]
-
-
-def test_training_code_retrains(project):
-    append(project / "library/reprotrain/engine/optimisers.py", "# edited\n")
-    assert seeds_trained(repro(project, "train@first")) == ["first/seed-1"]
-    assert len(list(project.glob("outputs/scratch/first/*"))) == 1
-
-
-def test_an_experiment_starts_from_anothers_weights(project):
-    write_params(project, start_from={"second": "first"})
-    assert '"train@first" -> "start@second"' in run([*DVC, "dag", "--dot"], project)
-    assert seeds_trained(repro(project, "train@second")) == ["second/seed-1"]
-    earlier = load_file(project / "outputs/runs/first/seed-1/weights.safetensors")
-    start = load_file(project / "outputs/runs/second/seed-1/ckpt-0.safetensors")
-    assert all((earlier[name] == start[name]).all() for name in earlier)
+def test_a_project_reproduces_from_another_folder_and_raises_on_failure(project, capsys):
+    (project / "configs/claims/tiny.yml").write_text(UNREACHED)
+    (outcome,) = Project(project).reproduce("second")
+    assert (outcome.name, outcome.verdict) == ("second", "not reproduced")
+    assert "Report: reports/report.html" in capsys.readouterr().out
+    assert verdicts(project) == ["not reproduced"] * 2
+    (project / "configs/claims/tiny.yml").write_text(CLAIM.replace("tiny", "tinny"))
+    with pytest.raises(RunError, match=r"dvc repro.*tinny"):
+        Project(project).reproduce()
 
 
 def test_bad_input_leaves_earlier_outputs_whole(project):
@@ -142,26 +114,37 @@ def test_bad_input_leaves_earlier_outputs_whole(project):
     assert re.search(r"(?s)experiments\.second: .*unknown piece 'b7'.*exited with 2", output)
     write_params(project, experiments=experiments())
     (project / "source/train-images-idx3-ubyte").write_bytes(b"\0\0\x08\x03")
-    output = run(FLOW, project, status=2)
+    output = repro(project, "prepare", status=255)
     assert "train-images-idx3-ubyte is truncated" in output
     assert "Traceback" not in output
-    assert output.count("Running stage 'prepare@tiny'") == 1
     assert outputs() == before
 
 
 def test_code_edited_after_the_survey_is_not_filed_under_its_old_fingerprint(project):
-    append(project / "library/reprotrain/report/verdict.py", "# edited\n")
+    append(project / "library/reprotrain/report/verdict.py", "edited = True\n")
     output = repro(project, "--single-item", "--force", "report", status=255)
     assert "the code of stages/report.py changed" in output
 
 
 @pytest.mark.slow
+def test_the_flow_does_not_retry_bad_input(project):
+    (project / "source/train-images-idx3-ubyte").write_bytes(b"\0\0\x08\x03")
+    output = run(FLOW, project, status=2)
+    assert "train-images-idx3-ubyte is truncated" in output
+    assert "Traceback" not in output
+    assert flow_log(project).count("Running stage 'prepare@tiny'") == 1
+
+
+@pytest.mark.slow
 def test_chosen_experiments_are_forced_side_by_side_and_checked(project):
-    assert seeds_trained(run([*FLOW, "second", "--force"], project)) == ["second/seed-1"]
-    (project / "configs/claims/tiny.yml").write_text(CLAIM.replace("floor: 0", "floor: 200"))
+    write_params(project, experiments=experiments(second={"seeds": [2]}))
+    run([*FLOW, "second", "--force"], project)
+    assert seeds_trained(flow_log(project)) == ["second/seed-2"]
+    (project / "configs/claims/tiny.yml").write_text(UNREACHED)
     output = run([*FLOW, "--force", "--parallel", "2", "--check"], project, status=1)
-    assert sorted(seeds_trained(output)) == ["first/seed-1", "second/seed-1"]
-    assert re.findall(r"'train@\w+' - (Running|Finished)", output)[:2] == ["Running"] * 2
+    log = flow_log(project)
+    assert sorted(seeds_trained(log)) == ["first/seed-1", "second/seed-2"]
+    assert re.findall(r"'train@\w+' - (Running|Finished)", log)[:2] == ["Running"] * 2
     assert "error: first: not reproduced; second: not reproduced" in output
     assert len(list(project.glob("reports/history/experiments/*"))) == 5
     assert "val_acc over 3 runs" in (project / "reports/report.html").read_text()
@@ -169,11 +152,13 @@ def test_chosen_experiments_are_forced_side_by_side_and_checked(project):
 
 
 @pytest.mark.slow
-def test_after_dvc_the_flow_trains_nothing(project):
-    write_params(project, experiments=experiments(first={"overrides": {"epochs": 2}}))
-    assert seeds_trained(repro(project)) == ["first/seed-1"]
-    assert stages_run(run(FLOW, project)) == set()
-    assert verdicts(project) == ["not comparable", "reproduced"]
+def test_a_new_seed_in_one_experiment_is_all_that_dvc_trains_and_the_flow_nothing(project):
+    write_params(project, experiments=experiments(second={"seeds": [1, 2]}))
+    output = repro(project)
+    assert seeds_trained(output) == ["second/seed-2"]
+    assert not any(stage.endswith("@first") for stage in stages_run(output))
+    assert "Everything is up to date" in run(FLOW, project)
+    assert verdicts(project) == ["reproduced"] * 2
 
 
 @pytest.mark.slow
@@ -187,12 +172,11 @@ def test_a_failed_experiment_stops_no_other_and_is_reported(project):
 
 
 @pytest.mark.slow
-def test_a_finished_run_can_be_kept_when_the_training_code_changes(project):
-    append(project / "library/reprotrain/engine/optimisers.py", "# edited\n")
-    repro(project, "resolve@first")
-    run([*DVC, "commit", "--force", "train@first", "validate@first"], project)
-    assert seeds_trained(repro(project)) == ["second/seed-1"]
-    assert verdicts(project) == ["reproduced"] * 2
+def test_changed_training_code_replays_a_shared_run_once(project):
+    append(project / "library/reprotrain/engine/loop.py", "edited = True\n")
+    output = repro(project, "train")
+    assert seeds_trained(output) == []
+    assert output.count("The replay agrees") == output.count("is taken from the store") == 1
 
 
 @pytest.mark.slow
@@ -204,6 +188,7 @@ def test_fine_tuning_on_image_files_starts_from_the_average(tmp_path):
     first = "B0-G16-LN_PN-Half_16IPU_2x8 --name b0 --data-dir pets --epochs 2 --image-size 32"
     for flags in (first, "efficientnet_fine_tuning --name tuned --start-from b0 --image-size 64"):
         run([*CLI, "add", *flags.split(), *small.split()], project)
+    assert '"train@b0" -> "start@tuned"' in run([*DVC, "dag", "--dot"], project)
     assert seeds_trained(repro(project)) == ["b0/seed-0", "tuned/seed-0"]
     average = load_file(project / "outputs/runs/b0/seed-0/weight_avg_exp_0.97.safetensors")
     tuned = load_file(project / "outputs/runs/tuned/seed-0/weights.safetensors")

@@ -10,6 +10,7 @@ from tests.processes import DVC, ROOT, run
 from tests.projects import (
     FLOW,
     experiments,
+    flow_log,
     repro,
     seeds_trained,
     stages_run,
@@ -94,8 +95,9 @@ def test_a_clone_pulls_the_results_and_needs_no_source(project, tmp_path):
     # Through the remote alone, with no commit of dvc.lock in between.
     for folder in (project, clone):
         write_params(folder, experiments={"first": experiments(first={"seeds": [2]})["first"]})
-    assert seeds_trained(run(FLOW, project)) == ["first/seed-2"]
-    assert seeds_trained(run(FLOW, clone)) == []
+        run(FLOW, folder)
+    assert seeds_trained(flow_log(project)) == ["first/seed-2"]
+    assert seeds_trained(flow_log(clone)) == []
     assert results(clone) == results(project)
     assert verdicts(clone) == ["reproduced"]
 
@@ -114,5 +116,8 @@ def test_the_wheel_makes_a_project_that_runs(tmp_path):
     run([*pip, tmp_path / "library", ROOT], tmp_path)
     run([sys.executable, "-m", "reprotrain", "init", "."], tmp_path)
     assert (tmp_path / "library/reprotrain/project_files/prefect.yaml").is_file()
+    assert "up to date" in run(
+        [sys.executable, "-m", "reprotrain", "init", ".", "--upgrade"], tmp_path
+    )
     dvc(tmp_path, "exp", "run", "-S", "+experiments.quickstart.overrides.iterations=2")
     assert verdicts(tmp_path) == ["not comparable"]

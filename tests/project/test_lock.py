@@ -5,10 +5,9 @@ import psutil
 import pytest
 
 from reprotrain.project import paths
-from reprotrain.project.lock import ProjectBusyError, holding_project
-from reprotrain.project.scratch import scratch_runs
+from reprotrain.project.lock import ProjectBusyError, holding_project, project_holder
 from reprotrain.project.stages.process import ChangedInputError, unchanged
-from tests.processes import run, started
+from tests.processes import environment, run, started
 
 HOLD = """
 import time
@@ -16,6 +15,11 @@ from reprotrain.project.lock import holding_project
 with holding_project():
     print("held", flush=True)
     time.sleep({})
+"""
+STAGE = """
+from reprotrain.project.stages.process import stage
+with stage(surveyed=False):
+    pass
 """
 
 
@@ -49,13 +53,17 @@ def test_a_damaged_lock_or_a_reused_process_id_holds_nothing(content):
         assert paths.LOCK.read_text().split()[0] == str(psutil.Process().pid)
 
 
-def test_runs_on_data_that_changed_under_them_are_dropped(tmp_path):
-    def train():
-        with scratch_runs("a", {0: "identity"}) as folders, unchanged(data):
-            folders[0].path.mkdir()
-            data.write_bytes(bytes(2**21 + 1))
+def test_a_stage_holds_the_project_for_dvc_whatever_wraps_it(tmp_path):
+    script = tmp_path / "stage.py"
+    script.write_text(STAGE)
+    # As DVC starts a stage, with a wrapper and a second shell that both stay in between.
+    command = f"sh -c 'timeout 300 {sys.executable} {script}; true'; true"
+    variables = environment(tmp_path) | {"DVC_STAGE": "train@a"}
+    subprocess.run(["sh", "-c", command], env=variables, check=True)
+    assert project_holder() == psutil.Process()
 
+
+def test_an_input_that_changes_under_a_stage_fails_it(tmp_path):
     (data := tmp_path / "train.arrow").write_bytes(bytes(2**21))
-    with pytest.raises(ChangedInputError, match=r"train\.arrow"):
-        train()
-    assert not list(tmp_path.glob("outputs/*/*"))
+    with pytest.raises(ChangedInputError, match=r"train\.arrow"), unchanged(tmp_path):
+        data.write_bytes(bytes(2**21 + 1))

@@ -10,6 +10,7 @@ import pytest
 from reprotrain.cli.main import main
 from reprotrain.data.store.reader import Store
 from reprotrain.project.params import read_params
+from reprotrain.project.scaffold import upgrade_project
 from reprotrain.recipes.catalogue import Catalogue
 from reprotrain.recipes.plan import Plan
 from reprotrain.report.baselines import Baseline
@@ -20,6 +21,7 @@ from reprotrain.runs.scores import Scores
 from reprotrain.runs.snapshots import Snapshots
 from reprotrain.runs.tensor_files import read_arrays
 from tests.processes import DVC, run
+from tests.project.in_process import repro_in_process
 from tests.release.archive import assert_ends_as_under_the_release, unpack
 from tests.release.write_archive import TRAIN, TRAIN_KILLED
 
@@ -137,11 +139,32 @@ def test_a_killed_run_folder_resumes(project, capsys):
     assert pd.read_csv("../runs/killed/training.csv").iteration.tolist() == ROWS
 
 
+def by_dvc(project):
+    return run([*DVC, "repro"], project)
+
+
+def by_its_own_flow(project):
+    return run([sys.executable, "flows/reproduce.py"], project) + "".join(
+        log.read_text() for log in project.glob("outputs/logs/*")
+    )
+
+
+def upgraded(reproduce):
+    def upgrade_and_reproduce(project):
+        assert not upgrade_project(project).conflicts
+        assert "run_stage" in (project / "stages/train.py").read_text()
+        return reproduce(project)
+
+    return upgrade_and_reproduce
+
+
 @pytest.mark.parametrize(
     "reproduce",
     [
-        pytest.param([*DVC, "repro"], id="dvc"),
-        pytest.param([sys.executable, "flows/reproduce.py"], id="flow", marks=pytest.mark.slow),
+        pytest.param(by_dvc, id="dvc"),
+        pytest.param(by_its_own_flow, id="flow", marks=pytest.mark.slow),
+        pytest.param(upgraded(lambda _: repro_in_process(report=True)), id="upgraded"),
+        pytest.param(upgraded(by_dvc), id="upgraded-dvc", marks=pytest.mark.slow),
     ],
 )
 def test_the_project_goes_on_and_trains_nothing_again(project, reproduce):
@@ -150,7 +173,9 @@ def test_the_project_goes_on_and_trains_nothing_again(project, reproduce):
         weights[project / "outputs/runs/killed/seed-1" / path.name] = content
     killed = project / "outputs/runs/killed/seed-2"
 
-    assert "Saved initial checkpoint" not in run(reproduce, project)
+    output = reproduce(project)
+    assert "Saved initial checkpoint" not in output
+    assert output.count("The replay agrees") == 5, output
 
     assert {path: path.read_bytes() for path in weights} == weights
     log = (killed / "log.txt").read_text()
