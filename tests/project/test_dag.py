@@ -30,7 +30,8 @@ from tests.projects import (
 )
 from tests.sources import write_classes
 
-UNREACHED = CLAIM.replace("floor: 0", "floor: 100")
+# The model gets every image right, so only a ceiling can be missed.
+UNREACHED = CLAIM.replace("floor: 0", "floor: 5, lower_is_better: true")
 
 
 @pytest.fixture(scope="module")

@@ -112,7 +112,7 @@ def test_a_baseline_judges_later_runs_but_hides_no_claim(project):
     baseline = Baseline.load(path := project.accept("first"))
     assert "baseline" in str(project.check()[0])
     shorter = baseline.plan.options.model_copy(update={"epochs": 0.5})
-    worse = {"value": 50.0, "values": (50.0, 50.0), "lower_is_better": True}
+    worse = {"value": 50.0, "values": (50.0, 50.0), "deviation": 1.0, "lower_is_better": True}
     for change, reason in [
         ({"claim": baseline.claim.model_copy(update=worse)}, "not reproduced"),
         ({"plan": baseline.plan.model_copy(update={"options": shorter})}, "the baseline has 0.5"),
