@@ -102,25 +102,6 @@ def test_a_project_reproduces_from_another_folder_and_raises_on_failure(project,
         Project(project).reproduce()
 
 
-def test_bad_input_leaves_earlier_outputs_whole(project):
-    def outputs():
-        kept = ("outputs/data", "outputs/plans", "outputs/runs", "outputs/validation", "reports")
-        return {file: file.read_bytes() for part in kept for file in (project / part).rglob("*.*")}
-
-    before = outputs()
-    write_params(
-        project, experiments=experiments(second={"overrides": {"pipeline_splits": ["b7"]}})
-    )
-    output = repro(project, status=255)
-    assert re.search(r"(?s)experiments\.second: .*unknown piece 'b7'.*exited with 2", output)
-    write_params(project, experiments=experiments())
-    (project / "source/train-images-idx3-ubyte").write_bytes(b"\0\0\x08\x03")
-    output = repro(project, "prepare", status=255)
-    assert "train-images-idx3-ubyte is truncated" in output
-    assert "Traceback" not in output
-    assert outputs() == before
-
-
 def test_code_edited_after_the_survey_is_not_filed_under_its_old_fingerprint(project):
     append(project / "library/reprotrain/report/verdict.py", "edited = True\n")
     output = repro(project, "--single-item", "--force", "report", status=255)

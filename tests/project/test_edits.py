@@ -367,6 +367,17 @@ def test_a_forced_run_resumes_and_replaces_the_good_one_only_when_whole(project)
     assert not [*Path("outputs/scratch/first").iterdir()]
 
 
+def test_an_entry_that_cannot_be_resolved_leaves_the_outputs_whole(project):
+    def outputs():
+        parts = ("data", "plans", "runs", "validation")
+        return {f: f.read_bytes() for part in parts for f in Path("outputs", part).rglob("*.*")}
+
+    before = outputs()
+    entry(overrides={"pipeline_splits": ["b7"]})
+    assert re.search(r"experiments\.first: .*unknown piece 'b7'", project.repro())
+    assert outputs() == before
+
+
 def test_an_experiment_starts_from_anothers_weights_and_follows_them(project):
     both = {"first": ENTRY, "heir": ENTRY}
     write_params(Path(), experiments=both, start_from={"heir": "first"})

@@ -52,7 +52,7 @@ def test_each_stage_is_fingerprinted_by_only_the_code_that_it_uses():
         files = used_files(script_modules(ROOT / f"stages/{name}.py"))
         return {file.name for file in files} | {file.parent.name for file in files}
 
-    assert {"resnet.py", "optimisers.py", "startup.py", "transforms.py"} <= used("train")
+    assert {"resnet.py", "optim", "startup.py", "augment"} <= used("train")
     assert not {"report", "cli", "cifar.py"} & used("train")
     assert not {"loop.py", "report"} & used("validate")
     assert not {"engine", "models"} & (used("prepare") | used("report"))
