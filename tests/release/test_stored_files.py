@@ -16,7 +16,7 @@ from reprotrain.recipes.plan import Plan
 from reprotrain.report.baselines import Baseline
 from reprotrain.report.claims import read_claims
 from reprotrain.report.trends import read_trends
-from reprotrain.runs.record import RunRecord
+from reprotrain.runs.run_json import RunRecord
 from reprotrain.runs.scores import Scores
 from reprotrain.runs.snapshots import Snapshots
 from reprotrain.runs.tensor_files import read_arrays

@@ -77,6 +77,8 @@ def clean(dry_run: bool = False) -> Cleanup:
         for folder in (*paths.STORE.glob("[!.]*"), *paths.SCRATCH.glob("*")):
             with suppress(OSError):
                 folder.rmdir()
+        for lock in paths.STORE.glob(".*.lock"):  # No stage runs, since we hold the project.
+            lock.unlink()
         forget_stages(
             lambda kind, key: (
                 (kind == "prepare" and key not in params.datasets)

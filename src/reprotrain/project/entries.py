@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
@@ -23,9 +23,7 @@ from reprotrain.project.paths import DVC_LOCK, PARAMS
 from reprotrain.recipes.catalogue import Catalogue
 from reprotrain.recipes.departures import Departure
 from reprotrain.recipes.settings import check_settings, overlay
-
-if TYPE_CHECKING:
-    from reprotrain.selection import Selection
+from reprotrain.selection import Selection, select
 
 
 class AddedExperiment(NamedTuple):
@@ -52,8 +50,6 @@ def add_from_recipe(
 
     Options that choose the data go under `datasets`, and the others become its overrides.
     """
-    from reprotrain.selection import select
-
     params, origin = read_params(), f"adding {recipe}"
     name = name or as_name(f"{start_from}-{recipe}" if start_from else recipe)
     _require_free_name(params, name)  # Before the slow part.
@@ -80,7 +76,7 @@ def add_from_recipe(
     return AddedExperiment(name, tuple(departures))
 
 
-def _next_step(step: "Selection", params: Params, name: str) -> "Selection":
+def _next_step(step: Selection, params: Params, name: str) -> Selection:
     """Return `step` laid over the recipe, overrides and data of the experiment `name`."""
     earlier = params.experiment(name)
     assert step.recipe

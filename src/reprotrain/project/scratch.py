@@ -23,7 +23,7 @@ from reprotrain.project.stored_runs import STORE, keep_finished_runs, keep_if_fi
 from reprotrain.recipes.plan import Plan
 from reprotrain.recipes.schema.fields import Effect
 from reprotrain.runs.folder import RunFolder, exclusive
-from reprotrain.runs.record import RunRecord, Traffic
+from reprotrain.runs.run_json import RunRecord, Traffic
 from reprotrain.runs.run_store import link_run
 from reprotrain.runs.scores import VALIDATION_CSV
 
