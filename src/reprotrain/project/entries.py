@@ -64,7 +64,7 @@ def add_from_recipe(
     entry = {
         "recipe": selection.recipe and selection.recipe.name,
         "dataset": f"generated-{data.name}" if request.generated_data else data.name,
-        "seeds": seeds,
+        "seeds": list(seeds),
         "overrides": check_overrides(overrides, origin),
     }
     experiment = Experiment.parse(entry, origin)
