@@ -1,4 +1,4 @@
-"""`python -m bench [SUITE...]`"""
+"""The benchmarks' command line: `python -m bench [SUITE...]`."""
 
 import argparse
 import os
@@ -13,7 +13,7 @@ from reprotrain.errors import exit_on_error
 SUITES: dict[str, Callable[[Path], None]] = {
     "resnet": lambda at: speed.resnet(cifar_store(arguments.data_dir, at), arguments.rounds),
     "efficientnet": lambda at: speed.efficientnet(jpeg_store(at), arguments.rounds),
-    "workers": lambda at: workers.compare(cifar_source(arguments.data_dir, at)),
+    "workers": lambda at: workers.compare(cifar_source(arguments.data_dir, at), at),
     "scaling": lambda at: memory.accumulation_scaling(cifar_store(arguments.data_dir, at)),
     "recomputation": lambda _: memory.recomputation(),
     "epochs": lambda _: memory.over_epochs(),

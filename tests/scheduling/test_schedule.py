@@ -5,7 +5,7 @@ import os
 import socket
 import sqlite3
 import sys
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from subprocess import Popen
@@ -38,6 +38,7 @@ from tests.projects import (
 
 pytestmark = pytest.mark.slow
 
+NEVER = "0 0 29 2 *"
 LOGIN = ("user", "password")
 BENCHMARK = f"""
 printing:
@@ -85,16 +86,10 @@ class Schedule:
         return self.project / "outputs/scratch/first"
 
 
-@pytest.fixture(scope="module")
-def schedule(tmp_path_factory):
-    project = tiny_project(tmp_path_factory.mktemp("project"))
-    (project / "configs/benchmarks.yml").write_text(BENCHMARK)
-    deployments = (project / "prefect.yaml").read_text()
-    every_minute = deployments.replace("0 2 * * *", "* * * * *").replace("0 0 * * *", "0 0 29 2 *")
-    (project / "prefect.yaml").write_text(every_minute)
+@contextmanager
+def scheduling(project, log):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    log = tmp_path_factory.mktemp("log") / "schedule.log"
     url = f"http://127.0.0.1:{port}/api"
     command = ["env", f"PREFECT_SERVER_API_AUTH_STRING={':'.join(LOGIN)}", *CLI, "schedule"]
     with (
@@ -110,6 +105,17 @@ def schedule(tmp_path_factory):
         finally:
             process.terminate()
             process.wait()
+
+
+@pytest.fixture(scope="module")
+def schedule(tmp_path_factory):
+    project = tiny_project(tmp_path_factory.mktemp("project"))
+    (project / "configs/benchmarks.yml").write_text(BENCHMARK)
+    deployments = (project / "prefect.yaml").read_text()
+    every_minute = deployments.replace("0 2 * * *", "* * * * *").replace("0 0 * * *", NEVER)
+    (project / "prefect.yaml").write_text(every_minute)
+    with scheduling(project, tmp_path_factory.mktemp("log") / "schedule.log") as running:
+        yield running
 
 
 def test_a_schedule_fires_and_the_whole_dag_completes(schedule):
@@ -199,3 +205,15 @@ def test_the_next_run_resumes_and_stopping_the_command_takes_no_run_and_ends_all
         task_states = {state for (state,) in database.execute(query, [stopped])}
     assert (states[stopped], states[due]) == ("CRASHED", "SCHEDULED")
     assert not {"PENDING", "RUNNING"} & {*states.values(), *task_states}
+
+
+def test_after_a_restart_the_forced_run_that_fell_due_resumes_the_training(schedule, tmp_path):
+    project, reached = schedule.project, logged_iteration(schedule.scratch)
+    deployments = project / "prefect.yaml"
+    deployments.write_text(deployments.read_text().replace("* * * * *", NEVER))
+    with scheduling(project, tmp_path / "schedule.log") as restarted:
+        wait_for_iteration(restarted.process, restarted.scratch, reached + 10)
+        assert resumptions(project) == 2
+        assert (project / "outputs/runs/second/seed-1/weights.safetensors").is_file()
+        processes = descendants(restarted.process)
+    assert_all_end(processes)

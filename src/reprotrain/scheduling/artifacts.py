@@ -1,11 +1,13 @@
 """What a flow shows in Prefect's UI."""
 
 import json
-import re
+import threading
 import time
 from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from contextvars import copy_context
+from datetime import timedelta
+from pathlib import Path
 from typing import cast
 from uuid import UUID
 
@@ -16,9 +18,10 @@ from reprotrain.benchmarks.results import BenchmarkResult
 from reprotrain.project import paths
 from reprotrain.report import plots, tables
 from reprotrain.report.outcome import Outcome
-from reprotrain.scheduling.flow_log import say
+from reprotrain.runs.events import RowLogged, RunStarted, UpdatesDone, read_events
+from reprotrain.scheduling.flow_log import FLOW_LOG, say
 
-_SECONDS_BETWEEN_UPDATES = 5
+_SECONDS_BETWEEN_READS, _SECONDS_BETWEEN_UPDATES = 0.5, 5
 _LONGEST_SILENCE_SECONDS = 600
 _VERDICT_COLUMNS = ("experiment", "verdict", "claim", "claim_origin", "measured", "lower", "upper")
 
@@ -55,64 +58,76 @@ def publish_benchmarks(results: Sequence[BenchmarkResult]) -> None:
         artifacts.create_table_artifact(rows, key="benchmarks", description="Benchmarks")
 
 
-@dataclass(frozen=True)
-class TrainingPosition:
-    """How far an experiment's training is."""
-
-    # Over all of its seeds.
-    percent: float
-    description: str
-
-
-class ProgressParser:
-    """Reads how far an experiment's training is from the lines that its train stage prints."""
-
-    def __init__(self, seeds: int) -> None:
-        self._seeds = seeds
-        self._begun, self._updates, self._trained = 0, 1, False
-
-    def read(self, line: str) -> TrainingPosition | None:
-        """Return the position that this line reports, if it reports one."""
-        if line.startswith(" Saving to "):
-            self._begun += 1
-        elif found := re.match(r" Seed \d+, (\d+) updates", line):
-            self._updates = int(found[1])
-        elif found := re.match(r"iteration=(\d+),", line):
-            self._trained = True
-            figures = re.findall(r"\b(epoch|loss|left)=([^,]+)", line)
-            return self._position(int(found[1]) / self._updates, *map(" ".join, figures))
-        elif line == "Training had already finished there" and self._trained:
-            return self._position(1, "finished earlier")
-        return None
-
-    def _position(self, done: float, *details: str) -> TrainingPosition:
-        description = f"run {self._begun} of {self._seeds}: {', '.join(details)}"
-        return TrainingPosition(100 * (self._begun - 1 + done) / self._seeds, description)
+def event_file(experiment: str) -> Path:
+    """Return the file to which an experiment's train stage appends its events under a flow."""
+    return FLOW_LOG.with_name(f"{experiment}.events.jsonl").absolute()
 
 
 class TrainingProgress:
     """Shows a training's progress over all its seeds: as a bar in the UI, and on the console."""
 
     def __init__(self, experiment: str) -> None:
-        self._experiment = experiment
-        self._parser = ProgressParser(len(json.loads(paths.seeds_file(experiment).read_bytes())))
+        self._experiment, self._file, self._offset = experiment, event_file(experiment), 0
+        self._seeds: list[int] = json.loads(paths.seeds_file(experiment).read_bytes())
+        self._run = 0  # The place in `_seeds` of the seed that is training.
+        self._seconds_per_update: float | None = None
+        self._percent: float | None = None
         self._artifact: UUID | None = None
         self._shown_at = float("-inf")
         self._printed_at, self._printed_tenths = float("-inf"), -1
 
-    def read(self, line: str) -> None:
-        """Take the next line that the train stage has printed."""
-        if position := self._parser.read(line):
-            self.advance(position)
+    @contextmanager
+    def following(self) -> Iterator[None]:
+        """Show the events that arrive in `event_file` while the block runs the train stage."""
+        self._file.parent.mkdir(parents=True, exist_ok=True)
+        self._file.unlink(missing_ok=True)
+        ended = threading.Event()
 
-    def advance(self, position: TrainingPosition) -> None:
+        def follow() -> None:
+            while not ended.wait(_SECONDS_BETWEEN_READS):
+                self.read()
+
+        # The context tells Prefect to which task the bar belongs.
+        thread = threading.Thread(target=copy_context().run, args=[follow], daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            ended.set()
+            thread.join()
+            self.read()
+            self._file.unlink(missing_ok=True)
+        if self._percent not in (None, 100):
+            self._advance(100, "the other seeds were trained before")
+
+    def read(self, line: str = "") -> None:
+        """Show the events that have arrived since the last call. `line` is no longer used."""
+        events, self._offset = read_events(self._file, self._offset)
+        for event in events:
+            if isinstance(event, RunStarted):
+                self._run, self._seconds_per_update = self._seeds.index(event.seed), None
+            elif isinstance(event, UpdatesDone):
+                self._reach(event.done, event.total, event.epoch, event.loss)
+            elif isinstance(event, RowLogged):
+                row = event.row
+                if row["iteration"] > 1:  # The first update's time is mostly compilation.
+                    self._seconds_per_update = row["it_time"]
+                self._reach(row["iteration"], event.total, row["epoch"], row["loss_batch"])
+
+    def _reach(self, done: float, total: int, epoch: float, loss: float) -> None:
+        text = f"run {self._run + 1} of {len(self._seeds)}: epoch {epoch:.2f}, loss {loss:.4g}"
+        if self._seconds_per_update:
+            text += f", left {timedelta(seconds=round((total - done) * self._seconds_per_update))}"
+        self._advance(100 * (self._run + done / total) / len(self._seeds), text)
+
+    def _advance(self, percent: float, description: str) -> None:
         """Move the bar, and print a line for each tenth of the work or after a long silence."""
-        now, tenths = time.monotonic(), int(position.percent // 10)
+        self._percent, now, tenths = percent, time.monotonic(), int(percent // 10)
         if tenths > self._printed_tenths or now - self._printed_at >= _LONGEST_SILENCE_SECONDS:
-            say(f"  {int(position.percent):3}% of {self._experiment}, {position.description}")
+            say(f"  {int(percent):3}% of {self._experiment}, {description}")
             self._printed_at, self._printed_tenths = now, tenths
-        if position.percent == 100 or now - self._shown_at >= _SECONDS_BETWEEN_UPDATES:
-            self._show(position.percent)
+        if percent == 100 or now - self._shown_at >= _SECONDS_BETWEEN_UPDATES:
+            self._show(percent)
 
     def _show(self, percent: float) -> None:
         percent = round(percent, 1)

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Callable, Collection, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -16,7 +17,8 @@ from reprotrain.project import paths
 from reprotrain.project.dvc_commands import Dvc, LineHandler
 from reprotrain.project.graph import REPORT, SURVEY, Graph, default_remote, last_stage, trained_by
 from reprotrain.project.scratch import request_retraining
-from reprotrain.scheduling.artifacts import TrainingProgress
+from reprotrain.runs.events import EVENT_FILE_VARIABLE
+from reprotrain.scheduling.artifacts import TrainingProgress, event_file
 from reprotrain.scheduling.flow_log import say
 from reprotrain.scheduling.states import error_in, state_for
 
@@ -29,13 +31,10 @@ _Work = Callable[[LineHandler, LineHandler], None]
 @task(cache_policy=NO_CACHE, retry_delay_seconds=_RETRY_SECONDS)
 def _run_task(dvc: Dvc, name: str, work: _Work, retries: int) -> State:
     logger, experiment = get_run_logger(), trained_by(name)
-    progress = TrainingProgress(experiment) if experiment else None
     warned = set[str]()
 
     def show(line: str) -> None:
         logger.info("%s", line)
-        if progress:
-            progress.read(line)
 
     def warn(line: str) -> None:
         logger.info("%s", line)
@@ -46,7 +45,8 @@ def _run_task(dvc: Dvc, name: str, work: _Work, retries: int) -> State:
 
     say(f"Running {name}")
     try:
-        work(show, warn)
+        with TrainingProgress(experiment).following() if experiment else nullcontext():
+            work(show, warn)
     except (InputError, RunError) as error:
         if isinstance(error, RunError) and not dvc.stopped and task_run.run_count <= retries:
             say(f"warning: {name} will be tried again: {error}", stderr=True)
@@ -133,9 +133,9 @@ class Stages:
         self.dvc.run(["fetch", "--run-cache"], show, warn)
         try:
             self.dvc.run(["checkout", "--allow-missing"], show)
-        except RunError as error:
+        except RunError:
             # As after a run that was stopped. The stages concerned are stale, and settle it.
-            show(f"Some outputs were left as they are: {error}")
+            show("Some outputs were left as they are")
 
     def _submit_stage(self, stage: str) -> PrefectFuture[State]:
         experiment = trained_by(stage)
@@ -151,12 +151,13 @@ class Stages:
         else:
             # With --pull, a stage that another machine has run is fetched.
             pull = ["--pull"] if self._pulled and stage != REPORT else []
-            work = partial(self.dvc.run, ["repro", "--single-item", stage, *pull])
+            arguments = ["repro", "--single-item", stage, *pull]
+            work = partial(self.dvc.run, arguments, variables=_variables_for(stage))
         return self._submit(stage, work, self.retries if experiment else 0)
 
     def _run_and_commit(self, name: str, show: LineHandler, warn: LineHandler) -> None:
         stage = self.graph.stages[name]
-        self.dvc.run_in_place(stage, show, warn)
+        self.dvc.run_in_place(stage, show, warn, _variables_for(name))
         if not stage.matches_lock():
             self.dvc.run(["commit", "--force", name], show, warn)
 
@@ -174,6 +175,12 @@ class Stages:
             self.errors[name] = error
         else:
             self.completed[name] = future.state
+
+
+def _variables_for(stage: str) -> dict[str, str]:
+    """Return the environment variables that make a train stage report its progress."""
+    experiment = trained_by(stage)
+    return {EVENT_FILE_VARIABLE: str(event_file(experiment))} if experiment else {}
 
 
 def _drop_scores_of_removed_seeds(experiment: str) -> None:

@@ -1,0 +1,48 @@
+"""A training's progress, from the events that its stage writes."""
+
+import json
+
+import pytest
+from prefect import artifacts
+from reprotrain.runs.events import EVENT_FILE_VARIABLE, RowLogged, RunStarted, UpdatesDone, emit
+
+from reprotrain.project import paths
+from reprotrain.scheduling.artifacts import TrainingProgress, event_file
+from tests.processes import eventually
+
+
+@pytest.fixture
+def bar(tmp_path, monkeypatch):
+    """The percentages that Prefect is sent for `first`, an experiment with the seeds 7, 8, 9, 5."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv(EVENT_FILE_VARIABLE, str(event_file("first")))
+    paths.seeds_file("first").parent.mkdir(parents=True)
+    paths.seeds_file("first").write_text(json.dumps([7, 8, 9, 5]))
+    sent = []
+    monkeypatch.setattr(artifacts, "create_progress_artifact", lambda p, *_: sent.append(p) or "id")
+    monkeypatch.setattr(artifacts, "update_progress_artifact", lambda _, p: sent.append(p))
+    return sent
+
+
+def test_progress_counts_stored_seeds_and_moves_while_the_stage_runs(bar, tmp_path, capsys):
+    row = {"iteration": 40, "epoch": 0.4, "loss_batch": 2.5, "it_time": 2.0}
+    common = {"total": 100, "sample_name": "images"}
+    with TrainingProgress("first").following():
+        emit(RunStarted(folder=tmp_path, seed=8, done=30, total=100), [])
+        emit(RowLogged(row=row, **common), [])
+        assert eventually(lambda: bar) == [35]
+        emit(UpdatesDone(done=100, epoch=1, loss=0.5, samples_per_second=9, **common), [])
+    assert capsys.readouterr().out.splitlines() == [
+        "   35% of first, run 2 of 4: epoch 0.40, loss 2.5, left 0:02:00",
+        "   50% of first, run 2 of 4: epoch 1.00, loss 0.5, left 0:00:00",
+        "  100% of first, the other seeds were trained before",
+    ]
+    assert bar[-1] == 100
+
+
+def test_a_stage_that_trains_nothing_shows_no_progress(bar, capsys):
+    event_file("first").parent.mkdir()
+    event_file("first").write_text("left by a killed flow\n")
+    with TrainingProgress("first").following():
+        pass
+    assert (bar, capsys.readouterr().out) == ([], "")
