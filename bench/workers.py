@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pandas as pd
 import psutil
-from reprotrain.runs.events import EVENT_FILE_VARIABLE, RowLogged, read_events
 
+from reprotrain.runs.events import EVENT_FILE_VARIABLE, RowLogged, read_events
 from reprotrain.workers.job import LOOPBACK
 from reprotrain.workers.launcher import free_ports
 

@@ -12,7 +12,7 @@ from reprotrain.report import tables
 from reprotrain.report.claims import Claim
 from reprotrain.report.outcome import Outcome, finished_run
 from reprotrain.report.render import write_report
-from reprotrain.runs.record import TimedStep
+from reprotrain.runs.run_json import TimedStep
 from tests.training import small_plan, small_run
 
 HOSTILE = "=<script>a|b</script>$x^{$"

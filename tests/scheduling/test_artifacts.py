@@ -4,9 +4,9 @@ import json
 
 import pytest
 from prefect import artifacts
-from reprotrain.runs.events import EVENT_FILE_VARIABLE, RowLogged, RunStarted, UpdatesDone, emit
 
 from reprotrain.project import paths
+from reprotrain.runs.events import EVENT_FILE_VARIABLE, RowLogged, RunStarted, UpdatesDone, emit
 from reprotrain.scheduling.artifacts import TrainingProgress, event_file
 from tests.processes import eventually
 

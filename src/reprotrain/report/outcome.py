@@ -27,8 +27,7 @@ from reprotrain.report.verdict import (
     judge_seeds,
 )
 from reprotrain.runs.folder import RunFolder
-from reprotrain.runs.provenance import Provenance
-from reprotrain.runs.record import RunRecord
+from reprotrain.runs.run_json import Provenance, RunRecord
 from reprotrain.runs.scores import FINAL, VALIDATION_JSON, Score, Scores
 
 # A tenth of the peak, with room for the rounding in training.csv.

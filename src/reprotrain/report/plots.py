@@ -14,7 +14,7 @@ from matplotlib.patches import Patch
 from reprotrain.report.outcome import Outcome
 from reprotrain.report.tables import training_curves, validation_curves
 from reprotrain.report.trends import TrendPoint
-from reprotrain.runs.record import TimedStep
+from reprotrain.runs.run_json import TimedStep
 
 _INK, _GRID = "#465062", "#e4e7ec"
 _BLUE, _ORANGE, _GREEN = "#2563b8", "#dd8a2c", "#1d7f4e"

@@ -20,7 +20,7 @@ from reprotrain.report.render import render
 from reprotrain.report.tables import VERDICT_FORMAT, verdict_json
 from reprotrain.report.verdict import Verdict
 from reprotrain.runs.folder import RunFolder
-from reprotrain.runs.record import RunRecord
+from reprotrain.runs.run_json import RunRecord
 from reprotrain.runs.scores import VALIDATION_CSV, Score, Scores
 
 VERDICT = "verdict.json"

@@ -9,8 +9,8 @@ import pandas as pd
 
 from reprotrain.base.formatting import csv_text
 from reprotrain.report.outcome import Outcome
-from reprotrain.runs.history import format_number
-from reprotrain.runs.record import TimedStep, Traffic
+from reprotrain.runs.run_json import TimedStep, Traffic
+from reprotrain.runs.training_csv import format_number
 
 MAX_CONFUSION_CLASSES = 20
 # The version of verdict.json. The first has no `format_version`.
