@@ -76,7 +76,9 @@ def compare(source: Path, scratch: Path) -> None:
     rounds, events = [], scratch / "events.jsonl"
     for number in range(_ROUNDS):
         turns = list(jobs.items())[:: -1 if number % 2 else 1]
-        table = pd.DataFrame({name: _job(source, *job, events) for name, job in turns}).T
+        table = pd.DataFrame(
+            {name: _job(source, count, flags, events) for name, (count, flags) in turns}
+        ).T
         table["x one worker"] = table["images/s"] / table["images/s"]["1 worker"]
         sent = table["kB an update"].drop("1 worker")
         rounds.append(table.assign(**{"x fewer bytes": sent["2, all-reduce"] / sent}))
