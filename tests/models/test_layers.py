@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 from reprotrain.models.layers import Conv, Dropout, glorot_uniform, swish
-from reprotrain.models.norms import Affine, BatchNorm, GroupNorm, Proxy
+from reprotrain.models.layers.norms import Affine, BatchNorm, GaussianProxy, GroupNorm
 from reprotrain.models.piece import Call
 
 RANDOM = np.random.default_rng(0)
@@ -86,7 +86,7 @@ def test_small_inputs_and_lone_samples_convolve_as_usual(shape, stride):
 )
 def test_the_proxy_starts_at_graphcores_values(activation, expected):
     affine = Affine("n", 1)
-    proxy = Proxy(affine, activation, epsilon=0.03)
+    proxy = GaussianProxy(affine, activation, epsilon=0.03)
     weights = {w.name: w.initial_value(0) for w in (*affine.weights, *proxy.weights)}
     np.testing.assert_allclose(np.ravel(proxy.moments(Call(weights, None, {}))), expected, 1e-5)
 

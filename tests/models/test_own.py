@@ -1,5 +1,6 @@
 """A user's own Keras model or pieces, against Keras itself."""
 
+import re
 import sys
 from pathlib import Path
 
@@ -10,12 +11,12 @@ import tensorflow as tf
 from safetensors.numpy import load_file
 
 from reprotrain.base.startup import uses_onednn
-from reprotrain.engine.starting import starting_weights
+from reprotrain.engine.starting_weights import starting_weights
 from reprotrain.errors import InputError
 from reprotrain.models.piece import run_pieces
 from reprotrain.own_code import source_hash
 from reprotrain.runs.tensor_files import write_arrays
-from tests.processes import run
+from tests.processes import ROOT, run
 from tests.sources import write_files
 from tests.training import (
     assert_close,
@@ -294,13 +295,26 @@ def test_options_that_it_cannot_read_are_shown_as_unused(tiny):
     )
     assert deaf.unused.keys() == {"model_size", "dropout_rate", "BN_decay"}
     assert told.unused.keys() == {"BN_decay"}
+    # The first has no batch norm to act on, and the second has one with another momentum.
+    assert [departure.option for departure in deaf.deviations] == ["dropout_rate"]
+    assert [departure.option for departure in told.deviations] == ["BN_decay"]
+    assert not small_plan(tiny, model="mine.nets:Branching", BN_decay=0.8).deviations
 
 
+@pytest.mark.slow
 def test_two_workers_train_it_as_one_does(tiny, tiny_source, tmp_path):
     maths = {"model": "mine.nets:Branching", "replicas": 2, "iterations": 2}
     run(command(tiny_source, **maths, workers=2), tmp_path)
     folded = small_run(tiny, tmp_path / "folded", **maths)
     assert_close(load_file(tmp_path / "run/weights.safetensors"), load_file(folded.weights))
+
+
+def test_the_manuals_model_of_pieces_trains_in_shards(tiny, package):
+    page = (ROOT / "docs/own.md").read_text()
+    (package / "gated.py").write_text(re.search(r"# gated\.py\n(.*?)```", page, re.DOTALL)[1])
+    program = small_program(tiny, model="mine.gated:build", shards=2, pipeline_splits=["gate"])
+    assert program.piece_names == ["stem", "gate", "head"]
+    assert weights_after(program, tiny)["gate/logit"].all()
 
 
 def test_a_base_stays_in_evaluation_and_another_head_starts_afresh(tiny):
@@ -322,4 +336,5 @@ def test_its_source_and_what_that_imports_belong_to_the_run(tiny, package):
     (package / "sizes.py").write_text("WIDTH = 4")
     after = small_plan(tiny, model="mine.nets:pieces")
     assert after.resume_conditions() != before.resume_conditions()
-    assert after.run_identity(1, "code") != before.run_identity(1, "code")
+    # A replay decides whether the run is kept.
+    assert after.identity(1) == before.identity(1)

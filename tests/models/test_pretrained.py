@@ -12,7 +12,7 @@ from safetensors.numpy import load_file
 from reprotrain.base.hub import CONFIG, WEIGHTS, pretrained_file
 from reprotrain.data.augment.captions import tokeniser
 from reprotrain.data.sampling.sequences import padded
-from reprotrain.engine.starting import starting_weights
+from reprotrain.engine.starting_weights import starting_weights
 from reprotrain.errors import InputError
 from reprotrain.models.piece import run_pieces
 from tests.processes import CLI, run

@@ -5,9 +5,9 @@ from scipy.special import erf, log_softmax, softmax
 from scipy.stats import rankdata
 
 from reprotrain.engine.evaluation import Evaluator
-from reprotrain.engine.starting import starting_weights
+from reprotrain.engine.starting_weights import starting_weights
+from reprotrain.models.families.space_time import TEMPORAL_TABLE, inflated
 from reprotrain.models.piece import run_pieces
-from reprotrain.models.space_time import TEMPORAL_TABLE, inflated
 from reprotrain.runs.tensor_files import write_arrays
 from reprotrain.tasks.retrieval import recall_metrics
 from tests.training import assert_close, random_weights, small_plan, small_program, weights_after

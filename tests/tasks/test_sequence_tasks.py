@@ -13,7 +13,7 @@ from reprotrain.engine.evaluation import Evaluator
 from reprotrain.engine.planning import make_plan
 from reprotrain.engine.program import Program
 from reprotrain.errors import InputError
-from reprotrain.tasks.spelling import word_and_phoneme_errors
+from reprotrain.tasks.grapheme_to_phoneme import word_and_phoneme_errors
 from tests.models.plain import decoder_for, frame_logits
 from tests.training import assert_close, known_program, pipeline_for, random_weights
 

@@ -5,7 +5,9 @@ Each function imports its library itself. Importing this module therefore loads 
 
 import io
 import pickle
-from collections.abc import Callable, Sequence
+import random
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 
@@ -160,3 +162,97 @@ def unpickle_with_new_classes(pickled: bytes) -> Any:
             return lambda *arguments: found(*arguments[:4], None, *arguments[5:])
 
     return Unpickler(io.BytesIO(pickled)).load()
+
+
+# Keras
+
+
+def keras_layers_within(model: Any) -> list[Any]:
+    """A Keras model itself and all of its layers, however deeply they are nested."""
+    return list(model._flatten_layers())
+
+
+def keras_seed_generators(layer: Any) -> list[Any]:
+    """The `keras.random.SeedGenerator`s that a layer holds itself."""
+    return list(layer._seed_generators)
+
+
+def keras_node_of(tensor: Any) -> Any:
+    """The call of a layer that made a `keras.KerasTensor`.
+
+    It has the attributes `operation`, `arguments`, `input_tensors` and `outputs`.
+    """
+    operation, index, _ = tensor._keras_history
+    return operation._inbound_nodes[index]
+
+
+def keras_logits(output: Any) -> Any:
+    """The logits that Keras keeps beside the result of a softmax, or else the output itself."""
+    return getattr(output, "_keras_logits", output)
+
+
+@contextmanager
+def replaced_attribute(owner: Any, name: str, value: Any) -> Iterator[None]:
+    """Give an object another attribute for a while, unnoticed by Keras's tracking of attributes."""
+    attributes = vars(owner)
+    before = {name: attributes[name]} if name in attributes else {}
+    attributes[name] = value
+    try:
+        yield
+    finally:
+        del attributes[name]
+        attributes.update(before)
+
+
+@contextmanager
+def fresh_keras_session(seed: int) -> Iterator[None]:
+    """Act as after Keras's `clear_session` and `set_random_seed`, and then undo both.
+
+    The caller gets back their layer-name counters and dtype policy, and the random states of
+    Python, NumPy, TensorFlow and Keras.
+    """
+    import numpy as np
+    from keras.src.backend.common import global_state
+    from keras.src.utils.rng_utils import GLOBAL_RANDOM_SEED
+
+    # The session is thread-local, so other threads keep theirs meanwhile.
+    tracker = global_state.GLOBAL_STATE_TRACKER
+    session = vars(tracker)
+    with ExitStack() as undo:
+        # The code within may call `clear_session`, which replaces the tracker.
+        undo.enter_context(replaced_attribute(global_state, "GLOBAL_STATE_TRACKER", tracker))
+        undo.callback(session.update, dict(session))
+        undo.callback(session.clear)
+        undo.callback(random.setstate, random.getstate())
+        undo.callback(np.random.set_state, np.random.get_state(legacy=False))
+        undo.enter_context(_tensorflow_seed(seed))
+        session.clear()
+        session[GLOBAL_RANDOM_SEED] = seed
+        random.seed(seed)
+        np.random.seed(seed)
+        yield
+
+
+@contextmanager
+def _tensorflow_seed(seed: int) -> Iterator[None]:
+    """Act as after `tf.random.set_seed` for a while.
+
+    That also empties the cache of kernels, in which each of the caller's seeded random ops keeps
+    its position. So here it is only emptied if the code within runs such an op itself.
+    """
+    from tensorflow.python.framework import random_seed
+
+    runtime, get_seed = _runtime(), random_seed.get_seed
+
+    def first_get_seed(op_seed: int | None) -> Any:
+        if runtime.executing_eagerly():
+            runtime.clear_kernel_cache()
+            random_seed.get_seed = get_seed
+        return get_seed(op_seed)
+
+    with (
+        replaced_attribute(runtime, "_seed", seed),
+        replaced_attribute(runtime, "_rng", random.Random(seed)),
+        replaced_attribute(random_seed, "get_seed", first_get_seed),
+    ):
+        yield

@@ -1,4 +1,4 @@
-"""What a model family is, and the habits that Graphcore's families share."""
+"""What a model family is, and the helpers that families share."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -56,10 +56,12 @@ def without_dropout(options: Options, model: Model) -> dict[str, str]:
 
 
 def replica_tag(options: Options) -> str:
+    """The part of a run's name that gives the replicas, such as `x4r`, or nothing for one."""
     return f"x{options.replicas}r" if options.replicas > 1 else ""
 
 
 def accumulation_tag(options: Options) -> str:
+    """The part of a run's name that gives the accumulation count: `x8a`, or `x8p` in a pipeline."""
     count = options.gradient_accumulation_count
     if options.pipeline:
         return f"x{count}p"
@@ -67,12 +69,15 @@ def accumulation_tag(options: Options) -> str:
 
 
 def batch_tag(options: Options) -> str:
+    """The part of a run's name that describes the batch, such as `bs32x4rx8a`."""
     return f"bs{options.micro_batch_size}{replica_tag(options)}{accumulation_tag(options)}"
 
 
 def norm_tag(options: Options) -> str:
+    """The part of a run's name that gives the norm: `BN`, or `GN` and the number of groups."""
     return "BN" if options.batch_norm else f"GN{options.groups}"
 
 
 def precision_tag(options: Options) -> str:
+    """The part of a run's name that gives the precision, and any lack of stochastic rounding."""
     return options.precision + ("" if options.stochastic_rounding else "_noSR")

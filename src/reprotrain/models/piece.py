@@ -7,24 +7,24 @@ from enum import Enum, auto
 from typing import Any, NamedTuple, Protocol
 
 import tensorflow as tf
-from numpy.typing import NDArray
 
 from reprotrain.base.randomness import derive_seed
 
 Tensors = dict[str, tf.Tensor]
-Arrays = dict[str, NDArray[Any]]
 # A tensor of this name is added to each sample's loss.
 PENALTY = "penalty"
-# From a seed to a Keras initialiser.
+# A function from a seed to a Keras initialiser, which in turn takes a shape.
 Initialiser = Callable[[int], Callable[[tuple[int, ...]], Any]]
 
 
 class Role(Enum):
+    """What a weight is for, which decides whether it is trained and whether it is decayed."""
+
     KERNEL = auto()
     BIAS = auto()
     NORM = auto()
     STATISTIC = auto()  # Follows a moving average rather than a gradient.
-    FIXED = auto()
+    FIXED = auto()  # Never changes.
 
 
 @dataclass(frozen=True)
@@ -35,14 +35,16 @@ class Weight:
     shape: tuple[int, ...]
     role: Role
     initialiser: Initialiser = field(compare=False)
-    # Of a statistic that does not follow `BN_decay`.
+    # The decay of a statistic's moving average. With None, it is the option `BN_decay`.
     momentum: float | None = None
 
     @property
     def size(self) -> int:
+        """The number of values in it."""
         return math.prod(self.shape)
 
     def initial_value(self, seed: int) -> tf.Tensor:
+        """Its value before training, which follows from the run's seed and its own name."""
         return self.initialiser(derive_seed(seed, self.name))(self.shape)
 
 
@@ -53,20 +55,26 @@ class Call:
     weights: Mapping[str, tf.Tensor]
     # One random key for each of the recipe's micro-batches in this batch; None in evaluation.
     keys: tf.Tensor | None
+    # What recurrent layers carry to the replica's next micro-batch, and replace as they run.
     state: Tensors
+    # Where a norm leaves this batch's value of each of its moving statistics, by weight name.
     statistics: Tensors = field(default_factory=dict)
     # The graph is to run elsewhere, so it takes no detour around this TensorFlow's slow kernels.
     plain: bool = False
 
     @property
     def training(self) -> bool:
+        """Whether this is a pass of training, rather than of evaluation."""
         return self.keys is not None
 
     def read(self, weight: Weight, dtype: tf.DType = tf.float32) -> tf.Tensor:
+        """The present value of `weight`, cast to `dtype`."""
         return tf.cast(self.weights[weight.name], dtype)
 
 
-class Result(NamedTuple):
+class PieceResults(NamedTuple):
+    """What some pieces return: their tensors, their norms' batch statistics, and the new state."""
+
     tensors: Tensors
     statistics: Tensors
     state: Tensors
@@ -74,10 +82,17 @@ class Result(NamedTuple):
 
 @dataclass(frozen=True)
 class Piece:
+    """A named, pure part of a model. A model can be cut into shards between any two pieces.
+
+    `compute` gets the tensors of the piece before, of which `x` is the activations, and returns
+    those for the next. It must hand on the ones that it does not use, such as the labels. It may
+    read only the `weights` that it declares, and draw random numbers only from `Call.keys`.
+    """
+
     name: str
     weights: tuple[Weight, ...]
     compute: Callable[[Tensors, Call], Tensors]
-    # Shapes of what it carries from a micro-batch to the replica's next one.
+    # The shapes of the state that it carries from a micro-batch to the replica's next one.
     state_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
 
 
@@ -88,7 +103,7 @@ def run_pieces(
     keys: tf.Tensor | None = None,
     state: Tensors | None = None,
     plain: bool = False,
-) -> Result:
+) -> PieceResults:
     """Apply consecutive pieces. Nothing is written: statistics and new state are returned."""
     statistics: Tensors = {}
     carried = dict(state or {})
@@ -96,25 +111,33 @@ def run_pieces(
         own_keys = None if keys is None else fold_name(keys, piece.name)
         call = Call(weights, own_keys, carried, statistics, plain)
         tensors = piece.compute(tensors, call)
-    return Result(tensors, statistics, carried)
+    return PieceResults(tensors, statistics, carried)
 
 
 def fold_name(keys: tf.Tensor, name: str) -> tf.Tensor:
-    """Keys that belong to `name`. Integer addition wraps, and stateless ops scramble the sum."""
+    """Random keys of their own for `name`, derived from `keys`, like JAX's `fold_in`.
+
+    Integer addition wraps, and stateless ops scramble the sum.
+    """
     return keys + tf.constant([derive_seed(name), 0], keys.dtype)
 
 
 class Weighted(Protocol):
+    """Anything that declares weights: a layer, a piece or a model."""
+
     @property
-    def weights(self) -> tuple[Weight, ...]: ...
+    def weights(self) -> tuple[Weight, ...]:
+        """The declarations of the weights that it reads."""
 
 
 def weights_of(parts: Iterable[Weighted]) -> tuple[Weight, ...]:
-    """In order, and once each even when shared."""
+    """The weights of all `parts`, in order, and once each even when they are shared."""
     return tuple(dict.fromkeys(weight for part in parts for weight in part.weights))
 
 
 class Layer(Weighted, Protocol):
+    """A function of one tensor that declares its weights, and reads their values from a `Call`."""
+
     def __call__(self, x: tf.Tensor, call: Call) -> tf.Tensor: ...
 
 
@@ -127,11 +150,15 @@ def layer_piece(name: str, layer: Layer) -> Piece:
 
 @dataclass(frozen=True)
 class Model:
+    """An ordered list of pieces, with what the update rule must know of their weights."""
+
     pieces: tuple[Piece, ...]
+    # The roles of the weights that weight decay leaves alone.
     undecayed: frozenset[Role] = frozenset()
-    # As in CNTK; otherwise moving statistics start from 0 and 1.
+    # Moving statistics start from the first update's, as in CNTK, rather than from 0 and 1.
     first_update_sets_statistics: bool = False
 
     @property
     def weights(self) -> tuple[Weight, ...]:
+        """The weights of all pieces, in order."""
         return weights_of(self.pieces)

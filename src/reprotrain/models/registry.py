@@ -1,26 +1,23 @@
 """Model families by name."""
 
 from reprotrain.errors import InputError, unknown_name
-from reprotrain.models import (
+from reprotrain.models.families import efficientnet, frozen_in_time, resnet, resnext, squeezenet
+from reprotrain.models.families.cntk import (
     alexnet,
     bn_inception,
     cntk_resnet,
     convnet,
-    efficientnet,
-    frozen_in_time,
     inception_v3,
-    own,
-    resnet,
-    resnext,
     seq2seq,
     speech_lstm,
-    squeezenet,
     vgg,
 )
 from reprotrain.models.family import Family
+from reprotrain.models.keras import own
 from reprotrain.own_code import is_own_model
 from reprotrain.recipes.datasets import DataKind
 
+# By the value of the `model` option. The first family for a kind of data is its default.
 FAMILIES = {
     "resnet": resnet.FAMILY,
     "resnext": resnext.FAMILY,
@@ -39,10 +36,12 @@ FAMILIES = {
 
 
 def default_model(kind: DataKind) -> str:
+    """The name of the family that learns from this kind of data if the options name none."""
     return next(name for name, family in FAMILIES.items() if family.kind is kind)
 
 
 def family(name: str) -> Family:
+    """The family for a value of the `model` option: a built-in name or `module:function`."""
     if is_own_model(name):
         return own.FAMILY
     if name not in FAMILIES:

@@ -1,1 +1,1 @@
-"""From a batch to a loss and metrics."""
+"""Tasks: how each kind of data becomes batches, a loss and validation metrics."""

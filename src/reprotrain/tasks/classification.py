@@ -19,13 +19,15 @@ from reprotrain.data.store.reader import Store
 from reprotrain.models.piece import PENALTY, Call, Piece, Tensors
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary
-from reprotrain.tasks.confusion import Confusion
+from reprotrain.tasks.label_metrics import Confusion
 from reprotrain.tasks.task import ALONE, Evaluation, Peers, Predict
 
 _LABEL = {"label": tf.TensorSpec((), tf.int32)}
 
 
 class Classification:
+    """The `FileTask` of giving each image one class, with augmentation, mixup and cutmix."""
+
     columns = MappingProxyType({"loss": "loss", "accuracy": "train_acc"})
 
     def __init__(self, options: Options, data: DataSummary) -> None:
@@ -104,11 +106,11 @@ class Classification:
             if "blend" in tensors:
                 targets = tensors["blend"] @ targets
             correct = tf.equal(tf.argmax(logits, 1, tf.int32), labels)
-            log_shares = tf.nn.log_softmax(logits)
+            log_probabilities = tf.nn.log_softmax(logits)
             if "auxiliary" in tensors:
                 auxiliary = tf.nn.log_softmax(tf.cast(tensors["auxiliary"], tf.float32))
-                log_shares += self._options.auxiliary_loss_weight * auxiliary
-            loss = -tf.reduce_sum(targets * log_shares)
+                log_probabilities += self._options.auxiliary_loss_weight * auxiliary
+            loss = -tf.reduce_sum(targets * log_probabilities)
             return {
                 "loss/sum": loss + samples * tensors[PENALTY] if PENALTY in tensors else loss,
                 "loss/count": tf.constant(samples, tf.float32),

@@ -18,15 +18,17 @@ from reprotrain.data.store.reader import SequenceSplit, Store
 from reprotrain.models.piece import Call, Piece, Tensors
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary
-from reprotrain.tasks.confusion import Confusion
-from reprotrain.tasks.labelling import labelling_loss
+from reprotrain.tasks.label_metrics import Confusion, labelling_loss
 from reprotrain.tasks.task import ALONE, Evaluation, Peers, Predict
 
 _VALIDATION_FRAMES = 8192
 
 
 class FrameLabelling:
-    """A micro-batch is the next window of each of a replica's streams, frame by frame."""
+    """The `Task` of giving each frame of speech an HMM state.
+
+    A replica reads several streams of utterances, and a micro-batch is the next window of each.
+    """
 
     columns = MappingProxyType({"loss": "loss", "error": "train_frame_error"})
 
@@ -47,11 +49,13 @@ class FrameLabelling:
     ) -> tf.data.Dataset:
         rows, length = SequenceSplit(store, "train"), self._options.truncation_length
         replicas, streams = self._options.replicas, size // length
-        reel = cache(lambda number: SequenceStream(rows.samples, seed, number, replicas * streams))
+        stream_of = cache(
+            lambda number: SequenceStream(rows.samples, seed, number, replicas * streams)
+        )
 
         def window(stream: int, first: int) -> list[NDArray[Any]]:
             parts = []
-            for row, begin in reel(stream).overlapping(first, first + length):
+            for row, begin in stream_of(stream).overlapping(first, first + length):
                 frames = np.arange(max(first - begin, 0), first + length - begin)
                 frames = frames[frames < rows.samples[row]]
                 continues = (frames > 0).astype(np.float32)[:, np.newaxis]
@@ -109,7 +113,7 @@ class FrameLabelling:
     def evaluate(
         self, store: Store, predict: Predict, batch_size: int | None, peers: Peers = ALONE
     ) -> Evaluation:
-        """On whole utterances."""
+        """The frame error rate, with each utterance read whole."""
         rows = SequenceSplit(store, "validation")
         longest = int(rows.samples.max())
         capacity = max(batch_size or _VALIDATION_FRAMES, longest)

@@ -7,13 +7,13 @@ from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary
 from reprotrain.tasks.classification import Classification
 from reprotrain.tasks.frame_labelling import FrameLabelling
+from reprotrain.tasks.grapheme_to_phoneme import GraphemeToPhoneme
 from reprotrain.tasks.retrieval import Retrieval
-from reprotrain.tasks.spelling import Spelling
 from reprotrain.tasks.task import Task
 
 TASKS: dict[DataKind, Callable[[Options, DataSummary], Task]] = {
     DataKind.IMAGES: Classification,
     DataKind.SPEECH: FrameLabelling,
-    DataKind.SPELLING: Spelling,
+    DataKind.SPELLING: GraphemeToPhoneme,
     DataKind.VIDEO: Retrieval,
 }

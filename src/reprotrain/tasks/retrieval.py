@@ -30,6 +30,8 @@ _VALIDATION_CLIPS = 8
 
 
 class Retrieval:
+    """The `Task` of matching video clips with their captions."""
+
     columns = MappingProxyType({"loss": "loss", "accuracy": "train_acc"})
 
     def __init__(self, options: Options, data: DataSummary) -> None:
@@ -67,7 +69,7 @@ class Retrieval:
         frames: int,
         at: tuple[int, int] | None = None,
     ) -> dict[str, Any]:
-        """In training, `at` is the seed and the first clip's position."""
+        """The captioned clips at `indices`. In training, `at` is the seed and first position."""
         options, tokenise = self._options, self._tokenise
         augment = not (options.train_with_valid_preprocessing or options.generated_data)
 
@@ -97,7 +99,7 @@ class Retrieval:
 
     def loss_piece(self) -> Piece:
         def compute(tensors: Tensors, call: Call) -> Tensors:
-            text, video = _directions(tensors)
+            text, video = _unit_embeddings(tensors)
             scores = tensors["scale"] * tf.matmul(text, video, transpose_b=True)
             pairs = scores.shape[0]
             both_ways = tf.nn.log_softmax(scores) + tf.nn.log_softmax(tf.transpose(scores))
@@ -125,19 +127,22 @@ class Retrieval:
 
         pairs = []
         for outputs in predict(batches()):
-            pairs += np.stack(_directions(outputs), axis=1).tolist()
+            pairs += np.stack(_unit_embeddings(outputs), axis=1).tolist()
         pooled = np.array([pair for part in peers.exchange(pairs) for pair in part])
         text, video = pooled.swapaxes(0, 1)
         columns = recall_metrics("val_t2v", text, video) | recall_metrics("val_v2t", video, text)
         return Evaluation(columns, len(pooled), {})
 
 
-def _directions(tensors: Tensors) -> list[tf.Tensor]:
+def _unit_embeddings(tensors: Tensors) -> list[tf.Tensor]:
     return [tf.nn.l2_normalize(tf.cast(tensors[n], tf.float32), 1) for n in ("text", "video")]
 
 
 def recall_metrics(prefix: str, queries: NDArray[Any], answers: NDArray[Any]) -> dict[str, float]:
-    """Query i is to find answer i. Tied ranks are averaged, so a collapsed model scores badly."""
+    """Recall at 1, 5 and 10 and the median rank, where query i is to find answer i.
+
+    Tied ranks are averaged, so a collapsed model scores badly.
+    """
     ranks = np.empty(len(queries))
     for number, query in enumerate(queries):
         scores = (answers * query).sum(1)  # A matrix product may round equal rows differently.

@@ -1,7 +1,7 @@
 """What the engine asks of a task."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import tensorflow as tf
 
@@ -15,8 +15,13 @@ Predict = Callable[[Iterable[Tensors]], Iterator[Tensors]]
 
 
 class Evaluation(NamedTuple):
+    """The result of scoring one set of weights on the validation data."""
+
+    # Each metric, by its column in validation.csv.
     columns: dict[str, float]
+    # The number of images, frames, tokens or clips that were scored.
     samples: int
+    # Further results as plain data, such as a confusion matrix.
     details: dict[str, Any]
 
 
@@ -24,13 +29,15 @@ class Peers(Protocol):
     """The workers that share an evaluation."""
 
     @property
-    def rank(self) -> int: ...
+    def rank(self) -> int:
+        """This worker's number, from 0."""
 
     @property
-    def size(self) -> int: ...
+    def size(self) -> int:
+        """The number of workers."""
 
     def exchange(self, value: Any) -> list[Any]:
-        """Every worker's plain data, by rank."""
+        """Send `value`, which is plain data, to all workers, and return every worker's by rank."""
 
 
 class _Alone:
@@ -40,10 +47,13 @@ class _Alone:
         return [value]
 
 
+# The peers of a worker that evaluates alone.
 ALONE: Peers = _Alone()
 
 
 class Task(Protocol):
+    """What is learnt from one kind of data: its batches, its loss and its evaluation."""
+
     @property
     def columns(self) -> Mapping[str, str]:
         """For each metric, the stem of its columns in training.csv. `loss` is the one minimised."""
@@ -53,23 +63,37 @@ class Task(Protocol):
         """The loss of a model that has learnt nothing."""
 
     def batch_spec(self, size: int) -> dict[str, tf.TensorSpec]:
-        """What `training_batches` yields."""
+        """The shapes and types of a micro-batch of `size`, as `training_batches` yields it."""
 
     def training_batches(
         self, store: Store, seed: int, start: int, size: int, share: StreamPart
     ) -> tf.data.Dataset:
-        """A share of the endless stream from its sample `start`, decided by seed and position."""
+        """Endless micro-batches of `size`: a worker's `share` of the stream, from sample `start`.
+
+        The seed and a sample's position alone decide what it is.
+        """
 
     def fitted(self, store: Store) -> Arrays:
-        """What its preprocessing takes from the training data. It is saved beside the weights."""
+        """The statistics that preprocessing takes from the training data, to save with the run."""
 
     def input_piece(self, dtype: tf.DType) -> Piece:
-        """From a batch to the model's input, with the targets alongside."""
+        """The piece that turns a batch into the model's input, with the targets alongside."""
 
     def loss_piece(self) -> Piece:
-        """From the model's output to `<metric>/sum` and `<metric>/count` for every metric."""
+        """The piece that turns the model's output into `<metric>/sum` and `<metric>/count`."""
 
     def evaluate(
         self, store: Store, predict: Predict, batch_size: int | None, peers: Peers
     ) -> Evaluation:
         """Score every validation sample once, on one of the workers."""
+
+
+@runtime_checkable
+class FileTask(Task, Protocol):
+    """A task whose trained model can be given files, and so can predict and be exported."""
+
+    def from_files(self, contents: tf.Tensor, fitted: Arrays) -> tf.Tensor:
+        """The model's input for these files' bytes, as validation would make it.
+
+        `fitted` is what the method of that name returned for the training data.
+        """

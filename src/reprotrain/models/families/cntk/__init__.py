@@ -1,0 +1,1 @@
+"""The model families of CNTK's examples."""

@@ -1,0 +1,209 @@
+"""The family of a user's own function, which returns pieces or a Keras model."""
+
+import inspect
+import logging
+import re
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import lru_cache
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from reprotrain.base.arrays import Arrays
+from reprotrain.base.internals import fresh_keras_session
+from reprotrain.base.randomness import derive_seed
+from reprotrain.errors import InputError
+from reprotrain.models.family import Family, batch_tag
+from reprotrain.models.keras.adapter import keras_pieces, weight_names
+from reprotrain.models.piece import Model, Piece, Role, run_pieces
+from reprotrain.models.piece_graph import PieceGraph
+from reprotrain.own_code import blamed_on, is_own_model, load_function
+from reprotrain.recipes.options import Options
+from reprotrain.recipes.plan import DataSummary
+from reprotrain.recipes.settings import Settings
+from reprotrain.recipes.unused import NoValue
+
+logger = logging.getLogger(__name__)
+
+_OFFERED = ("input_shape", "classes", "options")
+_READ_BY_THE_FUNCTION = ("model_size", "batch_norm", "group_norm", "groups", "dropout_rate")
+_REARRANGING_OPS = {"Identity", "Reshape", "Squeeze", "Cast"}
+
+
+def defaults(settings: Settings) -> Settings:
+    """An own model's defaults: ten epochs of AdamW under a cosine, in float32."""
+    return {
+        "model_size": 1,
+        "batch_norm": True,
+        "group_norm": False,
+        "groups": 1,
+        "normalise_input": True,
+        "micro_batch_size": 32,
+        "epochs": 10,
+        "optimiser": "AdamW",
+        "weight_decay": 0,
+        "base_learning_rate_exponent": None,
+        "abs_learning_rate": None if "base_learning_rate_exponent" in settings else 1e-3,
+        "lr_schedule": "cosine",
+        "warmup_epochs": 0,
+        "precision": "32.32",
+    }
+
+
+def build(options: Options, data: DataSummary) -> Model:
+    """The model that the user's function returns, as pieces, once it has been tried on zeros."""
+    shape, call_function = _input_shape(options, data), _caller(options, data)
+
+    @lru_cache(maxsize=1)
+    def seeded(seed: int) -> Any:
+        with _session(seed), blamed_on(options.model):
+            return call_function()
+
+    made = seeded(0)
+    # Cutting a Keras model makes new ones, which would take their names from the caller's session.
+    with _session(0), blamed_on(options.model):
+        made = keras_pieces(seeded, shape, options) if isinstance(made, keras.Model) else made
+        model = _as_model(made, options)
+        output = _traced_output(model, shape)
+    _check_logits(output, options.model, data.class_count)
+    return model
+
+
+def keras_model(options: Options, data: DataSummary, arrays: Arrays) -> keras.Model:
+    """The user's own Keras model with a run's weights, moving statistics included.
+
+    `arrays` has the weights by our names. The model takes preprocessed images, as it did in
+    training. Raises an `InputError` unless `options.model` is a function that makes a Keras model.
+    """
+    if not is_own_model(options.model):
+        raise InputError(f"{options.model} is a built-in family, which is not a Keras model")
+    call_function = _caller(options, data)
+    with _session(0), blamed_on(options.model):
+        model = call_function()
+        if not isinstance(model, keras.Model):
+            raise InputError(f"{options.model} returns pieces, not a Keras model")
+        names = weight_names(model)
+        # Layers that the function does not make itself are the user's, and keep their weights.
+        if set(map(id, model.weights)) & set(map(id, call_function().weights)):
+            model = keras.models.clone_model(model)
+            model(keras.Input(_input_shape(options, data)))
+    shapes = {name: tuple(w.shape) for name, w in zip(names, model.weights, strict=True)}
+    for name in shapes | arrays:
+        if name not in arrays or arrays[name].shape != shapes.get(name):
+            raise InputError(
+                f"the weights do not fit {options.model} at {name}; has the function changed "
+                "since it was trained?"
+            )
+    model.set_weights([arrays[name] for name in names])
+    return model
+
+
+def _session(seed: int) -> AbstractContextManager[None]:
+    """A session of our own, since Keras names layers and seeds initialisers from global state."""
+    return fresh_keras_session(derive_seed(seed, "Keras"))
+
+
+def _input_shape(options: Options, data: DataSummary) -> tuple[int, ...]:
+    side = options.image_size
+    return data.image_shape or (side, side, data.channels + options.padding_channels)
+
+
+def _caller(options: Options, data: DataSummary) -> Callable[[], Any]:
+    """A function that calls the user's with the arguments that it takes, and builds the result."""
+    # Importing the user's module may seed or draw, too.
+    with _session(0):
+        function = load_function(options.model)
+    shape = _input_shape(options, data)
+    offered = dict(zip(_OFFERED, (shape, data.class_count, options), strict=True))
+    arguments = {name: offered[name] for name in _wanted(function, options.model)}
+
+    def call_function() -> Any:
+        made = function(**arguments)
+        if isinstance(made, keras.Model) and not made.built:
+            made(keras.Input(shape))
+        return made
+
+    return call_function
+
+
+def _wanted(function: Callable[..., Any], reference: str) -> list[str]:
+    """The names of the arguments on offer that the function has parameters for."""
+    parameters = inspect.signature(function).parameters
+    for name, parameter in parameters.items():
+        needed = parameter.default is parameter.empty and not str(parameter).startswith("*")
+        if needed and name not in _OFFERED:
+            raise InputError(f"{reference} needs {name}, but gets only {', '.join(_OFFERED)}")
+    takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    # A Keras class passes its other keywords on to Keras, which refuses ours.
+    takes_all &= not inspect.isclass(function)
+    return [name for name in _OFFERED if takes_all or name in parameters]
+
+
+def _traced_output(model: Model, image: tuple[int, ...]) -> tf.Tensor:
+    with PieceGraph().as_default():
+        weights = {weight.name: tf.zeros(weight.shape) for weight in model.weights}
+        return run_pieces(model.pieces, weights, {"x": tf.zeros((2, *image))}).tensors["x"]
+
+
+def _check_logits(output: tf.Tensor, reference: str, classes: int) -> None:
+    shape = output.shape[1:]
+    gives = f"{reference} gives {shape} for each image"
+    if shape.rank != 1 or shape[0] < classes:
+        raise InputError(f"{gives}, where {classes} classes need a logit each")
+    if shape[0] > classes:
+        logger.warning("%s, for %d classes; give it a `classes` parameter", gives, classes)
+    while output.op.type in _REARRANGING_OPS:
+        output = output.op.inputs[0]
+    if output.op.type == "Softmax":
+        raise InputError(f"{reference} has layers after its softmax; put it last, or leave it out")
+
+
+def unread(options: Options, model: Model) -> dict[str, str]:
+    """The options that the user's function cannot have read, each with the reason."""
+    found = {}
+    if "options" not in _wanted(load_function(options.model), options.model):
+        found = dict.fromkeys(_READ_BY_THE_FUNCTION, f"{options.model} has no options parameter")
+    if not (momenta := _batch_norm_momenta(model)):
+        found["BN_decay"] = f"{options.model} has no batch norm that trains"
+    elif None not in momenta:
+        found["BN_decay"] = "a Keras batch norm has its own momentum"
+    return found
+
+
+def in_effect(model: Model) -> Settings:
+    """What the model's weights show of the options that the user's function may not have read."""
+    momenta = _batch_norm_momenta(model)
+    decay: object = NoValue.NOT_SETTABLE if momenta else NoValue.NOTHING_TO_ACT_ON
+    return {
+        "model_size": NoValue.NOTHING_TO_ACT_ON,
+        "batch_norm": bool(momenta),
+        "group_norm": not momenta and any(weight.role is Role.NORM for weight in model.weights),
+        "BN_decay": next(iter(momenta)) if len(momenta) == 1 else decay,
+    }
+
+
+def _batch_norm_momenta(model: Model) -> set[float | None]:
+    """The momenta of its moving statistics, where None stands for `BN_decay`."""
+    return {weight.momentum for weight in model.weights if weight.role is Role.STATISTIC}
+
+
+def _as_model(made: object, options: Options) -> Model:
+    pieces = made.pieces if isinstance(made, Model) else made
+    if not (
+        isinstance(pieces, list | tuple) and pieces and all(isinstance(p, Piece) for p in pieces)
+    ):
+        raise InputError(f"{options.model} must return a Keras model or pieces, not {made!r:.80}")
+    names = [piece.name for piece in pieces]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"{options.model} has two pieces called {repeated[0]!r}")
+    return made if isinstance(made, Model) else Model(tuple(pieces))
+
+
+def run_name(options: Options) -> str:
+    """The start of a run folder's name: the module, the function and the batch."""
+    return "_".join([*re.split("[.:]", options.model)[-2:], batch_tag(options)])
+
+
+FAMILY = Family(defaults, build, run_name, unread=unread, in_effect=in_effect)

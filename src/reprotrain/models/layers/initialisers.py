@@ -1,0 +1,35 @@
+"""Initialisers: each turns a weight's seed into the Keras initialiser of its first value."""
+
+import keras
+
+from reprotrain.models.piece import Initialiser
+
+
+def constant(value: float) -> Initialiser:
+    """An initialiser that sets every value to `value`."""
+    return lambda _: keras.initializers.Constant(value)
+
+
+def variance_scaling(scale: float, mode: str) -> Initialiser:
+    """A truncated normal initialiser of variance `scale` over the "fan_in" or "fan_out"."""
+    return lambda seed: keras.initializers.VarianceScaling(scale, mode, seed=seed)
+
+
+def truncated_normal(deviation: float) -> Initialiser:
+    """A normal initialiser of this standard deviation, truncated at twice that."""
+    return lambda seed: keras.initializers.TruncatedNormal(stddev=deviation, seed=seed)
+
+
+def normal(deviation: float) -> Initialiser:
+    """A normal initialiser of this standard deviation."""
+    return lambda seed: keras.initializers.RandomNormal(stddev=deviation, seed=seed)
+
+
+def he_normal(seed: int) -> keras.Initializer:
+    """He's normal initialiser, of variance 2 / fan-in. Unlike Keras's, it is not truncated."""
+    return keras.initializers.VarianceScaling(2, "fan_in", "untruncated_normal", seed)
+
+
+def glorot_uniform(seed: int) -> keras.Initializer:
+    """Glorot's uniform initialiser, of variance 2 / (fan-in + fan-out)."""
+    return keras.initializers.GlorotUniform(seed=seed)

@@ -1,0 +1,144 @@
+"""Batch, group, layer and proxy norm. Their statistics are float32 at every precision."""
+
+from collections.abc import Callable
+from statistics import NormalDist
+
+import tensorflow as tf
+
+from reprotrain.errors import InputError
+from reprotrain.models.layers.initialisers import constant
+from reprotrain.models.piece import Call, Role, Weight
+
+_PROXY_POINTS = 200
+_NORMAL_QUANTILES = [
+    [NormalDist().inv_cdf((k + 0.5) / _PROXY_POINTS)] for k in range(_PROXY_POINTS)
+]
+
+
+class Affine:
+    """A norm's scale and offset for each channel."""
+
+    def __init__(
+        self, name: str, channels: int, *, initial_scale: float = 1, offset: bool = True
+    ) -> None:
+        self.name, self.channels = name, channels
+        gamma = Weight(f"{name}/gamma", (channels,), Role.NORM, constant(initial_scale))
+        beta = Weight(f"{name}/beta", (channels,), Role.NORM, constant(0))
+        self.weights = (gamma, beta) if offset else (gamma,)
+
+    def read(self, call: Call) -> tuple[tf.Tensor, tf.Tensor]:
+        """The scale gamma and the offset beta, which is zeros if there is none."""
+        gamma, *beta = map(call.read, self.weights)
+        return gamma, beta[0] if beta else tf.zeros(self.channels)
+
+
+class BatchNorm:
+    """Batch norm of images: by the batch's statistics in training, and by moving ones otherwise."""
+
+    def __init__(self, affine: Affine, epsilon: float) -> None:
+        self._affine, self._epsilon = affine, epsilon
+        self._moving = tuple(
+            Weight(f"{affine.name}/{name}", (affine.channels,), Role.STATISTIC, constant(start))
+            for name, start in (("moving_mean", 0), ("moving_variance", 1))
+        )
+        self.weights = (*affine.weights, *self._moving)
+
+    def __call__(self, x: tf.Tensor, call: Call) -> tf.Tensor:
+        y, *mean_and_unbiased_variance = tf.compat.v1.nn.fused_batch_norm(
+            x,
+            *self._affine.read(call),
+            *(() if call.training else map(call.read, self._moving)),
+            epsilon=self._epsilon,
+            is_training=call.training,
+        )
+        if call.training:
+            for moving, statistic in zip(self._moving, mean_and_unbiased_variance, strict=True):
+                call.statistics[moving.name] = statistic
+        return y
+
+
+class GroupNorm:
+    """Group norm of images. Groups are strided, as on an IPU: channel c is in c mod `groups`."""
+
+    def __init__(self, affine: Affine, groups: int, epsilon: float) -> None:
+        if affine.channels % groups:
+            raise InputError(
+                f"groups = {groups} does not divide the {affine.channels} channels of {affine.name}"
+            )
+        self.weights = affine.weights
+        self._affine, self._groups, self._epsilon = affine, groups, epsilon
+
+    def __call__(self, x: tf.Tensor, call: Call) -> tf.Tensor:
+        normalise = tf.custom_gradient(self._with_gradient)
+        return tf.cast(normalise(tf.cast(x, tf.float32), *self._affine.read(call)), x.dtype)
+
+    def _with_gradient(
+        self, x: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor
+    ) -> tuple[tf.Tensor, Callable[[tf.Tensor], tuple[tf.Tensor, ...]]]:
+        """The norm, and a gradient that makes half as many passes over `x` as the automatic one."""
+        centred = x - self._group_mean(_spatial_sum(x), x)
+        variance = self._group_mean(_spatial_sum(tf.square(centred)), x)
+        inverse = tf.math.rsqrt(variance + self._epsilon)
+
+        def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            by_beta, by_gamma = _spatial_sum(upstream), _spatial_sum(upstream * centred) * inverse
+            shift = self._group_mean(by_beta * gamma, x) * inverse
+            slope = self._group_mean(by_gamma * gamma, x) * tf.square(inverse)
+            by_x = upstream * (gamma * inverse) - centred * slope - shift
+            return by_x, tf.reduce_sum(by_gamma, [0, 1, 2]), tf.reduce_sum(by_beta, [0, 1, 2])
+
+        return centred * (gamma * inverse) + beta, gradient
+
+    def _group_mean(self, sums: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
+        """Each channel's group mean, from its sum over space: only a small tensor is regrouped."""
+        _, height, width, channels = like.shape
+        members = channels // self._groups
+        totals = tf.reduce_sum(tf.reshape(sums, [-1, members, self._groups]), 1)
+        means = tf.tile(totals / (height * width * members), [1, members])
+        return tf.reshape(means, [-1, 1, 1, channels])
+
+
+def _spatial_sum(x: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_sum(x, [1, 2], keepdims=True)
+
+
+class LayerNorm:
+    """Layer norm over the last axis, with a learnt scale and offset."""
+
+    def __init__(self, name: str, width: int, epsilon: float) -> None:
+        self._affine, self._epsilon = Affine(name, width), epsilon
+        self.weights = self._affine.weights
+
+    def __call__(self, x: tf.Tensor, call: Call) -> tf.Tensor:
+        wide, (gamma, beta) = tf.cast(x, tf.float32), self._affine.read(call)
+        centred = wide - tf.reduce_mean(wide, -1, keepdims=True)
+        variance = tf.reduce_mean(tf.square(centred), -1, keepdims=True)
+        return tf.cast(centred * tf.math.rsqrt(variance + self._epsilon) * gamma + beta, x.dtype)
+
+
+class GaussianProxy:
+    """What an activation would do to a Gaussian that stands in for a norm's output.
+
+    See Labatie et al., "Proxy-Normalizing Activations to Match Batch Normalization while Removing
+    Batch Dependence" (2021).
+    """
+
+    def __init__(
+        self, affine: Affine, activation: Callable[[tf.Tensor], tf.Tensor], epsilon: float
+    ) -> None:
+        self._affine, self._activation, self._epsilon = affine, activation, epsilon
+        # Unlike the norm's own scale and offset, these two are always decayed.
+        self.weights = tuple(
+            Weight(f"{affine.name}/proxy_{name}", (affine.channels,), Role.BIAS, constant(0))
+            for name in ("gamma", "beta")
+        )
+
+    def moments(self, call: Call) -> tuple[tf.Tensor, tf.Tensor]:
+        """Each channel's mean after the activation, and 1 over its standard deviation."""
+        gamma, beta = self._affine.read(call)
+        extra_scale, extra_offset = map(call.read, self.weights)
+        points = (1 + extra_scale) * tf.constant(_NORMAL_QUANTILES) + extra_offset
+        activated = self._activation(gamma * points + beta)
+        mean = tf.reduce_mean(activated, 0)
+        variance = tf.reduce_mean(tf.square(activated - mean), 0)
+        return mean, tf.math.rsqrt(variance + self._epsilon)

@@ -1,0 +1,61 @@
+"""What the tasks that predict labels share: a confusion matrix, and a masked cross-entropy."""
+
+from collections import Counter
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+import tensorflow as tf
+
+from reprotrain.data.store.reader import Store
+from reprotrain.models.piece import Call, Piece, Tensors
+from reprotrain.tasks.task import Peers
+
+
+@dataclass(frozen=True)
+class Confusion:
+    """A confusion matrix: how often each label was taken for each class."""
+
+    # The number of samples for each pair of a true label and a predicted one.
+    pairs: Counter[tuple[int, int]]
+
+    @classmethod
+    def pooled(cls, own: Counter[tuple[int, int]], peers: Peers) -> "Confusion":
+        """The matrix of all workers together, from this worker's `own` counts."""
+        pairs: Counter[tuple[int, int]] = Counter()
+        for (label, guess), count in chain.from_iterable(peers.exchange(list(own.items()))):
+            pairs[label, guess] += count
+        return cls(pairs)
+
+    @property
+    def samples(self) -> int:
+        """The number of samples that were scored."""
+        return self.pairs.total()
+
+    @property
+    def accuracy(self) -> float:
+        """The percentage of samples whose predicted label is the true one."""
+        correct = sum(count for (label, guess), count in self.pairs.items() if label == guess)
+        return 100 * correct / self.samples
+
+    def details(self, store: Store) -> dict[str, Any]:
+        """The class names, and each non-zero cell as [label, prediction, count], as plain data."""
+        cells = [[*pair, count] for pair, count in sorted(self.pairs.items())]
+        return {"classes": store.manifest.classes, "confusion": cells}
+
+
+def labelling_loss() -> Piece:
+    """The loss piece of cross-entropy and percent error, over the positions where `mask` is 1."""
+
+    def compute(tensors: Tensors, call: Call) -> Tensors:
+        logits, mask = (tf.cast(tensors[name], tf.float32) for name in ("x", "mask"))
+        losses = tf.nn.sparse_softmax_cross_entropy_with_logits(tensors["label"], logits)
+        wrong = tf.cast(tf.not_equal(tf.argmax(logits, 1, tf.int32), tensors["label"]), tf.float32)
+        return {
+            "loss/sum": tf.reduce_sum(losses * mask),
+            "loss/count": tf.reduce_sum(mask),
+            "error/sum": 100 * tf.reduce_sum(wrong * mask),
+            "error/count": tf.reduce_sum(mask),
+        }
+
+    return Piece("loss", (), compute)
