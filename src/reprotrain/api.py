@@ -239,11 +239,19 @@ def _train(
 ) -> Path:
     """The part of `train` that needs TensorFlow. It returns the run's folder."""
     store = Store(data)
-    plan = chosen if isinstance(chosen, Plan) else chosen.plan(store.manifest.summary)
+    plan = chosen if isinstance(chosen, Plan) else _plan_to_train_here(chosen, store)
     _follow_unless_first(plan, store)
     from reprotrain.training import train_and_validate
 
     return train_and_validate(plan, store, listeners, launched_job(), temporary).path.absolute()
+
+
+def _plan_to_train_here(selection: Selection, store: Store) -> Plan:
+    from reprotrain.engine.placement.layout import configure_devices_early
+    from reprotrain.engine.planning import options_for
+
+    configure_devices_early(options_for(selection.settings, store.manifest.summary))
+    return selection.plan(store.manifest.summary)
 
 
 def _validate(

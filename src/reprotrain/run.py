@@ -1,11 +1,9 @@
 """`Run`: a run's folder as Python sees it, with its curves, its verdict and its trained model."""
 
 import html
-import io
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import chdir, contextmanager
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
@@ -13,11 +11,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from PIL import Image
 
 from reprotrain.base.arrays import Arrays
-from reprotrain.data.file_checks import UnreadableFile, check_image
-from reprotrain.data.samples import EncodedImage
+from reprotrain.data.given_images import Images, encoded_images
 from reprotrain.errors import InputError, unknown_name
 from reprotrain.own_code import using_function
 from reprotrain.recipes.catalogue import Catalogue
@@ -35,7 +31,6 @@ if TYPE_CHECKING:
     import keras
 
 PathLike = str | os.PathLike[str]
-Images = PathLike | Iterable[PathLike] | NDArray[np.uint8]
 
 _IMAGES_AT_ONCE = 16
 
@@ -141,7 +136,7 @@ class Run:
 
     def probabilities(self, images: Images, weights: str = FINAL) -> pd.DataFrame:
         """Return a row for each image, as in `predict`, with a column for each class."""
-        index, encoders = _from_arrays(images) if isinstance(images, np.ndarray) else _files(images)
+        index, encoders = encoded_images(images)
         classifier = self._classifier(weights)
         names = [name.decode() for name in classifier.class_names.numpy()]
         rows = np.empty((len(index), len(names)), np.float32)
@@ -149,6 +144,13 @@ class Run:
             batch = [encode() for encode in encoders[first : first + _IMAGES_AT_ONCE]]
             rows[first : first + len(batch)] = classifier.classify(batch)["probabilities"]
         return pd.DataFrame(rows, index, names)
+
+    def preprocess(self, images: Images) -> NDArray[np.float32]:
+        """Return images, given as for `predict`, as the model gets them in validation."""
+        _, encoders = encoded_images(images)
+        from reprotrain.engine.serving import preprocess_images
+
+        return preprocess_images(self._folder, [encode() for encode in encoders])
 
     def export(self, folder: PathLike, weights: str = FINAL) -> Path:
         """Write a SavedModel that takes image files' bytes and needs only TensorFlow; return it."""
@@ -163,7 +165,7 @@ class Run:
     def keras_model(self, weights: str = FINAL) -> "keras.Model":
         """Return the Keras model that your own function makes, with the trained weights.
 
-        It takes images after the run's preprocessing, which `predict` and `export` include.
+        It takes what `preprocess` returns, and gives logits unless it ends in a softmax.
         """
         plan, arrays = self.plan, self.weights(weights)
         from reprotrain.models.keras.own import keras_model
@@ -264,43 +266,3 @@ def _against_claimed_recipe(plan: Plan, claims: Mapping[str, Claim]) -> Plan:
 
 def _table(path: Path) -> pd.DataFrame:
     return pd.read_csv(path) if path.is_file() else pd.DataFrame()
-
-
-def _files(images: PathLike | Iterable[PathLike]) -> tuple[pd.Index, list[Callable[[], bytes]]]:
-    """The files' names, and for each a function that returns its content."""
-    given = [images] if isinstance(images, str | os.PathLike) else list(images)
-    if not all(isinstance(file, str | os.PathLike) for file in given):
-        raise InputError("images must be paths of files, or one uint8 array that holds them all")
-    files = [Path(file).expanduser() for file in given]
-    for file in files:  # So that a bad one is named before the wait for TensorFlow.
-        _content(file)
-    return pd.Index(list(map(os.fspath, given)), name="file"), [partial(_content, f) for f in files]
-
-
-def _content(file: Path) -> bytes:
-    if file.is_dir():
-        raise InputError(f"{file} is a folder; name the images in it, as in {file / '*.jpg'}")
-    checked = check_image(EncodedImage(str(file), 0, file))
-    if isinstance(checked, UnreadableFile):
-        raise InputError(checked.problem)
-    return checked.image
-
-
-def _from_arrays(images: NDArray[np.uint8]) -> tuple[pd.Index, list[Callable[[], bytes]]]:
-    """The images' positions, and for each a function that returns it as a PNG file's content."""
-    pixels = images[..., 0] if images.shape[3:] == (1,) else images
-    # A last axis of 1 or 3 beside only two others is one image, and not a stack of narrow ones.
-    is_stack = pixels.shape[3:] == (3,) or (
-        pixels.ndim == 3 and images.shape[2:] not in [(1,), (3,)]
-    )
-    if images.dtype != np.uint8 or not is_stack:
-        raise InputError(
-            "images must be a uint8 array of shape (N, H, W), (N, H, W, 1) or (N, H, W, 3), "
-            f"not {images.dtype} of shape {images.shape}"
-        )
-    return pd.RangeIndex(len(images)), [partial(_png, image) for image in pixels]
-
-
-def _png(pixels: NDArray[np.uint8]) -> bytes:
-    Image.fromarray(pixels).save(file := io.BytesIO(), "PNG")
-    return file.getvalue()

@@ -21,10 +21,13 @@ from tests import nets
 from tests.processes import ROOT, run
 
 RANDOM = np.random.default_rng(0)
-LABELS = np.array(["dark", "<b>light</b>"] * 24)
-IMAGES = np.uint8(RANDOM.integers(0, 128, (48, 8, 8)) + 127 * (LABELS != "dark")[:, None, None])
+LABELS = np.array(["top", "bottom"] * 24)
+# One class is bright at the top, and the other at the bottom.
+BRIGHT = (np.arange(8)[:, None] < 4) == (LABELS == "top")[:, None, None]
+IMAGES = np.uint8(RANDOM.integers(0, 128, (48, 8, 8)) + 127 * BRIGHT)
 ARRAYS = {"data": (IMAGES[:32], LABELS[:32]), "validation_data": (IMAGES[32:], LABELS[32:])}
 QUICK = ARRAYS | {"micro_batch_size": 8, "epochs": 3, "abs_learning_rate": 0.01}
+QUICK["train_with_valid_preprocessing"] = True
 WIDTH = 4
 
 train_here = partial(reprotrain.train, in_process=True, progress=False)

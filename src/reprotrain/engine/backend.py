@@ -10,7 +10,12 @@ from reprotrain.engine.executor import Executor
 from reprotrain.engine.group import WorkerGroup
 from reprotrain.engine.pipeline.executor import Pipeline
 from reprotrain.engine.pipeline.tuning import tuned_layout
-from reprotrain.engine.placement.layout import fold, open_layout_devices, plan_layout
+from reprotrain.engine.placement.layout import (
+    configure_devices_early,
+    fold,
+    open_layout_devices,
+    plan_layout,
+)
 from reprotrain.engine.placement.partition import PieceGroups
 from reprotrain.engine.program import Program
 from reprotrain.errors import InputError
@@ -74,6 +79,7 @@ class LocalBackend:
 
     def __init__(self, plan: Plan, group: WorkerGroup | None = None) -> None:
         self._group = group
+        configure_devices_early(plan.options)
         self.layout = plan_layout(plan, group.job if group else None)
         self.program = self.layout.program
 

@@ -1,9 +1,12 @@
 """A finished image classifier, from files' bytes to classes: to call, or to save for TensorFlow."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import tensorflow as tf
+from numpy.typing import NDArray
 
 from reprotrain.base.atomic import replacing_folder
 from reprotrain.engine.program import Program
@@ -11,6 +14,7 @@ from reprotrain.errors import InputError
 from reprotrain.models.piece import Tensors, run_pieces
 from reprotrain.own_code import is_source_of
 from reprotrain.recipes.datasets import DataKind
+from reprotrain.recipes.plan import Plan
 from reprotrain.runs.checkpoints import read_details, read_weights
 from reprotrain.runs.folder import RunFolder
 from reprotrain.runs.scores import FINAL
@@ -28,11 +32,7 @@ def load_classifier(folder: RunFolder, weights: str = FINAL, plain: bool = False
     `weights` is `final` or a checkpoint's name. With `plain`, it holds no custom gradient or
     CPU detour, so that TensorFlow alone can load it.
     """
-    plan = folder.plan()
-    if plan.data.kind is not DataKind.IMAGES:
-        raise InputError(
-            f"{folder.path} learnt from {plan.data.kind}; this is for image classifiers"
-        )
+    plan = _classifier_plan(folder)
     if weights == FINAL and not folder.record().finished:
         raise InputError(f"{folder.path} has not finished training; repeat its command to resume")
     if plan.model_hash and not is_source_of(plan.options.model, plan.model_hash):
@@ -67,6 +67,21 @@ def load_classifier(folder: RunFolder, weights: str = FINAL, plain: bool = False
     signature = [tf.TensorSpec([None], tf.string, name="images")]
     module.classify = tf.function(classify, input_signature=signature, autograph=False)
     return module
+
+
+def preprocess_images(folder: RunFolder, contents: Sequence[bytes]) -> NDArray[np.float32]:
+    """The model's input for encoded images, as a run's validation made it."""
+    plan = _classifier_plan(folder)
+    task, files = Classification(plan.options, plan.data), tf.constant(contents, tf.string)
+    return np.asarray(task.from_files(files, folder.fitted()), np.float32)
+
+
+def _classifier_plan(folder: RunFolder) -> Plan:
+    if (plan := folder.plan()).data.kind is not DataKind.IMAGES:
+        raise InputError(
+            f"{folder.path} learnt from {plan.data.kind}; this is for image classifiers"
+        )
+    return plan
 
 
 def export_classifier(folder: RunFolder, weights: str, destination: Path) -> None:

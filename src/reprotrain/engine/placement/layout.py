@@ -9,7 +9,13 @@ from typing import NamedTuple
 
 from reprotrain.engine.micro_batches import FoldedBatch
 from reprotrain.engine.placement.costs import estimated_cost, trace_each_piece
-from reprotrain.engine.placement.devices import Machine, WorkerPosition, find_machine, open_devices
+from reprotrain.engine.placement.devices import (
+    Machine,
+    WorkerPosition,
+    configure_devices,
+    find_machine,
+    open_devices,
+)
 from reprotrain.engine.placement.partition import PieceGroups, balanced_splits, cut_at, legal_cuts
 from reprotrain.engine.placement.pipeline_schedules import (
     PIPELINE_SCHEDULES,
@@ -205,6 +211,16 @@ def device_counts(options: Options, shards: int, machine: Machine) -> tuple[int,
     if options.pipeline_schedule == "Sequential":
         return count, 1
     return count, min(count, FoldedBatch.of(options).micro_batches)
+
+
+def configure_devices_early(options: Options) -> None:
+    """Configure the devices of a worker that trains alone, before its model is built.
+
+    Building a Keras model runs operations, and TensorFlow's first one fixes its devices.
+    """
+    if options.workers == 1:
+        machine = find_machine(options.device)
+        configure_devices(machine, *device_counts(options, options.shards, machine))
 
 
 def open_layout_devices(layout: Layout) -> list[str]:

@@ -1,0 +1,66 @@
+"""The images that a caller gives for prediction, as files or as an array, checked and encoded."""
+
+import io
+import os
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from PIL import Image
+
+from reprotrain.data.file_checks import UnreadableFile, check_image
+from reprotrain.data.samples import EncodedImage
+from reprotrain.errors import InputError
+
+PathLike = str | os.PathLike[str]
+Images = PathLike | Iterable[PathLike] | NDArray[np.uint8]
+_Encoders = tuple[pd.Index, list[Callable[[], bytes]]]
+
+
+def encoded_images(images: Images) -> _Encoders:
+    """Each image's file name or position, and for each a function that returns a file's bytes.
+
+    Every image is checked here, but none is held in memory until its function is called.
+    """
+    return _from_arrays(images) if isinstance(images, np.ndarray) else _from_files(images)
+
+
+def _from_files(images: PathLike | Iterable[PathLike]) -> _Encoders:
+    given = [images] if isinstance(images, str | os.PathLike) else list(images)
+    if not all(isinstance(file, str | os.PathLike) for file in given):
+        raise InputError("images must be paths of files, or one uint8 array that holds them all")
+    files = [Path(file).expanduser() for file in given]
+    for file in files:  # So that a bad one is named before the wait for TensorFlow.
+        _content(file)
+    return pd.Index(list(map(os.fspath, given)), name="file"), [partial(_content, f) for f in files]
+
+
+def _content(file: Path) -> bytes:
+    if file.is_dir():
+        raise InputError(f"{file} is a folder; name the images in it, as in {file / '*.jpg'}")
+    checked = check_image(EncodedImage(str(file), 0, file))
+    if isinstance(checked, UnreadableFile):
+        raise InputError(checked.problem)
+    return checked.image
+
+
+def _from_arrays(images: NDArray[np.uint8]) -> _Encoders:
+    pixels = images[..., 0] if images.shape[3:] == (1,) else images
+    # A last axis of 1 or 3 beside only two others is one image, and not a stack of narrow ones.
+    is_stack = pixels.shape[3:] == (3,) or (
+        pixels.ndim == 3 and images.shape[2:] not in [(1,), (3,)]
+    )
+    if images.dtype != np.uint8 or not is_stack:
+        raise InputError(
+            "images must be a uint8 array of shape (N, H, W), (N, H, W, 1) or (N, H, W, 3), "
+            f"not {images.dtype} of shape {images.shape}"
+        )
+    return pd.RangeIndex(len(images)), [partial(_png, image) for image in pixels]
+
+
+def _png(pixels: NDArray[np.uint8]) -> bytes:
+    Image.fromarray(pixels).save(file := io.BytesIO(), "PNG")
+    return file.getvalue()
