@@ -176,7 +176,9 @@ def _dataset_name(params: Params, wanted: str, request: DataRequest) -> str:
     for name, existing in params.datasets.items():
         # A recipe's dataset may already be set up with a local source.
         same_set = existing.model_copy(update={"data_dir": None}) == request
-        if existing == request or same_set:
+        # An entry with a source need not say which dataset that holds.
+        same_source = existing == request.model_copy(update={"dataset": None})
+        if existing == request or same_set or same_source:
             return name
     candidates = (wanted if number == 1 else f"{wanted}-{number}" for number in count(1))
     return next(name for name in candidates if name not in params.datasets)

@@ -8,7 +8,7 @@ from contextlib import chdir, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import pandas as pd
 
@@ -33,10 +33,8 @@ from reprotrain.report.claims import read_claims
 from reprotrain.report.outcome import Outcome
 from reprotrain.report.reproductions import Costs, judge_again, write_record
 from reprotrain.report.tables import summary_csv
+from reprotrain.run import Run
 from reprotrain.runs.folder import RunFolder
-
-if TYPE_CHECKING:
-    from reprotrain.run import Run
 
 
 @dataclass(frozen=True)
@@ -190,17 +188,20 @@ class Project:
         table = io.StringIO(summary_csv(outcomes))
         return pd.read_csv(table, keep_default_na=False, na_values=[""])
 
-    def runs(self, name: str) -> list["Run"]:
+    def runs(self, name: str) -> list[Run]:
         """Return an experiment's finished runs, in the order of its seeds.
 
         Each one's verdict is that of the whole experiment. A run that is outdated, because the
         experiment has changed since, is left out.
         """
-        from reprotrain.run import Run
-
         judge = partial(self.outcome, name)
         return [
-            Run(run.folder.path, self.root / paths.validation_folder(name, run.record.seed), judge)
+            Run(
+                run.folder.path,
+                self.root / paths.validation_folder(name, run.record.seed),
+                judge,
+                home=self.root,
+            )
             for run in judge().runs
         ]
 
