@@ -9,8 +9,11 @@ import sysconfig
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
-from tests.processes import ROOT
+import reprotrain
+from reprotrain.models.piece import run_pieces
+from tests.processes import ROOT, run
 from tests.projects import verdicts
 from tests.sources import image_bytes, noise, write_files
 
@@ -31,6 +34,37 @@ def test_links_lead_somewhere(page):
         if heading:
             titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert heading in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
+
+
+def python_blocks(page):
+    return re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+
+def test_the_piece_on_the_architecture_page_computes_what_it_says():
+    exec(python_blocks("architecture.md")[0], names := {})
+    weights, tensors = {"shift/offset": tf.range(16.0)}, {"x": tf.fill((1, 16), -8.0), "labels": 3}
+    result = run_pieces([names["piece"]], weights, tensors).tensors
+    np.testing.assert_array_equal(result["x"][0], np.maximum(np.arange(16) - 8, 0))
+    assert result["labels"] == 3
+
+
+def test_the_python_page_lists_the_public_names():
+    table = (ROOT / "docs/python.md").read_text().partition("| For | Names |")[2].split("\n\n")[0]
+    assert sorted(re.findall(r"`(\w+)`", table)) == sorted(reprotrain.__all__)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_the_modules_that_a_page_names_exist(page):
+    for module in re.findall(r"`(\w+/[\w/]+\.py)`", page.read_text()):
+        theirs = "migration" in page.name and not (ROOT / "src/reprotrain" / module).parent.exists()
+        assert theirs or any((top / module).exists() for top in (ROOT, ROOT / "src/reprotrain"))
+
+
+@pytest.mark.slow
+def test_the_examples_on_the_python_page_run(tmp_path):
+    ending = "assert rates and [len(curve) > 0 for curve in curves] == [True, True]"
+    (tmp_path / "examples.py").write_text("\n".join([*python_blocks("python.md"), ending]))
+    assert "no claim. Measured val_acc" in run([sys.executable, "examples.py"], tmp_path)
 
 
 def installed_wheel(folder):
@@ -84,7 +118,7 @@ def test_the_page_on_your_own_model_works_from_the_wheel(tmp_path):
     )
 
     assert "train@pets" not in shell("cd study; dvc status")
-    shell("cd study; echo '# changed' >> nets.py; dvc repro resolve@pets")
+    shell("cd study; echo 'CHANGED = True' >> nets.py; dvc repro resolve@pets")
     assert "train@pets" in shell("cd study; dvc status")
     named_as_a_stage = "reprotrain add pets --name twin --model train:build --data-dir ../pets"
     shell(f"cd study; cp nets.py train.py; {named_as_a_stage}; dvc repro resolve@twin")

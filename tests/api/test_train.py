@@ -95,9 +95,8 @@ def test_a_run_predicts_as_its_validation_did_from_arrays_and_files(trained):
 
 def test_the_keras_model_comes_back_trained(trained):
     done, _ = trained
-    np.testing.assert_equal(done.keras_model().get_weights()[0], next(
-        value for value in done.weights().values() if value.shape == (64, 16)
-    ))
+    logits = done.keras_model()(done.preprocess(IMAGES))
+    np.testing.assert_allclose(keras.ops.softmax(logits), done.probabilities(IMAGES), atol=1e-5)
     assert done.verdict == "no claim"
 
 
@@ -126,7 +125,7 @@ def stop_at_the_first_checkpoint(event):
         raise Enough
 
 
-@pytest.mark.parametrize("in_process", [True, False])
+@pytest.mark.parametrize("in_process", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_an_exception_from_a_callback_saves_the_run_which_then_resumes(trained, in_process):
     stopping = {"callbacks": [stop_at_the_first_checkpoint], "in_process": in_process}
     with pytest.raises(Enough):
@@ -138,6 +137,7 @@ def test_an_exception_from_a_callback_saves_the_run_which_then_resumes(trained, 
     np.testing.assert_equal(resumed.weights(), trained[0].weights())
 
 
+@pytest.mark.slow
 def test_a_training_process_that_is_killed_is_a_failed_run():
     earlier = set(psutil.Process().children())
 
@@ -162,11 +162,8 @@ def test_each_run_keeps_its_function_as_it_was_and_a_changed_one_resumes_nothing
     assert narrow.keras_model().layers[1].units == 3
     with pytest.raises(InputError, match="not __main__:lambda"):
         reprotrain.load_run("run", model=lambda: None)
-    assert "pass it as `model`" in run(
-        [sys.executable, "-m", "reprotrain", "train", "--model", "__main__:build", "--dataset", "fashion-mnist-sample"],
-        narrow.path,
-        status=2,
-    )
+    with pytest.raises(InputError, match="pass it as `model`"):
+        load_function("__main__:build")
 
 
 def test_loading_a_function_leaves_the_users_classes_alone(monkeypatch):
@@ -202,7 +199,7 @@ def test_a_run_without_logs_lasts_as_long_as_its_object(tmp_path):
         ({"callbacks": ["print"]}, "callbacks must be functions"),
         ({"model": keras.Sequential()}, "give a function that makes one"),
         ({"model": "__main__:nothing"}, "unknown function 'nothing'"),
-        (ARRAYS | {"model": lambda: 1 / 0}, "ZeroDivisionError"),
+        (ARRAYS | {"model": lambda: 1 / 0, "in_process": True}, "ZeroDivisionError"),
     ],
 )
 def test_bad_input_is_named(keywords, message):

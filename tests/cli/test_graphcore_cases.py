@@ -8,8 +8,8 @@ import pytest
 import yaml
 from safetensors.numpy import load_file
 
+from reprotrain.cli.flags import selection_from
 from reprotrain.cli.main import build_parsers
-from reprotrain.cli.selection import select
 from reprotrain.data.prepare import describe
 from tests.processes import CLI, run
 from tests.sources import write_cifar10
@@ -33,7 +33,7 @@ def arguments(case, cifar):
 def test_a_case_resolves_as_given(cases, real_cifar, index):
     case = cases[index]
     parsed = build_parsers()[0].parse_args(["plan", *arguments(case, real_cifar).split()])
-    selection = select(parsed)
+    selection = selection_from(parsed)
     plan = selection.plan(describe(selection.data_request))
     batch = (case.get("host_loop") or {}).get("global_batch_size", STAND_IN_BATCH)
     assert plan.global_batch_size == batch
