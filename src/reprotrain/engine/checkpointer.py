@@ -1,8 +1,9 @@
 """What happens at a checkpoint: saving, averaging, and deleting older ones."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -10,11 +11,14 @@ from reprotrain.base.arrays import Arrays
 from reprotrain.data.store.reader import Store
 from reprotrain.engine.evaluation import Evaluator
 from reprotrain.errors import RunError
+from reprotrain.models.registry import family
 from reprotrain.recipes.counts import checkpoint_iterations
+from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import Plan
 from reprotrain.runs.averages import Averages
-from reprotrain.runs.checkpoints import Checkpoint, write_weights
+from reprotrain.runs.checkpoints import Checkpoint
 from reprotrain.runs.folder import RunFolder
+from reprotrain.runs.tensor_files import write_arrays
 
 
 class Checkpointer:
@@ -74,3 +78,13 @@ class Checkpointer:
 
     def _write(self, path: Path, weights: Arrays, iteration: int) -> None:
         write_weights(path, weights, iteration, self._store.manifest.classes, self._plan.options)
+
+
+def write_weights(
+    path: Path, weights: Arrays, iteration: int, classes: Sequence[str], options: Options
+) -> None:
+    """Write a weights file, with the class names and the options that later runs inherit."""
+    details: dict[str, Any] = {"iteration": iteration, "classes": list(classes)}
+    if settings := family(options.model).passed_on(options):
+        details["settings"] = settings
+    write_arrays(path, weights, details)

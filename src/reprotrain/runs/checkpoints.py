@@ -1,6 +1,6 @@
 """Weights on disk: float32, under names and shapes that no layout changes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,23 +10,10 @@ import numpy as np
 from reprotrain.base.arrays import Arrays
 from reprotrain.errors import InputError
 from reprotrain.recipes.counts import checkpoint_iterations
-from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import Plan
 from reprotrain.runs.averages import Averages
 from reprotrain.runs.folder import WEIGHTS_SUFFIX, RunFolder
-from reprotrain.runs.tensor_files import DamagedFileError, peek_details, read_arrays, write_arrays
-
-# What a pretrained model's weights need, and their shapes do not show.
-_OF_PRETRAINED = {
-    "model_size",
-    "resnet_variant",
-    "batch_norm",
-    "group_norm",
-    "image_size",
-    "normalise_input",
-    "resize_method",
-    "validation_crop_share",
-}
+from reprotrain.runs.tensor_files import DamagedFileError, peek_details, read_arrays
 
 
 class Checkpoint(NamedTuple):
@@ -45,16 +32,6 @@ def validated_checkpoints(plan: Plan) -> list[Checkpoint]:
     """The rows of validation.csv: every checkpoint but the initial one, then the averages."""
     averages = (Checkpoint(name, plan.counts.iterations) for name in Averages(plan).names)
     return [*map(Checkpoint.at, checkpoint_iterations(plan.counts)), *averages]
-
-
-def write_weights(
-    path: Path, weights: Arrays, iteration: int, classes: Sequence[str], options: Options
-) -> None:
-    """Write a weights file, with the class names and what else is needed to start from it."""
-    details: dict[str, Any] = {"iteration": iteration, "classes": list(classes)}
-    if options.resnet_variant != "graphcore":
-        details["settings"] = options.model_dump(mode="json", include=_OF_PRETRAINED)
-    write_arrays(path, weights, details)
 
 
 def read_details(path: Path) -> dict[str, Any]:
