@@ -18,7 +18,9 @@ def train_eagerly(program, store, rates):
     optimiser = OPTIMISERS[program.options.optimiser]
     slots = {name: optimiser.first_slots(w.shape, tf.float32) for name, w in declared.items()}
     shapes = {n: s for piece in program.model.pieces for n, s in piece.state_shapes.items()}
-    states = [{name: tf.zeros(s) for name, s in shapes.items()} for _ in range(program.lanes)]
+    states = [
+        {name: tf.zeros(s) for name, s in shapes.items()} for _ in range(program.replica_groups)
+    ]
     stream, losses, history = program.stream(store, SEED, done=0), [], [weights]
     for done, rate in enumerate(rates):
         loss, terms, means = _accumulate(program, weights, states, stream)

@@ -20,7 +20,7 @@ from reprotrain.recipes.departures import (
 )
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary, Plan
-from reprotrain.recipes.resolve import data_defaults, resolve_options
+from reprotrain.recipes.resolver import data_defaults, resolve_options
 from reprotrain.recipes.settings import Settings, overlay
 from reprotrain.recipes.unused import unhonoured_settings, unreached_options, unused_settings
 from reprotrain.runs.tensor_files import arrays_hash

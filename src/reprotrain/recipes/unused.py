@@ -176,7 +176,7 @@ def _unmet_need(other: str, wanted: tuple[Any, ...], actual: Any) -> str:
 
 def _idle_options(settings: Settings, options: Options) -> dict[str, str]:
     """The options that the run would read, if others did not override them or switch them off."""
-    o, idle = options, {}
+    o, idle = options, dict[str, str]()
     conditions: list[tuple[str, object, str]] = [
         (
             "crop_range colour_jitter least_crop_area mirror",
