@@ -248,7 +248,7 @@ def _against_claimed_recipe(plan: Plan, claims: Mapping[str, Claim]) -> Plan:
 
     Options alone find their claim too, where they spell out a claimed recipe's maths.
     """
-    from reprotrain.engine.planning import recipe_departures
+    from reprotrain.engine.planning import held_to_recipe
 
     catalogue = Catalogue()
     for name in [plan.recipe] if plan.recipe in claims else claims:
@@ -256,11 +256,11 @@ def _against_claimed_recipe(plan: Plan, claims: Mapping[str, Claim]) -> Plan:
             recipe = catalogue.recipe(name or "")
             if name != plan.recipe and recipe.settings.get("init_path") != plan.options.init_path:
                 continue  # Resolving it might ask Hugging Face.
-            departures = recipe_departures(recipe, plan.options, plan.data)
+            held = held_to_recipe(plan, recipe)
         except InputError:
             continue  # The claim's recipe is gone or broken.
-        if name == plan.recipe or all(departure.comparable for departure in departures):
-            return plan.model_copy(update={"recipe": name, "deviations": departures})
+        if name == plan.recipe or all(departure.comparable for departure in held.deviations):
+            return held
     return plan
 
 

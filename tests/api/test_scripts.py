@@ -19,7 +19,8 @@ DEFINITION = f"import keras, reprotrain\n{inspect.getsource(nets.small)}"
 TWICE = """
 import random, numpy
 random.seed(1), numpy.random.seed(1)
-states, before = (random.getstate(), numpy.random.get_state()[1].tolist()), keras.layers.Dense(1)
+before = keras.layers.Dense(1)
+states = random.getstate(), numpy.random.get_state()[1].tolist()
 options = {OPTIONS} | dict(model=small, data_dir={source!r}, gradient_accumulation_count=1)
 one = reprotrain.train(**options, logs_path="one")
 two = reprotrain.train(**options, logs_path="two", shards=2)

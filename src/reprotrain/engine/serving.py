@@ -13,12 +13,11 @@ from reprotrain.engine.program import Program
 from reprotrain.errors import InputError
 from reprotrain.models.piece import Tensors, run_pieces
 from reprotrain.own_code import is_source_of
-from reprotrain.recipes.datasets import DataKind
-from reprotrain.recipes.plan import Plan
 from reprotrain.runs.checkpoints import read_details, read_weights
 from reprotrain.runs.folder import RunFolder
 from reprotrain.runs.scores import FINAL
-from reprotrain.tasks.classification import Classification
+from reprotrain.tasks.registry import TASKS
+from reprotrain.tasks.task import FileTask
 
 logger = logging.getLogger(__name__)
 
@@ -32,15 +31,12 @@ def load_classifier(folder: RunFolder, weights: str = FINAL, plain: bool = False
     `weights` is `final` or a checkpoint's name. With `plain`, it holds no custom gradient or
     CPU detour, so that TensorFlow alone can load it.
     """
-    plan = _classifier_plan(folder)
+    plan, task = folder.plan(), _file_task(folder)
     if weights == FINAL and not folder.record().finished:
         raise InputError(f"{folder.path} has not finished training; repeat its command to resume")
     if plan.model_hash and not is_source_of(plan.options.model, plan.model_hash):
         logger.warning("the source of %s has changed since it was trained", plan.options.model)
-    model, task = (
-        Program.build(plan.options, plan.data).model,
-        Classification(plan.options, plan.data),
-    )
+    model = Program.build(plan.options, plan.data).model
     path = folder.weights if weights == FINAL else folder.checkpoint(weights)
     arrays = read_weights(path, {weight.name: weight.shape for weight in model.weights})
     variables = {name: tf.Variable(array, trainable=False) for name, array in arrays.items()}
@@ -71,17 +67,17 @@ def load_classifier(folder: RunFolder, weights: str = FINAL, plain: bool = False
 
 def preprocess_images(folder: RunFolder, contents: Sequence[bytes]) -> NDArray[np.float32]:
     """The model's input for encoded images, as a run's validation made it."""
-    plan = _classifier_plan(folder)
-    task, files = Classification(plan.options, plan.data), tf.constant(contents, tf.string)
-    return np.asarray(task.from_files(files, folder.fitted()), np.float32)
+    files = tf.constant(contents, tf.string)
+    return np.asarray(_file_task(folder).from_files(files, folder.fitted()), np.float32)
 
 
-def _classifier_plan(folder: RunFolder) -> Plan:
-    if (plan := folder.plan()).data.kind is not DataKind.IMAGES:
+def _file_task(folder: RunFolder) -> FileTask:
+    plan = folder.plan()
+    if not isinstance(task := TASKS[plan.data.kind](plan.options, plan.data), FileTask):
         raise InputError(
             f"{folder.path} learnt from {plan.data.kind}; this is for image classifiers"
         )
-    return plan
+    return task
 
 
 def export_classifier(folder: RunFolder, weights: str, destination: Path) -> None:
