@@ -82,6 +82,7 @@ class Remote:
     name: str
     # Whether it can store DVC's run cache, by which a clone finds results that dvc.lock lacks.
     has_run_cache: bool
+    url: str
 
 
 def read_graph() -> Graph:
@@ -102,14 +103,15 @@ def default_remote() -> Remote | None:
     with _repository() as repo:
         if not (name := repo.config["core"].get("remote")):
             return None
-        scheme = urlparse(dvc_remote_url(repo, name)).scheme
+        url = dvc_remote_url(repo, name)
+    scheme = urlparse(url).scheme
     if not has_dvc_driver(scheme):
         extra = "webdav" if scheme == "webdavs" else scheme
         raise InputError(
             f"the DVC remote {name!r} is of the kind {scheme}, for which DVC's extra is not "
             f"installed; run pip install 'dvc[{extra}]'"
         )
-    return Remote(name, has_run_cache=scheme not in ("http", "https"))
+    return Remote(name, has_run_cache=scheme not in ("http", "https"), url=url)
 
 
 def _stages_of(repo: Any) -> Iterator[DvcStage]:

@@ -58,7 +58,7 @@ def quieten_console() -> Callable[[], None]:
 
     def needs_attention(record: logging.LogRecord) -> bool:
         # A failed state's message is printed by itself, without Prefect's wrapping.
-        ending = record.getMessage().startswith("Finished in state")
+        ending = record.getMessage().startswith(("Finished in state", "Task run failed with state"))
         return record.levelno >= logging.WARNING and not ending
 
     consoles = [h for h in logging.getLogger().handlers if isinstance(h, PrefectConsoleHandler)]

@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 
+import httpx
 from prefect import State, get_run_logger, task
 from prefect.cache_policies import NO_CACHE
 from prefect.futures import PrefectFuture, as_completed
@@ -15,14 +16,22 @@ from prefect.states import Completed
 from reprotrain.errors import InputError, RunError
 from reprotrain.project import paths
 from reprotrain.project.dvc_commands import Dvc, LineHandler
-from reprotrain.project.graph import REPORT, SURVEY, Graph, default_remote, last_stage, trained_by
+from reprotrain.project.graph import (
+    REPORT,
+    SURVEY,
+    Graph,
+    Remote,
+    default_remote,
+    last_stage,
+    trained_by,
+)
 from reprotrain.project.scratch import request_retraining
 from reprotrain.runs.events import EVENT_FILE_VARIABLE
 from reprotrain.scheduling.artifacts import TrainingProgress, event_file
 from reprotrain.scheduling.flow_log import say
 from reprotrain.scheduling.states import error_in, state_for
 
-_RETRY_SECONDS = 5
+_RETRY_SECONDS, _HTTP_SECONDS = 5, 60
 
 # What a task does, given where to send its ordinary output and its warnings.
 _Work = Callable[[LineHandler, LineHandler], None]
@@ -115,11 +124,12 @@ class Stages:
                 "results are shared only through a committed dvc.lock",
                 stderr=True,
             )
-        self._finish("pull", self._submit("pull", self._fetch_and_check_out, self.retries))
+        work = partial(self._fetch_and_check_out, remote)
+        self._finish("pull", self._submit("pull", work, self.retries))
         if error := self.errors.get("pull"):
             raise RunError(
                 f"{error}. Nothing was trained, since its results could not be pushed either. "
-                f"Mend the DVC remote {remote.name!r} until `dvc fetch` works, or leave it out "
+                f"Mend the DVC remote {remote.name!r} until `dvc push` works, or leave it out "
                 "with `dvc remote default --unset`"
             )
         self._pulled = remote.has_run_cache
@@ -129,7 +139,9 @@ class Stages:
         work = partial(self.dvc.run, ["push", "--run-cache"])
         self._finish("push", self._submit("push", work, self.retries))
 
-    def _fetch_and_check_out(self, show: LineHandler, warn: LineHandler) -> None:
+    def _fetch_and_check_out(self, remote: Remote, show: LineHandler, warn: LineHandler) -> None:
+        if not remote.has_run_cache:
+            _require_http_answer(remote.url)
         self.dvc.run(["fetch", "--run-cache"], show, warn)
         try:
             self.dvc.run(["checkout", "--allow-missing"], show)
@@ -175,6 +187,16 @@ class Stages:
             self.errors[name] = error
         else:
             self.completed[name] = future.state
+
+
+def _require_http_answer(url: str) -> None:
+    """Raise a RunError if the server is down, which DVC would take for an empty remote."""
+    address = httpx.URL(url).copy_with(userinfo=b"", query=None)
+    try:
+        # Any answer will do. Logins and certificates are left to DVC, which has their settings.
+        httpx.head(address, verify=False, timeout=_HTTP_SECONDS)
+    except httpx.TransportError as error:
+        raise RunError(f"{address} does not answer: {error}") from None
 
 
 def _variables_for(stage: str) -> dict[str, str]:
