@@ -117,7 +117,8 @@ def train(
         chosen = chosen.with_workers(job.size) if job else chosen
         store = _prepared_arrays(chosen, data, validation_data, classes) or chosen.prepare_data()
         chosen.check(store.manifest.summary)
-        function_hash = function_hash or (chosen.restored and chosen.restored.model_hash)
+        if chosen.restored and not function_hash:
+            function_hash = chosen.restored.model_hash
         keeps_folder = chosen.settings.get("logs", True)
     temporary = None if keeps_folder else TemporaryDirectory(prefix="reprotrain-")
     work = partial(_train, chosen, store.folder, Path(temporary.name) if temporary else None)

@@ -26,7 +26,7 @@ def _import_graph() -> grimp.ImportGraph:
 
 
 def used_files(modules: Iterable[str]) -> list[Path]:
-    """The modules' source, with that of all they import and any templates of theirs."""
+    """The modules' source, with that of all they import and any templates or tables of theirs."""
     graph = _import_graph()
     waiting, used = set(map(present_module, modules)) & graph.modules, set()
     while waiting:
@@ -39,7 +39,7 @@ def used_files(modules: Iterable[str]) -> list[Path]:
         if path.is_dir():
             files += [path / "__init__.py", *path.glob("templates/[!.]*")]
         else:
-            files.append(path.with_suffix(".py"))
+            files += [path.with_suffix(".py"), *path.parent.glob(f"{path.name}.json")]
     return sorted(files)
 
 

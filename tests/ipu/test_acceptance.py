@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from reprotrain.cli.flags import selection_from
 from reprotrain.cli.main import build_parsers
-from reprotrain.cli.selection import select
 from reprotrain.data.known import KNOWN
 from reprotrain.data.prepare import describe
 from reprotrain.engine.planning import make_plan, options_for
@@ -77,7 +77,9 @@ def set_ups(test_data, cifar):
         yield name, known_options(**catalogue.recipe(name).settings, device="ipu")
     for case in yaml.safe_load((test_data / "cases/seed_cases.yaml").read_text())["cases"]:
         words = " ".join(case["args"]).replace("CIFAR10_DIR", str(cifar)).split()
-        selection = select(build_parsers()[0].parse_args(["plan", *words, "--device", "ipu"]))
+        selection = selection_from(
+            build_parsers()[0].parse_args(["plan", *words, "--device", "ipu"])
+        )
         yield case["id"], options_for(selection.settings, describe(selection.data_request))
 
 

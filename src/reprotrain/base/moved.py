@@ -3,8 +3,8 @@
 The table in `moved.toml` has three sections:
 
     [modules]     "data.cifar" = "data.sources.cifar"
-    [names]       "engine.update:Moment" = "optim.rules:UpdateStep"
-    [attributes]  "workers.group:Group.order" = "command"
+    [names]       "engine.update:Moment" = "engine.pipeline.update:UpdateScalars"
+    [attributes]  "workers.group:CollectiveGroup.order" = "command"
 
 `modules` says where an old module's names are now, unless `names` says otherwise. The old module
 may be gone, or may still exist without some of its names. `attributes` gives a class, by its
@@ -25,10 +25,11 @@ from typing import Any
 _PREFIX = "reprotrain."
 
 
+_TABLE = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
+
+
 def _section(name: str) -> dict[str, str]:
-    files = Path(__file__).parent.glob("moved*.toml")
-    tables = (tomllib.loads(file.read_text(encoding="utf-8")) for file in files)
-    return {_PREFIX + old: new for table in tables for old, new in table.get(name, {}).items()}
+    return {_PREFIX + old: new for old, new in _TABLE[name].items()}
 
 
 _MODULES, _NAMES, _ATTRIBUTES = map(_section, ("modules", "names", "attributes"))

@@ -35,7 +35,9 @@ def _from_files(images: PathLike | Iterable[PathLike]) -> _Encoders:
     files = [Path(file).expanduser() for file in given]
     for file in files:  # So that a bad one is named before the wait for TensorFlow.
         _content(file)
-    return pd.Index(list(map(os.fspath, given)), name="file"), [partial(_content, f) for f in files]
+    return pd.Index([os.fspath(file) for file in given], name="file"), [
+        partial(_content, f) for f in files
+    ]
 
 
 def _content(file: Path) -> bytes:

@@ -20,7 +20,7 @@ from reprotrain.engine.placement.partition import PieceGroups
 from reprotrain.engine.program import Program
 from reprotrain.errors import InputError
 from reprotrain.recipes.plan import Plan
-from reprotrain.runs.record import LayoutSummary
+from reprotrain.runs.run_json import LayoutSummary
 
 
 class BackendDescription(NamedTuple):

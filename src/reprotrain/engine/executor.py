@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 from reprotrain.base.arrays import Arrays
 from reprotrain.models.piece import Tensors
-from reprotrain.runs.record import TimedStep, Traffic
+from reprotrain.runs.run_json import TimedStep, Traffic
 
 
 class UpdateResult(NamedTuple):

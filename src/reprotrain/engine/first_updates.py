@@ -21,7 +21,7 @@ from reprotrain.engine.placement.partition import PieceGroups
 from reprotrain.engine.probes import Arithmetic, Prober, Probes, affordable_updates, mean_loss
 from reprotrain.optim.lr_schedules import learning_rate
 from reprotrain.recipes.plan import Plan
-from reprotrain.runs.record import RunRecord
+from reprotrain.runs.run_json import RunRecord
 
 # A run with no probes is compared by its first rows of training.csv.
 _MOST_ROWS, _MOST_UPDATES = 3, 100

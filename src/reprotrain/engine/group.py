@@ -15,7 +15,7 @@ from reprotrain.engine.pipeline.variables import WorkerVariables
 from reprotrain.engine.placement.devices import WorkerPosition
 from reprotrain.engine.placement.layout import Layout
 from reprotrain.recipes.options import Options
-from reprotrain.runs.record import Traffic
+from reprotrain.runs.run_json import Traffic
 
 
 class Combiner:

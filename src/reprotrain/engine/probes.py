@@ -20,7 +20,7 @@ from reprotrain.models.piece import Piece, Tensors, run_pieces
 from reprotrain.optim.update_rules import optimiser_for
 from reprotrain.recipes.plan import Plan
 from reprotrain.runs.folder import RunFolder
-from reprotrain.runs.record import LayoutSummary
+from reprotrain.runs.run_json import LayoutSummary
 
 # At how many updates across a run its input and its update rule are probed.
 _POSITIONS = 5

@@ -10,8 +10,8 @@ from reprotrain.data.store.reader import Store
 from reprotrain.engine.micro_batches import FoldedBatch, micro_batch_stream
 from reprotrain.engine.traced_pieces import RANDOM_KEYS, Cut, TracedPieces, graph_flops, trace_chain
 from reprotrain.models.piece import Model, Piece, Tensors, run_pieces
+from reprotrain.models.piece_graph import PieceGraph
 from reprotrain.models.registry import family
-from reprotrain.models.tracing import PieceGraph
 from reprotrain.optim.variable_filter import trained_weights
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary

@@ -24,7 +24,7 @@ from reprotrain.recipes.counts import derive_counts
 from reprotrain.recipes.plan import Plan
 from reprotrain.runs.checkpoints import Checkpoint, read_weights
 from reprotrain.runs.folder import RunFolder
-from reprotrain.runs.record import Replay
+from reprotrain.runs.run_json import Replay
 from reprotrain.runs.scores import VALIDATION_CSV
 
 # Resizing rounds pixels, and processors may do that differently.

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import tensorflow as tf
 
 from reprotrain.models.piece import Piece, Role, Tensors, run_pieces, weights_of
-from reprotrain.models.tracing import PieceGraph
+from reprotrain.models.piece_graph import PieceGraph
 
 # The name of the tensor in which a micro-batch carries its random keys, the seeds of its dropout.
 RANDOM_KEYS = "keys"

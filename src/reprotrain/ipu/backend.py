@@ -30,7 +30,7 @@ from reprotrain.ipu.sdk_settings import ipu_settings
 from reprotrain.optim.loss_scaling import LossScale
 from reprotrain.optim.lr_schedules import learning_rate
 from reprotrain.recipes.plan import Plan
-from reprotrain.runs.record import LayoutSummary
+from reprotrain.runs.run_json import LayoutSummary
 
 
 class IpuBackend:

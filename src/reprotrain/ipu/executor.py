@@ -14,7 +14,7 @@ from reprotrain.ipu.infeed import MicroBatchFeeder
 from reprotrain.ipu.runner.wire import Wire
 from reprotrain.models.piece import Tensors
 from reprotrain.optim.loss_scaling import LossScale
-from reprotrain.runs.record import TimedStep
+from reprotrain.runs.run_json import TimedStep
 
 
 class IpuExecutor:

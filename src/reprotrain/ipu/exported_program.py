@@ -21,7 +21,7 @@ from reprotrain.ipu.portable import portable_graph, source_of
 from reprotrain.ipu.runner.wire import PROGRAM, SCALARS, VARIABLES
 from reprotrain.ipu.sdk_settings import IpuSettings
 from reprotrain.models.piece import Role, Tensors, Weight
-from reprotrain.models.tracing import PieceGraph
+from reprotrain.models.piece_graph import PieceGraph
 from reprotrain.optim.update_rules import optimiser_for
 
 

@@ -14,7 +14,7 @@ from reprotrain.engine.pipeline.executor import Pipeline
 from reprotrain.engine.pipeline.variables import CARRIED_STATE_PREFIX
 from reprotrain.engine.placement.layout import Layout
 from reprotrain.models.piece import Tensors
-from reprotrain.runs.record import TimedStep
+from reprotrain.runs.run_json import TimedStep
 
 
 class DistributedExecutor:

@@ -15,7 +15,7 @@ from reprotrain.engine.pipeline.variables import WorkerVariables
 from reprotrain.engine.placement.layout import Layout
 from reprotrain.errors import RunError
 from reprotrain.recipes.options import Options
-from reprotrain.runs.record import Traffic
+from reprotrain.runs.run_json import Traffic
 from reprotrain.workers.cluster import HealthCheck, await_arrivals, start_server
 from reprotrain.workers.combiners.registry import choose_combiner
 from reprotrain.workers.executor import DistributedExecutor

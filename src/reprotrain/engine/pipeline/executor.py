@@ -19,7 +19,7 @@ from reprotrain.engine.placement.pipeline_schedules import PipelineStep
 from reprotrain.engine.traced_pieces import RANDOM_KEYS
 from reprotrain.models.piece import Tensors
 from reprotrain.optim.loss_scaling import LossScale
-from reprotrain.runs.record import TimedStep, Traffic
+from reprotrain.runs.run_json import TimedStep, Traffic
 
 
 class _RunningShard:

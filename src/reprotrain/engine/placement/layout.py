@@ -30,7 +30,7 @@ from reprotrain.optim.precision import FULL_PRECISION, Precision, choose_precisi
 from reprotrain.optim.update_rules import optimiser_for
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import Plan
-from reprotrain.runs.record import LayoutSummary, ShardSummary
+from reprotrain.runs.run_json import LayoutSummary, ShardSummary
 
 # A step also holds the activations' gradients and the kernels' scratch space. Those are taken to
 # be this fraction of its largest segment's activations.

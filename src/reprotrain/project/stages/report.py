@@ -5,7 +5,7 @@ from reprotrain.project.outcomes import project_outcome
 from reprotrain.project.params import read_params
 from reprotrain.project.stages.process import stage
 from reprotrain.report.render import write_report
-from reprotrain.report.trends import read_trends, record_outcomes
+from reprotrain.report.trends import BENCHMARK_HISTORY, RUN_HISTORY, read_trends, record_outcomes
 
 
 def main() -> None:
@@ -14,6 +14,6 @@ def main() -> None:
         params = read_params()
         outcomes = [project_outcome(params, name) for name in params.experiments]
         record_outcomes(outcomes)
-        past_runs, benchmarks = map(read_trends, (paths.RUN_HISTORY, paths.BENCHMARK_HISTORY))
+        past_runs, benchmarks = map(read_trends, (RUN_HISTORY, BENCHMARK_HISTORY))
         page = write_report(outcomes, paths.REPORTS, past_runs, benchmarks)
         print(*outcomes, f"Report: {page}", sep="\n")

@@ -12,6 +12,7 @@ from reprotrain.project.prepared_data import keep_earlier_data, source_stamp
 from reprotrain.project.stages.process import stage
 from reprotrain.project.stored_runs import keep_finished_runs
 from reprotrain.report.claims import read_claims
+from reprotrain.report.trends import BENCHMARK_HISTORY
 
 
 def main() -> None:
@@ -49,10 +50,10 @@ def survey(params: Params) -> None:
         paths.RUNS,
         paths.VALIDATION,
         paths.FAILURES,
-        paths.BENCHMARK_HISTORY,
+        BENCHMARK_HISTORY,
     ):
         folder.mkdir(parents=True, exist_ok=True)
-    for folder in (paths.FAILURES, paths.BENCHMARK_HISTORY):
+    for folder in (paths.FAILURES, BENCHMARK_HISTORY):
         (folder / ".keep").touch()  # DVC warns of an empty one.
     for name in params.experiments:
         write_file(paths.STARTS / name / "from.txt", params.start_from.get(name, "") + "\n")
