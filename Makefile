@@ -25,7 +25,7 @@ install: .venv/installed
 	@touch $@
 
 test: install
-	$(BIN)/pytest -m 'not slow' --numprocesses 2 --dist loadfile
+	$(BIN)/pytest -m 'not slow' --numprocesses 2 --dist loadfile --durations 10
 
 test-slow: install
 	@$(call install_extras,reference)

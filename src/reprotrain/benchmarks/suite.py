@@ -17,7 +17,8 @@ from reprotrain.benchmarks.metrics import MetricError, parse_expression, reduced
 from reprotrain.benchmarks.results import BenchmarkResult, write_results
 from reprotrain.benchmarks.spec import Variant
 from reprotrain.errors import RunError, concerning
-from reprotrain.report.trends import BENCHMARK_HISTORY, TrendPoint
+from reprotrain.report import BENCHMARK_HISTORY
+from reprotrain.report.trends import TrendPoint
 
 
 class BenchmarkJob:

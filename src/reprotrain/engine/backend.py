@@ -37,9 +37,6 @@ class BackendDescription(NamedTuple):
 class Backend(Protocol):
     """A plan laid out on one kind of hardware, where it can start executors."""
 
-    # Its pipeline runs with any number of micro-batches in an update.
-    takes_any_accumulation: ClassVar[bool]
-
     @property
     def program(self) -> Program:
         """The model and task. Its `stream` yields the micro-batches that the executor takes."""
@@ -62,6 +59,10 @@ class Backend(Protocol):
 
 class BackendClass(Protocol):
     """The class of a `Backend`, as the registry of backends holds it."""
+
+    @property
+    def takes_any_accumulation(self) -> bool:
+        """Whether its pipeline runs with any number of micro-batches in an update."""
 
     @property
     def starts_own_workers(self) -> bool:

@@ -14,11 +14,9 @@ from pydantic import AwareDatetime
 
 from reprotrain.base.documents import StoredRecord, digest
 from reprotrain.errors import InputError
+from reprotrain.report import RUN_HISTORY
 from reprotrain.report.outcome import Outcome
 
-# From a project's root.
-RUN_HISTORY = Path("reports", "history", "experiments")
-BENCHMARK_HISTORY = Path("reports", "history", "benchmarks")
 SPEED = "samples/s"
 
 

@@ -4,8 +4,9 @@ from reprotrain.project import paths
 from reprotrain.project.outcomes import project_outcome
 from reprotrain.project.params import read_params
 from reprotrain.project.stages.process import stage
+from reprotrain.report import BENCHMARK_HISTORY, RUN_HISTORY
 from reprotrain.report.render import write_report
-from reprotrain.report.trends import BENCHMARK_HISTORY, RUN_HISTORY, read_trends, record_outcomes
+from reprotrain.report.trends import read_trends, record_outcomes
 
 
 def main() -> None:

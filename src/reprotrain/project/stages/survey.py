@@ -11,8 +11,8 @@ from reprotrain.project.params import Params, read_params
 from reprotrain.project.prepared_data import keep_earlier_data, source_stamp
 from reprotrain.project.stages.process import stage
 from reprotrain.project.stored_runs import keep_finished_runs
+from reprotrain.report import BENCHMARK_HISTORY
 from reprotrain.report.claims import read_claims
-from reprotrain.report.trends import BENCHMARK_HISTORY
 
 
 def main() -> None:
