@@ -1,4 +1,4 @@
-"""Public datasets that we can recognise, download or stand in for."""
+"""Public datasets that we can recognise, download, or replace by generated data."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -24,7 +24,7 @@ class KnownDataset:
     downloads: dict[str, str] = field(default_factory=dict)
     # The folder of a dataset that ships with the package.
     embedded: Path | None = None
-    # Whether its samples are painted by our own code when it is prepared.
+    # Whether it is synthetic: our own code renders its samples when it is prepared.
     drawn: bool = False
     feature_count: int | None = None
     longest_word: int | None = None

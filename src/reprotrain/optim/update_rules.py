@@ -60,25 +60,25 @@ class Optimiser(NamedTuple):
         return slots | {name: tf.zeros(1) for name in self.counters}
 
 
-def _sgd(options: Options, at: RuleInputs) -> tuple[tf.Tensor, Tensors]:
+def _sgd(options: Options, inputs: RuleInputs) -> tuple[tf.Tensor, Tensors]:
     """Stochastic gradient descent, as TensorFlow 1's `GradientDescentOptimizer`.
 
     w -= lr g
     """
-    return at.rate * at.gradient, {}
+    return inputs.rate * inputs.gradient, {}
 
 
-def _momentum(options: Options, at: RuleInputs) -> tuple[tf.Tensor, Tensors]:
+def _momentum(options: Options, inputs: RuleInputs) -> tuple[tf.Tensor, Tensors]:
     """SGD with momentum mu, as TensorFlow 1's `MomentumOptimizer`.
 
     v = mu v + g
     w -= lr v
     """
-    velocity = options.momentum * at.slots["velocity"] + at.gradient
-    return at.rate * velocity, {"velocity": velocity}
+    velocity = options.momentum * inputs.slots["velocity"] + inputs.gradient
+    return inputs.rate * velocity, {"velocity": velocity}
 
 
-def _rmsprop(options: Options, at: RuleInputs) -> tuple[tf.Tensor, Tensors]:
+def _rmsprop(options: Options, inputs: RuleInputs) -> tuple[tf.Tensor, Tensors]:
     """RMSprop with momentum mu and decay rho, as TensorFlow 1's `RMSPropOptimizer`.
 
     s = rho s + (1 - rho) g^2, starting from 1
@@ -87,13 +87,13 @@ def _rmsprop(options: Options, at: RuleInputs) -> tuple[tf.Tensor, Tensors]:
     """
     rho = options.rmsprop_decay
     assert rho is not None  # Resolving the options fills it in.
-    mean_square = rho * at.slots["mean_square"] + (1 - rho) * tf.square(at.gradient)
-    scaled = at.rate * at.gradient / tf.sqrt(mean_square + options.rmsprop_epsilon)
-    velocity = options.momentum * at.slots["velocity"] + scaled
+    mean_square = rho * inputs.slots["mean_square"] + (1 - rho) * tf.square(inputs.gradient)
+    scaled = inputs.rate * inputs.gradient / tf.sqrt(mean_square + options.rmsprop_epsilon)
+    velocity = options.momentum * inputs.slots["velocity"] + scaled
     return velocity, {"velocity": velocity, "mean_square": mean_square}
 
 
-def _lars(options: Options, at: RuleInputs) -> tuple[tf.Tensor, Tensors]:
+def _lars(options: Options, inputs: RuleInputs) -> tuple[tf.Tensor, Tensors]:
     """Layer-wise adaptive rate scaling, with momentum mu and its own weight decay d.
 
     trust = eeta |w| / (|g| + d |w| + epsilon), or 1 where either norm is 0
@@ -102,44 +102,44 @@ def _lars(options: Options, at: RuleInputs) -> tuple[tf.Tensor, Tensors]:
 
     You, Gitman and Ginsburg, "Large Batch Training of Convolutional Networks" (2017).
     """
-    direction = at.gradient
-    if not any(skipped in at.name for skipped in options.lars_skip_list):
+    direction = inputs.gradient
+    if not any(skipped in inputs.name for skipped in options.lars_skip_list):
         decay = options.lars_weight_decay or options.weight_decay
-        weight_norm, gradient_norm = tf.norm(at.weight), tf.norm(at.gradient)
+        weight_norm, gradient_norm = tf.norm(inputs.weight), tf.norm(inputs.gradient)
         divisor = gradient_norm + decay * weight_norm + options.lars_epsilon
         trust = tf.where(
             (weight_norm > 0) & (gradient_norm > 0), options.lars_eeta * weight_norm / divisor, 1.0
         )
-        direction = trust * (at.gradient + decay * at.weight)
-    velocity = options.momentum * at.slots["velocity"] + at.rate * direction
+        direction = trust * (inputs.gradient + decay * inputs.weight)
+    velocity = options.momentum * inputs.slots["velocity"] + inputs.rate * direction
     return velocity, {"velocity": velocity}
 
 
 def _momentum_for_batch(
-    options: Options, at: RuleInputs, samples: tf.Tensor | float
+    options: Options, inputs: RuleInputs, samples: tf.Tensor | float
 ) -> tf.Tensor | float:
     """CNTK's momentum: exp(-samples / T) for this epoch's time constant T, if any is stated."""
     if not (constants := options.momentum_time_constants):
         return options.momentum
-    index = sum(tf.cast(at.epochs_done >= end, tf.int32) for end in options.momentum_epochs)
+    index = sum(tf.cast(inputs.epochs_done >= end, tf.int32) for end in options.momentum_epochs)
     return tf.exp(-samples * tf.constant([1 / c if c else math.inf for c in constants])[index])
 
 
-def _cntk_momentum(options: Options, at: RuleInputs) -> tuple[tf.Tensor, Tensors]:
+def _cntk_momentum(options: Options, inputs: RuleInputs) -> tuple[tf.Tensor, Tensors]:
     """SGD with momentum mu, as CNTK's `momentum_sgd` and `nesterov`.
 
     a = (1 - mu) lr g, or lr g without `unit_gain`
     v = mu v + a
     w -= v, or mu v + a under `nesterov`
     """
-    mu = _momentum_for_batch(options, at, options.step_samples)
-    increment = at.rate * (1 - mu if options.unit_gain else 1) * at.gradient
-    velocity = mu * at.slots["velocity"] + increment
+    mu = _momentum_for_batch(options, inputs, options.step_samples)
+    increment = inputs.rate * (1 - mu if options.unit_gain else 1) * inputs.gradient
+    velocity = mu * inputs.slots["velocity"] + increment
     step = mu * velocity + increment if options.nesterov else velocity
     return step, {"velocity": velocity}
 
 
-def _fsadagrad(options: Options, at: RuleInputs) -> tuple[tf.Tensor, Tensors]:
+def _fsadagrad(options: Options, inputs: RuleInputs) -> tuple[tf.Tensor, Tensors]:
     """CNTK's `fsadagrad`: AdaGrad over a fading window of samples, with momentum mu.
 
     Here g is the sum over the update's n terms, and lr is a rate per sample.
@@ -150,18 +150,20 @@ def _fsadagrad(options: Options, at: RuleInputs) -> tuple[tf.Tensor, Tensors]:
     v = mu v + (1 - mu) g min(10, sqrt(c / s)), where 1 - mu is 1 without `unit_gain`
     w -= lr v
     """
-    gradient, mu = at.count * at.gradient, _momentum_for_batch(options, at, at.count)
-    one_minus_q = -tf.math.expm1(-at.count / options.variance_time_constant)
-    samples = (1 - one_minus_q) * at.slots["samples"] + one_minus_q * at.count
-    mean_square = (1 - one_minus_q) * at.slots["mean_square"] + one_minus_q * tf.square(gradient)
+    gradient = inputs.count * inputs.gradient
+    mu = _momentum_for_batch(options, inputs, inputs.count)
+    one_minus_q = -tf.math.expm1(-inputs.count / options.variance_time_constant)
+    samples = (1 - one_minus_q) * inputs.slots["samples"] + one_minus_q * inputs.count
+    kept_mean_square = (1 - one_minus_q) * inputs.slots["mean_square"]
+    mean_square = kept_mean_square + one_minus_q * tf.square(gradient)
     factor = tf.minimum(tf.sqrt(samples) * tf.math.rsqrt(mean_square), _FSADAGRAD_LARGEST_FACTOR)
     scaled = gradient * factor
-    velocity = mu * at.slots["velocity"] + (1 - mu if options.unit_gain else 1) * scaled
+    velocity = mu * inputs.slots["velocity"] + (1 - mu if options.unit_gain else 1) * scaled
     slots = {"velocity": velocity, "mean_square": mean_square, "samples": samples}
-    return at.rate * velocity, slots
+    return inputs.rate * velocity, slots
 
 
-def _adamw(options: Options, at: RuleInputs) -> tuple[tf.Tensor, Tensors]:
+def _adamw(options: Options, inputs: RuleInputs) -> tuple[tf.Tensor, Tensors]:
     """Adam at its step t. The caller applies the decoupled decay, w *= 1 - lr weight_decay.
 
     m = beta1 m + (1 - beta1) g
@@ -171,12 +173,12 @@ def _adamw(options: Options, at: RuleInputs) -> tuple[tf.Tensor, Tensors]:
     Loshchilov and Hutter, "Decoupled Weight Decay Regularization" (arXiv:1711.05101).
     """
     beta1, beta2 = options.adam_betas
-    steps = at.slots["steps"] + 1
-    mean = beta1 * at.slots["mean"] + (1 - beta1) * at.gradient
-    mean_square = beta2 * at.slots["mean_square"] + (1 - beta2) * tf.square(at.gradient)
+    steps = inputs.slots["steps"] + 1
+    mean = beta1 * inputs.slots["mean"] + (1 - beta1) * inputs.gradient
+    mean_square = beta2 * inputs.slots["mean_square"] + (1 - beta2) * tf.square(inputs.gradient)
     root = tf.sqrt(mean_square / (1 - beta2**steps)) + options.adam_epsilon
     slots = {"mean": mean, "mean_square": mean_square, "steps": steps}
-    return at.rate / (1 - beta1**steps) * mean / root, slots
+    return inputs.rate / (1 - beta1**steps) * mean / root, slots
 
 
 # By the value of the `optimiser` option. Snapshots store the slots under these names.

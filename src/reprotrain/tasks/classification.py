@@ -26,7 +26,7 @@ _LABEL = {"label": tf.TensorSpec((), tf.int32)}
 
 
 class Classification:
-    """The `FileTask` of giving each image one class, with augmentation, mixup and cutmix."""
+    """The task of giving each image one class, with augmentation, mixup and cutmix."""
 
     columns = MappingProxyType({"loss": "loss", "accuracy": "train_acc"})
 
@@ -46,12 +46,17 @@ class Classification:
         self.chance_loss = heads * math.log(data.class_count)
 
     def batch_spec(self, size: int) -> dict[str, tf.TensorSpec]:
+        """The tensors of a micro-batch of `size`. `draws` and `mixing` hold its random numbers."""
         specs = {"image": self._transform.sent_spec} | _LABEL | self._draws
         return {name: tf.TensorSpec((size, *s.shape), s.dtype) for name, s in specs.items()}
 
     def training_batches(
         self, store: Store, seed: int, start: int, size: int, share: StreamPart = WHOLE_STREAM
     ) -> tf.data.Dataset:
+        """The endless micro-batches of `size` images, from this worker's sample `start` on.
+
+        `share` says which positions of the shuffled training data are this worker's.
+        """
         split = store.split("train")
         # Python is entered once for several micro-batches, to keep it out of the shards' way.
         length = size * max(self._transform.samples_per_read // size, 1)
@@ -73,6 +78,7 @@ class Classification:
         return self._transform.on_host(store, stored, size, self._augment)
 
     def fitted(self, store: Store) -> Arrays:
+        """The statistics that preprocessing takes from the training data, such as a mean image."""
         return self._transform.fitted(store)
 
     def from_files(self, contents: tf.Tensor, fitted: Arrays) -> tf.Tensor:
@@ -86,6 +92,11 @@ class Classification:
         return self._transform.on_device(tf.map_fn(sent, contents, fn_output_signature=spec), None)
 
     def input_piece(self, dtype: tf.DType) -> Piece:
+        """The model's first step: augmented images as `x`, and their labels.
+
+        Under mixup or cutmix, the matrix `blend` mixes the targets as the images were mixed.
+        """
+
         def compute(batch: Tensors, call: Call) -> Tensors:
             draws = batch["draws"] if call.training and self._augment else None
             images = self._transform.on_device(batch["image"], draws)
@@ -97,6 +108,8 @@ class Classification:
         return Piece("input", (), compute)
 
     def loss_piece(self) -> Piece:
+        """The model's last step: the sums and counts of cross-entropy and top-1 accuracy."""
+
         def compute(tensors: Tensors, call: Call) -> Tensors:
             logits, labels = tf.cast(tensors["x"], tf.float32), tensors["label"]
             samples, width = logits.shape
@@ -123,6 +136,10 @@ class Classification:
     def evaluate(
         self, store: Store, predict: Predict, batch_size: int | None, peers: Peers = ALONE
     ) -> Evaluation:
+        """The top-1 accuracy and the confusion matrix over all validation images.
+
+        `predict` runs the model on batches, and `peers` are the workers that divide the images.
+        """
         split, size = store.split("validation"), batch_size or self._transform.samples_per_read
         first, end = (len(split) * rank // peers.size for rank in (peers.rank, peers.rank + 1))
         stored = reads_at(
@@ -130,11 +147,13 @@ class Classification:
             lambda start: split.take(np.arange(start, min(start + size, end))),
             self._transform.stored_specs | _LABEL,
         )
-        own: Counter[tuple[int, int]] = Counter()
+        own_counts: Counter[tuple[int, int]] = Counter()
         for outputs in predict(self._transform.on_host(store, stored, size, augment=False)):
             predicted = np.argmax(outputs["x"], axis=1)
-            own.update(zip(outputs["label"].numpy().tolist(), predicted.tolist(), strict=True))
-        confusion = Confusion.pooled(own, peers)
-        # Nothing is padded, so upstream's accuracy before its padding correction is the same.
+            own_counts.update(
+                zip(outputs["label"].numpy().tolist(), predicted.tolist(), strict=True)
+            )
+        confusion = Confusion.pooled(own_counts, peers)
+        # Nothing is padded, so raw_acc, Graphcore's accuracy with padding, is the same.
         columns = dict.fromkeys(("val_acc", "raw_acc"), confusion.accuracy)
         return Evaluation(columns, confusion.samples, confusion.details(store))

@@ -37,6 +37,10 @@ class FrameLabelling:
         self.chance_loss = math.log(data.class_count)
 
     def batch_spec(self, size: int) -> dict[str, tf.TensorSpec]:
+        """The tensors of a micro-batch of `size` frames.
+
+        `continues` is 0 at an utterance's first frame, where the LSTMs' state is reset.
+        """
         width = self._features * (2 * self._options.context_frames + 1)
         return {
             "x": tf.TensorSpec((size, width), tf.float32),
@@ -47,6 +51,10 @@ class FrameLabelling:
     def training_batches(
         self, store: Store, seed: int, start: int, size: int, share: StreamPart = WHOLE_STREAM
     ) -> tf.data.Dataset:
+        """The endless micro-batches of `size` frames, from this worker's sample `start` on.
+
+        `share` says which positions of the shuffled training data are this worker's.
+        """
         rows, length = SequenceSplit(store, "train"), self._options.truncation_length
         replicas, streams = self._options.replicas, size // length
         stream_of = cache(
@@ -89,11 +97,14 @@ class FrameLabelling:
         return joined.reshape(len(frames), -1)
 
     def fitted(self, store: Store) -> Arrays:
+        """The features' means and standard deviations, if the options standardise by them."""
         if not self._options.standardise_features:
             return {}
         return dict(zip(("mean", "deviation"), _moments(store), strict=True))
 
     def input_piece(self, dtype: tf.DType) -> Piece:
+        """The model's first step. In training it adds `sizes`, the rows of each time step."""
+
         def compute(batch: Tensors, call: Call) -> Tensors:
             tensors = batch | {"x": tf.cast(batch["x"], dtype)}
             if not call.training:
@@ -108,6 +119,7 @@ class FrameLabelling:
         return Piece("input", (), compute)
 
     def loss_piece(self) -> Piece:
+        """The model's last step: the sums and counts of cross-entropy and frame error."""
         return labelling_loss()
 
     def evaluate(
@@ -129,18 +141,18 @@ class FrameLabelling:
             }
 
         groups = groups_within(rows.samples, capacity)[peers.rank :: peers.size]
-        own: Counter[tuple[int, int]] = Counter()
+        own_counts: Counter[tuple[int, int]] = Counter()
         for outputs in predict(map(batch, groups)):
             labels, guesses = outputs["label"].numpy(), np.argmax(outputs["x"], axis=1)
-            own.update(zip(labels[labels >= 0].tolist(), guesses.tolist(), strict=False))
-        confusion = Confusion.pooled(own, peers)
+            own_counts.update(zip(labels[labels >= 0].tolist(), guesses.tolist(), strict=False))
+        confusion = Confusion.pooled(own_counts, peers)
         columns = {"val_frame_error": 100 - confusion.accuracy}
         return Evaluation(columns, confusion.samples, confusion.details(store))
 
 
 @lru_cache(maxsize=1)
 def _moments(store: Store) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    """Each feature's mean and deviation over the training frames."""
+    """Each feature's mean and standard deviation over the training frames."""
     rows, width = SequenceSplit(store, "train"), store.manifest.summary.feature_count or 0
     sums = np.zeros((2, width))
     for row in range(len(rows)):

@@ -43,6 +43,12 @@ class GraphemeToPhoneme:
         self.chance_loss = math.log(data.class_count)
 
     def batch_spec(self, size: int) -> dict[str, tf.TensorSpec]:
+        """The tensors of a micro-batch of about `size` tokens, packed by time step.
+
+        `previous` has the phoneme before each `label`, for teacher forcing. `letter_sizes` and
+        `phoneme_sizes` give the rows of each time step. `places` has a row for each word, with the
+        indices of its letters in `letters`, padded on the left with -1.
+        """
         tokens, steps = size + self._longest, self._longest
         shapes = dict.fromkeys(("letters", "previous", "label", "mask"), (tokens,)) | {
             "letter_sizes": (steps,),
@@ -54,6 +60,10 @@ class GraphemeToPhoneme:
     def training_batches(
         self, store: Store, seed: int, start: int, size: int, share: StreamPart = WHOLE_STREAM
     ) -> tf.data.Dataset:
+        """The endless micro-batches of `size` tokens, from this worker's sample `start` on.
+
+        `share` says which positions of the training data are this worker's.
+        """
         rows = SequenceSplit(store, "train")
         stream = SequenceStream(rows.samples, seed if self._options.shuffle else None)
 
@@ -65,17 +75,21 @@ class GraphemeToPhoneme:
         return micro_batches(read, self.batch_spec(size), start, size, share)
 
     def fitted(self, store: Store) -> Arrays:
+        """No statistics, since preprocessing takes none from the training data."""
         return {}
 
     def input_piece(self, dtype: tf.DType) -> Piece:
+        """The model's first step, which only casts the mask to `dtype`."""
         return Piece("input", (), lambda batch, _: batch | {"mask": tf.cast(batch["mask"], dtype)})
 
     def loss_piece(self) -> Piece:
+        """The model's last step: the sums and counts of cross-entropy and token error."""
         return labelling_loss()
 
     def evaluate(
         self, store: Store, predict: Predict, batch_size: int | None, peers: Peers = ALONE
     ) -> Evaluation:
+        """The word and phoneme errors of greedy decoding, and the teacher-forced token error."""
         rows, end = SequenceSplit(store, "validation"), store.manifest.classes.index(END_TOKEN)
         steps = int(rows.samples.max())
         tokens = max(batch_size or _VALIDATION_TOKENS, steps)

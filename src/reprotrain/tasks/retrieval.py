@@ -30,7 +30,7 @@ _VALIDATION_CLIPS = 8
 
 
 class Retrieval:
-    """The `Task` of matching video clips with their captions."""
+    """The task of matching video clips with their captions: its batches, loss and evaluation."""
 
     columns = MappingProxyType({"loss": "loss", "accuracy": "train_acc"})
 
@@ -43,6 +43,7 @@ class Retrieval:
         return tokeniser(self._options.text_model, self._options.caption_tokens)
 
     def batch_spec(self, size: int) -> dict[str, tf.TensorSpec]:
+        """The tensors of a micro-batch of `size` clips. `present` is 0 for frames of padding."""
         frames, side = self._options.frames, self._options.image_size
         return {
             "pixels": tf.TensorSpec((size, frames, side, side, 3), tf.uint8),
@@ -53,6 +54,10 @@ class Retrieval:
     def training_batches(
         self, store: Store, seed: int, start: int, size: int, share: StreamPart = WHOLE_STREAM
     ) -> tf.data.Dataset:
+        """The endless micro-batches of `size` clips, from this worker's sample `start` on.
+
+        `share` says which positions of the shuffled training data are this worker's.
+        """
         rows, options = SequenceSplit(store, "train"), self._options
         self._tokenise("")  # A missing vocabulary is to be named now, not from within `tf.data`.
 
@@ -67,14 +72,18 @@ class Retrieval:
         rows: SequenceSplit,
         indices: Sequence[int],
         frames: int,
-        at: tuple[int, int] | None = None,
+        origin: tuple[int, int] | None = None,
     ) -> dict[str, Any]:
-        """The captioned clips at `indices`. In training, `at` is the seed and first position."""
+        """The captioned clips at `indices`.
+
+        In training, `origin` is the run's seed and the first clip's position among all training
+        samples. The augmentation and the choice of caption follow from those.
+        """
         options, tokenise = self._options, self._tokenise
         augment = not (options.train_with_valid_preprocessing or options.generated_data)
 
         def sample(slot: int) -> tuple[NDArray[Any], ...]:
-            row, draw = indices[slot], at and (at[0], at[1] + slot)
+            row, draw = (indices[slot], origin and (origin[0], origin[1] + slot))
             content, length = rows.cell(row, "video"), int(rows.array(row, "frames")[0])
             clip = clip_pixels(options, content, length, frames, draw if augment else None)
             captions = json.loads(rows.cell(row, "captions"))
@@ -86,9 +95,12 @@ class Retrieval:
         return dict(zip(("pixels", "present", "tokens"), map(np.stack, columns), strict=True))
 
     def fitted(self, store: Store) -> Arrays:
+        """No statistics, since preprocessing takes none from the training data."""
         return {}
 
     def input_piece(self, dtype: tf.DType) -> Piece:
+        """The model's first step: standardised clips as `x`, and an attention mask `attended`."""
+
         def compute(batch: Tensors, call: Call) -> Tensors:
             clips = imagenet_standardised(tf.cast(batch["pixels"], tf.float32))
             clips *= batch["present"][:, :, tf.newaxis, tf.newaxis, tf.newaxis]
@@ -98,16 +110,21 @@ class Retrieval:
         return Piece("input", (), compute)
 
     def loss_piece(self) -> Piece:
+        """The model's last step: the symmetric contrastive loss (InfoNCE), and its accuracy.
+
+        It takes the embeddings `text` and `video`, and `scale`, which is 1 over the temperature.
+        """
+
         def compute(tensors: Tensors, call: Call) -> Tensors:
             text, video = _unit_embeddings(tensors)
             scores = tensors["scale"] * tf.matmul(text, video, transpose_b=True)
             pairs = scores.shape[0]
             both_ways = tf.nn.log_softmax(scores) + tf.nn.log_softmax(tf.transpose(scores))
-            found = tf.equal(tf.argmax(scores, 1, tf.int32), tf.range(pairs))
+            correct = tf.equal(tf.argmax(scores, 1, tf.int32), tf.range(pairs))
             return {
                 "loss/sum": -tf.reduce_sum(both_ways * np.eye(pairs, dtype=np.float32)) / 2,
                 "loss/count": tf.constant(pairs, tf.float32),
-                "accuracy/sum": 100 * tf.reduce_sum(tf.cast(found, tf.float32)),
+                "accuracy/sum": 100 * tf.reduce_sum(tf.cast(correct, tf.float32)),
                 "accuracy/count": tf.constant(pairs, tf.float32),
             }
 
@@ -116,13 +133,17 @@ class Retrieval:
     def evaluate(
         self, store: Store, predict: Predict, batch_size: int | None, peers: Peers = ALONE
     ) -> Evaluation:
+        """Recall and median rank, from text to video and back, over all validation clips.
+
+        `predict` runs the model on batches, and `peers` are the workers that divide the clips.
+        """
         rows, size = SequenceSplit(store, "validation"), batch_size or _VALIDATION_CLIPS
-        own = range(len(rows))[peers.rank :: peers.size]
+        own_rows = range(len(rows))[peers.rank :: peers.size]
         frames = self._options.validation_frames or self._options.frames
 
         def batches() -> Iterator[Tensors]:
-            for first in range(0, len(own), size):
-                arrays = self._batch(rows, own[first : first + size], frames)
+            for first in range(0, len(own_rows), size):
+                arrays = self._batch(rows, own_rows[first : first + size], frames)
                 yield {name: tf.constant(array) for name, array in arrays.items()}
 
         pairs = []

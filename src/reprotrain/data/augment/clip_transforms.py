@@ -28,8 +28,8 @@ def frame_numbers(length: int, frames: int, uniforms: Uniforms | None = None) ->
     """
     edges = np.linspace(0, length, min(frames, length) + 1).astype(int)
     firsts, lasts = edges[:-1], edges[1:] - 1
-    shares = 0.5 if uniforms is None else uniforms[: len(firsts)]
-    return list((firsts + shares * (lasts - firsts)).astype(int).tolist())
+    fractions = 0.5 if uniforms is None else uniforms[: len(firsts)]
+    return list((firsts + fractions * (lasts - firsts)).astype(int).tolist())
 
 
 def clip_pixels(
@@ -37,23 +37,24 @@ def clip_pixels(
 ) -> tuple[NDArray[np.uint8], NDArray[np.float32]]:
     """The cropped and resized frames of a clip, and a mask that is 0 for frames of padding.
 
-    `content` is a video file of `length` frames. To augment it, give the run's seed and the clip's
-    position in the stream as `draw`.
+    `content` is a video file of `length` frames, from which `frames` are taken. To augment it, give
+    as `draw` the run's seed and the number of samples that were trained on before this one. All
+    random choices follow from those two.
     """
-    mirror, choices, tries = False, None, np.empty((0, 4))
+    mirror, frame_uniforms, crop_uniforms = False, None, np.empty((0, 4))
     if draw:
         seed, position = draw
-        tries = random_uniforms(seed, "crop", position * _CROP_TRIES, _CROP_TRIES)
-        choices = random_uniforms(seed, "frames", position * _MOST_FRAMES, frames)[:, 0]
+        crop_uniforms = random_uniforms(seed, "crop", position * _CROP_TRIES, _CROP_TRIES)
+        frame_uniforms = random_uniforms(seed, "frames", position * _MOST_FRAMES, frames)[:, 0]
         mirror = options.mirror and random_uniforms(seed, "mirror", position, 1)[0, 0] < 0.5
     side = options.image_size
     pixels, present = np.zeros((frames, side, side, 3), np.uint8), np.zeros(frames, np.float32)
     if options.generated_data:
         images = [Image.open(io.BytesIO(content)).convert("RGB")] * frames
     else:
-        images = decode_frames(content, frame_numbers(length, frames, choices))
+        images = decode_frames(content, frame_numbers(length, frames, frame_uniforms))
     for slot, image in enumerate(images):
-        box = crop_box(image.size, options.least_crop_area, tries)
+        box = crop_box(image.size, options.least_crop_area, crop_uniforms)
         pixels[slot] = np.asarray(image.resize((side, side), Image.Resampling.BILINEAR, box))
         present[slot] = 1
     return pixels[:, :, ::-1] if mirror else pixels, present
@@ -69,9 +70,9 @@ def crop_box(sides: Sequence[int], least_area: float, tries: Uniforms) -> Box:
     for size, shape, across, down in tries:
         area = width * height * (least_area + (1 - least_area) * size)
         aspect = _WIDEST_ASPECT ** (2 * shape - 1)
-        wide, high = math.sqrt(area * aspect), math.sqrt(area / aspect)
-        if wide <= width and high <= height:
-            left, top = across * (width - wide), down * (height - high)
-            return left, top, left + wide, top + high
+        box_width, box_height = math.sqrt(area * aspect), math.sqrt(area / aspect)
+        if box_width <= width and box_height <= height:
+            left, top = across * (width - box_width), down * (height - box_height)
+            return left, top, left + box_width, top + box_height
     side = min(sides)
     return (width - side) / 2, (height - side) / 2, (width + side) / 2, (height + side) / 2

@@ -1,6 +1,9 @@
 """CNTK's image transforms: crop, mirror, resize, jitter the colours and subtract a mean.
 
 CNTK orders channels as BGR. Training from random weights cannot tell, so we keep RGB.
+
+A sample's `draws` are four random integers, from which its augmentation derives. `reads` is a
+dataset of samples as they are stored, several at a time.
 """
 
 from dataclasses import dataclass
@@ -25,8 +28,8 @@ _AREA_TRIES, _LEAST_ASPECT = 10, 0.75
 _CONTRAST, _BRIGHTNESS, _SATURATION = 0.5, 0.125, 0.5
 
 
-def _between(low: float, high: float, share: tf.Tensor) -> tf.Tensor:
-    return low + (high - low) * share
+def _between(low: float, high: float, fraction: tf.Tensor) -> tf.Tensor:
+    return low + (high - low) * fraction
 
 
 @lru_cache(maxsize=1)
@@ -87,8 +90,8 @@ class CntkSmallImageTransform(SmallImageTransform):
         sides = np.array(self.shape[:2], np.float32)
         framed = sides + 2 * CNTK_BORDER
         low, high = self.options.crop_range
-        share = _between(low, high, tf.cast(draws[:, :1], tf.float32) / _DRAW_RANGE)
-        side = tf.maximum(tf.round(share * framed.min()), 1)
+        fraction = _between(low, high, tf.cast(draws[:, :1], tf.float32) / _DRAW_RANGE)
+        side = tf.maximum(tf.round(fraction * framed.min()), 1)
         start = tf.cast(draws[:, 1:3] % tf.cast(framed - side + 1, tf.int32), tf.float32)
         # The centres of the first and last output pixel, where OpenCV's resize has them.
         inset = (side / sides - 1) / 2
@@ -153,8 +156,8 @@ class CntkFileTransform(ImageNetTransform):
         return tf.image.resize(window, [self.options.image_size] * 2)
 
 
-def _square(sides: tf.Tensor, share: tf.Tensor | float) -> tf.Tensor:
-    side = tf.round(share * tf.cast(tf.reduce_min(sides), tf.float32))
+def _square(sides: tf.Tensor, fraction: tf.Tensor | float) -> tf.Tensor:
+    side = tf.round(fraction * tf.cast(tf.reduce_min(sides), tf.float32))
     return tf.fill([2], tf.maximum(tf.cast(side, tf.int32), 1))
 
 

@@ -1,4 +1,8 @@
-"""Graphcore's image transforms: one for small images, and one for ImageNet's files."""
+"""Graphcore's image transforms: one for small images, and one for ImageNet's files.
+
+A sample's `draws` are four random integers, from which its augmentation derives. `reads` is a
+dataset of samples as they are stored, several at a time.
+"""
 
 from dataclasses import dataclass
 
@@ -182,7 +186,7 @@ class ImageNetTransform:
 
 
 def imagenet_standardised(images: tf.Tensor) -> tf.Tensor:
-    """Pixels from 0 to 255, standardised by ImageNet's channel means and deviations."""
+    """Pixels from 0 to 255, standardised by ImageNet's channel means and standard deviations."""
     return (images / 255 - IMAGENET_MEAN) / IMAGENET_DEVIATION
 
 

@@ -16,19 +16,19 @@ DRAWS = 4  # Random numbers for each sample.
 def mixing_draws(options: Options, seed: int, start: int, count: int) -> NDArray[np.float32]:
     """The random numbers that mix `count` samples from the stream position `start`.
 
-    A sample's row holds its own weight in mixup, the share of it that cutmix keeps, and the row and
+    A sample's row holds its own weight in mixup, the fraction that cutmix keeps, and the row and
     column of the cutmix box's centre. A micro-batch uses only the box of its first sample.
     """
-    own = np.ones(count)
+    own_weight = np.ones(count)
     if alpha := options.mixup_alpha:
         beta = betaincinv(alpha, alpha, random_uniforms(seed, "mixup", start, count)[:, 0])
-        own = np.maximum(beta, 1 - beta)
+        own_weight = np.maximum(beta, 1 - beta)
     skip, size, row, column = random_uniforms(seed, "cutmix", start, count).T
     kept = np.full(count, options.cutmix_lambda)
     if options.cutmix_version == 1 and options.cutmix_lambda < 1:
-        drawn = 1 + np.log(math.exp(-4) + (1 - math.exp(-4)) * size) / 4
-        kept = np.where(skip < 1.55 * options.cutmix_lambda - 0.96, 1, drawn)
-    return np.stack([own, kept, row, column], axis=1).astype(np.float32)
+        random_kept = 1 + np.log(math.exp(-4) + (1 - math.exp(-4)) * size) / 4
+        kept = np.where(skip < 1.55 * options.cutmix_lambda - 0.96, 1, random_kept)
+    return np.stack([own_weight, kept, row, column], axis=1).astype(np.float32)
 
 
 def mix(options: Options, images: tf.Tensor, draws: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -40,13 +40,14 @@ def mix(options: Options, images: tf.Tensor, draws: tf.Tensor) -> tuple[tf.Tenso
     first = np.arange(samples) // size * size
     blend = tf.eye(samples)
 
-    def blended(x: tf.Tensor, own: tf.Tensor, distance: int) -> tf.Tensor:
+    def blended(x: tf.Tensor, own_weight: tf.Tensor, distance: int) -> tf.Tensor:
         partners = tf.gather(x, first + (np.arange(samples) - distance) % size)
-        return own * x + (1 - own) * partners
+        return own_weight * x + (1 - own_weight) * partners
 
     if options.mixup_alpha:
-        own = draws[:, 0:1]
-        images, blend = blended(images, own[..., None, None], 1), blended(blend, own, 1)
+        own_weight = draws[:, 0:1]
+        images = blended(images, own_weight[..., None, None], 1)
+        blend = blended(blend, own_weight, 1)
     if options.cutmix_lambda < 1:
         _, kept, row, column = tf.split(tf.gather(draws, first), DRAWS, axis=1)
         side = tf.sqrt(tf.maximum(1 - kept, 0))

@@ -117,9 +117,9 @@ def _webvid_splits(
     train, validation = _read_webvid(root, "train"), _read_webvid(root, "inference", "val")
     if not (share := request.share_to_hold_out(has_validation=bool(validation))):
         return train, shuffled(validation)[:_WEBVID_VALIDATION]
-    held = max(round(share * len(train)), 1)
+    held_out_count = max(round(share * len(train)), 1)
     train = shuffled(train)
-    return train[held:], train[:held]
+    return train[held_out_count:], train[:held_out_count]
 
 
 def _read_webvid(root: Path, *words: str) -> list[CaptionedClip]:
@@ -161,7 +161,7 @@ def _webvid_delimiter(table: Path, text: str) -> str:
 
 
 def _read_msrvtt(root: Path, split: str) -> list[CaptionedClip]:
-    """One split of MSR-VTT in its jsfusion cut, whose 1,000 test clips have one caption each."""
+    """One part of MSR-VTT's JSFusion split, whose 1,000 test clips have one caption each."""
     captions, listing = _msrvtt_captions(root), root / _MSRVTT_LISTS / f"{split}_list_jsfusion.txt"
     index_file = listing.with_name("jsfusion_val_caption_idx.pkl")
     chosen = read_plain_pickle(index_file) if split == "val" and index_file.exists() else {}
@@ -169,13 +169,17 @@ def _read_msrvtt(root: Path, split: str) -> list[CaptionedClip]:
         raise InputError(f"{index_file} is not a mapping from clips to captions' numbers")
     clips = []
     for line, name in numbered_lines(read_text(listing)):
-        where, own, index = f"{listing}, line {line}", captions[name.lower()], chosen.get(name, 0)
-        if not (isinstance(index, int) and 0 <= index < len(own)):
+        where = f"{listing}, line {line}"
+        clip_captions = captions[name.lower()]
+        index = chosen.get(name, 0)
+        if not (isinstance(index, int) and 0 <= index < len(clip_captions)):
             raise InputError(
                 f"{where}: {root / _MSRVTT_CAPTIONS} has no caption {index} for {name}"
             )
         path = root / "videos/all" / f"{name}.mp4"
-        clips.append(CaptionedClip(where, path, [own[index]] if split == "val" else own))
+        clips.append(
+            CaptionedClip(where, path, [clip_captions[index]] if split == "val" else clip_captions)
+        )
     return clips
 
 

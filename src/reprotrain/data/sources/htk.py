@@ -38,6 +38,7 @@ _SCRIPT_LINE = re.compile(
 class UtteranceLabels:
     """The labels of one utterance, as segments: `lengths[i]` frames of the state `states[i]`."""
 
+    # The file and line, for messages.
     where: str
     states: list[int] = field(default_factory=list)
     lengths: list[int] = field(default_factory=list)
@@ -162,14 +163,14 @@ def read_speech(scripts: Sequence[Path], request: DataRequest) -> SequenceDatase
         raise InputError(f"{folder} needs one state list (state.list) and labels (*.mlf)")
     states = read_states(lists[0])
     labels = read_labels(label_files, states, lists[0])
-    held = [script for script in scripts if _VALIDATION_NAME.search(script.stem.lower())]
-    train = [u for script in scripts if script not in held for u in read_script(script)]
-    validation = [u for script in held for u in read_script(script)]
+    held_out = [script for script in scripts if _VALIDATION_NAME.search(script.stem.lower())]
+    train = [u for script in scripts if script not in held_out for u in read_script(script)]
+    validation = [u for script in held_out for u in read_script(script)]
     if not train:
         raise InputError(f"{folder} has no script file that lists training utterances")
     width = _FeatureFile.at(train[0]).width
     if share := request.share_to_hold_out(
-        has_validation=bool(held), default=_DEFAULT_SPEAKER_SHARE
+        has_validation=bool(held_out), default=_DEFAULT_SPEAKER_SHARE
     ):
         train, validation = _split_by_speaker(train, share, request.split_seed)
     rows = [_rows(utterances, labels, width) for utterances in (train, validation)]
@@ -179,14 +180,15 @@ def read_speech(scripts: Sequence[Path], request: DataRequest) -> SequenceDatase
 def _split_by_speaker(
     utterances: Sequence[Utterance], share: Fraction, seed: int
 ) -> tuple[list[Utterance], list[Utterance]]:
+    """The training and the validation utterances, with `share` of the speakers held out."""
     speakers = sorted({utterance.speaker for utterance in utterances})
     if len(speakers) < 2:
         raise InputError(f"{speakers[0]} is the only speaker, so none can be held out; add dev.scp")
     rotated = speakers[seed % len(speakers) :] + speakers[: seed % len(speakers)]
-    held = {speaker for number, speaker in enumerate(rotated) if number * share % 1 < share}
+    held_out = {speaker for number, speaker in enumerate(rotated) if number * share % 1 < share}
     return (
-        [utterance for utterance in utterances if utterance.speaker not in held],
-        [utterance for utterance in utterances if utterance.speaker in held],
+        [utterance for utterance in utterances if utterance.speaker not in held_out],
+        [utterance for utterance in utterances if utterance.speaker in held_out],
     )
 
 
@@ -195,21 +197,22 @@ def _rows(
 ) -> Iterator[SequenceRow]:
     for utterance in utterances:
         where, key = utterance.where, utterance_key(utterance.name)
-        own = labels.get(key) or labels.get(f"*/{key.rpartition('/')[2]}")
-        if own is None:
+        labelled = labels.get(key) or labels.get(f"*/{key.rpartition('/')[2]}")
+        if labelled is None:
             raise InputError(f"{where}: no master label file has {utterance.name}")
         features = _FeatureFile.at(utterance).read(utterance)
         if features.shape[1] != width:
             raise InputError(
                 f"{where}: the utterance has {features.shape[1]} features a frame, not {width}"
             )
-        if own.frames != len(features):
+        if labelled.frames != len(features):
             raise InputError(
-                f"{where}: there are {len(features)} frames of features, but {own.frames} of "
-                f"labels at {own.where}"
+                f"{where}: there are {len(features)} frames of features, but {labelled.frames} of "
+                f"labels at {labelled.where}"
             )
         yield SequenceRow(
-            len(features), {"features": features.tobytes(), "labels": own.array().tobytes()}
+            len(features),
+            {"features": features.tobytes(), "labels": labelled.array().tobytes()},
         )
 
 

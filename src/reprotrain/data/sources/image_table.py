@@ -46,6 +46,7 @@ class _TableLayout(NamedTuple):
 
     delimiter: str
     header_line: int
+    # The number of columns.
     width: int
     # Where the path, the label and the split are.
     columns: tuple[int, int, int | None]
@@ -65,9 +66,12 @@ def find_tables(path: Path) -> list[Path]:
 
 
 def read_tables(tables: list[Path], request: DataRequest) -> EncodedDataset:
-    """The dataset that the tables list. A second table holds the validation split."""
-    kinds = (TRAIN_NAMES, VALIDATION_NAMES, TEST_NAMES)
-    splits = {name: list[LabelledFile]() for names in kinds for name in names}
+    """The dataset that the tables list. A second table holds the validation split.
+
+    Without validation or test rows, `request` says how much of the training data is held out.
+    """
+    name_groups = (TRAIN_NAMES, VALIDATION_NAMES, TEST_NAMES)
+    splits = {name: list[LabelledFile]() for names in name_groups for name in names}
     first_seen: dict[str, str] = {}
     for table, default in zip(tables, (TRAIN_NAMES[0], VALIDATION_NAMES[0]), strict=False):
         for path, label, origin, split in read_table_rows(table):
@@ -76,7 +80,9 @@ def read_tables(tables: list[Path], request: DataRequest) -> EncodedDataset:
             if (earlier := first_seen.setdefault(path, origin)) != origin:
                 raise InputError(f"{origin}: {path} is listed already, in {earlier}")
             splits[split].append(LabelledFile(path, label, origin))
-    train, validation, test = ([file for name in names for file in splits[name]] for names in kinds)
+    train, validation, test = (
+        [file for name in names for file in splits[name]] for names in name_groups
+    )
     if not train:
         raise InputError(f"{tables[0]} lists no training images")
     return dataset_from_files(
@@ -101,7 +107,8 @@ def read_table_rows(table: Path) -> Iterator[ImageTableRow]:
                 f"{origin}: the row has too many cells; quote one that holds {layout.delimiter!r}"
             )
         path, label, split = (
-            cells[at] if at is not None and at < len(cells) else "" for at in layout.columns
+            cells[column] if column is not None and column < len(cells) else ""
+            for column in layout.columns
         )
         if not (path and label):
             raise InputError(f"{origin}: the {'label' if path else 'path'} is missing")

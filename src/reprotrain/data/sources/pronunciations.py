@@ -51,9 +51,9 @@ def read_pronunciations(files: Sequence[Path], request: DataRequest) -> Sequence
     if share := request.share_to_hold_out(has_validation=bool(test_file)):
         seed = request.split_seed
         words = sorted({e.letters for e in train}, key=lambda word: derive_seed(seed, *word))
-        held = set(words[: max(round(share * len(words)), 1)])
-        validation = [entry for entry in train if entry.letters in held]
-        train = [entry for entry in train if entry.letters not in held]
+        held_out = set(words[: max(round(share * len(words)), 1)])
+        validation = [entry for entry in train if entry.letters in held_out]
+        train = [entry for entry in train if entry.letters not in held_out]
     # CNTK's own mapping is in this order, and has an unused `<s/>`.
     used = {symbol for entry in (*train, *validation) for symbol in entry.letters + entry.phonemes}
     symbols = symbols or tuple(sorted(used | {"<s/>"}))
@@ -129,10 +129,10 @@ def _read_ctf(path: Path, symbols: Sequence[str]) -> Iterator[Pronunciation]:
         if not line.startswith("|#")
     )
     for sequence, group in groupby(lines, lambda line: line[1][0].strip()):
-        own, streams = list(group), {"S0": list[str](), "S1": list[str]()}
+        entry, streams = list(group), {"S0": list[str](), "S1": list[str]()}
         if not sequence.isdecimal():
-            raise InputError(f"{own[0][0]}: expected a sequence's number, got {quoted(sequence)}")
-        for where, (_, *fields) in own:
+            raise InputError(f"{entry[0][0]}: expected a sequence's number, got {quoted(sequence)}")
+        for where, (_, *fields) in entry:
             for text in (field.strip() for field in fields if not field.startswith("#")):
                 name, *values = text.upper().split() or [""]
                 match = _SPARSE_ONE.fullmatch(" ".join(values))
@@ -146,9 +146,9 @@ def _read_ctf(path: Path, symbols: Sequence[str]) -> Iterator[Pronunciation]:
         for name, stream in streams.items():
             if len(stream) < 3 or (stream[0], stream[-1]) != (START_TOKEN, END_TOKEN):
                 raise InputError(
-                    f"{own[0][0]}: {name} is not symbols within {START_TOKEN} and {END_TOKEN}"
+                    f"{entry[0][0]}: {name} is not symbols within {START_TOKEN} and {END_TOKEN}"
                 )
-        yield Pronunciation(own[0][0], tuple(streams["S0"]), tuple(streams["S1"]))
+        yield Pronunciation(entry[0][0], tuple(streams["S0"]), tuple(streams["S1"]))
 
 
 def _row(entry: Pronunciation, numbers: dict[str, int], mapping: Path | None) -> SequenceRow:

@@ -43,12 +43,14 @@ def read_shards(folder: Path, shards: list[Path], request: DataRequest) -> Encod
 
 
 def _whole_split(folder: Path, shards: list[Path], split: str) -> list[Path]:
-    if not (own := [shard for shard in shards if shard.name.lower().startswith(split)]):
+    if not (split_shards := [shard for shard in shards if shard.name.lower().startswith(split)]):
         raise InputError(f"{folder} has TFRecords, but none named {split}-00000-of-...")
-    promised = int(re.findall(r"\d+", own[0].name)[1])
-    if len(own) != promised:
-        raise InputError(f"{folder} has {len(own)} {split} shards; their names promise {promised}")
-    return own
+    promised = int(re.findall(r"\d+", split_shards[0].name)[1])
+    if len(split_shards) != promised:
+        raise InputError(
+            f"{folder} has {len(split_shards)} {split} shards; their names promise {promised}"
+        )
+    return split_shards
 
 
 def _images(shards: list[Path], offset: int, class_count: int) -> Iterator[EncodedImage]:

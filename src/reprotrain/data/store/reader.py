@@ -1,4 +1,7 @@
-"""Reading a store of prepared data: a manifest, and a memory-mapped Arrow file for each split."""
+"""Reading a store of prepared data: a manifest, and a memory-mapped Arrow file for each split.
+
+This store holds a dataset. Finished runs have another, in `runs/run_store.py`.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,4 +1,8 @@
-"""Writing a dataset's splits into a store, and hashing their content on the way."""
+"""Writing a dataset's splits into a store, and hashing their content on the way.
+
+A store is a folder with an Arrow file for each split. Its manifest has the counts, the classes and
+that hash. The data is named as a user's own here; a known dataset is recognised later.
+"""
 
 import hashlib
 import logging
@@ -72,13 +76,13 @@ def write_image_files(folder: Path, dataset: EncodedDataset, skip_broken: bool) 
     for name, images in {"train": dataset.train, "validation": dataset.validation}.items():
         digests, sizes[name] = [], [0] * len(dataset.classes)
         checked = parallel_map(check_image, with_progress(images, f"Preparing {name} images"))
-        whole = readable_only(checked, skipped if skip_broken else None)
+        readable = readable_only(checked, skipped if skip_broken else None)
         with (
             pa.ipc.new_file(str(split_file(folder, name)), _IMAGE_FILE_SCHEMA) as writer,
-            # Such an image is over our own limit too, and is refused in our words.
+            # An image that Pillow warns of is over our own size limit too, and is refused.
             warnings.catch_warnings(action="ignore", category=DecompressionBombWarning),
         ):
-            for batch in in_batches(whole, lambda image: len(image.image)):
+            for batch in in_batches(readable, lambda image: len(image.image)):
                 writer.write_batch(
                     pa.record_batch(list(zip(*batch, strict=True)), _IMAGE_FILE_SCHEMA)
                 )

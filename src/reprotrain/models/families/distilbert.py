@@ -1,4 +1,7 @@
-"""DistilBERT (Sanh et al., 2019): from `tokens` to a hidden state `x` for each."""
+"""DistilBERT (Sanh et al., 2019): from `tokens` to a hidden state `x` for each.
+
+The tensor `attended` is the attention mask: 1 for a token, and 0 for padding.
+"""
 
 from collections.abc import Iterator
 

@@ -180,6 +180,7 @@ class _EfficientNetBuilder:
         return steps
 
     def _gate(self, name: str, channels: int, squeezed: int) -> Layer:
+        """The squeeze-and-excitation gate: a factor from 0 to 1 for each channel."""
         return Chain(
             GLOBAL_AVERAGE,
             Dense(f"{name}/reduce", channels, squeezed, _HE_FAN_OUT),
@@ -191,6 +192,7 @@ class _EfficientNetBuilder:
     def _activated(
         self, name: str, channels: int, gate: Layer | None = None, rescale: bool = True
     ) -> Layer:
+        """A norm and an activation, followed by proxy norm if it is on, and by any `gate`."""
         affine, options = Affine(f"{name}/norm", channels), self.options
         proxy = (
             GaussianProxy(affine, self._activation, options.proxy_epsilon)
@@ -226,7 +228,7 @@ class _EfficientNetBuilder:
 
 
 class _Excite:
-    """What follows an activation: centring by the proxy, then the gate and the proxy's scale."""
+    """What follows an activation: proxy norm's centring and scale, and squeeze-and-excitation."""
 
     def __init__(self, proxy: GaussianProxy | None, gate: Layer | None, rescale: bool) -> None:
         self._proxy, self._gate, self._rescale = proxy, gate, rescale

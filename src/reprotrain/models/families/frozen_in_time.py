@@ -1,4 +1,8 @@
-"""Frozen in Time (Bain et al., 2021): a clip and a caption, each as a point in one space."""
+"""Frozen in Time (Bain et al., 2021): video clips and captions, embedded in one space.
+
+A caption comes as `tokens`, with `attended` as its attention mask. The model returns the embeddings
+`video` and `text`, and `scale`, which is 1 over the contrastive loss's temperature.
+"""
 
 import math
 from typing import NamedTuple
@@ -65,7 +69,10 @@ def _size(options: Options) -> _EncoderSizes:
 
 
 def build(options: Options, data: DataSummary) -> Model:
-    """The video encoder and then the text encoder, so that only tokens travel beside the video."""
+    """The model: the video encoder's pieces, and then the text encoder's.
+
+    In that order, only a caption's tokens have to pass through the video encoder's shards.
+    """
     if options.image_size % options.patch_size:
         raise InputError(
             f"patch_size = {options.patch_size} does not divide image_size = {options.image_size}"
@@ -116,7 +123,7 @@ def pretrained(options: Options) -> Arrays:
 
 
 def inherit(options: Options, arrays: Arrays) -> Arrays:
-    """An earlier run's weights, with a temporal table of `max_frames` and a fresh temperature."""
+    """An earlier run's weights, with `max_frames` temporal embeddings and a fresh temperature."""
     if (table := arrays.get(space_time.TEMPORAL_TABLE)) is None:
         return arrays
     table = space_time.inflated(table, options.max_frames, options.load_temporal_fix)

@@ -148,7 +148,7 @@ class ResNetBuilder:
         return Model(tuple(pieces), frozenset(undecayed))
 
     @property
-    def _centred(self) -> bool:
+    def _pads_evenly(self) -> bool:
         """Whether it pads evenly, as torchvision does. TensorFlow pads more at the end."""
         stated = self.options.resnet_variant == "torchvision"
         return stated and not self.options.unmet_need("resnet_variant")
@@ -160,7 +160,7 @@ class ResNetBuilder:
         if not self.options.large_images:
             return Chain(self._conv_norm("b0/conv", channels, self.width, 3), RELU)
         # After a ReLU, padding with zeros changes no maximum.
-        pool = Chain(_padding(1), max_pool("VALID")) if self._centred else max_pool("SAME")
+        pool = Chain(_padding(1), max_pool("VALID")) if self._pads_evenly else max_pool("SAME")
         return Chain(self._conv_norm("b0/conv", channels, self.width, 7, 2), RELU, pool)
 
     def _block(self, name: str, channels: int, stage: int, opens_stage: bool) -> Layer:
@@ -182,7 +182,7 @@ class ResNetBuilder:
                 self._conv_norm(f"{name}/conv2", width, width, 3),
             )
         shortcut: Layer = IDENTITY
-        projects = channels != width if self._centred else opens_stage
+        projects = channels != width if self._pads_evenly else opens_stage
         if projects and (self.options.large_images or self.bottleneck_width):
             shortcut = self._conv_norm(f"{name}/shortcut", channels, width, 1, stride)
         elif stride > 1:
@@ -201,7 +201,7 @@ class ResNetBuilder:
     ) -> Layer:
         lecun = variance_scaling(1, "fan_in")
         conv: Layer = Conv(name, channels, width, size, lecun, stride=stride, groups=groups)
-        if self._centred and min(stride, size) > 1:
+        if self._pads_evenly and min(stride, size) > 1:
             unpadded = Conv(name, channels, width, size, lecun, stride=stride, padding="VALID")
             conv = Chain(_padding(size // 2), unpadded)
         affine = Affine(f"{name}/norm", width, initial_scale=scale)
@@ -228,7 +228,10 @@ def pretrained(options: Options) -> Arrays:
 
 
 def passed_on(options: Options) -> Settings:
-    """How a ResNet of torchvision's form is built and fed, which its weights' shapes omit."""
+    """The options to save with the weights of a torchvision-style ResNet, for later runs.
+
+    They give its architecture and preprocessing, which the weights' shapes do not show.
+    """
     if options.resnet_variant == "graphcore":
         return {}
     return options.model_dump(mode="json", include=set(timm_resnet.IMPLIED_OPTIONS))

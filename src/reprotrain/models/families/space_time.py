@@ -1,4 +1,8 @@
-"""The space-time transformer of Frozen in Time: from clips `x` to their summary token `x`."""
+"""The space-time transformer of Frozen in Time: from clips `x` to their summary token `x`.
+
+The summary token is ViT's class token. In weights' names, "places" and "times" are the spatial and
+the temporal position embeddings, and "merge" is the output projection of attention.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -64,7 +68,11 @@ class _Embedding:
 
 
 class _DividedAttention:
-    """The summary sees every token. A patch sees the summary, and its frame or its place."""
+    """Attention over space or, with `over_time`, over time.
+
+    The summary token attends to every token. A patch attends to the summary, and to the patches of
+    its own frame or, over time, to those at its position in every frame.
+    """
 
     def __init__(
         self, name: str, width: int, heads: int, patches: int, over_time: bool, zeros: bool = False
@@ -81,18 +89,23 @@ class _DividedAttention:
         firsts, rests = zip(*(tf.split(part, [1, tokens - 1], 2) for part in parts), strict=True)
         summary = attend([firsts[0], *parts[1:]], call)
         by_frame = (samples * heads, -1, self._patches, channels)
-        queries, *seen = (self._swapped(tf.reshape(rest, by_frame)) for rest in rests)
+        queries, *keys_and_values = (self._swapped(tf.reshape(rest, by_frame)) for rest in rests)
         for number, first in enumerate(firsts[1:]):
             copies = tf.tile(tf.reshape(first, (-1, 1, 1, channels)), (1, queries.shape[1], 1, 1))
-            seen[number] = tf.concat([copies, seen[number]], 2)
-        patches = tf.reshape(self._swapped(attend([queries, *seen], call)), rests[0].shape)
+            keys_and_values[number] = tf.concat([copies, keys_and_values[number]], 2)
+        patches = tf.reshape(
+            self._swapped(attend([queries, *keys_and_values], call)), rests[0].shape
+        )
         return self._merge(join_heads(tf.concat([summary, patches], 2)), call)
 
     def _swapped(self, x: tf.Tensor) -> tf.Tensor:
+        """For attention over time, `x` with its axes of frames and of patches exchanged."""
         return tf.transpose(x, (0, 2, 1, 3)) if self._over_time else x
 
 
 class _Block:
+    """Attention over time, attention over space and an MLP. `zeros` starts time's at zero."""
+
     def __init__(self, name: str, width: int, heads: int, patches: int, zeros: bool) -> None:
         self._time = _DividedAttention(f"{name}/time", width, heads, patches, True, zeros)
         self._space = _DividedAttention(f"{name}/space", width, heads, patches, False)

@@ -29,8 +29,8 @@ def segments(model: keras.Model) -> Iterator[tuple[str, keras.Model]]:
         if len(crossing) > 1 or shared_until > number:
             continue
         # An argument such as `training=False` would be lost on the way in.
-        plain = all(value is None for value in call.arguments.kwargs.values())
-        if first == number and plain and _has_graph(call.operation):
+        has_no_arguments = all(value is None for value in call.arguments.kwargs.values())
+        if first == number and has_no_arguments and _has_graph(call.operation):
             yield from segments(call.operation)
         else:
             yield calls[first].operation.name, keras.Model(entry, crossing[0])

@@ -27,13 +27,13 @@ from reprotrain.recipes.unused import NoValue
 
 logger = logging.getLogger(__name__)
 
-_OFFERED = ("input_shape", "classes", "options")
-_READ_BY_THE_FUNCTION = ("model_size", "batch_norm", "group_norm", "groups", "dropout_rate")
+_OFFERED_ARGUMENTS = ("input_shape", "classes", "options")
+_OPTIONS_LEFT_TO_THE_FUNCTION = ("model_size", "batch_norm", "group_norm", "groups", "dropout_rate")
 _REARRANGING_OPS = {"Identity", "Reshape", "Squeeze", "Cast"}
 
 
 def defaults(settings: Settings) -> Settings:
-    """An own model's defaults: ten epochs of AdamW under a cosine, in float32."""
+    """The defaults for a user's model: ten epochs of AdamW under a cosine, in float32."""
     return {
         "model_size": 1,
         "batch_norm": True,
@@ -116,7 +116,7 @@ def _caller(options: Options, data: DataSummary) -> Callable[[], Any]:
     with _session(0):
         function = load_function(options.model)
     shape = _input_shape(options, data)
-    offered = dict(zip(_OFFERED, (shape, data.class_count, options), strict=True))
+    offered = dict(zip(_OFFERED_ARGUMENTS, (shape, data.class_count, options), strict=True))
     arguments = {name: offered[name] for name in _wanted(function, options.model)}
 
     def call_function() -> Any:
@@ -133,12 +133,14 @@ def _wanted(function: Callable[..., Any], reference: str) -> list[str]:
     parameters = inspect.signature(function).parameters
     for name, parameter in parameters.items():
         needed = parameter.default is parameter.empty and not str(parameter).startswith("*")
-        if needed and name not in _OFFERED:
-            raise InputError(f"{reference} needs {name}, but gets only {', '.join(_OFFERED)}")
+        if needed and name not in _OFFERED_ARGUMENTS:
+            raise InputError(
+                f"{reference} needs {name}, but gets only {', '.join(_OFFERED_ARGUMENTS)}"
+            )
     takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
     # A Keras class passes its other keywords on to Keras, which refuses ours.
     takes_all &= not inspect.isclass(function)
-    return [name for name in _OFFERED if takes_all or name in parameters]
+    return [name for name in _OFFERED_ARGUMENTS if takes_all or name in parameters]
 
 
 def _traced_output(model: Model, image: tuple[int, ...]) -> tf.Tensor:
@@ -164,7 +166,9 @@ def unread(options: Options, model: Model) -> dict[str, str]:
     """The options that the user's function cannot have read, each with the reason."""
     found = {}
     if "options" not in _wanted(load_function(options.model), options.model):
-        found = dict.fromkeys(_READ_BY_THE_FUNCTION, f"{options.model} has no options parameter")
+        found = dict.fromkeys(
+            _OPTIONS_LEFT_TO_THE_FUNCTION, f"{options.model} has no options parameter"
+        )
     if not (momenta := _batch_norm_momenta(model)):
         found["BN_decay"] = f"{options.model} has no batch norm that trains"
     elif None not in momenta:
@@ -173,7 +177,10 @@ def unread(options: Options, model: Model) -> dict[str, str]:
 
 
 def in_effect(model: Model) -> Settings:
-    """What the model's weights show of the options that the user's function may not have read."""
+    """The size and norm options that describe the built model, as far as its weights show.
+
+    The user's function need not have read the stated ones, which are compared with these.
+    """
     momenta = _batch_norm_momenta(model)
     decay: object = NoValue.NOT_SETTABLE if momenta else NoValue.NOTHING_TO_ACT_ON
     return {

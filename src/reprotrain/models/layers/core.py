@@ -66,8 +66,8 @@ def with_padded_batch(
 ) -> tf.Tensor:
     """The result of `convolve(x)`, where a batch of one sample is padded to two meanwhile.
 
-    A lone sample would get oneDNN's reference code, which is hundreds of times slower. With
-    `plain`, nothing is padded.
+    A lone sample would get oneDNN's reference code, which is hundreds of times slower. `plain` says
+    that the graph is to be exported and run elsewhere, so nothing is padded.
     """
     if x.shape[0] == 1 and x.dtype == tf.float32 and uses_onednn() and not plain:
         return convolve(tf.pad(x, [(0, 1), (0, 0), (0, 0), (0, 0)]))[:1]

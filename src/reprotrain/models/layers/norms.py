@@ -81,11 +81,16 @@ class GroupNorm:
         inverse = tf.math.rsqrt(variance + self._epsilon)
 
         def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, ...]:
-            by_beta, by_gamma = _spatial_sum(upstream), _spatial_sum(upstream * centred) * inverse
-            shift = self._group_mean(by_beta * gamma, x) * inverse
-            slope = self._group_mean(by_gamma * gamma, x) * tf.square(inverse)
-            by_x = upstream * (gamma * inverse) - centred * slope - shift
-            return by_x, tf.reduce_sum(by_gamma, [0, 1, 2]), tf.reduce_sum(by_beta, [0, 1, 2])
+            beta_gradient = _spatial_sum(upstream)
+            gamma_gradient = _spatial_sum(upstream * centred) * inverse
+            shift = self._group_mean(beta_gradient * gamma, x) * inverse
+            slope = self._group_mean(gamma_gradient * gamma, x) * tf.square(inverse)
+            x_gradient = upstream * (gamma * inverse) - centred * slope - shift
+            return (
+                x_gradient,
+                tf.reduce_sum(gamma_gradient, [0, 1, 2]),
+                tf.reduce_sum(beta_gradient, [0, 1, 2]),
+            )
 
         return centred * (gamma * inverse) + beta, gradient
 
@@ -110,8 +115,8 @@ class LayerNorm:
         self.weights = self._affine.weights
 
     def __call__(self, x: tf.Tensor, call: Call) -> tf.Tensor:
-        wide, (gamma, beta) = tf.cast(x, tf.float32), self._affine.read(call)
-        centred = wide - tf.reduce_mean(wide, -1, keepdims=True)
+        x_float32, (gamma, beta) = tf.cast(x, tf.float32), self._affine.read(call)
+        centred = x_float32 - tf.reduce_mean(x_float32, -1, keepdims=True)
         variance = tf.reduce_mean(tf.square(centred), -1, keepdims=True)
         return tf.cast(centred * tf.math.rsqrt(variance + self._epsilon) * gamma + beta, x.dtype)
 

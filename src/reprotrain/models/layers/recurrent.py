@@ -109,5 +109,5 @@ class Lstm:
         """The hidden states of whole packed sequences, where `sizes` has each time step's rows."""
         cell, state = self.cell(call, x.dtype), self.zero_state(sizes[0], x.dtype)
         return scan(
-            lambda now, state: cell(now[0], state), [self.projected(x, call)], sizes, state
+            lambda inputs, state: cell(inputs[0], state), [self.projected(x, call)], sizes, state
         )[0]

@@ -1,4 +1,9 @@
-"""A published ViT's and DistilBERT's weights, under the names of Frozen in Time's encoders."""
+"""A published ViT's and DistilBERT's weights, under the names of Frozen in Time's encoders.
+
+Frozen in Time is a text-video retrieval model. Its video encoder is a ViT with attention over time
+added, and its text encoder is a DistilBERT. A `source` is a model's name on Hugging Face, or a
+folder with its files.
+"""
 
 from collections.abc import Sequence
 
@@ -7,7 +12,8 @@ import numpy as np
 from reprotrain.base.arrays import Arrays
 from reprotrain.base.hub import PretrainedTensors
 
-# The same layers under the names of transformers, and of timm.
+# Our name for a layer, and then its names in transformers and in timm. Our "summary" is the class
+# token, "places" the position embeddings, and "space/merge" the output projection of attention.
 _VIT_NAMES = {
     "summary": ("embeddings.cls_token", "cls_token"),
     "places": ("embeddings.position_embeddings", "pos_embed"),
@@ -23,7 +29,10 @@ _VIT_NAMES = {
 
 
 def vit_weights(source: str, blocks: int) -> Arrays:
-    """The video encoder's weights from a ViT: all but time attention and the temporal table."""
+    """The video encoder's weights from the first `blocks` blocks of a ViT.
+
+    A ViT has none for attention over time, or for the temporal position embeddings.
+    """
     theirs = PretrainedTensors(source, prefix="vit.")
     from_timm = "cls_token" in theirs
     name = {part: names[from_timm] for part, names in _VIT_NAMES.items()}

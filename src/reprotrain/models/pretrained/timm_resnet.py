@@ -21,14 +21,17 @@ IMPLIED_OPTIONS = (
 
 
 def implied_settings(source: str) -> Settings:
-    """The options that build and feed the ResNet at `source`, from its config.json."""
+    """The options that give a timm ResNet's architecture and preprocessing, from its config.json.
+
+    `source` is the model's name on Hugging Face, or a folder with its files.
+    """
     config = read_config(source)
     if (architecture := str(config.get("architecture"))) not in DEPTHS:
         raise InputError(f"init_path {source} is not one of timm's {', '.join(DEPTHS)}")
     try:
         inputs = config["pretrained_cfg"]
         scaling = tuple(inputs["mean"]), tuple(inputs["std"])
-        written = {
+        preprocessing = {
             "image_size": inputs["input_size"][-1],
             "resize_method": inputs["interpolation"],
             "validation_crop_share": inputs["crop_pct"],
@@ -39,7 +42,7 @@ def implied_settings(source: str) -> Settings:
         raise InputError(
             f"{source} scales its input by {scaling}; only ImageNet's scaling is known"
         )
-    return check_settings(written, source) | {
+    return check_settings(preprocessing, source) | {
         "model_size": DEPTHS[architecture],
         "resnet_variant": "torchvision",
         "batch_norm": True,

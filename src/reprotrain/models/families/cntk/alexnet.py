@@ -19,7 +19,9 @@ def _normalise_response(x: tf.Tensor) -> tf.Tensor:
     return tf.nn.local_response_normalization(x, depth_radius=2, bias=1, alpha=2e-5, beta=0.75)
 
 
-class _Step(NamedTuple):
+class _ConvStep(NamedTuple):
+    """A convolution's channels, kernel size and initial bias. `then` follows its ReLU."""
+
     width: int
     size: int
     bias: float
@@ -31,11 +33,11 @@ class _Step(NamedTuple):
 _POOL = max_pool("SAME")
 _NORMALISE_AND_POOL = (Apply(_normalise_response), _POOL)
 _STEPS = (
-    _Step(96, 11, 0, _NORMALISE_AND_POOL, stride=4, padding="VALID"),
-    _Step(192, 5, 0.1, _NORMALISE_AND_POOL),
-    _Step(384, 3, 0),
-    _Step(384, 3, 0.1),
-    _Step(256, 3, 0.1, (_POOL,)),
+    _ConvStep(96, 11, 0, _NORMALISE_AND_POOL, stride=4, padding="VALID"),
+    _ConvStep(192, 5, 0.1, _NORMALISE_AND_POOL),
+    _ConvStep(384, 3, 0),
+    _ConvStep(384, 3, 0.1),
+    _ConvStep(256, 3, 0.1, (_POOL,)),
 )
 
 

@@ -13,24 +13,32 @@ _AVERAGE, _MAXIMUM = average_pool("SAME", stride=1), max_pool("SAME", stride=1)
 _HALVE = max_pool("SAME")
 
 
-def _block(a: int, b: int, c: int, d: int, e: int, p: int, pool: Layer = _AVERAGE) -> Branch:
-    """An Inception block, from the widths of its convolutions in order."""
+def _block(
+    single: int,
+    before_3x3: int,
+    in_3x3: int,
+    before_double: int,
+    in_double: int,
+    after_pool: int,
+    pool: Layer = _AVERAGE,
+) -> Branch:
+    """An Inception block, from the widths of its branches: 1x1, 3x3, double 3x3 and pooling."""
     return [
         Fork(
-            [ConvUnit(a)],
-            [ConvUnit(b), ConvUnit(c, 3)],
-            [ConvUnit(d), ConvUnit(e, 3), ConvUnit(e, 3)],
-            [pool, ConvUnit(p)],
+            [ConvUnit(single)],
+            [ConvUnit(before_3x3), ConvUnit(in_3x3, 3)],
+            [ConvUnit(before_double), ConvUnit(in_double, 3), ConvUnit(in_double, 3)],
+            [pool, ConvUnit(after_pool)],
         )
     ]
 
 
-def _reduction(b: int, c: int, d: int, e: int) -> Branch:
+def _reduction(before_3x3: int, in_3x3: int, before_double: int, in_double: int) -> Branch:
     """A block that halves the resolution, from the widths of its convolutions in order."""
     return [
         Fork(
-            [ConvUnit(b), ConvUnit(c, 3, 2)],
-            [ConvUnit(d), ConvUnit(e, 3), ConvUnit(e, 3, 2)],
+            [ConvUnit(before_3x3), ConvUnit(in_3x3, 3, 2)],
+            [ConvUnit(before_double), ConvUnit(in_double, 3), ConvUnit(in_double, 3, 2)],
             [_HALVE],
         )
     ]

@@ -32,7 +32,7 @@ _NORM_EPSILON, _NORM_TIME_CONSTANT = 1e-5, 4096
 
 
 def defaults(settings: Settings, *, batch_norm: bool, **own: Any) -> Settings:
-    """CNTK's general defaults, under the family's `own`, which must have a micro_batch_size."""
+    """CNTK's general defaults, overridden by a family's `own`, which must have micro_batch_size."""
     samples = settings.get("micro_batch_size", own["micro_batch_size"])
     return {
         "model_size": 1,
@@ -50,7 +50,7 @@ def defaults(settings: Settings, *, batch_norm: bool, **own: Any) -> Settings:
 
 
 def sequence_defaults(settings: Settings, **own: Any) -> Settings:
-    """CNTK's defaults for its LSTM models, under the family's `own`."""
+    """CNTK's defaults for its LSTM models, overridden by a family's `own`."""
     if "learning_rates" in settings:
         own.pop("learning_rate_epochs", None)
     shared = {

@@ -8,7 +8,7 @@ from reprotrain.models.piece import Layer
 
 
 class ConvUnit(NamedTuple):
-    """A convolution with batch norm and ReLU."""
+    """A convolution with batch norm and ReLU: `width` output channels, and a kernel of `size`."""
 
     width: int
     size: int | tuple[int, int] = 1

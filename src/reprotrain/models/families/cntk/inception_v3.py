@@ -35,14 +35,14 @@ def _at_35(pooled: int) -> Branch:
     ]
 
 
-def _at_17(c: int) -> Branch:
-    """A block for the 17x17 grid, with `c` channels within its 7x7 branches."""
-    single: Branch = [ConvUnit(c), ConvUnit(c, _ROW), ConvUnit(192, _COLUMN)]
+def _at_17(width: int) -> Branch:
+    """A block for the 17x17 grid, with `width` channels within its 7x7 branches."""
+    single: Branch = [ConvUnit(width), ConvUnit(width, _ROW), ConvUnit(192, _COLUMN)]
     double: Branch = [
-        ConvUnit(c),
-        ConvUnit(c, _COLUMN),
-        ConvUnit(c, _ROW),
-        ConvUnit(c, _COLUMN),
+        ConvUnit(width),
+        ConvUnit(width, _COLUMN),
+        ConvUnit(width, _ROW),
+        ConvUnit(width, _COLUMN),
         ConvUnit(192, _ROW),
     ]
     return [Fork([ConvUnit(192)], single, double, [_AVERAGE, ConvUnit(192)])]

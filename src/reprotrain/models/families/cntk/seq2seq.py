@@ -1,4 +1,10 @@
-"""CNTK's letters-to-phonemes model: an LSTM encoder, and an LSTM decoder that attends to it."""
+"""CNTK's letters-to-phonemes model: an LSTM encoder, and an LSTM decoder that attends to it.
+
+Sequences are packed by time step, and `letter_sizes` and `phoneme_sizes` give each step's rows.
+`previous` has the decoder's inputs under teacher forcing. `places` has a row for each word, with
+the indices of its letters, padded on the left with -1. To decode, `end` is the end token and
+`limits` has each word's most phonemes.
+"""
 
 from collections.abc import Callable
 
@@ -81,7 +87,7 @@ def _encoder_layer(name: str, width_in: int, width: int) -> Piece:
 
 
 class _Projection:
-    """A stabiliser, and a matrix without a bias."""
+    """A matrix without a bias, times a learnt scalar: CNTK's self-stabiliser."""
 
     def __init__(self, name: str, width_in: int, width_out: int) -> None:
         self._kernel = Weight(f"{name}/kernel", (width_in, width_out), Role.KERNEL, glorot_uniform)
@@ -143,12 +149,17 @@ class _Decoder:
         cell = self._first.cell(call, dtype)
         query, score = self._query.matrix(call, dtype), self._score.matrix(call, dtype)[:, 0]
 
-        def step(now: list[tf.Tensor], state: RecurrentState) -> RecurrentState:
-            output, memory, present, keys, values = state
+        def step(inputs: list[tf.Tensor], state: RecurrentState) -> RecurrentState:
+            output, cell_state, present, keys, values = state
             scores = tf.tensordot(tf.tanh(keys + (output @ query)[:, tf.newaxis]), score, 1)
             attention_weights = tf.nn.softmax(present * scores + (1 - present) * _PADDING_SCORE)
             context = tf.squeeze(attention_weights[:, tf.newaxis] @ values, 1)
-            return [*cell(now[0] + context @ by_context, [output, memory]), present, keys, values]
+            return [
+                *cell(inputs[0] + context @ by_context, [output, cell_state]),
+                present,
+                keys,
+                values,
+            ]
 
         return step
 

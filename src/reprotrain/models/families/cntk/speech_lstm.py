@@ -52,8 +52,8 @@ def _layer(name: str, width_in: int, width: int, streams: int) -> Piece:
             return tensors | {"x": lstm(x, sizes, call)}
         cell = lstm.cell(call, x.dtype)
 
-        def step(now: list[tf.Tensor], state: RecurrentState) -> RecurrentState:
-            projected, continues = now
+        def step(step_inputs: list[tf.Tensor], state: RecurrentState) -> RecurrentState:
+            projected, continues = step_inputs
             return cell(projected, [continues * part for part in state])
 
         inputs = [lstm.projected(x, call), tensors["continues"]]
