@@ -17,7 +17,7 @@ class InputError(ValueError):
     exit_status = 2
 
     def __str__(self) -> str:
-        # A message begins with the file and key and ends with the remedy. A huge value is between.
+        # Cut in the middle, where a huge value would be: the file, key and remedy are at the ends.
         return _without_middle(super().__str__(), MAX_MESSAGE_LENGTH)
 
 
@@ -39,6 +39,7 @@ def quoted(value: object) -> str:
 
 
 def _without_middle(text: str, length: int) -> str:
+    """`text` shortened to at most `length` characters, with " ... " in place of its middle."""
     kept = (length - len(" ... ")) // 2
     return text if len(text) <= length else f"{text[:kept]} ... {text[-kept:]}"
 

@@ -164,15 +164,19 @@ def _forward_seconds(
 def _validation_seconds(
     evaluator: Evaluator, weights: Arrays, plan: Plan, store: Store, per_sample: float
 ) -> float:
+    """The time to validate all checkpoints, from a timed part of the data where that can be.
+
+    `per_sample` is a guess at the seconds of one sample's forward pass.
+    """
     samples, passes = plan.data.validation_samples, len(validated_checkpoints(plan))
     guess = per_sample * samples
     if guess and store.manifest.summary.validation_samples < samples:
         return passes * guess  # One generated example is too little to time.
     parts = math.ceil(guess / _VALIDATED_SECONDS) if guess else math.ceil(samples / 64)
-    share, times = _StandInWorker(min(parts, store.manifest.summary.validation_samples)), []
+    stand_in, times = _StandInWorker(min(parts, store.manifest.summary.validation_samples)), []
     for _ in range(2):  # The first one compiles.
         began = time.perf_counter()
-        scored = evaluator.evaluate_share(weights, share).samples
+        scored = evaluator.evaluate_share(weights, stand_in).samples
         times.append(time.perf_counter() - began)
     whole = times[1] * samples / scored / plan.options.workers
     return passes * whole + max(times[0] - times[1], 0)

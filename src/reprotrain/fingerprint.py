@@ -1,4 +1,4 @@
-"""A hash of just the code that some modules use, so that other edits make nothing stale."""
+"""A hash of just the code that some modules use, so that other edits make no DVC stage stale."""
 
 import ast
 import hashlib
@@ -44,7 +44,7 @@ def used_files(modules: Iterable[str]) -> list[Path]:
 
 
 def code_fingerprint(modules: Iterable[str]) -> str:
-    """The hash of the modules' code, and of the libraries' versions where they run a model."""
+    """The hash of the modules' code and, if they run a model, the numerical libraries' versions."""
     hashes = {}
     for path in used_files(modules):
         name = path.relative_to(_PACKAGE).as_posix()
@@ -57,7 +57,7 @@ def code_fingerprint(modules: Iterable[str]) -> str:
 
 
 def script_modules(script: Path) -> set[str]:
-    """The names that a stage's script imports, itself or through `run_stage`."""
+    """The names that a stage's script imports, with the stage's module if it calls `run_stage`."""
     names = imported_by(script)
     return names | {f"{_STAGES}.{script.stem}"} if f"{_STAGES}.run_stage" in names else names
 

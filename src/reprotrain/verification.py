@@ -1,4 +1,8 @@
-"""Verifying stored runs on demand: finding them and their data, and replaying them."""
+"""Verifying stored runs on demand: finding them and their data, and replaying them.
+
+A replay repeats parts of a run with the present code, and compares the results. The record is the
+runs that a project keeps in reports/reproductions/.
+"""
 
 import logging
 import os
@@ -80,7 +84,7 @@ def find_data(run: RunFolder, wanted: DataSummary, source: Settings) -> Store:
 
 
 def _stores_at_hand(run: RunFolder, wanted: DataSummary) -> Iterator[Store]:
-    """From the project that holds the run, the one in the current folder, or $DATA_DIR."""
+    """Yield the wanted data from the run's project, the current folder's, or $DATA_DIR."""
     for root in (*run.path.resolve().parents, Path()):
         for manifest in (root / paths.DATA).glob(f"[!.]*/{MANIFEST}"):
             with suppress(InputError):
@@ -105,23 +109,23 @@ def _replay(run: RunFolder, plan: Plan, store: Store) -> Replay:
         plan = plan.model_copy(update={"options": plan.options.model_copy(update={"workers": 1})})
     program = Program.build(plan.options, plan.data)
     plan = plan.model_copy(update={"shards": planned_shards(program)})
-    first, from_its_own = run.checkpoint(Checkpoint.at(0).name), False
+    first_checkpoint, used_first_checkpoint = run.checkpoint(Checkpoint.at(0).name), False
     initial: Arrays | None
     try:
         initial = initial_weights(plan, program)
     except InputError:
-        from_its_own = first.is_file()
-        initial = read_any_weights(first) if from_its_own else None
+        used_first_checkpoint = first_checkpoint.is_file()
+        initial = read_any_weights(first_checkpoint) if used_first_checkpoint else None
     with leading(plan, store, plan.options.workers) as group:
         found = replay(plan, store, run, backend_for(plan, group), initial, group, _validation(run))
-    if from_its_own and "the initial weights" in found.agreed:
+    if used_first_checkpoint and "the initial weights" in found.agreed:
         found.agreed.remove("the initial weights")
         found.skipped.append("the initial weights: their source is not at hand, so ckpt-0 was used")
     return found
 
 
 def _validation(run: RunFolder) -> Path:
-    """A project keeps a run's validation files in a folder of their own."""
+    """The folder of a run's validation files, which a project keeps apart from the run."""
     *outputs, runs, experiment, seed = ("", "", "", *run.path.resolve().parts)
     apart = Path(*outputs, paths.VALIDATION.name, experiment, seed)
     return apart if runs == paths.RUNS.name and apart.is_dir() else run.path

@@ -1,7 +1,7 @@
 """Named NumPy arrays, in which weights travel outside TensorFlow, and small sketches of them.
 
 A sketch is a count sketch (Charikar, Chen and Farach-Colton, 2002). The relative distance of two
-sketches is about that of their arrays, so rounding can be told from a change of maths.
+sketches is about that of their arrays, so rounding can be told from a real difference.
 """
 
 import math
@@ -17,7 +17,7 @@ Arrays = dict[str, NDArray[Any]]
 Sketch = tuple[float, ...]
 
 _SKETCH_SIZE = 8
-_RANDOM_BITS_PER_POSITION = 256
+_RANDOM_BITS_PER_POSITION = 256  # `random_words` gives four 64-bit words for each position.
 
 
 def sketch(arrays: Mapping[str, Any]) -> Sketch:

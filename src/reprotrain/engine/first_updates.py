@@ -3,6 +3,9 @@
 Training amplifies rounding. So where they differ by more than a fixed tolerance, they are repeated
 from weights that were disturbed by about a rounding error, and the stored run agrees if it is not
 much farther off than those repeats are.
+
+The run's probes are the numbers that it stored for this, in probes.json. Weights are compared by
+their `Sketch`: a few sums that are about as far apart, relatively, as the arrays are.
 """
 
 import math
@@ -60,7 +63,7 @@ class MismatchError(Exception):
         return cls(f"{what} is {stored:.7g} in the run and {replayed:.7g} in the replay")
 
 
-class _Figure(NamedTuple):
+class _Quantity(NamedTuple):
     """One thing to compare: a loss, or the sketch of how the weights of one role moved."""
 
     value: float | Sketch
@@ -71,9 +74,11 @@ class _Figure(NamedTuple):
 
 
 class _Repeat(NamedTuple):
+    """What one repeat of the first updates gave."""
+
     initial_weights: Sketch
     # By the words that a message names them with.
-    figures: dict[str, _Figure]
+    quantities: dict[str, _Quantity]
 
 
 class FirstUpdates:
@@ -99,6 +104,7 @@ class FirstUpdates:
     ) -> None:
         self._plan, self._store, self._record, self._backend = plan, store, record, backend
         self._prober, self._probes, self._logged, self._initial = prober, probes, logged, initial
+        # The kinds of device and the precisions of the stored run, and those of the replay.
         self._then = probes.arithmetics or (Arithmetic.of(record.layout),)
         self._now = Arithmetic.of(backend.summary())
         involved = {*self._then, Arithmetic.of(record.layout), self._now}
@@ -130,21 +136,21 @@ class FirstUpdates:
         if set(self._then) == {self._now}:
             return None
         skipped_then = any(each.uses_float16 for each in self._then) and _has_nan(self._stored)
-        skipped_now = self._now.uses_float16 and _has_nan(self._repeat(0).figures)
+        skipped_now = self._now.uses_float16 and _has_nan(self._repeat(0).quantities)
         if skipped_then or skipped_now:
             return "one overflowed in float16, which another device or precision does not repeat"
         return None
 
     def compare(self) -> None:
         """Raise a `MismatchError` for the first loss or movement that rounding cannot explain."""
-        replayed = self._repeat(0).figures
+        replayed = self._repeat(0).quantities
         for what, stored in self._stored.items():
             if what not in replayed:
                 raise MismatchError(f"the replay has nothing to compare with {what}")
             if not self._agrees(what, stored.value, replayed[what]):
                 raise MismatchError.of(what, stored.value, replayed[what].value)
 
-    def _agrees(self, what: str, stored: float | Sketch, replayed: _Figure) -> bool:
+    def _agrees(self, what: str, stored: float | Sketch, replayed: _Quantity) -> bool:
         distance, tolerance = relative_distance(stored, replayed.value), self.tolerance.relative
         gap = np.linalg.norm(np.subtract(stored, replayed.value))
         if distance <= tolerance or gap <= replayed.slack:
@@ -152,8 +158,8 @@ class FirstUpdates:
         repeats = _REPEATS
         if replayed.update == 1 and not isinstance(stored, tuple):
             repeats = _REPEATS_AT_FIRST if distance <= _MOST_TOLERANCES_AT_FIRST * tolerance else 0
-        disturbed = (self._repeat(number).figures[what] for number in range(1, repeats + 1))
-        spreads = (relative_distance(replayed.value, figure.value) for figure in disturbed)
+        disturbed = (self._repeat(number).quantities[what] for number in range(1, repeats + 1))
+        spreads = (relative_distance(replayed.value, quantity.value) for quantity in disturbed)
         return any(distance < _ALLOWED_FACTOR * spread for spread in spreads)
 
     @cached_property
@@ -165,30 +171,30 @@ class FirstUpdates:
         return any("Random" in op.type for op in traced.graph.get_operations())
 
     @cached_property
-    def _stored(self) -> dict[str, _Figure]:
+    def _stored(self) -> dict[str, _Quantity]:
         probes = self._probes
         # Once the movement is stored, a loss that is missing is that of a skipped update.
         updates = range(1, self.count + 1) if probes.movement else probes.losses
         losses = {n: probes.losses.get(n, math.nan) for n in updates if n <= self.count}
         rows = {row: loss for row, loss in self._logged.items() if row <= self.count}
-        return self._figures(rows, losses, probes.movement, {})
+        return self._quantities(rows, losses, probes.movement, {})
 
-    def _figures(
+    def _quantities(
         self,
         rows: Mapping[int, float],
         losses: Mapping[int, float],
         movement: Mapping[str, Sketch],
         slack: Mapping[str, float],
-    ) -> dict[str, _Figure]:
-        figures = {}
+    ) -> dict[str, _Quantity]:
+        quantities = {}
         for row, loss in rows.items():
-            figures[f"the loss in training.csv at update {row}"] = _Figure(loss, row)
+            quantities[f"the loss in training.csv at update {row}"] = _Quantity(loss, row)
         for update, loss in losses.items():
-            figures[f"the loss of update {update}"] = _Figure(loss, update)
+            quantities[f"the loss of update {update}"] = _Quantity(loss, update)
         for role, moved in movement.items():
-            figure = _Figure(moved, self.count, slack.get(role, 0))
-            figures[f"the first updates of the {role} weights"] = figure
-        return figures
+            quantity = _Quantity(moved, self.count, slack.get(role, 0))
+            quantities[f"the first updates of the {role} weights"] = quantity
+        return quantities
 
     def _repeat(self, number: int) -> _Repeat:
         """The updates as the present code makes them. Above 0, `number` seeds a disturbance."""
@@ -206,7 +212,7 @@ class FirstUpdates:
             end = executor.weights()
         spans = pairwise([0, *(row for row in self._logged if row <= self.count)])
         epsilon = max(each.weight_epsilon for each in (*self._then, self._now))
-        figures = self._figures(
+        quantities = self._quantities(
             rows={last: mean_loss(*results[before:last]) for before, last in spans},
             losses=dict(enumerate(map(mean_loss, results), 1)),
             movement=self._prober.movement(start, end),
@@ -215,7 +221,7 @@ class FirstUpdates:
                 for role, weights in self._prober.by_role(end).items()
             },
         )
-        self._repeats[number] = _Repeat(sketch(start), figures)
+        self._repeats[number] = _Repeat(sketch(start), quantities)
         return self._repeats[number]
 
     def _disturbed(self, weights: Arrays, seed: int) -> Arrays:
@@ -233,5 +239,5 @@ class FirstUpdates:
         return shards if fits else None
 
 
-def _has_nan(figures: Mapping[str, _Figure]) -> bool:
-    return any(np.isnan(figure.value).any() for figure in figures.values())
+def _has_nan(quantities: Mapping[str, _Quantity]) -> bool:
+    return any(np.isnan(quantity.value).any() for quantity in quantities.values())

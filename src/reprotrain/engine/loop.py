@@ -37,6 +37,9 @@ class TrainingLoop:
 
     It tells what happens through `progress`. SIGTERM, Ctrl-C or an exception from a listener ends
     the run with a snapshot, from which the same call resumes.
+
+    `program` is the model and its task, and `store` the prepared data. `probes` saves the few
+    numbers by which later code can check that it repeats this run.
     """
 
     def __init__(
@@ -79,12 +82,12 @@ class TrainingLoop:
                 results = self._executor.run(stream, self.done, rates)
                 seconds_each = (time.perf_counter() - start) / len(results)
                 for result in results:
-                    self._count(result, seconds_each)
+                    self._count_update(result, seconds_each)
                 if self._probes:
                     self._probes.after_updates(self.done, results)
                 row = self._log_row(rates[-1]) if self.done in rows else None
                 try:
-                    self._tell(results[-1], seconds_each, row)
+                    self._report_progress(results[-1], seconds_each, row)
                 except Exception:
                     self._save(self.done in checkpoints, stopping=True)
                     raise
@@ -125,7 +128,7 @@ class TrainingLoop:
         # Rows from after the snapshot are about to be written again.
         self._log.write(self._folder.training_csv)
 
-    def _count(self, result: UpdateResult, seconds: float) -> None:
+    def _count_update(self, result: UpdateResult, seconds: float) -> None:
         self.done += 1
         self._log.add(result.totals if result.applied else {}, seconds)
         self._log.state.traffic += result.traffic
@@ -147,13 +150,15 @@ class TrainingLoop:
         self._log.append_last(self._folder.training_csv)
         return row
 
-    def _tell(self, latest: UpdateResult, seconds_each: float, row: TrainingRow | None) -> None:
+    def _report_progress(
+        self, latest: UpdateResult, seconds_each: float, row: TrainingRow | None
+    ) -> None:
         self._progress.advance(self.done, latest.totals, seconds_each)
         if not row:
             return
         self._progress.row(row)
         chance = self._program.task.chance_loss
-        # Dead logits can sit above chance too, where a model has more of them than classes.
+        # A stuck loss can be above that of guessing, where a model has more logits than classes.
         stalled = min(row["loss_batch"], row["loss_avg"]) >= 0.995 * chance
         if stalled and self.done >= _UPDATES_BEFORE_STALL_WARNING and not self._warned_of_stall:
             self._progress.warn(

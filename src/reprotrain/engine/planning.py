@@ -1,4 +1,8 @@
-"""Resolving a recipe, its overrides and its data into a plan."""
+"""Resolving a recipe, its overrides and its data into a plan.
+
+A plan has every option explicit. Its departures are the ways in which it differs from its recipe,
+and it stores them as `deviations`.
+"""
 
 from reprotrain.base.hub import is_hub_name
 from reprotrain.data.known import KNOWN
@@ -41,8 +45,8 @@ def make_plan(
     weights = program.model.weights
     unused, unhonoured = _without_effect(settings, options, program.model)
     departures = recipe_departures(recipe, options, data) if recipe else worker_departures(options)
-    at_hand = download or not any(map(is_hub_name, options.pretrained_sources))
-    start = starting_weights(options, program.model, data.class_count) if at_hand else {}
+    may_read_weights = download or not any(map(is_hub_name, options.pretrained_sources))
+    start = starting_weights(options, program.model, data.class_count) if may_read_weights else {}
     if start and not counts.iterations and options.init_path and len(start) < len(weights):
         raise InputError(
             f"epochs = 0 only validates, but {options.init_path} is not for {data.class_count} "
@@ -93,9 +97,9 @@ def recipe_departures(recipe: Recipe, options: Options, data: DataSummary) -> tu
     Options that a run cannot honour are not among them: `held_to_recipe` keeps those of a plan.
     """
     named = recipe.settings.get("dataset")
-    own_data = KNOWN[named].summary if named in KNOWN else data
+    recipe_data = KNOWN[named].summary if named in KNOWN else data
     try:
-        departures = option_departures(options_for(recipe.settings, own_data), options)
+        departures = option_departures(options_for(recipe.settings, recipe_data), options)
     except InputError:
         # A base for other recipes, which only the overrides make whole.
         return (

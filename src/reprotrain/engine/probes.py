@@ -1,4 +1,8 @@
-"""Probes: the few numbers that a run stores in probes.json, for a later replay to compare with."""
+"""Probes: the few numbers that a run stores in probes.json, for a later replay to compare with.
+
+A replay checks that the present code still repeats a stored run. A `Sketch` is a few sums that
+stand for some arrays: two are about as far apart, relatively, as their arrays are.
+"""
 
 import math
 from dataclasses import replace
@@ -118,8 +122,9 @@ class Prober:
             value, stand_in = tf.constant(start), replace(weight, shape=_STAND_IN_SHAPE)
             slots = optimiser_for(program.options).first_slots(_STAND_IN_SHAPE, tf.float32)
             for done, gradient in enumerate(gradients, update - 1):
-                at, mean = UpdateScalars(rate, tf.constant(done), terms), tf.constant(gradient / 10)
-                value, slots = updated_weight(program, stand_in, value, slots, mean, at)
+                scalars = UpdateScalars(rate, tf.constant(done), terms)
+                mean = tf.constant(gradient / 10)
+                value, slots = updated_weight(program, stand_in, value, slots, mean, scalars)
             results[role.name] = value
         return sketch(results)
 

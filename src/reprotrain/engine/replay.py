@@ -85,6 +85,7 @@ class _Checks:
         self._tolerance = self._first_updates.tolerance
 
     def rates(self) -> None:
+        """Check the run's length, and the learning rate in every row of training.csv."""
         options, updates = self._plan.options, self._rows.index.tolist()
         # Not the plan's counts, which the code that made a stored plan derived.
         counts = derive_counts(options, options.epoch_size or self._plan.data.train_samples)
@@ -102,27 +103,29 @@ class _Checks:
         self._found.agreed.append(f"the learning rate at all {len(updates):,} logged rows")
 
     def start(self) -> None:
+        """Check the initial weights and the first updates."""
         if not self._has_start:
             self._found.skipped.append(
                 "the initial weights and the first updates: the weights that the run started from "
                 "are not at hand"
             )
             return
-        first, what = self._first_updates, "the initial weights"
+        first_updates, what = self._first_updates, "the initial weights"
         stored = [self._probes.initial_weights] if self._probes.initial_weights else []
         if (file := self._run.checkpoint(Checkpoint.at(0).name)).is_file():
             stored.append(sketch(self._weights(file)))
         for value in stored:
-            _compare(what, value, first.initial_weights(), self._tolerance.relative)
+            _compare(what, value, first_updates.initial_weights(), self._tolerance.relative)
         self._note(what, bool(stored))
-        if obstacle := first.obstacle():
+        if obstacle := first_updates.obstacle():
             self._found.skipped.append(f"the first updates: {obstacle}")
-        elif first.count:
-            first.compare()
-            updates = "update" if first.count == 1 else f"{first.count} updates"
+        elif first_updates.count:
+            first_updates.compare()
+            updates = "update" if first_updates.count == 1 else f"{first_updates.count} updates"
             self._found.agreed.append(f"the first {updates}")
 
     def across_the_run(self) -> None:
+        """Check the update rule and the model's input, at the updates where they were stored."""
         for update, stored in self._probes.update_rule.items():
             what, replayed = (
                 f"the rule's steps at update {update:,}",
@@ -139,6 +142,7 @@ class _Checks:
         self._note("the input across the run", bool(self._probes.inputs))
 
     def final_weights(self, scores: Path, group: WorkerGroup | None) -> None:
+        """Check the final weights' training loss, and their score in the file `scores`."""
         if not (self._record.finished and self._run.weights.is_file()):
             self._note("the final weights", False)
             return

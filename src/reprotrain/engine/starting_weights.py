@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 
 def implied_settings(settings: Settings) -> Settings:
-    """The defaults that come with the weights of `init_path`: how their model is built and fed.
+    """The defaults that come with the weights of `init_path`: architecture and preprocessing.
 
     A published model states them, and a run that started from one passes them on.
     """
@@ -64,16 +64,16 @@ def starting_weights(options: Options, model: Model, classes: int) -> Arrays:
         # An encoder may start a part of the model, but an init_path stands for all of it.
         shapes = {name: shape for name, shape in shapes.items() if source or name in arrays}
     elif source:
-        takers = " or ".join(name for name, f in FAMILIES.items() if f.pretrained_settings)
+        able_families = " or ".join(name for name, f in FAMILIES.items() if f.pretrained_settings)
         raise InputError(
-            f"init_path {source} is a pretrained model, which only a {takers} can take"
+            f"init_path {source} is a pretrained model, which only a {able_families} can take"
         )
     else:
         return {}
     last = model.pieces[-1].weights
     for weight in (w for w in model.weights if w in last or w.shape[-1:] == (classes,)):
-        held = arrays[weight.name].shape if weight.name in arrays else weight.shape
-        if held != weight.shape and held[:-1] == weight.shape[:-1]:
+        stored_shape = arrays[weight.name].shape if weight.name in arrays else weight.shape
+        if stored_shape != weight.shape and stored_shape[:-1] == weight.shape[:-1]:
             del arrays[weight.name], shapes[weight.name]
     check_fit(source or "the pretrained model", arrays, shapes)
     return {name: np.asarray(arrays[name], np.float32, order="C") for name in shapes}

@@ -105,7 +105,7 @@ def _trace_update(program: Program, storage: tf.DType) -> dict[str, Tensors]:
     placeholder = tf.compat.v1.placeholder
     scalars = {name: placeholder(dtype, ()) for name, dtype in SCALARS.items()}
     terms = tf.constant(program.options.global_batch_size, tf.float32)
-    at = UpdateScalars(scalars["rate"], scalars["done"], terms)
+    update_scalars = UpdateScalars(scalars["rate"], scalars["done"], terms)
     trained = [weight for weight in program.model.weights if weight.name in program.trained]
     means = {weight.name: placeholder(tf.float32, weight.shape) for weight in trained}
     finite = tf.math.is_finite(tf.add_n([tf.reduce_sum(mean) for mean in means.values()]))
@@ -117,7 +117,9 @@ def _trace_update(program: Program, storage: tf.DType) -> dict[str, Tensors]:
         variables[name] = placeholder(tf.float32, weight.shape)
         variables |= {slot_name(name, slot): value for slot, value in slots.items()}
         mean = mean if weight.role is Role.STATISTIC else mean / scalars["loss_scale"]
-        results[name], slots = updated_weight(program, weight, variables[name], slots, mean, at)
+        results[name], slots = updated_weight(
+            program, weight, variables[name], slots, mean, update_scalars
+        )
         results |= {slot_name(name, slot): value for slot, value in slots.items()}
     return {
         "scalars": scalars,

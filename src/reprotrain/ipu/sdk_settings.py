@@ -108,7 +108,7 @@ def _check_count(options: Options, schedule: str, count: int, replicas: int) -> 
 
 def _config(options: Options, replicas: int, memory: dict[str, str]) -> dict[str, Any]:
     """The options of `IPUConfig`. `memory` has Poplar's memory option, if all stages share one."""
-    products = memory | {"partialsType": "half" if options.enable_half_partials else "float"}
+    product_options = memory | {"partialsType": "half" if options.enable_half_partials else "float"}
     switches = {
         "enableConvDithering": options.enable_conv_dithering,
         "gatherConvOutput": options.gather_conv_output,
@@ -117,16 +117,16 @@ def _config(options: Options, replicas: int, memory: dict[str, str]) -> dict[str
     compilation = {"target.deterministicWorkers": "portable"}
     if target := options.internal_exchange_optimisation_target:
         compilation["opt.internalExchangeOptimisationTarget"] = target
-    rounds = options.stochastic_rounding and options.precision != "32.32"
+    rounds_stochastically = options.stochastic_rounding and options.precision != "32.32"
     return {
         "allow_recompute": options.enable_recomputation,
-        "floating_point_behaviour.esr": "ON" if rounds else "OFF",
+        "floating_point_behaviour.esr": "ON" if rounds_stochastically else "OFF",
         "floating_point_behaviour.nanoo": not options.saturate_on_overflow,
         # Or each replica would round its copy of the weights in its own way.
-        "experimental.enable_prng_stability": rounds and replicas > 1,
-        "convolutions.poplar_options": products
+        "experimental.enable_prng_stability": rounds_stochastically and replicas > 1,
+        "convolutions.poplar_options": product_options
         | {key: "true" for key, on in switches.items() if on},
-        "matmuls.poplar_options": products,
+        "matmuls.poplar_options": product_options,
         "compilation_poplar_options": compilation,
         "norms.use_stable_statistics": options.stable_norm and not options.force_unstable_norm,
         "norms.experimental.distributed_batch_norm_replica_group_size": (

@@ -135,9 +135,9 @@ def remove_entries(names: Collection[str]) -> None:
             if name not in experiments:
                 known = map(str, experiments)
                 raise InputError(f"{PARAMS}: {unknown_name('experiment', name, known)}")
-        for heir, earlier in start_from.items():
-            if earlier in names and heir not in names:
-                raise InputError(f"{PARAMS}: {heir} starts from {earlier}; remove both or neither")
+        for later, earlier in start_from.items():
+            if earlier in names and later not in names:
+                raise InputError(f"{PARAMS}: {later} starts from {earlier}; remove both or neither")
         for name in names:
             experiments.pop(name, None)
             start_from.pop(name, None)

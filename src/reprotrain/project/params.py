@@ -29,6 +29,7 @@ MAX_SEEDS = 1000
 # Names become folders, command arguments and parts of DVC's dotted keys.
 _NAME = re.compile(r"(?!(?i:true|false|null)$)[A-Za-z][A-Za-z0-9_-]{0,99}")
 _MAY_BE_BLANK = BeforeValidator(lambda value: value or {})
+# Options that are no overrides, each with the key of params.yaml under which it belongs.
 _BELONGS_UNDER = {"seed": "seeds"} | dict.fromkeys(DataRequest.model_fields, "datasets")
 
 
@@ -87,8 +88,9 @@ class Params:
     def entry_hash(self, name: str) -> str:
         """The hash of all that an experiment's plan is made from, but for the data's content.
 
-        That is its entry without the seeds, its recipe, its dataset's entry, an own model's
-        source, the weights that it starts from, and the same for an experiment that gives those.
+        That is its entry without the seeds, its recipe, its dataset's entry, the source of a model
+        that the user wrote, and the files of its starting weights. If it starts from another
+        experiment, that one's `entry_hash` and first seed count too.
         """
         experiment, recipe = self.experiment(name), self.recipe(name)
         parts: list[Any] = [experiment.recipe, recipe and recipe.settings, experiment.overrides]
@@ -112,10 +114,16 @@ class Params:
         return digest(parts)
 
     def has_entry(self, name: str, stored_hash: str) -> bool:
-        """Whether an experiment is as it was when the resolve stage stored this `entry_hash`."""
+        """Whether an experiment is unchanged since `stored_hash` was stored with its plan.
+
+        That hash is an `entry_hash`, or the shorter one that release 0.1.0 stored.
+        """
         experiment = self.experiment(name)
-        first_format = [experiment.recipe, experiment.dataset, self.start_from.get(name)]
-        return stored_hash in (digest([*first_format, self.settings(name)]), self.entry_hash(name))
+        first_release_parts = [experiment.recipe, experiment.dataset, self.start_from.get(name)]
+        return stored_hash in (
+            digest([*first_release_parts, self.settings(name)]),
+            self.entry_hash(name),
+        )
 
     @cached_property
     def _catalogue(self) -> Catalogue:
@@ -140,7 +148,7 @@ def read_params() -> Params:
     for name in (*params.start_from, *params.start_from.values()):
         params.experiment(name)
     try:
-        TopologicalSorter({heir: [name] for heir, name in params.start_from.items()}).prepare()
+        TopologicalSorter({later: [name] for later, name in params.start_from.items()}).prepare()
     except CycleError as error:
         raise InputError(
             f"{PARAMS}: start_from is circular: {' -> '.join(error.args[1])}"

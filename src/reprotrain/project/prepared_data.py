@@ -1,7 +1,8 @@
 """A project's prepared data: what it was made from, and keeping it while DVC prepares it anew.
 
-DVC deletes an output before it runs the stage, or with `persist` copies it. So the survey makes
-hard links to the prepared data, which the stage puts back before it reads a source that may be bad.
+DVC deletes an output before it runs the stage, or with `persist` copies it. So the first
+stage, `survey`, makes hard links to the prepared data. The `prepare` stage puts those back before
+it reads a source that may be bad.
 """
 
 import logging

@@ -41,7 +41,7 @@ from reprotrain.runs.folder import RunFolder
 class RecordUpdate:
     """What `Project.record` wrote. `str()` says it in a line or a few."""
 
-    # The experiment's folder in the record, if an experiment was named.
+    # The experiment's folder in reports/reproductions/, if an experiment was named.
     entry: Path | None
     # The page with the table of claims.
     table: Path

@@ -140,21 +140,23 @@ def _renew(file: Path, original: bytes | None, new: bytes | None, upgrade: Upgra
         return
     # A link may lead to a file that other projects share, so it is never written to.
     is_plain = file.is_file() and not file.is_symlink()
-    mine = _read(file) if file.is_file() else None
+    users_version = _read(file) if file.is_file() else None
     if new is None:
-        if is_unedited := is_plain and mine == original:
+        if is_unedited := is_plain and users_version == original:
             file.unlink()
         upgrade.changes[file] = FileChange.REMOVED if is_unedited else FileChange.OBSOLETE
-    elif new == mine:
+    elif new == users_version:
         return
     elif new == original:
         if (offered := _offer_path(file, new, original)).exists():
             upgrade.conflicts[file] = offered
-    elif is_plain and (merged := _merged(mine, original, new)) is not None:
+    elif is_plain and (merged := _merged(users_version, original, new)) is not None:
         mode, has_crlf = file.stat().st_mode, b"\r\n" in file.read_bytes()
         write_file(file, merged.replace(b"\n", b"\r\n") if has_crlf else merged)
         file.chmod(mode)
-        upgrade.changes[file] = FileChange.REPLACED if mine == original else FileChange.MERGED
+        upgrade.changes[file] = (
+            FileChange.REPLACED if users_version == original else FileChange.MERGED
+        )
     else:
         upgrade.conflicts[file] = _offer_path(file, new, original)
         write_file(upgrade.conflicts[file], new)
@@ -168,14 +170,14 @@ def _offer_path(file: Path, new: bytes, original: bytes | None) -> Path:
     return _offer_path(offer, new, original)
 
 
-def _merged(mine: bytes | None, original: bytes | None, new: bytes) -> bytes | None:
-    """Return `mine` with the changes from `original` to `new`; None if they conflict."""
-    if mine is None or original is None:
+def _merged(users_version: bytes | None, original: bytes | None, new: bytes) -> bytes | None:
+    """Return the user's version with the changes from `original` to `new`; None on a conflict."""
+    if users_version is None or original is None:
         return None
-    if mine == original:
+    if users_version == original:
         return new
     with TemporaryDirectory() as temporary:
-        versions = {"mine": mine, "original": original, "new": new}
+        versions = {"mine": users_version, "original": original, "new": new}
         for name, content in versions.items():
             Path(temporary, name).write_bytes(content)
         command = ["git", "merge-file", "--stdout", *versions]

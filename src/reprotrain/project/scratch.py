@@ -2,6 +2,9 @@
 
 A run is trained in a scratch folder, where it resumes if it is interrupted, and enters the store as
 it finishes. Once an experiment has all its runs, they are linked into its outputs together.
+
+The store keeps finished runs by their identity: a hash of maths, data, starting weights and seed. A
+run that other code trained is replayed, which repeats parts of it, before it is used.
 """
 
 import fcntl
@@ -65,7 +68,7 @@ class ScratchFolder(RunFolder):
             self.remove_partial_files()
 
     def turn_down(self, candidate: RunFolder, difference: str) -> None:
-        """Say what differed. The run is kept, for the code that made it."""
+        """Print why a candidate's replay disagreed. That run is kept, for the code that made it."""
         print(f"The replay disagrees, so that run is not used: {difference}", flush=True)
 
     def take_known_run(self, plan: Plan, seed: int, code: str) -> bool:

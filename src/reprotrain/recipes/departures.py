@@ -11,7 +11,7 @@ from reprotrain.recipes.worker_counts import replicas_fold
 # What a departure has as its `option` where it is about the data, or about the recipe as a whole.
 DATA, WHOLE_RECIPE = "data", "it"
 
-# Only their product matters, which `global_batch_size` carries.
+# One can be traded for the other. Only their product matters, which `global_batch_size` carries.
 _FOLDABLE = ("replicas", "gradient_accumulation_count")
 _CHECKPOINT_CADENCE = {"ckpts_per_epoch", "epochs_per_ckpt", "ckpt_epochs_offset"}
 

@@ -1,4 +1,8 @@
-"""The plan: an experiment with every option explicit. It is the same on every machine."""
+"""The plan: an experiment with every option explicit. It is the same on every machine.
+
+Its maths are the options that decide the trained weights. Its layout is those that only decide
+where and when the work is done. A replay repeats parts of a stored run with the present code.
+"""
 
 from typing import Literal
 
@@ -100,7 +104,7 @@ class Plan(StoredRecord):
         return digest([maths, data, self.init_hash, seed])
 
     def run_identity(self, seed: int, code: str) -> str:
-        """The run's `identity`. `code` is not read: a replay decides what changed code keeps."""
+        """The run's `identity`, for callers of release 0.1.0. `code` is ignored."""
         return self.identity(seed)
 
     def maths_hash(self) -> str:

@@ -62,7 +62,8 @@ _FOREIGN_NAMES = {
     "augmentation": _AUGMENTATION_HINT,
 }
 
-# Stating a key withdraws what a lower layer said of its rival, which could otherwise beat it.
+# Pairs of options that set the same thing. Stating the first drops an inherited value of the
+# second, which could otherwise override it.
 _RIVALS = {
     "batch_norm": "group_norm",
     "group_norm": "batch_norm",
@@ -95,11 +96,11 @@ def foreign_name_hint(name: str, spell: Callable[[str], str] = str) -> str | Non
 
     `spell` writes the option's key as the user would, such as in the form of a flag.
     """
-    purpose, key = _FOREIGN_NAMES.get(_folded(name).removeprefix("no_"), (None, None))
+    purpose, key = _FOREIGN_NAMES.get(_normalised(name).removeprefix("no_"), (None, None))
     return f"{purpose} {spell(key)}" if key else None
 
 
-def _folded(name: str) -> str:
+def _normalised(name: str) -> str:
     return name.replace("-", "_").casefold()
 
 
@@ -111,8 +112,8 @@ def check_settings(written: Mapping[str, Any], origin: str) -> Settings:
     settings: Settings = {}
     implied: Settings = {}
     for name, value in written.items():
-        folded = _folded(name)
-        alias, negated = _ALIASES.get(folded.removeprefix("no_")), folded.startswith("no_")
+        normalised = _normalised(name)
+        alias, negated = _ALIASES.get(normalised.removeprefix("no_")), normalised.startswith("no_")
         if alias is None or (negated and not is_switch(alias.key)):
             if hint := foreign_name_hint(name):
                 raise InputError(f"{origin}: unknown option {quoted(name)}; {hint}")

@@ -218,7 +218,7 @@ def _idle_options(settings: Settings, options: Options) -> dict[str, str]:
             "it applies only under quantisation or block momentum",
         ),
     ]
-    for keys, holds, reason in conditions:
-        if holds:
+    for keys, applies, reason in conditions:
+        if applies:
             idle |= dict.fromkeys(keys.split(), reason)
     return idle

@@ -66,7 +66,7 @@ class Baseline(StoredRecord):
 def upgraded_baseline(claim: Claim) -> Claim:
     """A baseline's claim with its seeds, which version 1 named only in `statistic`.
 
-    That version's deviation is dropped, since it was pooled with one that was only assumed.
+    That version's standard deviation is dropped, since it was pooled with an assumed one.
     """
     if claim.seeds or not re.fullmatch(r"the mean of seeds? \d+(, \d+)*", claim.statistic):
         return claim

@@ -1,4 +1,8 @@
-"""The maths that each shipped claim is about, kept where editing a recipe cannot change it."""
+"""The options that each shipped claim is about, kept where editing a recipe cannot change them.
+
+A claim is a published number for a recipe, and a departure a way in which a run differs from that
+recipe. A curriculum `a+b` trains recipe `a`, and then `b` from its weights.
+"""
 
 import json
 from collections.abc import Iterator, Mapping

@@ -1,4 +1,7 @@
-"""The statistics behind verdicts: deviations, order statistics and confidence intervals."""
+"""The statistics behind verdicts: standard deviations, order statistics and intervals.
+
+A "deviation" here is a standard deviation, and a "point" a percentage point.
+"""
 
 import math
 from collections.abc import Sequence

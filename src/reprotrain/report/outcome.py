@@ -71,7 +71,7 @@ class Outcome:
     command: str
     # Why the experiment has no valid result, if it was run and has none.
     failure: str | None = None
-    # It was read from the record, so the project's recipes of today say nothing of it.
+    # It was read from reports/reproductions/, so the project's present recipes say nothing of it.
     recorded: bool = False
 
     @property
@@ -106,12 +106,12 @@ class Outcome:
 
     @property
     def provenances(self) -> list[Provenance]:
-        """Every code that began, resumed or replayed one of the runs."""
+        """The code, libraries and hardware of each process that trained or replayed a run."""
         return [provenance for run in self.runs for provenance in run.record.provenances]
 
     @property
     def codes(self) -> dict[str, str]:
-        """What each training code did, such as "began, resumed", by its fingerprint."""
+        """What each version of the training code did, such as "began, resumed", by fingerprint."""
         roles: dict[str, dict[str, None]] = {}
         for provenance in self.provenances:
             roles.setdefault(provenance.code, {})[provenance.role] = None

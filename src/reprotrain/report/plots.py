@@ -49,8 +49,8 @@ def accuracy_plot(outcome: Outcome) -> str:
     """A plot of the judged metric by epoch, in training and validation, with the claim."""
     figure, axes = _figure(_HALF_PAGE, "epoch", _LABELS.get(outcome.metric, outcome.metric))
     training = training_curves(outcome).query("iteration > 1")
-    if (twin := f"train_{outcome.metric.removeprefix('val_')}_batch") in training:
-        _across_seeds(axes, training, twin, "training", _ORANGE, marker="")
+    if (training_column := f"train_{outcome.metric.removeprefix('val_')}_batch") in training:
+        _across_seeds(axes, training, training_column, "training", _ORANGE, marker="")
     _across_seeds(axes, validation_curves(outcome), outcome.metric, "validation", _BLUE, marker="o")
     if claim := outcome.claim:
         label = "claim" if claim.origin == "published" else f"claim ({claim.origin_text})"
@@ -81,15 +81,15 @@ def timeline_plot(steps: Sequence[TimedStep]) -> str:
     colours = {True: _BLUE, False: _ORANGE}
     length = 1000 * max(step.end for step in steps)
     for shard in shards:
-        own = [step for step in steps if step.shard == shard]
+        shard_steps = [step for step in steps if step.shard == shard]
         row = (shard - 0.36, 0.72)
         axes.broken_barh([(0, length)], row, facecolors=_GRID)
         axes.broken_barh(
-            [(1000 * step.start, 1000 * (step.end - step.start)) for step in own],
+            [(1000 * step.start, 1000 * (step.end - step.start)) for step in shard_steps],
             row,
-            facecolors=[colours[step.forward] for step in own],
+            facecolors=[colours[step.forward] for step in shard_steps],
             edgecolor="white",
-            linewidth=0.4 if len(own) <= 128 else 0,
+            linewidth=0.4 if len(shard_steps) <= 128 else 0,
         )
     axes.grid(visible=False)
     axes.set(xlim=(0, length), ylim=(len(shards) - 0.5, -0.5))

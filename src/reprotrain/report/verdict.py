@@ -1,4 +1,8 @@
-"""The rule that turns the seeds' values and a claim into a verdict."""
+"""The rule that turns the seeds' values and a claim into a verdict.
+
+A claim is the number that a recipe is said to reach. A "deviation" here is a standard deviation,
+and a "point" a percentage point.
+"""
 
 import math
 from collections.abc import Mapping
@@ -250,6 +254,7 @@ def _ceiling(claim: Claim, expected: float, margin: float) -> float:
 
 
 def _closeness(low: float, high: float, sign: int) -> str:
+    """A sentence on how near the claim a result is, from the bounds of their difference."""
     better, worse = ("higher", "lower") if sign > 0 else ("lower", "higher")
     if low > 0:
         return f" The result is measurably {better} than the claim."
@@ -258,6 +263,7 @@ def _closeness(low: float, high: float, sign: int) -> str:
 
 
 def _covered(claim: Claim) -> str:
+    """A clause that says which noise the interval allows for."""
     if claim.value is None:
         return "seed noise on this test set"
     runs = "one run" if claim.runs == 1 else f"{claim.runs} runs"

@@ -97,7 +97,7 @@ class RunFolder:
         return self.path / f"{name}.score.json"
 
     def plan(self) -> Plan:
-        """The run's plan. An entry of the record keeps one for all its seeds, beside them."""
+        """The run's plan. In reports/reproductions/, all seeds share one in the folder above."""
         shared = self.path.parent / self.plan_file.name
         if not self.plan_file.is_file() and self.record_file.is_file() and shared.is_file():
             return Plan.load(shared)
@@ -118,7 +118,7 @@ class RunFolder:
         return [TimedStep(*step) for step in steps]
 
     def fitted(self) -> Arrays:
-        """What preprocessing took from the training data, if anything."""
+        """The statistics that preprocessing took from the training data, such as a mean image."""
         try:
             return read_arrays(self.fitted_file)[0] if self.fitted_file.exists() else {}
         except DamagedFileError as error:
@@ -159,10 +159,13 @@ class RunFolder:
             yield self
 
     def take_over(self, candidate: "RunFolder") -> None:
-        """Make one of the `candidates` the run of this folder."""
+        """Make one of the `candidates` the run of this folder.
+
+        Here the only candidate is this folder itself, so there is nothing to do.
+        """
 
     def turn_down(self, candidate: "RunFolder", difference: str) -> None:
-        """Pass over one of the `candidates`, whose replay disagreed."""
+        """Refuse one of the `candidates`, which the present code does not repeat."""
         raise InputError(
             f"{candidate.path} holds a run that the present code does not repeat: {difference}; "
             + _START_ANEW

@@ -23,7 +23,7 @@ from reprotrain.runs.run_json import RunRecord, Traffic
 
 
 class Progress:
-    """Tells one run's events to the file `log`, to `board` and to `listeners`.
+    """Sends one run's events to the file `log`, to TensorBoard's `board` and to `listeners`.
 
     Without `listeners`, progress is shown in the way that suits this process.
     """

@@ -135,7 +135,7 @@ class RunRecord(StoredRecord):
 
     @property
     def provenances(self) -> tuple[Provenance, ...]:
-        """Every code that began, resumed or replayed the run, in order."""
+        """The code, libraries and hardware that began, resumed or replayed the run, in order."""
         return (self.provenance, *self.later_provenance)
 
     @property
@@ -154,12 +154,12 @@ class RunRecord(StoredRecord):
 
     def touched_by(self, provenance: Provenance, role: str) -> "RunRecord":
         """A copy that lists `provenance` too, unless it says nothing new."""
-        told = [
+        listed = [
             known.model_dump(exclude={"role"})
             for known in self.provenances
             if role == "replayed" or known.role != "replayed"
         ]
-        if provenance.model_dump(exclude={"role"}) in told:
+        if provenance.model_dump(exclude={"role"}) in listed:
             return self
         later = (*self.later_provenance, provenance.model_copy(update={"role": role}))
         return self.changed(later_provenance=later)

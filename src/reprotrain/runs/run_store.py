@@ -1,7 +1,7 @@
-"""The store of finished runs, by identity.
+"""The store of finished runs, by identity: a hash of maths, data, starting weights and seed.
 
-A run is kept in `ROOT/IDENTITY/NAME/`, as hard links. One identity has several runs where codes
-disagreed on it, or where they saved other checkpoints.
+A run is kept in `ROOT/IDENTITY/NAME/`, as hard links. One identity has several runs where versions
+of the code gave different results, or where the runs saved other checkpoints.
 """
 
 import logging
@@ -124,7 +124,10 @@ def _checksums_of(run: RunFolder) -> dict[str, str] | None:
 
 
 def _share(source: Path, target: Path) -> None:
-    """DVC replaces an output by a link into its cache, which would leave ours a second copy."""
+    """Make `target` a hard link to `source` again, so that the two take the space of one.
+
+    DVC replaces an output by a link into its cache, which leaves the store's file a second copy.
+    """
     if not (target.exists() and target.samefile(source)):
         link = target.with_name(f".{target.name}.link")
         link.unlink(missing_ok=True)

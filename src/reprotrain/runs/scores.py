@@ -45,8 +45,8 @@ class Score(StoredRecord):
 
     def event(self) -> Validated:
         """The event that tells of this result."""
-        told = self.model_dump(include={"name", "iteration", "epoch", "metrics", "samples"})
-        return Validated(is_average=self.is_average, **told)
+        fields = self.model_dump(include={"name", "iteration", "epoch", "metrics", "samples"})
+        return Validated(is_average=self.is_average, **fields)
 
     def line(self) -> str:
         """The result in one line of text, with the first of its metrics."""
@@ -66,7 +66,7 @@ class Scores(StoredRecord):
     def collect(
         cls, identity: str, rows: Sequence[Score], weights_checksum: str | None = None
     ) -> "Scores":
-        """The scores to store. Only those that can be judged keep their large details."""
+        """The scores to store. Only the final weights and averages keep their large details."""
         final = max(row.iteration for row in rows)
         slim = (r if r.iteration == final else r.model_copy(update={"details": {}}) for r in rows)
         return cls(identity=identity, weights_checksum=weights_checksum, rows=tuple(slim))

@@ -21,8 +21,11 @@ class Snapshot:
     done: int
     # How many of the latest updates were skipped for a gradient that was not finite.
     skipped_in_a_row: int
+    # The rows of training.csv so far, and the sums for the next one.
     history: TrainingLogState
+    # The weights, the optimiser's state and the loss scale.
     executor: Arrays
+    # The running averages of the checkpoints.
     averages: Arrays
 
 

@@ -69,7 +69,7 @@ class TrainingProgress:
     def __init__(self, experiment: str) -> None:
         self._experiment, self._file, self._offset = experiment, event_file(experiment), 0
         self._seeds: list[int] = json.loads(paths.seeds_file(experiment).read_bytes())
-        self._run = 0  # The place in `_seeds` of the seed that is training.
+        self._seed_index = 0  # The place in `_seeds` of the seed that is training.
         self._seconds_per_update: float | None = None
         self._percent: float | None = None
         self._artifact: UUID | None = None
@@ -101,24 +101,26 @@ class TrainingProgress:
             self._advance(100, "the other seeds were trained before")
 
     def read(self, line: str = "") -> None:
-        """Show the events that have arrived since the last call. `line` is no longer used."""
+        """Show the events that have arrived since the last call. `line` is ignored."""
         events, self._offset = read_events(self._file, self._offset)
         for event in events:
             if isinstance(event, RunStarted):
-                self._run, self._seconds_per_update = self._seeds.index(event.seed), None
+                self._seed_index, self._seconds_per_update = self._seeds.index(event.seed), None
             elif isinstance(event, UpdatesDone):
-                self._reach(event.done, event.total, event.epoch, event.loss)
+                self._show_update(event.done, event.total, event.epoch, event.loss)
             elif isinstance(event, RowLogged):
                 row = event.row
                 if row["iteration"] > 1:  # The first update's time is mostly compilation.
                     self._seconds_per_update = row["it_time"]
-                self._reach(row["iteration"], event.total, row["epoch"], row["loss_batch"])
+                self._show_update(row["iteration"], event.total, row["epoch"], row["loss_batch"])
 
-    def _reach(self, done: float, total: int, epoch: float, loss: float) -> None:
-        text = f"run {self._run + 1} of {len(self._seeds)}: epoch {epoch:.2f}, loss {loss:.4g}"
+    def _show_update(self, done: float, total: int, epoch: float, loss: float) -> None:
+        text = (
+            f"run {self._seed_index + 1} of {len(self._seeds)}: epoch {epoch:.2f}, loss {loss:.4g}"
+        )
         if self._seconds_per_update:
             text += f", left {timedelta(seconds=round((total - done) * self._seconds_per_update))}"
-        self._advance(100 * (self._run + done / total) / len(self._seeds), text)
+        self._advance(100 * (self._seed_index + done / total) / len(self._seeds), text)
 
     def _advance(self, percent: float, description: str) -> None:
         """Move the bar, and print a line for each tenth of the work or after a long silence."""

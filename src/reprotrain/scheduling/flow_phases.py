@@ -51,7 +51,7 @@ def run_experiments(stages: Stages, experiments: Sequence[str], everything: bool
 
 
 def is_up_to_date(graph: Graph, experiments: Sequence[str], everything: bool) -> bool:
-    """Run the survey, and return whether `run_experiments` would find nothing to do after it.
+    """Run the first stage, `survey`, and return whether every later one is then up to date.
 
     This needs no Prefect server. Where the answer is no, it has printed and recorded nothing.
     """

@@ -110,8 +110,8 @@ def _deploy(pools: list[str]) -> None:
         [*_PREFECT, "deploy", "--all"], env=child_environment(), capture_output=True, text=True
     )
     if done.returncode:
-        last_words = "\n".join((done.stdout + done.stderr).strip().splitlines()[-8:])
-        raise InputError(f"Prefect cannot deploy {paths.DEPLOYMENTS}:\n{last_words}")
+        last_lines = "\n".join((done.stdout + done.stderr).strip().splitlines()[-8:])
+        raise InputError(f"Prefect cannot deploy {paths.DEPLOYMENTS}:\n{last_lines}")
 
 
 def _warn_of_unlisted(deployments: list[tuple[str, str]], pools: list[str]) -> None:

@@ -145,12 +145,12 @@ def _join(
 
 def _require_agreement(group: CollectiveGroup, conditions: dict[str, Any]) -> None:
     """Leave the group with an `InputError` if any worker's conditions differ from worker 0's."""
-    leaders, *others = group.exchange(conditions)
-    for rank, theirs in enumerate(others, 1):
-        for key in leaders | theirs:
-            if leaders.get(key) != theirs.get(key):
+    of_leader, *others = group.exchange(conditions)
+    for rank, of_other in enumerate(others, 1):
+        for key in of_leader | of_other:
+            if of_leader.get(key) != of_other.get(key):
                 group.leave()
                 raise InputError(
-                    f"the workers differ: {key} is {leaders.get(key)} on {group.job.name(0)} "
-                    f"and {theirs.get(key)} on {group.job.name(rank)}"
+                    f"the workers differ: {key} is {of_leader.get(key)} on {group.job.name(0)} "
+                    f"and {of_other.get(key)} on {group.job.name(rank)}"
                 )

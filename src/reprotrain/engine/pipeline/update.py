@@ -32,10 +32,11 @@ def updated_weight(
     mean: tf.Tensor,
     at: UpdateScalars,
 ) -> tuple[tf.Tensor, Tensors]:
-    """A weight's next value and optimiser slots, in float32.
+    """A weight's next value and optimiser state (its `slots`), in float32.
 
     `mean` is its mean gradient, which is clipped, decayed and handed to the update rule. For a
-    norm's moving statistic it is the batch's statistic, which enters a moving average.
+    norm's moving statistic it is the batch's statistic, which enters a moving average. `at` has the
+    learning rate and the counts of this update.
     """
     options = program.options
     if weight.role is Role.STATISTIC:
@@ -104,15 +105,15 @@ class WeightUpdate:
                     total.assign(tf.zeros(weight.shape), read_value=False)
         return []
 
-    def _update_one(self, weight: Weight, mean: tf.Tensor, at: UpdateScalars) -> None:
+    def _update_one(self, weight: Weight, mean: tf.Tensor, scalars: UpdateScalars) -> None:
         name = weight.name
         variable, slots = self._variables.weights[name], self._variables.slots.get(name, {})
         value = tf.cast(variable.read_value(), tf.float32)
         states = {slot: tf.cast(state.read_value(), tf.float32) for slot, state in slots.items()}
-        value, states = updated_weight(self._program, weight, value, states, mean, at)
-        self._store(variable, value, name, at.done)
+        value, states = updated_weight(self._program, weight, value, states, mean, scalars)
+        self._store(variable, value, name, scalars.done)
         for slot, state in states.items():
-            self._store(slots[slot], state, f"{name}/{slot}", at.done)
+            self._store(slots[slot], state, f"{name}/{slot}", scalars.done)
 
     def _store(self, variable: tf.Variable, value: tf.Tensor, name: str, done: tf.Tensor) -> None:
         if variable.dtype == tf.float16 and self._program.options.stochastic_rounding:

@@ -1,4 +1,4 @@
-"""What each piece of a model costs in a training step, estimated from its graph."""
+"""What each piece (named part) of a model costs in a training step, estimated from its graph."""
 
 import tensorflow as tf
 

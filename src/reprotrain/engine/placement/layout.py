@@ -165,7 +165,8 @@ def planned_shards(program: Program) -> PieceGroups:
 def fold(program: Program, shards: PieceGroups, machine: Machine) -> Layout:
     """The layout of these shards on `machine`, with their graphs traced. No device is touched.
 
-    Where there are too few devices, neighbouring shards share one.
+    `shards` has the names of each shard's pieces. Where there are too few devices, neighbouring
+    shards share one.
     """
     options = program.options
     precision = choose_precision(options, machine.float16_is_fast)

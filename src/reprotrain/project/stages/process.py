@@ -1,4 +1,7 @@
-"""What every stage process does around its work."""
+"""What the process of every DVC stage does around its work: locking, and watching its inputs.
+
+The first stage, `survey`, writes down a fingerprint of each other stage's code.
+"""
 
 import hashlib
 import os

@@ -36,6 +36,7 @@ def main(name: str) -> None:
 
 
 def _with_starting_weights(params: Params, name: str) -> tuple[Recipe | None, Settings]:
+    """An experiment's recipe and overrides, with `init_path` set if it starts from another one."""
     recipe, overrides = params.recipe(name), params.experiment(name).overrides
     if name not in params.start_from:
         return recipe, overrides

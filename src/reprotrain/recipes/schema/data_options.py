@@ -1,4 +1,9 @@
-"""Options that say which data is read, and how it is transformed."""
+"""Options that say which data is read, and how it is transformed.
+
+Each field's `OptionInfo` has what the option changes, and then its help. `MATHS` is the trained
+weights, and `RUN` something that belongs to one run, such as a path. A keyword such as
+`kind=IMAGES` limits the option to runs that have one of those values.
+"""
 
 from typing import Annotated, Literal
 
@@ -26,7 +31,8 @@ _GRAPHCORE_CROP = ("graphcore",)
 _CNTK_CROP = ("side", "area")
 _REAL_DATA = (False,)
 _FILES = ("files",)
-_DECODED = (*LARGE_IMAGES, *datasets.VIDEO)
+_DATASETS_OF_MEDIA_FILES = (*LARGE_IMAGES, *datasets.VIDEO)
+# Spelling is grapheme-to-phoneme conversion.
 _SPEECH, _SPELLING = (DataKind.SPEECH,), (DataKind.SPELLING,)
 
 
@@ -78,7 +84,7 @@ class DataOptions(Record):
         OptionInfo(
             RUN,
             "Leaves out unreadable files and counts them, instead of refusing the data.",
-            dataset=_DECODED,
+            dataset=_DATASETS_OF_MEDIA_FILES,
         ),
     ] = False
     label_offset: Annotated[

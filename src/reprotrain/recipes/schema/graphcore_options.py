@@ -1,4 +1,8 @@
-"""Options that only an IPU uses, and those that only keep Graphcore's command lines running."""
+"""Options that only an IPU uses, and those that only keep Graphcore's command lines running.
+
+Each field's `OptionInfo` has what the option changes, and then its help. `HINT` is only how Poplar,
+the IPU's compiler, builds the program.
+"""
 
 from typing import Annotated, Literal
 

@@ -1,4 +1,9 @@
-"""Options of the batch, the run's length, how replicas are combined, and the precision."""
+"""Options of the batch, the run's length, how replicas are combined, and the precision.
+
+Each field's `OptionInfo` has what the option changes, and then its help. `MATHS` is the trained
+weights, and `ROUNDING` only their precision. A keyword such as `precision=("16.16",)` limits the
+option to runs that have one of those values.
+"""
 
 from typing import Annotated, Literal
 

@@ -1,4 +1,9 @@
-"""Options of the learning rate and its schedule."""
+"""Options of the learning rate and its schedule.
+
+Each field's `OptionInfo` has what the option changes, and then its help. `MATHS` is the trained
+weights. A keyword such as `lr_schedule=_STEPPED` limits the option to runs that have one of those
+values.
+"""
 
 from typing import Annotated, Literal
 

@@ -1,4 +1,11 @@
-"""Options that shape the model."""
+"""Options that shape the model.
+
+Each field's `OptionInfo` has what the option changes, and then its help. `MATHS` is the trained
+weights. A keyword such as `model=("resnet",)` limits the option to runs that have one of those
+values.
+
+A field with no default takes that of the model's family.
+"""
 
 from typing import Annotated, Literal
 
@@ -21,12 +28,13 @@ from reprotrain.recipes.schema.fields import (
     Width,
 )
 
+# A family's name may be in any letter case. A user's module:function keeps its own.
 _FAMILY_OR_FUNCTION = BeforeValidator(
     lambda name: name.lower() if isinstance(name, str) and ":" not in name else name
 )
 _RESNEXT = ("resnext",)
 _EFFICIENTNET = ("efficientnet",)
-_FROZEN = ("frozen_in_time",)
+_FROZEN_IN_TIME = ("frozen_in_time",)
 
 
 class ModelOptions(Record):
@@ -231,7 +239,7 @@ class ModelOptions(Record):
         OptionInfo(
             MATHS,
             "Sets the side, in pixels, of the patches that a frame is cut into.",
-            model=_FROZEN,
+            model=_FROZEN_IN_TIME,
         ),
     ] = 32
     max_frames: Annotated[
@@ -240,7 +248,7 @@ class ModelOptions(Record):
             MATHS,
             "Sets the number of temporal position embeddings, and so the most frames that a clip "
             "can have.",
-            model=_FROZEN,
+            model=_FROZEN_IN_TIME,
         ),
     ] = 4
     time_init: Annotated[
@@ -250,7 +258,7 @@ class ModelOptions(Record):
             MATHS,
             "Chooses how temporal attention is initialised. With zeros, the model begins as a ViT "
             "that sees each frame alone.",
-            model=_FROZEN,
+            model=_FROZEN_IN_TIME,
         ),
     ] = "random"
     load_temporal_fix: Annotated[
@@ -260,7 +268,7 @@ class ModelOptions(Record):
             MATHS,
             "Chooses how the temporal position embeddings from init_path are extended to "
             "max_frames.",
-            model=_FROZEN,
+            model=_FROZEN_IN_TIME,
         ),
     ] = "zeros"
     text_model: Annotated[
@@ -269,7 +277,7 @@ class ModelOptions(Record):
             MATHS,
             "Names a DistilBERT, on Hugging Face or in a folder, that gives the text encoder its "
             "vocabulary and first weights.",
-            model=_FROZEN,
+            model=_FROZEN_IN_TIME,
         ),
     ] = None
     video_model: Annotated[
@@ -278,6 +286,6 @@ class ModelOptions(Record):
             MATHS,
             "Names a ViT, on Hugging Face or in a folder, that gives the video encoder its first "
             "weights.",
-            model=_FROZEN,
+            model=_FROZEN_IN_TIME,
         ),
     ] = None

@@ -1,4 +1,9 @@
-"""Options of the loss, the update rule, and which weights it starts from and trains."""
+"""Options of the loss, the update rule, and which weights it starts from and trains.
+
+Each field's `OptionInfo` has what the option changes, and then its help. `MATHS` is the trained
+weights. A keyword such as `optimiser=_LARS` limits the option to runs that have one of those
+values.
+"""
 
 from typing import Annotated, Literal
 

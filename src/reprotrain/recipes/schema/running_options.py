@@ -1,4 +1,9 @@
-"""Options that change where a run happens and what it records, and the run's seed."""
+"""Options that change where a run happens and what it records, and the run's seed.
+
+Each field's `OptionInfo` has what the option changes, and then its help. `LAYOUT` is only where and
+when the work is done, `RECORDS` what is logged and saved, and `RUN` one run's seed or paths. A
+keyword such as `device=("ipu",)` limits the option to runs that have one of those values.
+"""
 
 from typing import Annotated, Literal
 

@@ -36,7 +36,7 @@ class Collectives(Protocol):
 class AllReduce(Combiner):
     """Sums the workers' gradients, which gives the maths of one worker with all the replicas.
 
-    `learner` has this worker's variables.
+    `learner` has this worker's variables: its weights, gradient sums and batch statistics.
     """
 
     def __init__(self, group: Collectives, learner: WorkerVariables) -> None:
