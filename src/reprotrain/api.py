@@ -45,7 +45,8 @@ def make_plan(
 ) -> Plan:
     """Return the plan of a run: every option made explicit, with its counts and departures.
 
-    It takes the recipe, data and options that `train` does, and trains nothing.
+    It takes the recipe, data and options that `train` does, and trains nothing. The ways in which
+    the plan departs from its recipe are in `plan.deviations`.
 
     Example:
         >>> plan = make_plan("fashion_resnet8", epochs=2)
@@ -144,7 +145,9 @@ def validate(
         >>> validate("logs/my-run", device="cpu").validation
     """
     listeners, (source, _) = _listeners(callbacks, progress), _checked(options)
-    run = run if isinstance(run, Run) else Run(run)
+    if not isinstance(run, Run):
+        RunFolder(Path(run).expanduser()).plan()  # A wrong folder is named as it was written.
+        run = Run(run)
     read_claims()
     workers, device = source.pop("workers", 1), source.pop("device", None)
     store = find_data(RunFolder(run.path), run.plan.data, source)
@@ -162,7 +165,8 @@ def load_run(folder: PathLike, model: Callable[..., Any] | None = None) -> Run:
 
     Args:
         folder: A run's folder, or an experiment's, which stands for its lowest seed. The run of a
-            project's experiment, or of an entry of the record, has the verdict of all its seeds.
+            project's experiment, or of one recorded in reports/reproductions/, has the verdict of
+            all its seeds.
         model: The function that the run was trained with, if that was defined in a script or a
             notebook. Only `predict`, `export` and `keras_model` need it.
 
@@ -185,7 +189,7 @@ def load_run(folder: PathLike, model: Callable[..., Any] | None = None) -> Run:
 
 
 def _checked(options: dict[str, Any]) -> tuple[Settings, str | None]:
-    """Keywords as settings, and the hash of their model function if it was defined in place."""
+    """Keywords as settings, and the hash of their model if it is a function from no module."""
     written = {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in options.items()}
     model, function_hash = written.get("model"), None
     if callable(model) or (isinstance(model, str) and is_in_place(model)):
@@ -227,6 +231,7 @@ def _for_this_run(plan: Plan, settings: Settings) -> Plan:
 
 
 def _data_of(plan: Plan) -> Store:
+    """The prepared data that a plan was made for, from the cache or else downloaded."""
     store = find_cached(plan.data)
     if store.manifest.summary.content_hash != plan.data.content_hash:
         raise InputError(
@@ -248,6 +253,7 @@ def _train(
 
 
 def _plan_to_train_here(selection: Selection, store: Store) -> Plan:
+    """The selection's plan, made after this process's devices have been set up for it."""
     from reprotrain.engine.placement.layout import configure_devices_early
     from reprotrain.engine.planning import options_for
 

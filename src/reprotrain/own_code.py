@@ -118,7 +118,7 @@ def source_hash(reference: str) -> str:
 
 
 def is_source_of(reference: str, stored_hash: str) -> bool:
-    """Whether a model's source is the one that a plan stored. Format version 1 hashed its text."""
+    """Whether a model's source is the one that a plan stored. Release 0.1.0 hashed its text."""
     if is_in_place(reference):
         return True  # Its pickle differs from one process to the next, so nothing can be told.
     return any(stored_hash == _hash_of_files(reference, way) for way in (syntax_hash, text_hash))

@@ -204,10 +204,7 @@ class Run:
 
     def _weights_file(self, name: str) -> Path:
         if name == FINAL:
-            if not self.finished:
-                raise InputError(
-                    f"{self.path} has not finished training; repeat its command to resume"
-                )
+            self._folder.require_finished()
             return self._folder.weights
         if not (path := self._folder.checkpoint(name)).is_file():
             patterns = (f"ckpt-*{WEIGHTS_SUFFIX}", f"weight_avg_*{WEIGHTS_SUFFIX}")
@@ -244,9 +241,10 @@ def lone_outcome(folder: RunFolder, claims: Mapping[str, Claim]) -> Outcome:
 
 
 def _against_claimed_recipe(plan: Plan, claims: Mapping[str, Claim]) -> Plan:
-    """The plan with its departures from the recipe that a claim is about, and not a namesake.
+    """The plan with its departures from the recipe that its claim is about.
 
-    Options alone find their claim too, where they spell out a claimed recipe's maths.
+    That is the recipe in `configs/`, even if the run took one of the same name from another file.
+    A run of no claimed recipe gets the claim of any whose maths its options spell out.
     """
     from reprotrain.engine.planning import held_to_recipe
 

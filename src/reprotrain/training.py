@@ -50,22 +50,24 @@ def train(
     `code` is the fingerprint of the training code. A run that other code began is replayed first.
     Events go to `listeners`; without any given, progress is shown as suits this process.
     """
-    told = [progress_display()] if listeners is None else listeners
+    audience = [progress_display()] if listeners is None else listeners
 
     def say(text: str) -> None:
-        emit(Notice(text=text), told)
+        emit(Notice(text=text), audience)
 
     backend = backend_for(plan, group)
     backend.check()
     initial = initial_weights(plan, backend.program)
     check_classes(plan.options, store.manifest.classes, trains=plan.counts.iterations > 0)
-    here = Provenance.gather(code, usable_cores(), plan.model_hash, backend.summary().precision)
+    provenance = Provenance.gather(
+        code, usable_cores(), plan.model_hash, backend.summary().precision
+    )
     with folder.claimed():
         if restart:
             folder.clear()
         say(f" Saving to {folder.path}")
         replayed = partial(replay, plan, store, backend=backend, initial=initial, group=group)
-        earlier = _earlier_run(plan, folder, seed, here, replayed, say)
+        earlier = _earlier_run(plan, folder, seed, provenance, replayed, say)
         if earlier and earlier.finished:
             say("Training had already finished there")
             return
@@ -74,15 +76,15 @@ def train(
             shards = tuple(shard.pieces for shard in earlier.layout.shards)
         with backend.started(seed, shards) as executor:
             layout, identity = backend.summary(), plan.identity(seed)
-            record = RunRecord(identity=identity, seed=seed, layout=layout, provenance=here)
+            record = RunRecord(identity=identity, seed=seed, layout=layout, provenance=provenance)
             if earlier:
-                record = earlier.touched_by(here, "resumed").changed(
+                record = earlier.touched_by(provenance, "resumed").changed(
                     identity=identity, layout=layout
                 )
             folder.begin(plan, record)
             if fitted := backend.program.task.fitted(store):
                 write_arrays(folder.fitted_file, fitted, {})
-            progress = Progress(plan, folder.log, board, told)
+            progress = Progress(plan, folder.log, board, audience)
             progress.introduce(record)
             if initial:
                 if plan.options.init_path and len(initial) < len(backend.program.model.weights):
@@ -138,16 +140,19 @@ def _earlier_run(
     plan: Plan,
     folder: RunFolder,
     seed: int,
-    here: Provenance,
+    provenance: Provenance,
     replayed: Callable[[RunFolder], Replay],
     say: Callable[[str], None],
 ) -> RunRecord | None:
-    """Put the best earlier run that the present code stands by into `folder`, if there is one."""
-    for candidate in folder.candidates(plan, seed, here.code):
+    """Move the best earlier run into `folder` and return its record, or None if none will do.
+
+    A run that other code made will do only if its replay agrees.
+    """
+    for candidate in folder.candidates(plan, seed, provenance.code):
         record = candidate.record()
         if not (record.finished or candidate.has_snapshot()):
             continue
-        changed = not record.knows(here.code, here.model)
+        changed = not record.knows(provenance.code, provenance.model)
         # The hash of a function defined in place does not cover the modules that it imports.
         if changed or is_in_place(plan.options.model):
             say(f"The code {'has' if changed else 'may have'} changed; replaying {candidate.path}")
@@ -155,7 +160,7 @@ def _earlier_run(
                 folder.turn_down(candidate, difference)
                 continue
             say("The replay agrees, so the run stands")
-            record = record.touched_by(here, "replayed")
+            record = record.touched_by(provenance, "replayed")
             saved = candidate.plan().model_copy(update={"model_hash": plan.model_hash})
             candidate.begin(saved, record)
         folder.take_over(candidate)

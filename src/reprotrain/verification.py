@@ -75,11 +75,7 @@ def find_data(run: RunFolder, wanted: DataSummary, source: Settings) -> Store:
         store = prepare_cached(DataRequest(dataset=wanted.name, **source))
     else:
         store = next(_stores_at_hand(run, wanted), None) or find_cached(wanted)
-    if (found := store.manifest.summary.content_hash) != wanted.content_hash:
-        raise InputError(
-            f"{run.path} was trained on other data: {wanted.name} with content hash "
-            f"{wanted.content_hash}, not {found}"
-        )
+    run.require_trained_on(store.manifest.summary)
     return store
 
 

@@ -62,6 +62,7 @@ def assert_both_runs_have(weights, folder):
     assert len(two.record.layout.shards) == 2
 
 
+@pytest.mark.slow
 def test_a_script_trains_twice_and_gets_the_weights_of_the_command_line(
     tmp_path, tiny_source, command_line_weights
 ):

@@ -15,7 +15,8 @@ from tests.processes import CLI, ROOT
 def test_help_imports_nothing_heavy():
     command = [sys.executable, "-X", "importtime", *CLI[1:], "train", "--help"]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert "--no-validation" in result.stdout
+    assert "--help-all" in result.stdout
+    assert len(result.stdout.splitlines()) < 45
     assert "reprotrain.cli.flags" in result.stderr
     assert not re.search(r"\| +(tensorflow|keras|prefect|dvc|pandas)$", result.stderr, re.MULTILINE)
 
@@ -89,7 +90,7 @@ def test_a_namesake_recipe_cannot_borrow_a_claim(cli, tmp_path):
         f"{name}: {{dataset: cifar-10, generated_data: yes, model_size: 8, iterations: 1}}"
     )
     last = cli("train --config-path mine.yml --config", name).splitlines()[-1]
-    assert re.search("not comparable.*model_size is 8.*generated_data is True", last)
+    assert re.search("not comparable.*model_size is 8.*generated_data is (?i:on|true)", last)
 
 
 def test_imagenet_resnet_trains_on_generated_data(cli):

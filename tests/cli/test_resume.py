@@ -37,6 +37,7 @@ def test_sigkill(command, unbroken, tmp_path):
     assert not list(tmp_path.glob("run/.*"))
 
 
+@pytest.mark.slow
 def test_sigterm_saves_and_stops(command, unbroken, tmp_path):
     with started([*command, "--snapshot-seconds", "1000"], tmp_path) as process:
         wait_for_iteration(process, tmp_path, 20)

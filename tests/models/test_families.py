@@ -101,9 +101,10 @@ def test_squeezenet_has_twenty_non_negative_logits_and_bypasses_the_odd_fires():
     [
         ({"model": "squeezenet", "use_bypass": True}, "fire5"),
         pytest.param({"model": "resnext", "model_size": 14}, "b2/0/relu", marks=pytest.mark.slow),
-        (
+        pytest.param(
             PROXY | {"model_size": "B0", "depth_coefficient": 0.3, "width_coefficient": 0.5},
             "block2a/c",
+            marks=pytest.mark.slow,
         ),
     ],
 )

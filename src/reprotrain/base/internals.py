@@ -143,6 +143,14 @@ def has_dvc_driver(scheme: str) -> bool:
     return True
 
 
+# argparse
+
+
+def parser_flags(parser: Any) -> list[str]:
+    """Every flag that an `ArgumentParser` accepts, those of its groups included."""
+    return list(parser._option_string_actions)
+
+
 # cloudpickle
 
 

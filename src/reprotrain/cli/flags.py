@@ -5,6 +5,7 @@ from collections.abc import Collection
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, get_origin
 
+from reprotrain.base.internals import parser_flags
 from reprotrain.errors import InputError, quoted, unknown_name
 from reprotrain.recipes.options import OPTION_INFO, Options
 from reprotrain.recipes.reference import (
@@ -63,7 +64,7 @@ class Parser(argparse.ArgumentParser):
     @property
     def flags(self) -> Collection[str]:
         """Every flag that the parser accepts."""
-        return self._option_string_actions.keys()
+        return parser_flags(self)
 
     def error(self, message: str) -> NoReturn:
         """Raise argparse's complaint as an input error."""

@@ -50,8 +50,8 @@ def show_plan(arguments: Namespace) -> None:
         console.print(part, end="\n")
         console.print()
     console.print(*remarks, sep="\n", soft_wrap=True)
-    for deviation in plan.deviations:
-        console.print(f"{'Noted' if deviation.comparable else 'Not comparable'}: {deviation}")
+    for departure in plan.deviations:
+        console.print(f"{'Noted' if departure.comparable else 'Not comparable'}: {departure}")
     for key, reason in plan.unused.items():
         console.print(f"Unused: {key} ({reason})")
 

@@ -10,7 +10,6 @@ from rich.table import Column, Table
 
 from reprotrain.cli.flags import checked_options
 from reprotrain.project.outcomes import require_reproduced
-from reprotrain.project.paths import PARAMS
 from reprotrain.project.project import Project
 from reprotrain.project.scaffold import create_project, upgrade_project
 from reprotrain.recipes.catalogue import Catalogue
@@ -41,16 +40,14 @@ def recipes(arguments: Namespace) -> None:
 
 def add(arguments: Namespace) -> None:
     """Write an experiment into params.yaml, and print how it departs from its recipe."""
-    name, departures = Project().add(
+    added = Project().add(
         arguments.config,
         name=arguments.name,
         seeds=arguments.seeds,
         start_from=arguments.start_from,
         **checked_options(arguments),
     )
-    print(f"Added {name} to {PARAMS}. `dvc repro` trains it and gives its verdict.")
-    for departure in departures:
-        print(f"{'Noted' if departure.comparable else 'Not comparable'}: {departure}")
+    print(added)
 
 
 def remove(arguments: Namespace) -> None:

@@ -96,13 +96,8 @@ def validate(
 ) -> Scores:
     """Score every checkpoint and average of a finished run, and write the results to `output`."""
     plan, record = folder.plan().on_device(device), folder.record()
-    if not record.finished:
-        raise InputError(f"{folder.path} has not finished training; repeat its command to resume")
-    if store.manifest.summary.content_hash != plan.data.content_hash:
-        raise InputError(
-            f"{folder.path} was trained on other data: {plan.data.name} with content hash "
-            f"{plan.data.content_hash}, not {store.manifest.summary.content_hash}"
-        )
+    folder.require_finished()
+    folder.require_trained_on(store.manifest.summary)
     checkpoints = validated_checkpoints(plan)
     for checkpoint in checkpoints:
         path = folder.checkpoint(checkpoint.name)

@@ -32,8 +32,8 @@ def load_classifier(folder: RunFolder, weights: str = FINAL, plain: bool = False
     CPU detour, so that TensorFlow alone can load it.
     """
     plan, task = folder.plan(), _file_task(folder)
-    if weights == FINAL and not folder.record().finished:
-        raise InputError(f"{folder.path} has not finished training; repeat its command to resume")
+    if weights == FINAL:
+        folder.require_finished()
     if plan.model_hash and not is_source_of(plan.options.model, plan.model_hash):
         logger.warning("the source of %s has changed since it was trained", plan.options.model)
     model = Program.build(plan.options, plan.data).model

@@ -132,7 +132,7 @@ def per_class(outcome: Outcome) -> pd.DataFrame:
         {
             "name": totals.index.map(names),
             "accuracy": 100 * right.reindex(totals.index, fill_value=0) / totals,
-            "mistaken_for": mistakes.map(names).reindex(totals.index).fillna(""),
+            "mistaken_for": mistakes.map(names).astype(str).reindex(totals.index, fill_value=""),
         }
     )
     return table.sort_values("accuracy", kind="stable")

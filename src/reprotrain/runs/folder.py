@@ -15,7 +15,7 @@ from pathlib import Path
 from reprotrain.base.arrays import Arrays
 from reprotrain.base.atomic import PARTIAL_SUFFIX, write_file
 from reprotrain.errors import InputError
-from reprotrain.recipes.plan import Plan
+from reprotrain.recipes.plan import DataSummary, Plan
 from reprotrain.runs.run_json import WEIGHTS_FILE, RunRecord, TimedStep, Traffic
 from reprotrain.runs.scores import VALIDATION_CSV, VALIDATION_JSON
 from reprotrain.runs.tensor_files import DamagedFileError, read_arrays
@@ -85,8 +85,8 @@ class RunFolder:
     @classmethod
     def within(cls, path: Path) -> "RunFolder":
         """The run at `path` or, if that is an experiment's folder, its run with the lowest seed."""
-        seeds = sorted(path.glob("seed-*/run.json"), key=lambda p: (len(str(p)), p))
-        return cls(seeds[0].parent if seeds else path)
+        seeds = (file.parent for file in path.glob("seed-*/*.json"))
+        return cls(min(seeds, key=lambda seed: (len(seed.name), seed), default=path))
 
     def checkpoint(self, name: str) -> Path:
         """The file of the checkpoint or average with this name."""
@@ -111,6 +111,19 @@ class RunFolder:
     def record(self) -> RunRecord:
         """The content of run.json."""
         return RunRecord.load(self.record_file)
+
+    def require_finished(self) -> None:
+        """Raise an `InputError` unless all of the run's updates are done."""
+        if not self.record().finished:
+            raise InputError(f"{self.path} has not finished training; repeat its command to resume")
+
+    def require_trained_on(self, data: DataSummary) -> None:
+        """Raise an `InputError` unless `data` has the content that the run was trained on."""
+        if data.content_hash != (own := self.plan().data).content_hash:
+            raise InputError(
+                f"{self.path} was trained on other data: {own.name} with content hash "
+                f"{own.content_hash}, not {data.content_hash}"
+            )
 
     def timeline(self) -> list[TimedStep]:
         """When the pipeline's steps ran in the update before the latest checkpoint."""

@@ -45,8 +45,8 @@ class ModelOptions(Record):
         _FAMILY_OR_FUNCTION,
         OptionInfo(
             MATHS,
-            "Names the model: a built-in family, or your own module:function. Speech, spelling "
-            "and video have a default model of their own.",
+            "Names the model: a built-in family, or your own module:function. Speech, "
+            "pronunciation and video data each have a default model of their own.",
         ),
     ] = "resnet"
     model_size: Annotated[
