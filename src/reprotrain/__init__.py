@@ -15,9 +15,10 @@ from reprotrain.base import moved
 
 moved.install()
 
+from reprotrain.errors import InputError, RunError
+
 if TYPE_CHECKING:
     from reprotrain.api import load_run, make_plan, train, validate
-    from reprotrain.errors import InputError, RunError
     from reprotrain.models import layers
     from reprotrain.models.piece import Call, Model, Piece, Role, Weight
     from reprotrain.project.project import Project
@@ -52,7 +53,6 @@ __all__ = [
 
 _NAMES_BY_MODULE = {
     "api": ("load_run", "make_plan", "train", "validate"),
-    "errors": ("InputError", "RunError"),
     "models.piece": ("Call", "Model", "Piece", "Role", "Weight"),
     "project.project": ("Project",),
     "recipes.batch": ("BatchConfig",),
@@ -66,6 +66,9 @@ _MODULES = {"events": "runs.events", "layers": "models.layers"}
 if not TYPE_CHECKING:  # A type checker would then take any misspelt name for a real one.
 
     def __getattr__(name: str) -> Any:
+        if name == "recipes":  # Importing release 0.1.0 gave access to `recipes.batch`.
+            importlib.import_module(f"{__name__}.recipes.batch")
+            return globals()[name]
         if name in _MODULES:
             return importlib.import_module(f"{__name__}.{_MODULES[name]}")
         for module, names in _NAMES_BY_MODULE.items():

@@ -1,6 +1,5 @@
 """The public functions: plan, train, validate and load a run. The command line calls these too."""
 
-import os
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
@@ -13,18 +12,19 @@ from reprotrain.child_process import call_in_child_process
 from reprotrain.data.prepare import describe, find_cached, prepare_arrays
 from reprotrain.data.store.reader import Store
 from reprotrain.errors import InputError, quoted
-from reprotrain.own_code import is_in_place, reference_to, using_function
+from reprotrain.in_place import is_in_place, using_function
+from reprotrain.own_code import reference_to
 from reprotrain.project import paths
 from reprotrain.project.project import Project
 from reprotrain.recipes.plan import Plan
 from reprotrain.recipes.schema.fields import Effect
-from reprotrain.recipes.settings import Settings, check_settings
+from reprotrain.recipes.settings import Settings, check_settings, plain_values
 from reprotrain.report.claims import read_claims
 from reprotrain.run import PathLike, Run
 from reprotrain.runs.events import Listener
 from reprotrain.runs.folder import RunFolder
 from reprotrain.runs.listeners import print_warning, progress_display
-from reprotrain.selection import Selection, select
+from reprotrain.selection import Selection, run_to_restore, select
 from reprotrain.verification import find_data
 from reprotrain.workers.job import launched_job
 
@@ -88,7 +88,8 @@ def train(
         callbacks: Functions that are called, in this process, with each of the run's events.
         progress: Whether to show progress. Warnings are shown in any case.
         in_process: Whether to train in this process, as a debugger needs. The first such run
-            fixes TensorFlow's devices and threads for all later ones.
+            fixes TensorFlow's devices and threads for all later ones, and an interrupt there
+            raises a `RunError`.
         **options: Any option, such as `epochs`, `seed` or `logs_path`. `model` may be a function.
 
     Raises:
@@ -147,12 +148,14 @@ def validate(
     listeners, (source, _) = _listeners(callbacks, progress), _checked(options)
     if not isinstance(run, Run):
         RunFolder(Path(run).expanduser()).plan()  # A wrong folder is named as it was written.
-        run = Run(run)
+        run = load_run(run)
     read_claims()
     workers, device = source.pop("workers", 1), source.pop("device", None)
     store = find_data(RunFolder(run.path), run.plan.data, source)
-    work = partial(_validate, run.path, store.folder, workers, device)
-    with using_function(run.function_hash):
+    work = partial(
+        _validate, run.path, run.validation_folder, store.folder.absolute(), workers, device
+    )
+    with run.at_home():
         if in_process or launched_job():
             work(listeners)
         else:
@@ -177,7 +180,7 @@ def load_run(folder: PathLike, model: Callable[..., Any] | None = None) -> Run:
     root, experiment = path.parent.parent.parent.parent, path.parent.name
     if path.parent.parent == root / paths.RUNS and (root / paths.PARAMS).is_file():
         project = Project(root)
-        judge = partial(project.outcome, experiment)
+        judge = partial(project.outcome, experiment) if experiment in project.experiments else None
         validation = root / paths.VALIDATION / experiment / path.name
         return Run(path, validation, judge, home=root)
     function_hash = None
@@ -190,7 +193,7 @@ def load_run(folder: PathLike, model: Callable[..., Any] | None = None) -> Run:
 
 def _checked(options: dict[str, Any]) -> tuple[Settings, str | None]:
     """Keywords as settings, and the hash of their model if it is a function from no module."""
-    written = {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in options.items()}
+    written = plain_values(options)
     model, function_hash = written.get("model"), None
     if callable(model) or (isinstance(model, str) and is_in_place(model)):
         written["model"], function_hash = reference_to(model)
@@ -227,7 +230,10 @@ def _for_this_run(plan: Plan, settings: Settings) -> Plan:
     """The plan with a seed and folders, which are the only options that leave it the same plan."""
     if others := [key for key in settings if key not in plan.options.values(Effect.RUN)]:
         raise InputError(f"{others[0]} would make another plan; give it to make_plan")
-    return plan.model_copy(update={"options": plan.options.model_copy(update=settings)})
+    options = plan.options.model_copy(update=settings)
+    if restored := run_to_restore(options.values(Effect.RUN)):
+        options = options.model_copy(update={"seed": settings.get("seed", restored.record().seed)})
+    return plan.model_copy(update={"options": options})
 
 
 def _data_of(plan: Plan) -> Store:
@@ -262,7 +268,12 @@ def _plan_to_train_here(selection: Selection, store: Store) -> Plan:
 
 
 def _validate(
-    path: Path, data: Path, workers: int, device: str | None, listeners: Sequence[Listener]
+    path: Path,
+    output: Path,
+    data: Path,
+    workers: int,
+    device: str | None,
+    listeners: Sequence[Listener],
 ) -> None:
     """The part of `validate` that needs TensorFlow."""
     folder, store = RunFolder(path), Store(data)
@@ -272,7 +283,7 @@ def _validate(
     from reprotrain.workers.roles import leading
 
     with leading(plan, store, workers, launched_job()) as group:
-        evaluation.validate(folder, store, path, group, plan.options.device, listeners)
+        evaluation.validate(folder, store, output, group, plan.options.device, listeners)
 
 
 def _follow_unless_first(plan: Plan, store: Store) -> None:

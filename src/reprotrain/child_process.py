@@ -18,6 +18,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 from reprotrain.base.console import show_warnings
 from reprotrain.errors import InputError, RunError
+from reprotrain.in_place import environment_with_function
 from reprotrain.runs.events import Event, Listener
 
 T = TypeVar("T")
@@ -38,13 +39,14 @@ def call_in_child_process(
     An interrupt, or an exception from a listener, asks the child to save and stop, and is raised
     once it has. A second interrupt kills the child.
     """
+    search_path = os.pathsep.join(map(os.path.abspath, sys.path))
     ours, theirs = socket.socketpair()
     with theirs:
         child = subprocess.Popen(
             [sys.executable, "-P", "-c", f"import {__name__} as m; m.serve({theirs.fileno()})"],
             pass_fds=[theirs.fileno()],
             stdin=subprocess.DEVNULL,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+            env=environment_with_function() | {"PYTHONPATH": search_path},
             # A terminal's Ctrl-C and a notebook's interrupt go to a whole process group.
             start_new_session=True,
         )

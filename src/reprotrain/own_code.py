@@ -1,37 +1,30 @@
-"""A user's own model function, named `package.module:function`: its source, and loading it.
+"""A user's own model function, named `package.module:function`: its source, and loading it."""
 
-A function that is defined in place, in a script, a notebook or another function, has no module to
-be loaded from. It is named `__main__:function`, and reaches the processes that train it as a pickle
-in a temporary file. That pickle is never stored, so reading a run never runs code.
-"""
-
-import hashlib
 import importlib
-import importlib.util
-import os
 import re
 import sys
+import sysconfig
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager, suppress
 from pathlib import Path
-from tempfile import NamedTemporaryFile
+from types import ModuleType
 from typing import Any
 
-import cloudpickle
+import psutil
 
 from reprotrain.base.documents import digest
-from reprotrain.base.internals import unpickle_with_new_classes
 from reprotrain.errors import InputError, unknown_name
 from reprotrain.fingerprint import imported_by, syntax_hash, text_hash
+from reprotrain.in_place import IN_PLACE_PREFIX, function_in_use, hash_in_use, is_in_place, remember
 
 _REFERENCE = re.compile(r"(\w+(?:\.\w+)*):(\w+)")
 # Keras's messages have these.
 _TERMINAL_STYLE = re.compile(r"\x1b\[[\d;]*m")
-_IN_PLACE = "__main__:"
-_PICKLE_VARIABLE = "REPROTRAIN_MODEL_PICKLE"
-# The functions defined in place that this process has been given, pickled, by their hash.
-_pickles: dict[str, bytes] = {}
+# The current folder that was last added to `sys.path`, if any.
+_added_to_path: list[str] = []
+# Each model's module as last imported here, with the folder and the hash of its source then.
+_imported: dict[str, tuple[tuple[Path, str], ModuleType]] = {}
 
 
 def is_own_model(model: str) -> bool:
@@ -39,16 +32,11 @@ def is_own_model(model: str) -> bool:
     return ":" in model
 
 
-def is_in_place(model: str) -> bool:
-    """Whether the option `model` names a function that was defined in a script or notebook."""
-    return model.startswith(_IN_PLACE)
-
-
 def reference_to(function: Callable[..., Any] | str) -> tuple[str, str | None]:
     """The value of `model` that names a function and, if it was defined in place, its hash.
 
-    Such a function is kept as it is now, with the values of the variables that it reads, for
-    `using_function`. It may also be given by its name, as `__main__:function`.
+    In place means in a script, a notebook or another function. Such a function is remembered as it
+    is now. It may also be given by its name, as `__main__:function`.
     """
     if isinstance(function, str):
         function = _function_among(vars(sys.modules["__main__"]), function)
@@ -61,47 +49,34 @@ def reference_to(function: Callable[..., Any] | str) -> tuple[str, str | None]:
     if module != "__main__" and getattr(sys.modules.get(module), name, None) is function:
         return f"{module}:{name}", None
     name = getattr(getattr(function, "func", function), "__name__", "model").strip("<>")
-    with blamed_on(reference := _IN_PLACE + name):
-        pickled = cloudpickle.dumps(function)
-    _pickles[function_hash := hashlib.sha256(pickled).hexdigest()] = pickled
-    return reference, function_hash
+    with blamed_on(reference := IN_PLACE_PREFIX + name):
+        return reference, remember(function)
 
 
 @contextmanager
-def using_function(function_hash: str | None) -> Iterator[None]:
-    """A block in which `__main__:NAME` means the function that `reference_to` gave this hash.
-
-    That holds for processes that are started in the block too. Any other hash changes nothing.
-    """
-    if function_hash not in _pickles:
-        yield
-        return
-    outer = os.environ.get(_PICKLE_VARIABLE, "")
-    with NamedTemporaryFile(prefix="reprotrain-") as file:
-        file.write(_pickles[function_hash])
-        file.flush()
-        os.environ[_PICKLE_VARIABLE] = file.name
-        try:
+def working_in(folder: Path) -> Iterator[None]:
+    """A block with `folder` as the current one. A model found there leaves no trace in sys.path."""
+    try:
+        with chdir(folder):
             yield
-        finally:
-            os.environ[_PICKLE_VARIABLE] = outer
+    finally:
+        _restore_search_path()
 
 
-def _pickle_in_use(reference: str) -> bytes:
-    if not (path := os.environ.get(_PICKLE_VARIABLE)):
-        raise InputError(
-            f"model = {reference!r} is a function of a script or notebook, which no file keeps. "
-            "From Python, pass it as `model` to train or load_run; otherwise move it into a module"
-        )
-    return Path(path).read_bytes()
+def _restore_search_path() -> None:
+    while _added_to_path:
+        with suppress(ValueError):
+            sys.path.remove(_added_to_path.pop())
 
 
 def _module_and_function(reference: str) -> tuple[str, str]:
     if not (match := _REFERENCE.fullmatch(reference)) or match[1].endswith(".py"):
         raise InputError(f"model = {reference!r}: expected a form such as my_package.nets:build")
+    _restore_search_path()  # An earlier current folder could hide this one's module.
     # Last, so that a project's files cannot stand in for other modules.
     if (here := str(Path.cwd())) not in sys.path:
         sys.path.append(here)
+        _added_to_path.append(here)
     importlib.invalidate_caches()
     return match[1], match[2]
 
@@ -113,7 +88,7 @@ def source_hash(reference: str) -> str:
     in place has the hash of its pickle.
     """
     if is_in_place(reference):
-        return hashlib.sha256(_pickle_in_use(reference)).hexdigest()
+        return hash_in_use(reference)
     return _hash_of_files(reference, syntax_hash)
 
 
@@ -125,23 +100,31 @@ def is_source_of(reference: str, stored_hash: str) -> bool:
 
 
 def _hash_of_files(reference: str, file_hash: Callable[[Path], str]) -> str:
+    files = _source_files(reference)
+    with blamed_on(reference):
+        return digest({name: file_hash(file) for name, file in files.items()})
+
+
+def _source_files(reference: str) -> dict[str, Path]:
+    """The files of a model's module and of the user's modules that it imports, by module."""
     module, _ = _module_and_function(reference)
     package, root = module.partition(".")[0], _import_root(module, reference)
-    waiting, hashes = [module], {}
+    waiting, files = [module], {}
     while waiting:
         name = waiting.pop()
         own = root == Path.cwd() or name.partition(".")[0] == package
-        if own and name not in hashes and (file := _file_of(root, name)):
-            parent = name.rpartition(".")[0]
+        if own and name not in files and (file := _file_of(root, name)):
+            files[name], parent = file, name.rpartition(".")[0]
             with blamed_on(reference):
-                hashes[name] = file_hash(file)
                 waiting += imported_by(file, name if file.stem == "__init__" else parent)
             waiting += [parent] if parent else []
-    return digest(hashes)
+    return files
 
 
 def _import_root(module: str, reference: str) -> Path:
-    spec = importlib.util.find_spec(module.partition(".")[0])
+    """The folder that a new process would import `module` from. `sys.modules` has no say."""
+    specs = (finder.find_spec(module.partition(".")[0], None) for finder in sys.meta_path)
+    spec = next(filter(None, specs), None)
     places = spec and (spec.submodule_search_locations or [spec.origin or ""])
     root = Path(next(iter(places))).parent if places else Path.cwd()
     if not _file_of(root, module):
@@ -161,13 +144,51 @@ def load_function(reference: str) -> Callable[..., Any]:
     """The function that a value of `model` names. A failure to import it is an `InputError`."""
     if is_in_place(reference):
         with blamed_on(reference):
-            function: Callable[..., Any] = unpickle_with_new_classes(_pickle_in_use(reference))
-        return function
+            return function_in_use(reference)
+    return _function_among(vars(_current_module(reference)), reference)
+
+
+def _current_module(reference: str) -> ModuleType:
+    """A model's module as its files now are, which is what a new process would train.
+
+    Python keeps the first module of a name, though its file was edited since or is another
+    project's. Then the files are imported again, and the caller's own modules are left in place.
+    """
     module, _ = _module_and_function(reference)
-    _import_root(module, reference)
-    with blamed_on(reference):
-        members = vars(importlib.import_module(module))
-    return _function_among(members, reference)
+    root = _import_root(module, reference)
+    if _is_installed(root):
+        with blamed_on(reference):
+            return importlib.import_module(module)
+    source = root, source_hash(reference)
+    if module in _imported and _imported[module][0] == source:
+        return _imported[module][1]
+    files = _source_files(reference)
+    loaded = {name: sys.modules[name] for name in files if _is_users_module(name)}
+    outdated = any(_may_be_outdated(loaded[name], files[name]) for name in loaded)
+    set_aside = {name: sys.modules.pop(name) for name in loaded} if outdated else {}
+    try:
+        with blamed_on(reference):
+            _imported[module] = source, importlib.import_module(module)
+    finally:
+        sys.modules.update(set_aside)
+    return _imported[module][1]
+
+
+def _is_installed(path: Path) -> bool:
+    in_packages = {"site-packages", "dist-packages"} & set(path.parts)
+    return bool(in_packages) or path.is_relative_to(sysconfig.get_path("stdlib"))
+
+
+def _is_users_module(name: str) -> bool:
+    """Whether a module of this name has been imported, and is neither a library's nor ours."""
+    file = getattr(sys.modules.get(name), "__file__", None)
+    return bool(file and not _is_installed(Path(file)) and name.partition(".")[0] != __package__)
+
+
+def _may_be_outdated(module: ModuleType, file: Path) -> bool:
+    """Whether `module` came from another file, or `file` was written after this process began."""
+    elsewhere = Path(module.__file__ or "").resolve() != file.resolve()
+    return elsewhere or file.stat().st_mtime > psutil.Process().create_time()
 
 
 def _function_among(members: dict[str, Any], reference: str) -> Callable[..., Any]:
@@ -191,7 +212,7 @@ def blamed_on(reference: str) -> Iterator[None]:
             frame
             for frame in frames
             if stem in (Path(frame.filename).stem, Path(frame.filename).parent.name)
-            or _IN_PLACE + frame.name == reference
+            or IN_PLACE_PREFIX + frame.name == reference
         ]
         place = f" at {Path(theirs[-1].filename).name}, line {theirs[-1].lineno}" if theirs else ""
         text = _TERMINAL_STYLE.sub("", str(error))

@@ -3,7 +3,7 @@
 import html
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import chdir, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from reprotrain.base.arrays import Arrays
 from reprotrain.data.given_images import Images, encoded_images
 from reprotrain.errors import InputError, unknown_name
-from reprotrain.own_code import using_function
+from reprotrain.in_place import using_function
+from reprotrain.own_code import working_in
 from reprotrain.recipes.catalogue import Catalogue
 from reprotrain.recipes.plan import Plan
 from reprotrain.report.claims import Claim, read_claims
@@ -70,8 +71,8 @@ class Run:
         """
         self.path = Path(folder).expanduser().absolute()
         self._folder = RunFolder(self.path)
-        self.function_hash = function_hash or self.plan.model_hash
-        self._validation_folder, self._judge = validation_folder or self.path, judge
+        self.function_hash = function_hash or self._folder.plan().model_hash
+        self.validation_folder, self._judge = validation_folder or self.path, judge
         self._home, self._temporary = home or Path.cwd(), temporary
         # The latest classifier, under its weights' file and the time when that was written.
         self._classifiers: dict[tuple[Path, int], Any] = {}
@@ -79,7 +80,9 @@ class Run:
     @property
     def plan(self) -> Plan:
         """What was trained: every option, the data's summary, the counts and the departures."""
-        return self._folder.plan()
+        plan = self._folder.plan()  # The file's plan is that of every seed.
+        seeded = plan.options.model_copy(update={"seed": self.seed})
+        return plan.model_copy(update={"options": seeded})
 
     @property
     def record(self) -> RunRecord:
@@ -104,17 +107,17 @@ class Run:
     @property
     def validation(self) -> pd.DataFrame:
         """The rows of validation.csv, one for each checkpoint and average; none before then."""
-        return _table(self._validation_folder / VALIDATION_CSV)
+        return _table(self.validation_folder / VALIDATION_CSV)
 
     @property
     def outcome(self) -> Outcome:
         """The result beside its claim. `str()` gives the verdict with its interval and reason."""
         if self._judge:
             return self._judge()
-        with self._at_home():
+        with self.at_home():
             if (self.path.parent / VERDICT).is_file():
                 return recorded_outcome(self.path.parent, read_claims())
-            return lone_outcome(self._folder, read_claims())
+            return lone_outcome(self._folder, read_claims(), self.validation_folder)
 
     @property
     def verdict(self) -> Verdict:
@@ -158,7 +161,7 @@ class Run:
         self._weights_file(weights)
         from reprotrain.engine.serving import export_classifier
 
-        with self._at_home():
+        with self.at_home():
             export_classifier(self._folder, weights, destination)
         return destination
 
@@ -170,7 +173,7 @@ class Run:
         plan, arrays = self.plan, self.weights(weights)
         from reprotrain.models.keras.own import keras_model
 
-        with self._at_home():
+        with self.at_home():
             return keras_model(plan.options, plan.data, arrays)
 
     def __repr__(self) -> str:
@@ -197,9 +200,10 @@ class Run:
         )
 
     @contextmanager
-    def _at_home(self) -> Iterator[None]:
+    def at_home(self) -> Iterator[None]:
         """A block in which the run's recipes and own model are found as when it was opened."""
-        with chdir(self._home if self._home.is_dir() else "."), using_function(self.function_hash):
+        home = self._home if self._home.is_dir() else Path.cwd()
+        with working_in(home), using_function(self.function_hash):
             yield
 
     def _weights_file(self, name: str) -> Path:
@@ -218,15 +222,20 @@ class Run:
         if key not in self._classifiers:
             from reprotrain.engine.serving import load_classifier
 
-            with self._at_home():
+            with self.at_home():
                 self._classifiers = {key: load_classifier(self._folder, weights)}
         return self._classifiers[key]
 
 
-def lone_outcome(folder: RunFolder, claims: Mapping[str, Claim]) -> Outcome:
-    """The outcome of a single run that belongs to no project, against its recipe's claim."""
+def lone_outcome(
+    folder: RunFolder, claims: Mapping[str, Claim], validation: Path | None = None
+) -> Outcome:
+    """The outcome of a single run, apart from any other seeds, against its recipe's claim.
+
+    `validation` is the folder of its validation files, if that is not its own.
+    """
     plan = _against_claimed_recipe(folder.plan(), claims)
-    run = finished_run(plan, folder, folder.path)
+    run = finished_run(plan, folder, validation or folder.path)
     outcome = Outcome(
         name=plan.recipe or folder.path.name,
         plan=plan,

@@ -8,7 +8,7 @@ from reprotrain.data.known import KNOWN
 from reprotrain.data.prepare import find_cached, prepare_cached
 from reprotrain.data.request import DataRequest
 from reprotrain.data.store.reader import Store
-from reprotrain.errors import InputError
+from reprotrain.errors import InputError, quoted
 from reprotrain.recipes.catalogue import Catalogue, Recipe
 from reprotrain.recipes.counts import check_length
 from reprotrain.recipes.plan import DataSummary, Plan
@@ -84,17 +84,19 @@ def select(
     `config_path` is a file of recipes to look in, in place of `configs/`. With the option
     `restore_path`, the options that the run there began with take the recipe's place.
     """
+    if not isinstance(recipe_name, str | None):
+        raise InputError(
+            f"the first argument is a recipe's name, not {quoted(recipe_name)}; "
+            "give a model's function as model=function"
+        )
     recipe = None
     if config_path or recipe_name:
         catalogue = Catalogue(config_path)
         if not recipe_name:
             raise InputError(f"--config-path needs --config, one of: {', '.join(catalogue.names)}")
         recipe = catalogue.recipe(recipe_name)
-    if not overrides.get("restore_path"):
+    if not (folder := run_to_restore(overrides)):
         return Selection(recipe, overrides)
-    if overrides.get("restart") or overrides.get("logs_path"):
-        raise InputError("--restore-path cannot be combined with --restart or --logs-path")
-    folder = RunFolder(Path(overrides["restore_path"]).expanduser())
     saved = folder.plan()
     settings = saved.options.model_dump(
         exclude={"global_batch_size", *saved.options.values(Effect.RUN)}
@@ -104,3 +106,14 @@ def select(
         del settings["epochs"]
     settings = overlay(settings, recipe.settings if recipe else {})
     return Selection(Recipe(saved.recipe or "", "", settings), overrides, saved)
+
+
+def run_to_restore(settings: Settings) -> RunFolder | None:
+    """The run that `restore_path` names, or None if that is not set. It must exist."""
+    if not settings.get("restore_path"):
+        return None
+    if settings.get("restart") or settings.get("logs_path"):
+        raise InputError("--restore-path cannot be combined with --restart or --logs-path")
+    folder = RunFolder(Path(settings["restore_path"]).expanduser())
+    folder.plan()
+    return folder

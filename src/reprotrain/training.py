@@ -17,8 +17,8 @@ from reprotrain.engine.replay import replay
 from reprotrain.engine.starting_weights import check_classes, starting_weights
 from reprotrain.errors import InputError
 from reprotrain.fingerprint import code_fingerprint
+from reprotrain.in_place import is_in_place
 from reprotrain.models.registry import family
-from reprotrain.own_code import is_in_place
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import Plan
 from reprotrain.recipes.schema.fields import Effect

@@ -1,11 +1,16 @@
 """`make_plan`, `train`, `load_run` and `Run`, and the events that callbacks get."""
 
 import gc
+import importlib
 import os
 import re
 import signal
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import chdir
 from functools import partial
+from pathlib import Path
+from threading import Barrier
 
 import keras
 import numpy as np
@@ -16,7 +21,8 @@ from PIL import Image
 
 import reprotrain
 from reprotrain import InputError, RunError, events
-from reprotrain.own_code import load_function, reference_to, using_function
+from reprotrain.in_place import using_function
+from reprotrain.own_code import load_function, reference_to
 from tests import nets
 from tests.processes import ROOT, run
 
@@ -111,7 +117,12 @@ def test_a_plan_trains_as_its_keywords_do_and_takes_no_other_maths(trained):
     plan = reprotrain.make_plan(model=nets.small, **QUICK)
     assert plan.counts.iterations == 3 * 32 / 8
     np.testing.assert_equal(train_here(plan).weights(), trained[0].weights())
-    assert train_here(plan, seed=2).seed == 2
+    second = train_here(plan, seed=2)
+    assert train_here(plan, restore_path=second.path).plan.options.seed == 2
+    with pytest.raises(InputError, match="cannot be combined"):
+        reprotrain.train(plan, restore_path=second.path, restart=True)
+    with pytest.raises(InputError, match="mistyped is not a run folder"):
+        reprotrain.train(plan, restore_path="mistyped")
     with pytest.raises(InputError, match="epochs would make another plan"):
         reprotrain.train(plan, epochs=1)
 
@@ -173,9 +184,43 @@ def test_loading_a_function_leaves_the_users_classes_alone(monkeypatch):
 
     reference, function_hash = reference_to(lambda: Block())
     with using_function(function_hash):
+        assert type(load_function(reference)()) is Block
+        monkeypatch.setitem(globals(), "WIDTH", 7)
         loaded = load_function(reference)()
     monkeypatch.setitem(globals(), "WIDTH", 9)
     assert (loaded.width(), Block().width()) == (4, 9)
+
+
+def test_each_thread_has_its_own_function():
+    together = Barrier(2, timeout=60)
+
+    def loaded_in_a_thread(number):
+        reference, function_hash = reference_to(lambda: number)
+        with using_function(function_hash):
+            together.wait()
+            found = load_function(reference)()
+            together.wait()
+        return found
+
+    with ThreadPoolExecutor(2) as threads:
+        assert list(threads.map(loaded_in_a_thread, [1, 2])) == [1, 2]
+
+
+def test_a_module_is_loaded_as_its_file_now_is_and_from_the_current_folder(monkeypatch):
+    for folder in ("one", "two"):
+        Path(folder).mkdir()
+        Path(folder, "mine.py").write_text("from parts import name\nbuild = lambda: name")
+        Path(folder, "parts.py").write_text(f"name = {folder!r}")
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    with chdir("one"):
+        assert load_function("mine:build")() == "one"
+        users_own = importlib.import_module("mine")
+        Path("parts.py").write_text("name = 'edited'")
+        assert load_function("mine:build")() == "edited"
+    with chdir("two"):
+        assert load_function("mine:build")() == "two"
+    assert sys.modules.pop("mine") is users_own
+    assert sys.modules.pop("parts").name == "one"
 
 
 def test_a_run_without_logs_lasts_as_long_as_its_object(tmp_path):
@@ -192,6 +237,8 @@ def test_a_run_without_logs_lasts_as_long_as_its_object(tmp_path):
     ("keywords", "message"),
     [
         ({"recipe": "fashion_resnet_8"}, "nearest known one is 'fashion_resnet8'"),
+        ({"recipe": nets.small}, "as model=function"),
+        ({"learning_rate_schedule": np.array([0.5, 7])}, "learning_rate_schedule = [0.5, 7.0]"),
         ({"epoch": 1}, "keyword arguments: unknown option 'epoch'"),
         ({"epochs": -1}, "epochs = -1"),
         (ARRAYS | {"data_dir": "."}, "data and data_dir both"),
@@ -216,8 +263,11 @@ def test_a_recorded_run_has_its_curves_and_its_entrys_verdict():
 
 def test_the_package_and_the_help_load_no_large_library(tmp_path):
     script = (
-        "import sys, contextlib, reprotrain, reprotrain.cli.main as cli\n"
+        "import sys, contextlib, reprotrain\n"
+        "reprotrain.errors.InputError, reprotrain.recipes.batch.BatchConfig\n"
+        "import reprotrain.cli.main as cli\n"
         "with contextlib.suppress(SystemExit): cli.main(['train', '--help'])\n"
+        "from reprotrain.events import RowLogged\n"
         "reprotrain.train, reprotrain.Project, reprotrain.Run, reprotrain.events\n"
         "print('Loaded:', *{'tensorflow', 'keras', 'prefect', 'dvc'} & set(sys.modules))"
     )

@@ -4,12 +4,14 @@ import json
 import shutil
 import sys
 from contextlib import chdir
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 import pytest
 import yaml
 
+import reprotrain
 from reprotrain.engine import loop
 from reprotrain.errors import InputError, RunError
 from reprotrain.project.project import Project
@@ -148,3 +150,32 @@ def test_reading_results_loads_no_heavy_library(finished):
         "print({'tensorflow', 'keras', 'prefect', 'dvc'} & sys.modules.keys())"
     )
     assert run([sys.executable, "-c", script], finished).strip() == "set()"
+
+
+def test_a_baseline_that_a_rename_leaves_behind_is_named(project, warned):
+    Baseline.of(replace(project.outcome("first"), claim=None)).save(
+        project.root / "configs/claims/baselines/first.json"
+    )
+    project.outcomes()
+    assert "judges nothing" not in warned.text
+    write_params(project.root, experiments={"renamed": ENTRY})
+    project.outcomes()
+    assert "baselines/first.json judges nothing" in warned.text
+
+
+def test_an_entry_recorded_as_not_comparable_is_loaded_as_that(project):
+    verdict = project.record("first").entry / "verdict.json"
+    assert reprotrain.load_run(verdict.parent).verdict == "reproduced"
+    recorded = {"verdict": "not comparable", "reason": "It differs: the baseline ran for longer."}
+    verdict.write_text(json.dumps(json.loads(verdict.read_text()) | recorded))
+    outcome = reprotrain.load_run(verdict.parent).outcome
+    assert [outcome.verdict, outcome.judgement.reason] == list(recorded.values())
+
+
+def test_validating_a_projects_run_from_elsewhere_leaves_its_folder_alone(project):
+    first = project.runs("first")[0]
+    files, scores = sorted(first.path.iterdir()), first.validation
+    (first.validation_folder / "validation.csv").unlink()
+    again = reprotrain.validate(first.path, in_process=True, progress=False)
+    assert list(again.validation["val_acc"]) == list(scores["val_acc"])
+    assert sorted(first.path.iterdir()) == files

@@ -50,7 +50,7 @@ def planned(case, folder):
 
 def train(program, store, rates):
     """One update for each rate, in the traced pipeline."""
-    layout = fold(program, (tuple(program.piece_names),), Machine("CPU", capacity=1, memory=2**40))
+    layout = fold(program, (tuple(program.names),), Machine("CPU", capacity=1, memory=2**40))
     pipeline = Pipeline(layout, open_layout_devices(layout), SEED)
     stream, weights, results = program.stream(store, SEED, done=0), [pipeline.weights()], []
     for some in (rates[:1], rates[1:]):

@@ -1,5 +1,6 @@
 """params.yaml: the user's datasets and experiments."""
 
+import logging
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -17,13 +18,15 @@ from reprotrain.data.known import KNOWN
 from reprotrain.data.request import DataRequest
 from reprotrain.errors import InputError, concerning, unknown_name
 from reprotrain.own_code import is_own_model, source_hash
-from reprotrain.project.paths import PARAMS
+from reprotrain.project.paths import BASELINES, PARAMS
 from reprotrain.recipes.catalogue import Catalogue, Recipe
 from reprotrain.recipes.options import OPTION_INFO
 from reprotrain.recipes.schema.fields import LISTED, Effect, Seed
 from reprotrain.recipes.settings import Settings, check_settings, overlay
 from reprotrain.runs.checkpoints import weights_file
 from reprotrain.runs.folder import file_checksum
+
+logger = logging.getLogger(__name__)
 
 MAX_SEEDS = 1000
 # Names become folders, command arguments and parts of DVC's dotted keys.
@@ -84,6 +87,17 @@ class Params:
         """Return the options of an experiment's recipe, with its overrides laid over them."""
         recipe = self.recipe(name)
         return overlay(recipe.settings if recipe else {}, self.experiment(name).overrides)
+
+    def warn_of_unused_baselines(self) -> None:
+        """Warn of each baseline that has no experiment's name, and so no longer judges anything."""
+        for file in sorted(BASELINES.glob("[!.]*.json")):
+            if file.stem not in self.experiments:
+                logger.warning(
+                    "the baseline %s judges nothing, since there is no experiment %s. "
+                    "Give it the experiment's new name, or delete it",
+                    file,
+                    file.stem,
+                )
 
     def entry_hash(self, name: str) -> str:
         """The hash of all that an experiment's plan is made from, but for the data's content.

@@ -4,6 +4,7 @@ from pathlib import Path
 
 PARAMS = Path("params.yaml")
 CONFIGS = Path("configs")
+BASELINES = CONFIGS / "claims" / "baselines"
 STAGES = Path("stages")
 REPORTS = Path("reports")
 REPRODUCTIONS = REPORTS / "reproductions"
@@ -47,7 +48,7 @@ def source_file(dataset: str) -> Path:
 
 def baseline_file(experiment: str) -> Path:
     """Return the file of an experiment's accepted result, which judges its later runs."""
-    return CONFIGS / "claims" / "baselines" / f"{experiment}.json"
+    return BASELINES / f"{experiment}.json"
 
 
 def plan_file(experiment: str) -> Path:

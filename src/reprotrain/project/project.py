@@ -2,9 +2,7 @@
 
 import io
 import os
-import sys
-from collections.abc import Iterable, Iterator
-from contextlib import chdir, contextmanager
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -13,6 +11,7 @@ from typing import Any, Self
 import pandas as pd
 
 from reprotrain.errors import InputError, RunError
+from reprotrain.own_code import working_in
 from reprotrain.project import paths
 from reprotrain.project.cleanup import Cleanup, clean, remove_experiments
 from reprotrain.project.dvc_commands import Dvc
@@ -29,6 +28,7 @@ from reprotrain.project.outcomes import (
 from reprotrain.project.params import read_params
 from reprotrain.project.scaffold import Upgrade, create_project, upgrade_project
 from reprotrain.recipes.catalogue import Catalogue
+from reprotrain.recipes.settings import plain_values
 from reprotrain.report.claims import read_claims
 from reprotrain.report.outcome import Outcome
 from reprotrain.report.reproductions import Costs, judge_again, write_record
@@ -97,7 +97,7 @@ class Project:
     @property
     def experiments(self) -> list[str]:
         """The names of the experiments, in the order of params.yaml."""
-        with self._as_current_folder():
+        with working_in(self.root):
             return list(read_params().experiments)
 
     def add(
@@ -122,21 +122,21 @@ class Project:
         Example:
             >>> name, departures = project.add("fashion_resnet8", seeds=[1, 2, 3], epochs=6)
         """
-        written = {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in options.items()}
-        with self._as_current_folder():
-            return add_from_recipe(recipe, written, name, seeds, start_from)
+        with working_in(self.root):
+            return add_from_recipe(recipe, plain_values(options), name, seeds, start_from)
 
     def remove(self, *names: str) -> None:
         """Take experiments out of params.yaml and the outputs. Their runs stay until `clean`."""
-        with self._as_current_folder():
+        with working_in(self.root):
             remove_experiments(names)
+            read_params().warn_of_unused_baselines()
 
     def clean(self, dry_run: bool = False) -> Cleanup:
         """Free the outputs, runs and cached files that nothing refers to, and return which.
 
         Its paths are relative to the root. With `dry_run`, nothing is deleted.
         """
-        with self._as_current_folder():
+        with working_in(self.root):
             return clean(dry_run)
 
     def reproduce(self, *experiments: str) -> list[Outcome]:
@@ -149,7 +149,7 @@ class Project:
             >>> (outcome,) = project.reproduce("quickstart")
             >>> outcome.verdict == "reproduced"
         """
-        with self._as_current_folder(), holding_project(), Dvc() as dvc:
+        with working_in(self.root), holding_project(), Dvc() as dvc:
             chosen = read_params().chosen(experiments)
             for name in chosen:
                 note_ending(name, None)
@@ -169,14 +169,15 @@ class Project:
 
     def outcomes(self, *names: str) -> list[Outcome]:
         """Return the outcomes of these experiments, or of all, from the last `reproduce`."""
-        with self._as_current_folder():
+        with working_in(self.root):
             params = read_params()
+            params.warn_of_unused_baselines()
             return [self._detached(project_outcome(params, name)) for name in params.chosen(names)]
 
     def check(self, *names: str) -> list[Outcome]:
         """Return what `outcomes` does, or raise a `RunError` unless each claim is reproduced."""
         outcomes = self.outcomes(*names)
-        with self._as_current_folder():
+        with working_in(self.root):
             require_reproduced(outcomes)
         return outcomes
 
@@ -194,20 +195,15 @@ class Project:
         Each one's verdict is that of the whole experiment. A run that is outdated, because the
         experiment has changed since, is left out.
         """
-        judge = partial(self.outcome, name)
-        return [
-            Run(
-                run.folder.path,
-                self.root / paths.validation_folder(name, run.record.seed),
-                judge,
-                home=self.root,
-            )
-            for run in judge().runs
-        ]
+        judge, runs = partial(self.outcome, name), []
+        for finished in judge().runs:
+            validation = self.root / paths.validation_folder(name, finished.record.seed)
+            runs.append(Run(finished.folder.path, validation, judge, home=self.root))
+        return runs
 
     def accept(self, name: str) -> Path:
         """Make an experiment's result the baseline for its later runs, and return the new file."""
-        with self._as_current_folder():
+        with working_in(self.root):
             return self.root / accept_baseline(read_params(), name)
 
     def record(self, name: str | None = None, costs: bool = False) -> RecordUpdate:
@@ -217,7 +213,7 @@ class Project:
             name: The experiment. Without one, the entries that are there are only judged again.
             costs: Whether to count each claim's operations anew, which loads TensorFlow.
         """
-        with self._as_current_folder():
+        with working_in(self.root):
             params, claims = read_params(), read_claims()
             entry = self.root / record_reproduction(params, name) if name else None
             changed_verdicts = judge_again(paths.REPRODUCTIONS, claims)
@@ -225,17 +221,6 @@ class Project:
                 _count_costs(claims)
             table = self.root / write_record(paths.REPRODUCTIONS, claims)
         return RecordUpdate(entry, table, changed_verdicts)
-
-    @contextmanager
-    def _as_current_folder(self) -> Iterator[None]:
-        search_path = list(sys.path)
-        try:
-            with chdir(self.root):
-                yield
-        finally:
-            # Finding an own model adds the root, where it would hide another project's model.
-            if str(self.root) in sys.path and str(self.root) not in search_path:
-                sys.path.remove(str(self.root))
 
     def _detached(self, outcome: Outcome) -> Outcome:
         """Return an outcome that no longer depends on the current folder."""

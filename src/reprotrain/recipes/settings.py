@@ -1,6 +1,7 @@
 """Settings: the options that somebody stated, checked one by one and laid over each other."""
 
 import logging
+import os
 from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Annotated, Any, NamedTuple
@@ -102,6 +103,17 @@ def foreign_name_hint(name: str, spell: Callable[[str], str] = str) -> str | Non
 
 def _normalised(name: str) -> str:
     return name.replace("-", "_").casefold()
+
+
+def plain_values(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """Keyword arguments with paths as text, and NumPy's arrays and numbers as Python's."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        return value.tolist() if hasattr(value, "tolist") else value
+
+    return {key: plain(value) for key, value in keywords.items()}
 
 
 def check_settings(written: Mapping[str, Any], origin: str) -> Settings:

@@ -73,6 +73,8 @@ class Outcome:
     failure: str | None = None
     # It was read from reports/reproductions/, so the project's present recipes say nothing of it.
     recorded: bool = False
+    # Why it was recorded as not comparable, where the recorded files do not show that.
+    recorded_difference: str | None = None
 
     @property
     def finished(self) -> bool:
@@ -161,6 +163,8 @@ class Outcome:
     def differences(self) -> list[str]:
         """Why the result cannot be compared with the claim, or with the recipe's."""
         found = [str(departure) for departure in self.departures if not departure.comparable]
+        if self.recorded_difference:
+            found.append(self.recorded_difference)
         if self._binding and self._binding.withdrawn:
             found.append(f"the claim was withdrawn, since {self._binding.withdrawn}")
         if not ((claim := self.claim) and (score := next(iter(self.scores.values()), None))):

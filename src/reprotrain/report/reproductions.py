@@ -3,6 +3,7 @@
 import csv
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from statistics import fmean
@@ -82,8 +83,7 @@ def judge_again(folder: Path, claims: Mapping[str, Claim]) -> dict[str, tuple[st
     changed = {}
     for path in sorted(folder.glob(f"[!.]*/{VERDICT}")):
         earlier, outcome = _read(path)["verdict"], recorded_outcome(path.parent, claims)
-        # An entry does not hold all that can make it so, such as a baseline's plan.
-        if earlier == Verdict.NOT_COMPARABLE and outcome.verdict != earlier:
+        if outcome.recorded_difference:
             continue
         write_file(path, verdict_json(outcome))
         if outcome.verdict != earlier:
@@ -108,7 +108,12 @@ def recorded_outcome(entry: Path, claims: Mapping[str, Claim]) -> Outcome:
     if lost := [seed for seed in stored["values"] if int(seed) not in scored]:
         raise InputError(f"{entry / f'seed-{lost[0]}' / VALIDATION_CSV} is missing")
     ordered = tuple(runs[seed] for seed in seeds)
-    return Outcome(entry.name, plan, claim, seeds, ordered, stored["command"], recorded=True)
+    outcome = Outcome(entry.name, plan, claim, seeds, ordered, stored["command"], recorded=True)
+    # An entry does not hold all that can make it so, such as a baseline's plan.
+    if stored["verdict"] == Verdict.NOT_COMPARABLE != outcome.verdict:
+        difference = stored["reason"].removeprefix("It differs: ").removesuffix(".")
+        return replace(outcome, recorded_difference=difference)
+    return outcome
 
 
 def _recorded_run(folder: RunFolder) -> FinishedRun:

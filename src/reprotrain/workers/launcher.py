@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
+from reprotrain.in_place import environment_with_function
 from reprotrain.workers.job import LOOPBACK, WorkerJob, local_job
 
 _SECONDS_TO_END = 10
@@ -37,7 +38,9 @@ def local_workers(
         for rank in range(1, count):
             # -P: a project's own files must not stand in for modules.
             command = [sys.executable, "-P", "-m", module]
-            processes[rank] = subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0)
+            processes[rank] = subprocess.Popen(
+                command, stdin=subprocess.PIPE, bufsize=0, env=environment_with_function()
+            )
         for rank, process in processes.items():
             with suppress(BrokenPipeError):  # Its early end is reported when it fails to arrive.
                 assert process.stdin

@@ -19,7 +19,9 @@ def main() -> None:
     """Survey the project in the current folder."""
     with stage(surveyed=False):
         read_claims()  # A broken claim should not come to light after the training.
-        survey(read_params())
+        params = read_params()
+        params.warn_of_unused_baselines()
+        survey(params)
 
 
 def survey(params: Params) -> None:

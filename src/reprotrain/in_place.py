@@ -1,0 +1,93 @@
+"""Model functions that are defined in place: in a script, a notebook or another function.
+
+Such a function has no module to be loaded from. It is named `__main__:function`, and reaches the
+processes that train it as a pickle in a temporary file. That pickle is never stored, so reading a
+run never runs code.
+"""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import Any
+
+import cloudpickle
+
+from reprotrain.base.internals import unpickle_with_new_classes
+from reprotrain.errors import InputError
+
+IN_PLACE_PREFIX = "__main__:"
+_PICKLE_VARIABLE = "REPROTRAIN_MODEL_PICKLE"
+# Each function that this process has been given, with its pickle of that moment, by the hash.
+_remembered: dict[str, tuple[Callable[..., Any], bytes]] = {}
+# Not the environment, since several threads may each be starting a run.
+_pickle_file: ContextVar[str] = ContextVar("pickle_file")
+
+
+def is_in_place(model: str) -> bool:
+    """Whether the option `model` names a function that was defined in a script or notebook."""
+    return model.startswith(IN_PLACE_PREFIX)
+
+
+def remember(function: Callable[..., Any]) -> str:
+    """Keep a function as it is now, with the variables that it reads, and return its hash."""
+    pickled = cloudpickle.dumps(function)
+    _remembered[function_hash := hashlib.sha256(pickled).hexdigest()] = function, pickled
+    return function_hash
+
+
+@contextmanager
+def using_function(function_hash: str | None) -> Iterator[None]:
+    """A block in which `__main__:NAME` means the function for which `remember` gave this hash.
+
+    Any other hash changes nothing.
+    """
+    if function_hash not in _remembered:
+        yield
+        return
+    with NamedTemporaryFile(prefix="reprotrain-") as file:
+        file.write(_remembered[function_hash][1])
+        file.flush()
+        outer = _pickle_file.set(file.name)
+        try:
+            yield
+        finally:
+            _pickle_file.reset(outer)
+
+
+def environment_with_function() -> dict[str, str]:
+    """The environment for a new process, in which `__main__:NAME` then means what it does here."""
+    path = _pickle_file.get("")
+    return dict(os.environ) | ({_PICKLE_VARIABLE: path} if path else {})
+
+
+def hash_in_use(reference: str) -> str:
+    """The hash of the function that `reference`, of the form `__main__:NAME`, now means."""
+    return hashlib.sha256(_pickle_in_use(reference)).hexdigest()
+
+
+def function_in_use(reference: str) -> Callable[..., Any]:
+    """The function that `reference` now means, as it was when it was remembered.
+
+    That is the user's own object if nothing that it reads has changed, and otherwise a copy.
+    """
+    pickled = _pickle_in_use(reference)
+    with suppress(Exception):  # It is from another process, or now reads something unpicklable.
+        original, _ = _remembered[hashlib.sha256(pickled).hexdigest()]
+        if cloudpickle.dumps(original) == pickled:
+            return original
+    copy: Callable[..., Any] = unpickle_with_new_classes(pickled)
+    return copy
+
+
+def _pickle_in_use(reference: str) -> bytes:
+    if not (path := _pickle_file.get("") or os.environ.get(_PICKLE_VARIABLE)):
+        raise InputError(
+            f"model = {reference!r} is a function of a script or notebook, which no file keeps. "
+            "From Python, pass it as `model` to train or load_run. The command line and projects "
+            "need a run that was trained with a function from a module"
+        )
+    return Path(path).read_bytes()
