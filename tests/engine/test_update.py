@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from reprotrain.engine.pipeline.update import UpdateScalars, WeightUpdate, updated_weight
-from reprotrain.engine.pipeline.variables import TrainingVariables
+from reprotrain.engine.local.update import UpdateScalars, WeightUpdate, updated_weight
+from reprotrain.engine.local.variables import TrainingVariables
 from reprotrain.engine.program import Program
 from reprotrain.models.layers import constant
 from reprotrain.models.piece import Model, Piece, Role, Weight

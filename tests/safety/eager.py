@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import tensorflow as tf
 
-from reprotrain.engine.pipeline.update import UpdateScalars, updated_weight
+from reprotrain.engine.local.update import UpdateScalars, updated_weight
 from reprotrain.engine.traced_pieces import RANDOM_KEYS
 from reprotrain.models.piece import Role, run_pieces
 from reprotrain.optim.update_rules import OPTIMISERS

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from reprotrain.engine.pipeline.update import UpdateScalars, updated_weight
+from reprotrain.engine.local.update import UpdateScalars, updated_weight
 from reprotrain.engine.planning import make_plan, options_for
 from reprotrain.engine.program import Program
 from reprotrain.engine.starting_weights import starting_weights

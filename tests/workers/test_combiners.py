@@ -9,7 +9,7 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reprotrain.engine.pipeline.variables import WorkerVariables
+from reprotrain.engine.local.variables import WorkerVariables
 from reprotrain.workers.combiners.block_momentum import BlockMomentum
 from reprotrain.workers.combiners.quantised import QuantisedAllReduce
 from tests.training import known_options

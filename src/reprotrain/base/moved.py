@@ -3,7 +3,7 @@
 The table in `moved.toml` has three sections:
 
     [modules]     "data.cifar" = "data.sources.cifar"
-    [names]       "engine.update:Moment" = "engine.pipeline.update:UpdateScalars"
+    [names]       "engine.update:Moment" = "engine.local.update:UpdateScalars"
     [attributes]  "workers.group:CollectiveGroup.order" = "command"
 
 `modules` says where an old module's names are now, unless `names` says otherwise. The old module

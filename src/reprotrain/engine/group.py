@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from reprotrain.base.arrays import Arrays
 from reprotrain.engine.executor import Executor
-from reprotrain.engine.pipeline.variables import WorkerVariables
+from reprotrain.engine.local.variables import WorkerVariables
 from reprotrain.engine.placement.devices import WorkerPosition
 from reprotrain.engine.placement.layout import Layout
 from reprotrain.recipes.options import Options

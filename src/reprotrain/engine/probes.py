@@ -17,7 +17,7 @@ from reprotrain.base.documents import Record, StoredRecord
 from reprotrain.base.randomness import random_uniforms
 from reprotrain.data.store.reader import Store
 from reprotrain.engine.executor import Executor, UpdateResult
-from reprotrain.engine.pipeline.update import UpdateScalars, updated_weight
+from reprotrain.engine.local.update import UpdateScalars, updated_weight
 from reprotrain.engine.program import Program
 from reprotrain.engine.traced_pieces import RANDOM_KEYS
 from reprotrain.models.piece import Piece, Tensors, run_pieces

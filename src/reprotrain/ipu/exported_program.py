@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from reprotrain.engine.pipeline.update import UpdateScalars, updated_weight
-from reprotrain.engine.pipeline.variables import slot_name
+from reprotrain.engine.local.update import UpdateScalars, updated_weight
+from reprotrain.engine.local.variables import slot_name
 from reprotrain.engine.program import Program
 from reprotrain.engine.traced_pieces import TracedPieces
 from reprotrain.errors import InputError

@@ -85,6 +85,12 @@ class LayoutSummary(Record):
     micro_batch_size: int
     gradient_accumulation_count: int
     shards: tuple[ShardSummary, ...]
+    executor: Literal["pipeline", "streams", "compiled"] = "pipeline"
+    # How many micro-batches form one device batch, and how many of those run side by side.
+    fused: int = 1
+    streams: int = 1
+    # The CPU threads among which one operation is split. None where that is not known.
+    threads: int | None = None
 
 
 class Traffic(Record):

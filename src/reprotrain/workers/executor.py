@@ -11,7 +11,7 @@ from reprotrain.base.arrays import Arrays
 from reprotrain.engine.executor import UpdateResult
 from reprotrain.engine.group import WorkerGroup
 from reprotrain.engine.pipeline.executor import Pipeline
-from reprotrain.engine.pipeline.variables import CARRIED_STATE_PREFIX
+from reprotrain.engine.local.variables import CARRIED_STATE_PREFIX
 from reprotrain.engine.placement.layout import Layout
 from reprotrain.models.piece import Tensors
 from reprotrain.runs.run_json import TimedStep

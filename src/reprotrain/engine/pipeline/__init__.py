@@ -1,1 +1,1 @@
-"""Running a layout on a CPU or GPUs: variables, compiled steps, device threads and the update."""
+"""The executor that pipelines shards over devices: its steps, its threads and its tuning."""

@@ -12,8 +12,8 @@ from reprotrain.base.arrays import Arrays
 from reprotrain.engine.executor import UpdateResult
 from reprotrain.engine.group import Combiner, WorkerGroup
 from reprotrain.engine.pipeline.segment import Segment, TensorList
-from reprotrain.engine.pipeline.update import WeightUpdate
-from reprotrain.engine.pipeline.variables import TrainingVariables, assign_variables, read_variables
+from reprotrain.engine.local.update import WeightUpdate
+from reprotrain.engine.local.variables import TrainingVariables, assign_variables, read_variables
 from reprotrain.engine.placement.layout import Layout
 from reprotrain.engine.placement.pipeline_schedules import PipelineStep
 from reprotrain.engine.traced_pieces import RANDOM_KEYS

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 import tensorflow as tf
 
 from reprotrain.base.internals import unchecked_caller
-from reprotrain.engine.pipeline.variables import TrainingVariables
+from reprotrain.engine.local.variables import TrainingVariables
 from reprotrain.engine.traced_pieces import TracedPieces
 
 TensorList = list[tf.Tensor]

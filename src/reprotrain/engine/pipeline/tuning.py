@@ -5,7 +5,7 @@ import time
 import tensorflow as tf
 
 from reprotrain.engine.pipeline.segment import Segment
-from reprotrain.engine.pipeline.variables import TrainingVariables
+from reprotrain.engine.local.variables import TrainingVariables
 from reprotrain.engine.placement.costs import trace_each_piece
 from reprotrain.engine.placement.layout import Layout, fold
 from reprotrain.engine.placement.partition import balanced_splits, cut_at

@@ -6,7 +6,7 @@ from typing import Protocol
 import tensorflow as tf
 
 from reprotrain.engine.group import Combiner
-from reprotrain.engine.pipeline.variables import WorkerVariables
+from reprotrain.engine.local.variables import WorkerVariables
 
 # Small tensors travel together, up to this many values.
 _VALUES_PER_BUCKET = 2**23

@@ -17,7 +17,7 @@ from collections.abc import Mapping
 
 import tensorflow as tf
 
-from reprotrain.engine.pipeline.variables import WorkerVariables
+from reprotrain.engine.local.variables import WorkerVariables
 from reprotrain.recipes.options import Options
 from reprotrain.workers.combiners.all_reduce import AllReduce, Collectives, all_reduce_sums
 

@@ -12,7 +12,7 @@ import math
 
 import tensorflow as tf
 
-from reprotrain.engine.pipeline.variables import WorkerVariables
+from reprotrain.engine.local.variables import WorkerVariables
 from reprotrain.workers.combiners.all_reduce import AllReduce, Collectives
 from reprotrain.workers.combiners.quantiser import decode, encode, row_words
 

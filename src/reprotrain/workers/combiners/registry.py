@@ -3,7 +3,7 @@
 import math
 
 from reprotrain.engine.group import Combiner
-from reprotrain.engine.pipeline.variables import WorkerVariables
+from reprotrain.engine.local.variables import WorkerVariables
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.schema.learning_options import UNQUANTISED
 from reprotrain.workers.combiners.all_reduce import AllReduce, Collectives

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from reprotrain.base.randomness import derive_seed
 from reprotrain.engine.pipeline.segment import TensorList, compile_flat
-from reprotrain.engine.pipeline.variables import TrainingVariables
+from reprotrain.engine.local.variables import TrainingVariables
 from reprotrain.engine.program import Program
 from reprotrain.models.piece import Role, Tensors, Weight
 from reprotrain.optim.precision import round_stochastically
