@@ -12,9 +12,13 @@ import tensorflow as tf
 
 from reprotrain.base.cores import usable_cores
 from reprotrain.base.internals import gpu_memory_limits
+from reprotrain.base.startup import uses_onednn
+from reprotrain.engine.placement.processor import bfloat16_instructions
 from reprotrain.errors import InputError
 
 _CGROUP_MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+# Ampere: the first compute capability that multiplies in bfloat16.
+_FIRST_WITH_BFLOAT16 = (8, 0)
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,8 @@ class Machine:
     memory: int
     # The index of the first GPU. Workers on one machine take theirs one after another.
     first_device: int = 0
+    # Whether its devices have instructions for bfloat16, and TensorFlow uses them.
+    bfloat16_is_fast: bool = False
 
     @property
     def float16_is_fast(self) -> bool:
@@ -81,11 +87,14 @@ def _whole_machine(device: str) -> Machine:
     if device == "gpu" and not gpus:
         raise InputError("device = 'gpu', but TensorFlow finds no GPU on this machine")
     if device == "cpu" or not gpus:
-        return Machine("CPU", usable_cores(), _host_memory())
+        fast = uses_onednn() and bool(bfloat16_instructions())
+        return Machine("CPU", usable_cores(), _host_memory(), bfloat16_is_fast=fast)
     with suppress(RuntimeError):
         for gpu in gpus:  # Otherwise the first worker here would take the memory of all GPUs.
             tf.config.experimental.set_memory_growth(gpu, True)
-    return Machine("GPU", len(gpus), min(gpu_memory_limits()))
+    details = map(tf.config.experimental.get_device_details, gpus)
+    fast = all(gpu.get("compute_capability", (0, 0)) >= _FIRST_WITH_BFLOAT16 for gpu in details)
+    return Machine("GPU", len(gpus), min(gpu_memory_limits()), bfloat16_is_fast=fast)
 
 
 def _host_memory() -> int:
@@ -96,28 +105,36 @@ def _host_memory() -> int:
     return min(limits)
 
 
-def configure_devices(machine: Machine, count: int, busy: int) -> None:
+def configure_devices(machine: Machine, count: int, busy: int, threads: int | None = None) -> None:
     """Divide a CPU into `count` logical devices, of which `busy` will work at the same time.
+
+    `threads` is the number among which one operation is split. By default that is all the cores,
+    unless each of them has a busy device.
 
     TensorFlow fixes its devices and threads at its first operation. After that, this does nothing.
     """
-    if machine.kind == "CPU":
-        with suppress(RuntimeError):
-            tf.config.set_logical_device_configuration(
-                tf.config.list_physical_devices("CPU")[0],
-                [tf.config.LogicalDeviceConfiguration() for _ in range(count)],
-            )
-            # Small ops cannot fill several cores. With a shard on each core, no op is split.
-            cores = machine.capacity
-            tf.config.threading.set_intra_op_parallelism_threads(1 if busy >= cores else cores)
-            tf.config.threading.set_inter_op_parallelism_threads(max(busy, 2))
+    if machine.kind != "CPU":
+        return
+    cores = machine.capacity
+    if threads is None:
+        # Small ops cannot fill several cores. With a shard on each core, no op is split.
+        threads, operations_at_once = 1 if busy >= cores else cores, max(busy, 2)
+    else:
+        operations_at_once = max(busy, cores, 2)
+    with suppress(RuntimeError):
+        tf.config.set_logical_device_configuration(
+            tf.config.list_physical_devices("CPU")[0],
+            [tf.config.LogicalDeviceConfiguration() for _ in range(count)],
+        )
+        tf.config.threading.set_intra_op_parallelism_threads(threads)
+        tf.config.threading.set_inter_op_parallelism_threads(operations_at_once)
 
 
-def open_devices(machine: Machine, count: int, busy: int) -> list[str]:
-    """TensorFlow's names for `count` devices, of which `busy` will work at the same time.
+def open_devices(machine: Machine, count: int, busy: int, threads: int | None = None) -> list[str]:
+    """TensorFlow's names for `count` devices, configured as by `configure_devices`.
 
     Where it is too late to configure that many, the names of the existing ones are repeated.
     """
-    configure_devices(machine, count, busy)
+    configure_devices(machine, count, busy, threads)
     names = [device.name for device in tf.config.list_logical_devices(machine.kind)]
     return [names[(machine.first_device + index) % len(names)] for index in range(count)]
