@@ -1,5 +1,6 @@
 import logging
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -88,3 +89,14 @@ def warned(caplog):
     (logger := logging.getLogger("reprotrain")).addHandler(caplog.handler)
     yield caplog
     logger.removeHandler(caplog.handler)
+
+
+@pytest.fixture(scope="session")
+def stand_in_driver(tmp_path_factory):
+    """A libcuda.so.1 that only lists cards. In LD_LIBRARY_PATH, it stands in for the driver."""
+    if not shutil.which("cc"):
+        pytest.skip("there is no C compiler for the stand-in of NVIDIA's driver")
+    library = tmp_path_factory.mktemp("driver") / "libcuda.so.1"
+    source = Path(__file__).with_name("stand_in_driver.c")
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True)
+    return library

@@ -1,0 +1,59 @@
+"""Listing NVIDIA's cards, against a library with the driver's interface."""
+
+import subprocess
+import sys
+
+import pytest
+
+from reprotrain.base.nvidia import nvidia_driver
+
+
+@pytest.fixture
+def ask(stand_in_driver, monkeypatch):
+    def ask(**environment):
+        monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+        for name, value in environment.items():
+            monkeypatch.setenv(name, value)
+        return nvidia_driver.__wrapped__(str(stand_in_driver))
+
+    return ask
+
+
+def test_cards_are_listed_with_their_memory_and_identity(ask):
+    driver = ask(STAND_IN_CARDS="2")
+    assert (driver.newest_cuda, driver.failure) == ("12.8", None)
+    assert [card.memory / 2**30 for card in driver.cards] == [40, 41]
+    assert {(c.name, c.compute_capability) for c in driver.cards} == {("Stand-in A100", (8, 6))}
+    assert len({card.uuid for card in driver.cards}) == 2
+
+
+@pytest.mark.parametrize("visible", [{}, {"CUDA_VISIBLE_DEVICES": "3,1"}])
+def test_a_selector_shows_its_card_alone(ask, visible):
+    cards = ask(STAND_IN_CARDS="4", **visible).cards
+    assert len(cards) == (2 if visible else 4)
+    for card in cards:
+        assert ask(CUDA_VISIBLE_DEVICES=card.selector).cards == (card,)
+
+
+def test_having_no_card_is_no_failure(ask):
+    driver = ask(STAND_IN_CARDS="2", CUDA_VISIBLE_DEVICES="")
+    assert (driver.cards, driver.failure) == ((), None)
+
+
+@pytest.mark.parametrize(("code", "reason"), [("803", "DRIVER_MISMATCH"), ("999", "error 999")])
+def test_a_failing_driver_gives_its_reason(ask, code, reason):
+    assert reason in ask(STAND_IN_CARDS="1", STAND_IN_ERROR=code).failure
+
+
+def test_a_missing_driver_is_named(tmp_path):
+    assert "libcuda.so.1 cannot be loaded" in nvidia_driver(str(tmp_path / "missing.so")).failure
+
+
+def test_listing_cards_does_not_load_tensorflow():
+    script = """
+import sys
+from reprotrain.base.nvidia import nvidia_driver
+nvidia_driver()
+assert "tensorflow" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
