@@ -10,7 +10,7 @@ import tensorflow as tf
 from reprotrain import InputError, RunError
 from reprotrain.engine import loop, probes
 from reprotrain.engine.evaluation import validate
-from reprotrain.engine.pipeline import update
+from reprotrain.engine.local import update
 from reprotrain.runs.folder import RunFolder
 from reprotrain.tasks import classification
 from reprotrain.training import train
