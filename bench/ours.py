@@ -13,10 +13,11 @@ from bench import workload
 from reprotrain.data.prepare import prepare
 from reprotrain.data.request import DataRequest
 from reprotrain.data.store.reader import Store
-from reprotrain.engine.pipeline.executor import Pipeline
 from reprotrain.engine.pipeline.tuning import tuned_layout
-from reprotrain.engine.placement.layout import open_layout_devices, plan_layout
+from reprotrain.engine.placement.layout import open_layout_devices
+from reprotrain.engine.placement.planner import plan_layout
 from reprotrain.engine.planning import make_plan
+from reprotrain.engine.registry import executor_for
 from reprotrain.recipes.plan import Plan
 from reprotrain.recipes.settings import check_settings
 from reprotrain.runs.folder import RunFolder
@@ -29,7 +30,10 @@ def _updates(plan: Plan, store: Store) -> Callable[[int], object]:
     layout = plan_layout(plan)
     devices = open_layout_devices(layout)
     layout = tuned_layout(layout, devices[0])
-    pipeline, stream = Pipeline(layout, devices, seed=0), layout.program.stream(store, 0, done=0)
+    pipeline, stream = (
+        executor_for(layout, devices, seed=0),
+        layout.program.stream(store, 0, done=0),
+    )
     return lambda count: pipeline.run(stream, 0, [workload.RATE] * count)
 
 

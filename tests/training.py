@@ -1,5 +1,7 @@
 """Short real trainings, in this process."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -7,8 +9,10 @@ from reprotrain.data.known import KNOWN
 from reprotrain.engine.pipeline.executor import Pipeline
 from reprotrain.engine.placement.devices import Machine
 from reprotrain.engine.placement.layout import fold, open_layout_devices, planned_shards
+from reprotrain.engine.placement.planner import choose_layout
 from reprotrain.engine.planning import make_plan, options_for
 from reprotrain.engine.program import Program
+from reprotrain.engine.registry import executor_for
 from reprotrain.recipes.settings import check_settings, overlay
 from reprotrain.runs.folder import RunFolder
 from reprotrain.training import train
@@ -45,6 +49,17 @@ def small_program(store, **settings):
 def pipeline_for(program, machine=FOUR_CORES, seed=1):
     layout = fold(program, planned_shards(program), machine)
     return Pipeline(layout, open_layout_devices(layout), seed)
+
+
+def chosen_layout(program, machine=FOUR_CORES, **options):
+    """What the planner gives a program under these further options of layout."""
+    program = replace(program, options=program.options.model_copy(update=options))
+    return choose_layout(program, planned_shards(program), machine)
+
+
+def chosen_executor(program, machine=FOUR_CORES, **options):
+    layout = chosen_layout(program, machine, **options)
+    return executor_for(layout, open_layout_devices(layout), seed=1)
 
 
 def weights_after(program, store, updates=2, machine=FOUR_CORES):

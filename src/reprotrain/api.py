@@ -260,7 +260,7 @@ def _train(
 
 def _plan_to_train_here(selection: Selection, store: Store) -> Plan:
     """The selection's plan, made after this process's devices have been set up for it."""
-    from reprotrain.engine.placement.layout import configure_devices_early
+    from reprotrain.engine.placement.planner import configure_devices_early
     from reprotrain.engine.planning import options_for
 
     configure_devices_early(options_for(selection.settings, store.manifest.summary))

@@ -4,6 +4,7 @@ from reprotrain.engine.backend import Backend, BackendClass, LocalBackend
 from reprotrain.engine.group import WorkerGroup
 from reprotrain.ipu.backend import IpuBackend
 from reprotrain.recipes.plan import Plan
+from reprotrain.runs.run_json import LayoutSummary
 
 # By the value of the `device` option.
 BACKENDS: dict[str, BackendClass] = {
@@ -14,6 +15,11 @@ BACKENDS: dict[str, BackendClass] = {
 }
 
 
-def backend_for(plan: Plan, group: WorkerGroup | None = None) -> Backend:
-    """The plan laid out on the kind of device that it names. `group` has its other workers."""
-    return BACKENDS[plan.options.device](plan, group)
+def backend_for(
+    plan: Plan, group: WorkerGroup | None = None, earlier: LayoutSummary | None = None
+) -> Backend:
+    """The plan laid out on the kind of device that it names. `group` has its other workers.
+
+    `earlier` is the layout of a run that is continued or replayed, which is kept where it fits.
+    """
+    return BACKENDS[plan.options.device](plan, group, earlier)

@@ -1,6 +1,7 @@
 """One run from start to finish: lay the plan out, claim the folder and drive the loop."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -26,7 +27,7 @@ from reprotrain.runs.events import Listener, Notice, emit
 from reprotrain.runs.folder import RunFolder
 from reprotrain.runs.listeners import TensorBoardFile, progress_display
 from reprotrain.runs.progress import Progress
-from reprotrain.runs.run_json import Provenance, Replay, RunRecord
+from reprotrain.runs.run_json import LayoutSummary, Provenance, Replay, RunRecord
 from reprotrain.runs.tensor_files import arrays_hash, write_arrays
 from reprotrain.workers.group import CollectiveGroup
 from reprotrain.workers.job import WorkerJob
@@ -55,7 +56,9 @@ def train(
     def say(text: str) -> None:
         emit(Notice(text=text), audience)
 
-    backend = backend_for(plan, group)
+    # Looked up before the folder is claimed, since TensorFlow's first operation fixes its threads.
+    expected = None if restart else _expected_layout(plan, folder, seed, code)
+    backend = backend_for(plan, group, expected)
     backend.check()
     initial = initial_weights(plan, backend.program)
     check_classes(plan.options, store.manifest.classes, trains=plan.counts.iterations > 0)
@@ -71,9 +74,10 @@ def train(
         if earlier and earlier.finished:
             say("Training had already finished there")
             return
-        shards = None
-        if earlier and _has_same_layout(folder.plan(), plan):
-            shards = tuple(shard.pieces for shard in earlier.layout.shards)
+        kept = _layout_to_keep(plan, folder) if earlier else None
+        if kept != expected:
+            backend = backend_for(plan, group, kept)
+        shards = tuple(shard.pieces for shard in kept.shards) if kept else None
         with backend.started(seed, shards) as executor:
             layout, identity = backend.summary(), plan.identity(seed)
             record = RunRecord(identity=identity, seed=seed, layout=layout, provenance=provenance)
@@ -86,6 +90,8 @@ def train(
                 write_arrays(folder.fitted_file, fitted, {})
             progress = Progress(plan, folder.log, board, audience)
             progress.introduce(record)
+            if advice := backend.describe().advice:
+                progress.warn(advice)
             if initial:
                 if plan.options.init_path and len(initial) < len(backend.program.model.weights):
                     progress.say(f" A new head for {plan.data.class_count} classes")
@@ -181,6 +187,19 @@ def initial_weights(plan: Plan, program: Program) -> Arrays:
     return weights
 
 
-def _has_same_layout(one: Plan, other: Plan) -> bool:
-    same_pieces = sum(one.shards, ()) == sum(other.shards, ())
-    return same_pieces and one.options.values(Effect.LAYOUT) == other.options.values(Effect.LAYOUT)
+def _expected_layout(plan: Plan, folder: RunFolder, seed: int, code: str) -> LayoutSummary | None:
+    """The layout of the earlier run that will most likely be continued or replayed, if any."""
+    with suppress(InputError):  # It is raised again once the folder is claimed.
+        for candidate in folder.candidates(plan, seed, code):
+            return _layout_to_keep(plan, candidate)
+    return None
+
+
+def _layout_to_keep(plan: Plan, run: RunFolder) -> LayoutSummary | None:
+    """The layout that `run` has had so far, unless `plan` asks for another."""
+    layout = run.record().layout
+    before, now = (each.options.values(Effect.LAYOUT) for each in (run.plan(), plan))
+    # Release 0.1.0 had only pipelines, and its plans name no executor.
+    same_executor = now.pop("executor", "auto") in ("auto", layout.executor)
+    same_options = all(before.get(key) == value for key, value in now.items())
+    return layout if same_executor and same_options else None

@@ -113,7 +113,8 @@ def _replay(run: RunFolder, plan: Plan, store: Store) -> Replay:
         used_first_checkpoint = first_checkpoint.is_file()
         initial = read_any_weights(first_checkpoint) if used_first_checkpoint else None
     with leading(plan, store, plan.options.workers) as group:
-        found = replay(plan, store, run, backend_for(plan, group), initial, group, _validation(run))
+        backend = backend_for(plan, group, run.record().layout)
+        found = replay(plan, store, run, backend, initial, group, _validation(run))
     if used_first_checkpoint and "the initial weights" in found.agreed:
         found.agreed.remove("the initial weights")
         found.skipped.append("the initial weights: their source is not at hand, so ckpt-0 was used")

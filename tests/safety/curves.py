@@ -48,10 +48,14 @@ def planned(case, folder):
     return Program.build(plan.options, plan.data), store, rates
 
 
-def train(program, store, rates):
-    """One update for each rate, in the traced pipeline."""
+def plain_pipeline(program):
     layout = fold(program, (tuple(program.names),), Machine("CPU", capacity=1, memory=2**40))
-    pipeline = Pipeline(layout, open_layout_devices(layout), SEED)
+    return Pipeline(layout, open_layout_devices(layout), SEED)
+
+
+def train(program, store, rates, executor_of=plain_pipeline):
+    """One update for each rate, by default in the traced pipeline."""
+    pipeline = executor_of(program)
     stream, weights, results = program.stream(store, SEED, done=0), [pipeline.weights()], []
     for some in (rates[:1], rates[1:]):
         results += pipeline.run(stream, len(results), some)

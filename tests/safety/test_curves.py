@@ -1,17 +1,20 @@
 """The maths of every family and task: against the release's curves, and against eager execution."""
 
 import json
+from functools import partial
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
 from reprotrain.data.augment.graphcore_transforms import SmallImageTransform
+from reprotrain.errors import InputError
 from reprotrain.models.registry import FAMILIES
 from reprotrain.optim.update_rules import OPTIMISERS
 from tests.safety.cases import CASES
 from tests.safety.curves import STORED, curve_of, planned, train
 from tests.safety.eager import train_eagerly
+from tests.training import chosen_executor
 
 CURVES = json.loads(STORED.read_text())
 # Relative. Between oneDNN's kernels and TensorFlow's own, losses differed by at most 1e-6, outputs
@@ -19,6 +22,7 @@ CURVES = json.loads(STORED.read_text())
 LOSS, OUTPUTS, START, CHANGE = 1e-4, 1e-3, 1e-5, 1e-2
 SLOW_TO_TRACE = ("efficientnet", "bn_inception")
 SLOW = (*SLOW_TO_TRACE, "vgg", "inception_v3")
+REFUSED_BY = {"streams": ["speech_lstm"], "compiled": ["speech_lstm", "seq2seq"]}
 EVERY_CASE = [pytest.param(c, marks=[pytest.mark.slow] if c in SLOW else []) for c in CASES]
 
 
@@ -54,6 +58,21 @@ def assert_as_eager(trained):
 def test_the_pipeline_gives_the_stored_curve(traced):
     case, trained = traced
     assert_as_stored(curve_of(trained), case)
+
+
+@pytest.mark.parametrize("executor", ["streams", "compiled"])
+@pytest.mark.parametrize(
+    "case", [c if c == "resnet" else pytest.param(c, marks=pytest.mark.slow) for c in CASES]
+)
+def test_the_other_executors_give_the_stored_curve_with_fusing(case, executor, folder):
+    program, store, rates = planned(case, folder)
+    fused = program.micro_batches if program.model.can_fuse else None
+    start = partial(chosen_executor, executor=executor, fused_micro_batches=fused)
+    if case in REFUSED_BY[executor]:
+        with pytest.raises(InputError, match=f"executor = '{executor}' cannot run this"):
+            start(program)
+    else:
+        assert_as_stored(curve_of(train(program, store, rates, start)), case)
 
 
 def test_a_traced_update_equals_an_eager_one(traced):

@@ -37,7 +37,8 @@ def show_plan(arguments: Namespace) -> None:
     from reprotrain.backends import backend_for
 
     backend = backend_for(plan)
-    summary, (replicas, devices, facts, remarks) = backend.summary(), backend.describe()
+    summary, (replicas, devices, facts, remarks, advice) = backend.summary(), backend.describe()
+    remarks += filter(None, [advice])
     if measured:
         facts["estimate"] = measured.model_dump() | {"seconds": round(measured.seconds, 1)}
         remarks.append(str(measured))
@@ -94,9 +95,10 @@ def _folding(plan: Plan, layout: LayoutSummary, replicas: int, devices: int) -> 
             plan.global_batch_size,
             replicas * layout.micro_batch_size * layout.gradient_accumulation_count,
         ),
+        "Executor": ("", layout.executor_text),
         "Shards": (options.shards, len(layout.shards)),
         "Devices": (options.shards * options.replicas, devices),
-        "Precision": (options.precision, layout.precision),
+        "Precision": (options.stated_precision, layout.precision),
     }
     table = Table("", "Recipe", "This machine", box=None, pad_edge=False)
     for name, values in rows.items():

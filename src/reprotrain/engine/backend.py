@@ -2,25 +2,32 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple, Protocol
 
+import tensorflow as tf
 from rich.filesize import decimal
 
 from reprotrain.engine.executor import Executor
 from reprotrain.engine.group import WorkerGroup
-from reprotrain.engine.pipeline.executor import Pipeline
 from reprotrain.engine.pipeline.tuning import tuned_layout
-from reprotrain.engine.placement.layout import (
+from reprotrain.engine.placement.layout import configure_layout_devices, fold, open_layout_devices
+from reprotrain.engine.placement.partition import PieceGroups
+from reprotrain.engine.placement.planner import (
     configure_devices_early,
-    fold,
-    open_layout_devices,
+    idle_gpu_advice,
     plan_layout,
 )
-from reprotrain.engine.placement.partition import PieceGroups
 from reprotrain.engine.program import Program
+from reprotrain.engine.registry import executor_for
 from reprotrain.errors import InputError
 from reprotrain.recipes.plan import Plan
 from reprotrain.runs.run_json import LayoutSummary
+
+_NEEDS = {
+    "CPU": "it needs a processor with AVX512-BF16 or AMX-BF16 instructions, and oneDNN",
+    "GPU": "it needs a GPU of compute capability 8.0 or later",
+}
 
 
 class BackendDescription(NamedTuple):
@@ -32,6 +39,8 @@ class BackendDescription(NamedTuple):
     # Further facts as plain data, for `--json`, and as lines of text.
     facts: dict[str, Any]
     remarks: list[str]
+    # A sentence on how the hardware could be used better.
+    advice: str | None = None
 
 
 class Backend(Protocol):
@@ -68,21 +77,26 @@ class BackendClass(Protocol):
     def starts_own_workers(self) -> bool:
         """Whether it starts the processes for the `workers` option itself, and takes no group."""
 
-    def __call__(self, plan: Plan, group: WorkerGroup | None = None) -> Backend:
-        """Lay `plan` out. `group` has the other workers, if there are any."""
+    def __call__(
+        self, plan: Plan, group: WorkerGroup | None = None, earlier: LayoutSummary | None = None
+    ) -> Backend:
+        """Lay `plan` out, as `earlier` if it can. `group` has the other workers, if any."""
 
 
 class LocalBackend:
-    """The backend that pipelines on this machine's CPU or GPUs, alone or as a group's worker 0."""
+    """The backend that trains on this machine's CPU or GPUs, alone or as a group's worker 0."""
 
     starts_own_workers: ClassVar[bool] = False
     takes_any_accumulation: ClassVar[bool] = True
 
-    def __init__(self, plan: Plan, group: WorkerGroup | None = None) -> None:
+    def __init__(
+        self, plan: Plan, group: WorkerGroup | None = None, earlier: LayoutSummary | None = None
+    ) -> None:
         self._group = group
-        configure_devices_early(plan.options)
-        self.layout = plan_layout(plan, group.job if group else None)
-        self.program = self.layout.program
+        configure_devices_early(plan.options, earlier)
+        self.layout = plan_layout(plan, group.job if group else None, earlier)
+        configure_layout_devices(self.layout)
+        self.program = replace(self.layout.program, fused=1)
 
     def summary(self) -> LayoutSummary:
         """The layout as planned or, once an executor has started, as it runs."""
@@ -91,30 +105,41 @@ class LocalBackend:
     def describe(self) -> BackendDescription:
         """The devices and memory that the plan takes here. Nothing is started."""
         layout, options = self.layout, self.program.options
-        needed, problem = layout.memory_needed(), layout.memory_problem()
+        needed, problem = layout.memory_needed(), self._problem()
         remarks = [f"Memory: about {decimal(needed)} for a worker, beyond TensorFlow's own."]
         if problem:
             remarks.append(f"It cannot train here: {problem}.")
         if len(layout.shards) > 1 and not options.stated_splits:
             remarks.append("These splits are estimated. A run times the pieces and may move them.")
+        advice = idle_gpu_advice(layout)
         return BackendDescription(
             replicas=options.workers,
             devices=options.workers * len({shard.device for shard in layout.shards}),
             facts={"memory_bytes": needed, "problem": problem},
             remarks=remarks,
+            advice=advice,
         )
 
     def check(self) -> None:
-        """Raise an `InputError` if the layout would not fit in memory."""
-        if problem := self.layout.memory_problem():
+        """Raise an `InputError` if the layout would not fit in memory, or be needlessly slow."""
+        if problem := self._problem():
             raise InputError(problem)
+
+    def _problem(self) -> str | None:
+        layout = self.layout
+        if layout.program.options.bfloat16 and layout.precision.compute != tf.bfloat16:
+            return (
+                f"bfloat16 would be slower than float32 here, since {_NEEDS[layout.machine.kind]}. "
+                "Leave it out, or add --strict-precision to use it all the same"
+            )
+        return layout.memory_problem()
 
     @contextmanager
     def started(self, seed: int, shards: PieceGroups | None) -> Iterator[Executor]:
         """A block with a new executor, whose weights are the initial ones for `seed`.
 
-        It keeps the given `shards`, since other splits could round differently. Without any, it
-        times the pieces and balances the splits that the user left open.
+        A pipeline keeps the given `shards`, since other splits could round differently. Without
+        any, it times the pieces and balances the splits that the user left open.
         """
         group, workers = self._group, self.program.options.workers
         if workers != (present := group.size if group else 1):
@@ -123,11 +148,15 @@ class LocalBackend:
                 "give it the group that `leading` yields for the plan"
             )
         devices = open_layout_devices(self.layout)
-        if shards:
-            self.layout = fold(self.program, shards, self.layout.machine)
-        else:
-            self.layout = tuned_layout(self.layout, devices[0])
+        layout = self.layout
+        if not shards:
+            layout = tuned_layout(layout, devices[0])
+        elif len(shards) == len(layout.shards) and shards != tuple(s.pieces for s in layout.shards):
+            layout = fold(self.program, shards, layout.machine, layout.recomputes)
+        # What is in force, which an earlier operation of this process may have fixed.
+        threads = tf.config.threading.get_intra_op_parallelism_threads() or None
+        self.layout = replace(layout, threads=threads if layout.machine.kind == "CPU" else None)
         if group:
             yield group.executor(self.layout, devices, seed)
         else:
-            yield Pipeline(self.layout, devices, seed)
+            yield executor_for(self.layout, devices, seed)

@@ -24,6 +24,7 @@ from reprotrain.engine.placement.partition import PieceGroups
 from reprotrain.engine.probes import Arithmetic, Prober, Probes, affordable_updates, mean_loss
 from reprotrain.optim.lr_schedules import learning_rate
 from reprotrain.recipes.plan import Plan
+from reprotrain.recipes.precisions import BFLOAT16
 from reprotrain.runs.run_json import RunRecord
 
 # A run with no probes is compared by its first rows of training.csv.
@@ -50,6 +51,7 @@ class Tolerance(NamedTuple):
 FLOAT32_ON_CPU = Tolerance(relative=1e-5, disturbance=1e-6, points=0.051, samples=1)
 # Float16 keeps 10 bits, and so do the float32 products of recent GPUs.
 TEN_BITS = Tolerance(relative=1e-2, disturbance=1e-3, points=0.5, samples=4)
+SEVEN_BITS = Tolerance(relative=4e-2, disturbance=8e-3, points=1.0, samples=8)
 
 
 class MismatchError(Exception):
@@ -108,8 +110,7 @@ class FirstUpdates:
         self._then = probes.arithmetics or (Arithmetic.of(record.layout),)
         self._now = Arithmetic.of(backend.summary())
         involved = {*self._then, Arithmetic.of(record.layout), self._now}
-        exact = all(each.device == "CPU" and not each.uses_float16 for each in involved)
-        self.tolerance = FLOAT32_ON_CPU if exact else TEN_BITS
+        self.tolerance = max(map(_tolerance, involved))
         self._repeats: dict[int, _Repeat] = {}
 
     @cached_property
@@ -237,6 +238,12 @@ class FirstUpdates:
         pieces = [name for shard in shards for name in shard]
         fits = pieces == self._backend.program.piece_names and len(shards) == len(self._plan.shards)
         return shards if fits else None
+
+
+def _tolerance(arithmetic: Arithmetic) -> Tolerance:
+    if arithmetic.activations == BFLOAT16:
+        return SEVEN_BITS
+    return TEN_BITS if arithmetic.uses_float16 or arithmetic.device != "CPU" else FLOAT32_ON_CPU
 
 
 def _has_nan(quantities: Mapping[str, _Quantity]) -> bool:

@@ -29,6 +29,8 @@ from reprotrain.recipes.settings import Settings, overlay
 from reprotrain.recipes.unused import unhonoured_settings, unreached_options, unused_settings
 from reprotrain.runs.tensor_files import arrays_hash
 
+_EXECUTOR_OPTIONS = {"executor", "streams", "fused_micro_batches"}
+
 
 def make_plan(
     recipe: Recipe | None, overrides: Settings, data: DataSummary, *, download: bool = True
@@ -39,6 +41,8 @@ def make_plan(
     `download`, pretrained weights go unchecked, and the plan is only fit to be shown.
     """
     settings = overlay(recipe.settings if recipe else {}, overrides)
+    if _asks_for_pipeline(overrides) and not settings.keys() & _EXECUTOR_OPTIONS:
+        settings = settings | {"executor": "pipeline"}
     options = options_for(settings, data)
     counts = derive_counts(options, options.epoch_size or data.train_samples)
     program = Program.build(options, data)
@@ -117,6 +121,12 @@ def held_to_recipe(plan: Plan, recipe: Recipe) -> Plan:
     unhonoured = [departure for departure in plan.deviations if departure.obstacle]
     departures = (*recipe_departures(recipe, plan.options, plan.data), *unhonoured)
     return plan.model_copy(update={"recipe": recipe.name, "deviations": departures})
+
+
+def _asks_for_pipeline(overrides: Settings) -> bool:
+    """Whether the user shapes a pipeline. A recipe's own is for the machine it was written on."""
+    shaping = ("pipeline", "pipeline_splits", "pipeline_schedule", "enable_recomputation")
+    return overrides.get("shards", 1) > 1 or any(overrides.get(key) for key in shaping)
 
 
 def _without_effect(

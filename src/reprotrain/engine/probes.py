@@ -23,6 +23,7 @@ from reprotrain.engine.traced_pieces import RANDOM_KEYS
 from reprotrain.models.piece import Piece, Tensors, run_pieces
 from reprotrain.optim.update_rules import optimiser_for
 from reprotrain.recipes.plan import Plan
+from reprotrain.recipes.precisions import FLOAT16, FloatFormat, float_formats
 from reprotrain.runs.folder import RunFolder
 from reprotrain.runs.run_json import LayoutSummary
 
@@ -45,17 +46,22 @@ class Arithmetic(Record):
     @classmethod
     def of(cls, layout: LayoutSummary) -> Self:
         """The arithmetic of a layout."""
-        return cls(device=layout.shards[0].device.partition(":")[0], precision=layout.precision)
+        return cls(device=layout.device_kind, precision=layout.precision)
+
+    @property
+    def activations(self) -> FloatFormat:
+        """The format of activations and gradients."""
+        return float_formats(self.precision)[0]
 
     @property
     def uses_float16(self) -> bool:
         """Whether activations and gradients are float16."""
-        return self.precision.startswith("16")
+        return self.activations == FLOAT16
 
     @property
     def weight_epsilon(self) -> float:
         """The largest relative step from one stored weight to the next value of its type."""
-        return float(np.finfo(np.float16 if self.precision.endswith("16") else np.float32).eps)
+        return float_formats(self.precision)[1].epsilon
 
 
 class Probes(StoredRecord):

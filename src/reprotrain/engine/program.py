@@ -34,8 +34,10 @@ class Program:
     epoch_size: int = 1
     # The worker's number, from 0.
     rank: int = 0
-    # Trace no op that is meant only for this machine, since the graphs are to be exported.
+    # Trace no detour that is meant for this CPU's kernels: the graphs are for a GPU, IPU or XLA.
     plain: bool = False
+    # How many micro-batches are traced as one device batch.
+    fused: int = 1
 
     @classmethod
     def build(cls, options: Options, data: DataSummary, rank: int = 0) -> "Program":
@@ -58,6 +60,11 @@ class Program:
     def micro_batches(self) -> int:
         """The number of micro-batches that this worker runs in one update."""
         return self.batch.micro_batches
+
+    @property
+    def device_batches(self) -> int:
+        """The number of batches in one update, once its micro-batches are fused."""
+        return self.micro_batches // self.fused
 
     @property
     def pooled_replicas(self) -> int:
@@ -93,9 +100,9 @@ class Program:
         pieces: list[list[Piece]] = [[by_name[name] for name in group] for group in groups]
         pieces[0].insert(0, self.task.input_piece(dtype))
         pieces[-1].append(self.task.loss_piece())
-        keys = {RANDOM_KEYS: tf.TensorSpec((self.pooled_replicas, 2), tf.int32)}
-        entry = Cut(self.task.batch_spec(self.samples) | keys)
-        return trace_chain(pieces, entry, self.trained, self.plain)
+        keys = {RANDOM_KEYS: tf.TensorSpec((self.pooled_replicas * self.fused, 2), tf.int32)}
+        entry = Cut(self.task.batch_spec(self.samples * self.fused) | keys)
+        return trace_chain(pieces, entry, self.trained, self.plain, self.fused)
 
     def forward_flops(self) -> int:
         """The floating-point operations in the forward pass of one training micro-batch."""

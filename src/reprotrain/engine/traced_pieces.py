@@ -29,7 +29,8 @@ class TracedPieces:
     """The graph of some consecutive pieces' forward and backward pass, for one micro-batch.
 
     `entry` describes their inputs, and `trained` names the weights that need a gradient. With
-    `plain`, layers use no op that is meant only for this machine, so the graph can be exported.
+    `plain`, layers take no detour that is meant for this CPU's kernels. With `fused`, the graph is
+    for a device batch of that many micro-batches.
 
     Attributes:
         inputs, weights, state, output_gradients: The placeholders, by name. `state` is what
@@ -42,9 +43,14 @@ class TracedPieces:
     """
 
     def __init__(
-        self, pieces: Sequence[Piece], entry: Cut, trained: Collection[str], plain: bool
+        self,
+        pieces: Sequence[Piece],
+        entry: Cut,
+        trained: Collection[str],
+        plain: bool,
+        fused: int = 1,
     ) -> None:
-        self.pieces, self._plain = pieces, plain
+        self.pieces, self._plain, self._fused = pieces, plain, fused
         self.graph = PieceGraph()
         with self.graph.as_default():
             self._trace_forward(entry, trained)
@@ -64,6 +70,22 @@ class TracedPieces:
     def sources(self) -> list[tf.Tensor]:
         """The inputs and the carried state, from which the activations can be recomputed."""
         return [*self.inputs.values(), *self.state.values()]
+
+    @property
+    def metrics(self) -> Tensors:
+        """The outputs without the random keys: after the task's loss, its sums and counts."""
+        return {name: tensor for name, tensor in self.outputs.items() if name != RANDOM_KEYS}
+
+    @property
+    def draws(self) -> list[tf.Tensor]:
+        """The random numbers, such as dropout's noise, in the order in which they are drawn."""
+        return [op.outputs[0] for op in self.graph.get_operations() if _draws(op)]
+
+    @property
+    def calls_functions(self) -> bool:
+        """Whether the graph has a loop, a branch or a call, whose ops lie in another graph."""
+        attributes = (a for op in self.graph.get_operations() for a in op.op_def.attr)
+        return any("func" in attribute.type for attribute in attributes)
 
     def flops(self) -> int:
         """The floating-point operations of the forward and the backward pass together."""
@@ -90,7 +112,9 @@ class TracedPieces:
         }
         tensors = dict(self.inputs)
         keys = tensors.pop(RANDOM_KEYS)
-        result = run_pieces(self.pieces, self.weights, tensors, keys, self.state, self._plain)
+        result = run_pieces(
+            self.pieces, self.weights, tensors, keys, self.state, self._plain, self._fused
+        )
         self.outputs: Tensors = result.tensors | {RANDOM_KEYS: keys}
         self.statistics = {name: s for name, s in result.statistics.items() if name in trained}
         self.new_state = {name: tf.cast(s, tf.float32) for name, s in result.state.items()}
@@ -124,11 +148,15 @@ class TracedPieces:
 
 
 def trace_chain(
-    groups: Iterable[Sequence[Piece]], entry: Cut, trained: Collection[str], plain: bool
+    groups: Iterable[Sequence[Piece]],
+    entry: Cut,
+    trained: Collection[str],
+    plain: bool,
+    fused: int = 1,
 ) -> Iterator[TracedPieces]:
     """Trace each group of pieces in turn, with the outputs of one as the inputs of the next."""
     for pieces in groups:
-        traced = TracedPieces(pieces, entry, trained, plain)
+        traced = TracedPieces(pieces, entry, trained, plain, fused)
         entry = traced.exit
         yield traced
 
@@ -173,6 +201,11 @@ def _convolution_flops(kernel: tf.Tensor, output: tf.Tensor) -> int:
 def _product_flops(op: tf.Operation, inner_axis: int) -> int:
     inner = op.inputs[0].shape[inner_axis] or 0
     return int(2 * inner * (op.outputs[0].shape.num_elements() or 0))
+
+
+def _draws(op: tf.Operation) -> bool:
+    is_random = op.type.startswith(("StatelessRandom", "StatelessTruncatedNormal"))
+    return is_random and not op.type.startswith("StatelessRandomGet")  # Those only derive a key.
 
 
 def _unique(tensors: Iterable[tf.Tensor]) -> list[tf.Tensor]:

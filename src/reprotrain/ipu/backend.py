@@ -15,6 +15,7 @@ from reprotrain.engine.placement.devices import Machine
 from reprotrain.engine.placement.layout import fold
 from reprotrain.engine.placement.partition import PieceGroups
 from reprotrain.engine.program import Program
+from reprotrain.errors import InputError
 from reprotrain.ipu.executor import IpuExecutor
 from reprotrain.ipu.exported_program import ExportedProgram
 from reprotrain.ipu.infeed import MicroBatchFeeder
@@ -44,7 +45,11 @@ class IpuBackend:
     starts_own_workers: ClassVar[bool] = True
     takes_any_accumulation: ClassVar[bool] = False
 
-    def __init__(self, plan: Plan, group: WorkerGroup | None = None) -> None:
+    def __init__(
+        self, plan: Plan, group: WorkerGroup | None = None, earlier: LayoutSummary | None = None
+    ) -> None:
+        if plan.options.bfloat16:
+            raise InputError("IPUs have no bfloat16; leave that option out, and see `precision`")
         self._options, self._counts = plan.options, plan.counts
         # One stream of the recipe's own micro-batches. The IPUs pool batch statistics themselves.
         options = plan.options.model_copy(update={"workers": 1, "BN_span": 1})

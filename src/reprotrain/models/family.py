@@ -80,4 +80,4 @@ def norm_tag(options: Options) -> str:
 
 def precision_tag(options: Options) -> str:
     """The part of a run's name that gives the precision, and any lack of stochastic rounding."""
-    return options.precision + ("" if options.stochastic_rounding else "_noSR")
+    return options.stated_precision + ("" if options.stochastic_rounding else "_noSR")

@@ -59,8 +59,10 @@ class Call:
     state: Tensors
     # Where a norm leaves this batch's value of each of its moving statistics, by weight name.
     statistics: Tensors = field(default_factory=dict)
-    # The graph is to run elsewhere, so it takes no detour around this TensorFlow's slow kernels.
+    # The graph is for a GPU, an IPU, XLA or export, so it takes no detour around slow CPU kernels.
     plain: bool = False
+    # How many micro-batches of equal size are fused into this batch. A norm takes each alone.
+    fused: int = 1
 
     @property
     def training(self) -> bool:
@@ -103,13 +105,14 @@ def run_pieces(
     keys: tf.Tensor | None = None,
     state: Tensors | None = None,
     plain: bool = False,
+    fused: int = 1,
 ) -> PieceResults:
     """Apply consecutive pieces. Nothing is written: statistics and new state are returned."""
     statistics: Tensors = {}
     carried = dict(state or {})
     for piece in pieces:
         own_keys = None if keys is None else fold_name(keys, piece.name)
-        call = Call(weights, own_keys, carried, statistics, plain)
+        call = Call(weights, own_keys, carried, statistics, plain, fused)
         tensors = piece.compute(tensors, call)
     return PieceResults(tensors, statistics, carried)
 
@@ -157,6 +160,9 @@ class Model:
     undecayed: frozenset[Role] = frozenset()
     # Moving statistics start from the first update's, as in CNTK, rather than from 0 and 1.
     first_update_sets_statistics: bool = False
+    # Micro-batches may share a device batch: no piece lets one sample affect another, or draws
+    # random numbers, except through `BatchNorm` and `Dropout`.
+    can_fuse: bool = False
 
     @property
     def weights(self) -> tuple[Weight, ...]:

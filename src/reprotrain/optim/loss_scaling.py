@@ -26,8 +26,8 @@ class LossScale:
 
     @classmethod
     def initial(cls, options: Options, precision: Precision) -> "LossScale":
-        """The scale that a run starts with. In float32 it is 1, and stays so."""
-        if precision.compute == tf.float32:
+        """The scale that a run starts with. It stays 1 in float32 and bfloat16, for their range."""
+        if precision.compute != tf.float16:
             return cls(1.0, dynamic=False)
         return cls(options.loss_scaling, options.dynamic_loss_scaling)
 

@@ -9,6 +9,7 @@ from reprotrain.recipes.options import Options
 _SMALLEST_FLOAT16_STEP = 2.0**-24
 _FLOAT16_FRACTION_BITS = 10
 _FLOAT32_EXPONENT_MASK = 0x7F800000
+_NAMES = {tf.float32: "32", tf.float16: "16", tf.bfloat16: "bf16"}
 
 
 @dataclass(frozen=True)
@@ -19,18 +20,23 @@ class Precision:
     storage: tf.DType
 
     def __str__(self) -> str:
-        """The bits of each, as the `precision` option writes them: `16.32`."""
-        return f"{8 * self.compute.size}.{8 * self.storage.size}"
+        """Both types as the `precision` option writes them, such as `16.32` or `bf16.32`."""
+        return f"{_NAMES[self.compute]}.{_NAMES[self.storage]}"
 
 
 FULL_PRECISION = Precision(tf.float32, tf.float32)
 
 
-def choose_precision(options: Options, float16_is_fast: bool) -> Precision:
-    """The precision to run in: the stated one, or float32 on a device where float16 is slow.
+def choose_precision(
+    options: Options, float16_is_fast: bool, bfloat16_is_fast: bool = False
+) -> Precision:
+    """The precision to run in: the stated one, or float32 on a device where that is slow.
 
     Under `strict_precision` it is the stated one on every device.
     """
+    if options.bfloat16:
+        wanted = bfloat16_is_fast or options.strict_precision
+        return Precision(tf.bfloat16, tf.float32) if wanted else FULL_PRECISION
     if options.precision == "32.32" or not (float16_is_fast or options.strict_precision):
         return FULL_PRECISION
     # Updating a float32 copy and rounding it for each pass is what 16.32 does.

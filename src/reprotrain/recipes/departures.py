@@ -5,6 +5,7 @@ from typing import Any
 
 from reprotrain.base.documents import Record
 from reprotrain.recipes.options import Options
+from reprotrain.recipes.precisions import is_as_precise
 from reprotrain.recipes.schema.fields import Effect
 from reprotrain.recipes.worker_counts import replicas_fold
 
@@ -86,8 +87,8 @@ def worker_departures(options: Options) -> list[Departure]:
 def _is_comparable(key: str, recipe: Options, actual: Options) -> bool:
     if key in _FOLDABLE:
         return recipe.global_batch_size == actual.global_batch_size and replicas_fold(actual)
-    if key == "precision":
-        return actual.precision > recipe.precision
+    if key in ("precision", "bfloat16"):
+        return is_as_precise(actual.stated_precision, recipe.stated_precision)
     if key in ("stochastic_rounding", "offload_fp32_weight_copy"):
         return bool(getattr(actual, key))
     return key in actual.values(Effect.ROUNDING)

@@ -81,6 +81,11 @@ class Options(GraphcoreOptions, RunningOptions, LearningOptions, DataOptions, Mo
         return BatchConfig(self.micro_batch_size, self.replicas, self.gradient_accumulation_count)
 
     @property
+    def stated_precision(self) -> str:
+        """The types of activations and weights that the options ask for, such as `bf16.32`."""
+        return "bf16.32" if self.bfloat16 else self.precision
+
+    @property
     def stated_splits(self) -> tuple[str, ...]:
         """The pieces before which the user cuts the model, or none if the cuts are automatic."""
         automatic = [split.lower() for split in self.pipeline_splits] == ["auto"]

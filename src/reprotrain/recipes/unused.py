@@ -183,6 +183,12 @@ def _idle_options(settings: Settings, options: Options) -> dict[str, str]:
             o.train_with_valid_preprocessing,
             "train_with_valid_preprocessing switches augmentation off",
         ),
+        (
+            "precision loss_scaling dynamic_loss_scaling stochastic_rounding "
+            "offload_fp32_weight_copy",
+            o.bfloat16,
+            "bfloat16 overrides it",
+        ),
         ("normalise_input", o.raw_pixels, "raw_pixels overrides it"),
         ("cutmix_version", o.cutmix_lambda == 1, "cutmix is off while cutmix_lambda is 1"),
         ("load_temporal_fix", not o.init_path, "there is no init_path to load from"),

@@ -191,7 +191,7 @@ class Outcome:
         if not self.plan:
             return []
         notes = [str(departure) for departure in self.departures if departure.comparable]
-        asked = self.plan.options.precision
+        asked = self.plan.options.stated_precision
         for used in sorted({run.record.layout.precision for run in self.runs} - {asked}):
             notes.append(f"it ran at precision {used} where the plan says {asked}")
         return [*notes, self.claim.caveat] if self.claim and self.claim.caveat else notes

@@ -51,6 +51,7 @@ class Progress:
         self.say(f" Seed {record.seed}, {self._total} updates, precision {layout.precision}")
         if layout.workers > 1:
             self.say(f" Workers: {layout.workers}, combined by {options.combining}")
+        self.say(f" Executor: {layout.executor_text}")
         for number, shard in enumerate(layout.shards):
             self.say(f" Shard {number} on {shard.device}: {shard.pieces[0]} to {shard.pieces[-1]}")
         for key, reason in plan.unused.items():

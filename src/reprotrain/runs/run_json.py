@@ -13,6 +13,7 @@ from pydantic import AwareDatetime, Field
 from reprotrain.base.documents import Record, StoredRecord
 
 WEIGHTS_FILE = "weights.safetensors"
+ExecutorName = Literal["pipeline", "streams", "compiled"]
 _PACKAGES = ("reprotrain", "tensorflow", "keras", "numpy")
 
 
@@ -85,12 +86,29 @@ class LayoutSummary(Record):
     micro_batch_size: int
     gradient_accumulation_count: int
     shards: tuple[ShardSummary, ...]
-    executor: Literal["pipeline", "streams", "compiled"] = "pipeline"
+    executor: ExecutorName = "pipeline"
     # How many micro-batches form one device batch, and how many of those run side by side.
     fused: int = 1
     streams: int = 1
     # The CPU threads among which one operation is split. None where that is not known.
     threads: int | None = None
+    # None in the runs of release 0.1.0, where the option `enable_recomputation` alone decided it.
+    recomputes: bool | None = None
+
+    @property
+    def device_kind(self) -> str:
+        """The kind of its devices: "CPU", "GPU" or "IPU"."""
+        return self.shards[0].device.partition(":")[0]
+
+    @property
+    def executor_text(self) -> str:
+        """How its updates run, as a phrase: `2 streams, 4 micro-batches fused`."""
+        if self.executor == "pipeline":
+            shards = f"{len(self.shards)} shard" + "s" * (len(self.shards) > 1)
+            return f"a pipeline of {shards}" + ", recomputing" * bool(self.recomputes)
+        streams = f"{self.streams} stream" + "s" * (self.streams > 1)
+        fused = f", {self.fused} micro-batches fused" * (self.fused > 1)
+        return (streams if self.executor == "streams" else "compiled by XLA") + fused
 
 
 class Traffic(Record):

@@ -19,7 +19,7 @@ from reprotrain.data.store.reader import Store
 from reprotrain.models.piece import PENALTY, Call, Piece, Tensors
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary
-from reprotrain.tasks.label_metrics import Confusion
+from reprotrain.tasks.label_metrics import Confusion, is_correct
 from reprotrain.tasks.task import ALONE, Evaluation, Peers, Predict
 
 _LABEL = {"label": tf.TensorSpec((), tf.int32)}
@@ -29,6 +29,7 @@ class Classification:
     """The task of giving each image one class, with augmentation, mixup and cutmix."""
 
     columns = MappingProxyType({"loss": "loss", "accuracy": "train_acc"})
+    can_fuse = True
 
     def __init__(self, options: Options, data: DataSummary) -> None:
         self._options = options
@@ -118,7 +119,7 @@ class Classification:
             targets = tf.one_hot(labels, width, 1 - smoothing, smoothing / (width - 1))
             if "blend" in tensors:
                 targets = tensors["blend"] @ targets
-            correct = tf.equal(tf.argmax(logits, 1, tf.int32), labels)
+            correct = is_correct(logits, labels)
             log_probabilities = tf.nn.log_softmax(logits)
             if "auxiliary" in tensors:
                 auxiliary = tf.nn.log_softmax(tf.cast(tensors["auxiliary"], tf.float32))
@@ -127,7 +128,7 @@ class Classification:
             return {
                 "loss/sum": loss + samples * tensors[PENALTY] if PENALTY in tensors else loss,
                 "loss/count": tf.constant(samples, tf.float32),
-                "accuracy/sum": 100 * tf.reduce_sum(tf.cast(correct, tf.float32)),
+                "accuracy/sum": 100 * tf.reduce_sum(correct),
                 "accuracy/count": tf.constant(samples, tf.float32),
             }
 

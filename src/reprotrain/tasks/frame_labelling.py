@@ -31,6 +31,7 @@ class FrameLabelling:
     """
 
     columns = MappingProxyType({"loss": "loss", "error": "train_frame_error"})
+    can_fuse = False  # A micro-batch is laid out by time, and continues the one before.
 
     def __init__(self, options: Options, data: DataSummary) -> None:
         self._options, self._features = options, data.feature_count or 0

@@ -37,6 +37,7 @@ class GraphemeToPhoneme:
     """
 
     columns = MappingProxyType({"loss": "loss", "error": "train_token_error"})
+    can_fuse = False  # A micro-batch packs its words' tokens in its own order.
 
     def __init__(self, options: Options, data: DataSummary) -> None:
         self._options, self._longest = options, data.longest_word or 0

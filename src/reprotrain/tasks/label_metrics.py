@@ -44,13 +44,20 @@ class Confusion:
         return {"classes": store.manifest.classes, "confusion": cells}
 
 
+def is_correct(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+    """1 for each row whose largest logit is that of its label, and 0 for the others."""
+    # As floats, since a GPU would copy 32-bit integers to the host to compare them.
+    guesses = tf.cast(tf.argmax(logits, 1, tf.int32), tf.float32)
+    return tf.cast(tf.equal(guesses, tf.cast(labels, tf.float32)), tf.float32)
+
+
 def labelling_loss() -> Piece:
     """The loss piece of cross-entropy and percent error, over the positions where `mask` is 1."""
 
     def compute(tensors: Tensors, call: Call) -> Tensors:
         logits, mask = (tf.cast(tensors[name], tf.float32) for name in ("x", "mask"))
         losses = tf.nn.sparse_softmax_cross_entropy_with_logits(tensors["label"], logits)
-        wrong = tf.cast(tf.not_equal(tf.argmax(logits, 1, tf.int32), tensors["label"]), tf.float32)
+        wrong = 1 - is_correct(logits, tensors["label"])
         return {
             "loss/sum": tf.reduce_sum(losses * mask),
             "loss/count": tf.reduce_sum(mask),

@@ -33,6 +33,7 @@ class Retrieval:
     """The task of matching video clips with their captions: its batches, loss and evaluation."""
 
     columns = MappingProxyType({"loss": "loss", "accuracy": "train_acc"})
+    can_fuse = False  # The loss takes its negatives from the whole batch.
 
     def __init__(self, options: Options, data: DataSummary) -> None:
         self._options = options

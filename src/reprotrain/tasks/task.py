@@ -62,6 +62,10 @@ class Task(Protocol):
     def chance_loss(self) -> float:
         """The loss of a model that has learnt nothing."""
 
+    @property
+    def can_fuse(self) -> bool:
+        """Whether micro-batches may be joined along their first axis, for the same summed loss."""
+
     def batch_spec(self, size: int) -> dict[str, tf.TensorSpec]:
         """The shapes and types of a micro-batch of `size`, as `training_batches` yields it."""
 

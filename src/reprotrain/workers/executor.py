@@ -10,22 +10,22 @@ import tensorflow as tf
 from reprotrain.base.arrays import Arrays
 from reprotrain.engine.executor import UpdateResult
 from reprotrain.engine.group import WorkerGroup
-from reprotrain.engine.pipeline.executor import Pipeline
 from reprotrain.engine.local.variables import CARRIED_STATE_PREFIX
 from reprotrain.engine.placement.layout import Layout
+from reprotrain.engine.registry import executor_for
 from reprotrain.models.piece import Tensors
 from reprotrain.runs.run_json import TimedStep
 
 
 class DistributedExecutor:
-    """An executor with a pipeline on every worker of a group.
+    """An executor with a local executor on every worker of a group.
 
     Worker 0's training loop calls it. Each call is announced to the other workers, which make the
     same call on their own instance. Weights and snapshots travel over the network, so only worker 0
     needs the run folder.
 
     Attributes:
-        local: This worker's pipeline.
+        local: This worker's executor.
         stop_request: Set on any worker, it makes worker 0 save and stop, as SIGTERM does.
     """
 
@@ -34,8 +34,8 @@ class DistributedExecutor:
     ) -> None:
         self._group = group
         self.stop_request = threading.Event()
-        with group.command("start", seed, [shard.pieces for shard in layout.shards]):
-            self.local = Pipeline(layout, devices, seed, group)
+        with group.command("start", seed, layout.summary().model_dump(mode="json")):
+            self.local = executor_for(layout, devices, seed, group)
 
     def run(
         self, stream: Iterator[Tensors], done: int, rates: Sequence[float]

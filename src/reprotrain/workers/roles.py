@@ -15,13 +15,15 @@ from reprotrain.backends import BACKENDS
 from reprotrain.base.internals import reset_runtime
 from reprotrain.data.store.reader import Store
 from reprotrain.engine.evaluation import Evaluator
-from reprotrain.engine.placement.devices import configure_devices, find_machine
-from reprotrain.engine.placement.layout import device_counts, fold, open_layout_devices
+from reprotrain.engine.placement.devices import find_machine
+from reprotrain.engine.placement.layout import open_layout_devices
+from reprotrain.engine.placement.planner import configure_expected_devices, repeat_layout
 from reprotrain.engine.program import Program
 from reprotrain.errors import InputError, RunError
 from reprotrain.fingerprint import code_fingerprint
 from reprotrain.recipes.plan import Plan
 from reprotrain.recipes.schema.fields import Effect
+from reprotrain.runs.run_json import LayoutSummary
 from reprotrain.workers.group import CollectiveGroup
 from reprotrain.workers.job import WorkerJob
 from reprotrain.workers.launcher import local_workers
@@ -89,9 +91,9 @@ def _run_commands(
     evaluator = Evaluator(program, plan, store, group)
     while True:
         match group.next_command():
-            case ["start", seed, shards]:
+            case ["start", seed, summary]:
                 machine = find_machine(plan.options.device, group.job)
-                layout = fold(program, tuple(map(tuple, shards)), machine)
+                layout = repeat_layout(LayoutSummary.model_validate(summary), program, machine)
                 executor = group.executor(layout, open_layout_devices(layout), seed)
                 executor.stop_request = stop_request
                 stream_position = None
@@ -127,7 +129,7 @@ def _join(
     # A job must be joined before the first operation, and planning a Keras model runs some.
     reset_runtime()
     machine = find_machine(options.device, job)
-    configure_devices(machine, *device_counts(options, len(plan.shards), machine))
+    configure_expected_devices(options, machine)
     on_gpu = machine.kind == "GPU"
     shares_gpu = on_gpu and len(job.neighbours) > find_machine("gpu").capacity
     conditions = plan.resume_conditions() | options.values(Effect.LAYOUT)

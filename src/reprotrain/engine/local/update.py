@@ -1,11 +1,13 @@
-"""The weight update, which follows once all micro-batches have left the pipeline."""
+"""The weight update, which follows once the gradients of all micro-batches are summed."""
 
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import tensorflow as tf
 
 from reprotrain.base.randomness import derive_seed
-from reprotrain.engine.pipeline.segment import TensorList, compile_flat
+from reprotrain.engine.local.flat_functions import TensorList, compile_flat
 from reprotrain.engine.local.variables import TrainingVariables
 from reprotrain.engine.program import Program
 from reprotrain.models.piece import Role, Tensors, Weight
@@ -68,9 +70,6 @@ class WeightUpdate:
 
     def __init__(self, program: Program, variables: TrainingVariables, seed: int) -> None:
         self._program, self._variables, self._seed = program, variables, seed
-        scalar, integer = tf.TensorSpec((), tf.float32), tf.TensorSpec((), tf.int32)
-        self._is_finite = compile_flat(self._trace_is_finite, [])
-        self._apply = compile_flat(self._trace_apply, [scalar, scalar, integer, scalar])
 
     def __call__(self, rate: float, done: int, terms: float, scale: float) -> bool:
         """Update the weights and clear the sums. If a sum is not finite, only clear them.
@@ -88,6 +87,28 @@ class WeightUpdate:
             total.assign(tf.zeros_like(total))
         return False
 
+    def trace_if_finite(self, scalars: UpdateScalars, scale: tf.Tensor) -> tf.Tensor:
+        """Trace the same update with no decision left to the host, and return whether it applies.
+
+        Each variable selects between its new value and its old one, since a GPU would wait for the
+        host to take a branch.
+        """
+        (finite,) = self._trace_is_finite()
+        self._trace_apply(1 / (scale * scalars.terms), scalars, only_if=finite)
+        return finite
+
+    @cached_property
+    def _is_finite(self) -> Callable[[Sequence[tf.Tensor]], TensorList]:
+        return compile_flat(self._trace_is_finite, [])
+
+    @cached_property
+    def _apply(self) -> Callable[[Sequence[tf.Tensor]], TensorList]:
+        scalar, integer = tf.TensorSpec((), tf.float32), tf.TensorSpec((), tf.int32)
+        return compile_flat(
+            lambda factor, *scalars: self._trace_apply(factor, UpdateScalars(*scalars)),
+            [scalar, scalar, integer, scalar],
+        )
+
     def _trace_is_finite(self) -> TensorList:
         totals = []
         for total in self._variables.sums.values():
@@ -95,28 +116,39 @@ class WeightUpdate:
                 totals.append(tf.reduce_sum(total))
         return [tf.math.is_finite(tf.add_n(totals))]
 
-    def _trace_apply(self, gradient_factor: tf.Tensor, *scalars: tf.Tensor) -> TensorList:
+    def _trace_apply(
+        self, gradient_factor: tf.Tensor, scalars: UpdateScalars, only_if: tf.Tensor | None = None
+    ) -> TensorList:
         for weight in self._program.model.weights:
-            if (total := self._variables.sums.get(weight.name)) is not None:
-                with tf.device(total.device):
-                    statistic = weight.role is Role.STATISTIC
-                    factor = 1 / self._program.micro_batches if statistic else gradient_factor
-                    self._update_one(weight, total * factor, UpdateScalars(*scalars))
-                    total.assign(tf.zeros(weight.shape), read_value=False)
+            if (total := self._variables.sums.get(weight.name)) is None:
+                continue
+            with tf.device(total.device):
+                statistic = weight.role is Role.STATISTIC
+                factor = 1 / self._program.device_batches if statistic else gradient_factor
+                for variable, value in self._new_values(weight, total * factor, scalars):
+                    stored = value if only_if is None else tf.where(only_if, value, variable)
+                    variable.assign(stored, read_value=False)
+                total.assign(tf.zeros(weight.shape), read_value=False)
         return []
 
-    def _update_one(self, weight: Weight, mean: tf.Tensor, scalars: UpdateScalars) -> None:
+    def _new_values(
+        self, weight: Weight, mean: tf.Tensor, scalars: UpdateScalars
+    ) -> list[tuple[tf.Variable, tf.Tensor]]:
+        """The variables of a weight and of its slots, each with its next value in its own type."""
         name = weight.name
         variable, slots = self._variables.weights[name], self._variables.slots.get(name, {})
         value = tf.cast(variable.read_value(), tf.float32)
         states = {slot: tf.cast(state.read_value(), tf.float32) for slot, state in slots.items()}
         value, states = updated_weight(self._program, weight, value, states, mean, scalars)
-        self._store(variable, value, name, scalars.done)
-        for slot, state in states.items():
-            self._store(slots[slot], state, f"{name}/{slot}", scalars.done)
+        named = {name: (variable, value)}
+        named |= {f"{name}/{slot}": (slots[slot], state) for slot, state in states.items()}
+        return [
+            (target, self._rounded(new, target.dtype, key, scalars.done))
+            for key, (target, new) in named.items()
+        ]
 
-    def _store(self, variable: tf.Variable, value: tf.Tensor, name: str, done: tf.Tensor) -> None:
-        if variable.dtype == tf.float16 and self._program.options.stochastic_rounding:
+    def _rounded(self, value: tf.Tensor, dtype: tf.DType, name: str, done: tf.Tensor) -> tf.Tensor:
+        if dtype == tf.float16 and self._program.options.stochastic_rounding:
             key = tf.stack([derive_seed(self._seed, "rounding", name), done])
-            value = round_stochastically(value, key)
-        variable.assign(tf.cast(value, variable.dtype), read_value=False)
+            return round_stochastically(value, key)
+        return tf.cast(value, dtype)

@@ -8,18 +8,14 @@ from queue import SimpleQueue
 
 import tensorflow as tf
 
-from reprotrain.base.arrays import Arrays
-from reprotrain.engine.executor import UpdateResult
-from reprotrain.engine.group import Combiner, WorkerGroup
-from reprotrain.engine.pipeline.segment import Segment, TensorList
-from reprotrain.engine.local.update import WeightUpdate
-from reprotrain.engine.local.variables import TrainingVariables, assign_variables, read_variables
+from reprotrain.engine.group import WorkerGroup
+from reprotrain.engine.local.executor import LocalExecutor, summed_metrics
+from reprotrain.engine.local.flat_functions import TensorList
+from reprotrain.engine.pipeline.segment import Segment
 from reprotrain.engine.placement.layout import Layout
 from reprotrain.engine.placement.pipeline_schedules import PipelineStep
-from reprotrain.engine.traced_pieces import RANDOM_KEYS
 from reprotrain.models.piece import Tensors
-from reprotrain.optim.loss_scaling import LossScale
-from reprotrain.runs.run_json import TimedStep, Traffic
+from reprotrain.runs.run_json import TimedStep
 
 
 class _RunningShard:
@@ -52,20 +48,14 @@ class _RunningShard:
         return gradients
 
 
-class Pipeline:
-    """The executor that runs a layout on this process's CPU or GPU devices.
-
-    `devices` has TensorFlow's name for each of the layout's devices. In a `group` of workers, it
-    combines each update with the other workers' pipelines, which must run the same updates.
-    """
+class Pipeline(LocalExecutor):
+    """The executor that passes micro-batches through a layout's shards, several at a time."""
 
     def __init__(
         self, layout: Layout, devices: Sequence[str], seed: int, group: WorkerGroup | None = None
     ) -> None:
-        program, options = layout.program, layout.program.options
-        self._program, self._devices, self._group = program, devices, group
-        device_of = {name: devices[s.device] for s in layout.shards for name in s.pieces}
-        self._variables = TrainingVariables(program, device_of, layout.precision.storage, seed)
+        super().__init__(layout, devices, seed, group)
+        self._on_gpus = layout.machine.kind == "GPU"
         self.shards = [
             _RunningShard(
                 [
@@ -75,11 +65,6 @@ class Pipeline:
             )
             for shard in layout.shards
         ]
-        self._update = WeightUpdate(program, self._variables, seed)
-        self.combiner = (
-            group.combiner(options, self._variables.for_combiner()) if group else Combiner()
-        )
-        self.loss_scale = LossScale.initial(options, layout.precision)
         self._first_graph = layout.shards[0].segments[0].traced
         self._last_graph = layout.shards[-1].segments[-1].traced
         self._steps_by_device: dict[int, list[PipelineStep]] = defaultdict(list)
@@ -90,48 +75,15 @@ class Pipeline:
         self._outputs: list[TensorList] = []
         self._timeline: list[TimedStep] = []
 
-    def run(
-        self, stream: Iterator[Tensors], done: int, rates: Sequence[float]
-    ) -> list[UpdateResult]:
-        """Run the updates that follow `done` others, one for each learning rate in `rates`."""
-        return [self._run_update(stream, number, rate) for number, rate in enumerate(rates, done)]
-
-    def weights(self) -> Arrays:
-        """This worker's weights in float32, under names that no layout changes."""
-        return read_variables(self._variables.weights)
-
-    def load_weights(self, weights: Arrays) -> None:
-        """Replace the weights, and leave the optimiser's state as it is."""
-        assign_variables(self._variables.weights, weights)
-
-    def state(self) -> Arrays:
-        """This worker's weights, optimiser, recurrent and combiner state, and the loss scale."""
-        variables = self._variables.persistent | self.combiner.state
-        return read_variables(variables) | self.loss_scale.state()
-
-    def load_state(self, state: Arrays) -> None:
-        """Restore what `state` returned."""
-        assign_variables(self._variables.persistent | self.combiner.state, state)
-        self.loss_scale.load_state(state)
-
     def timeline(self) -> list[TimedStep]:
         """When each step of the latest update began and ended, in seconds from its first."""
+        if self._on_gpus:  # The host sees only when it launches a step there, not when that runs.
+            return []
         origin = min((step.start for step in self._timeline), default=0)
         return [
             step._replace(start=round(step.start - origin, 6), end=round(step.end - origin, 6))
             for step in sorted(self._timeline, key=lambda step: step.start)
         ]
-
-    def _run_update(self, stream: Iterator[Tensors], done: int, rate: float) -> UpdateResult:
-        # Backward starts from the scaled mean of a micro-batch, which keeps float16 in range.
-        scale = self.loss_scale.value / self._program.samples
-        totals = self._accumulate_gradients(stream, scale)
-        traffic_before = self._traffic()
-        terms = self.combiner.before_update(done, totals["loss/count"], scale)
-        applied = self._update(rate, done, terms, scale)
-        self.combiner.after_update(done + 1)
-        self.loss_scale.adjust(applied)
-        return UpdateResult(totals, applied, self._traffic() - traffic_before)
 
     def _accumulate_gradients(self, stream: Iterator[Tensors], scale: float) -> dict[str, float]:
         """Pass one update's micro-batches through the shards, and return their summed metrics."""
@@ -146,15 +98,8 @@ class Pipeline:
         ]
         for finished in wait(threads).done:
             finished.result()
-        values_by_output = zip(*self._outputs, strict=True)
-        return {
-            name: sum(float(value) for value in values)
-            for name, values in zip(self._last_graph.outputs, values_by_output, strict=True)
-            if name != RANDOM_KEYS
-        }
-
-    def _traffic(self) -> Traffic:
-        return self._group.traffic if self._group else Traffic()
+        outputs = [dict(zip(self._last_graph.outputs, each, strict=True)) for each in self._outputs]
+        return summed_metrics([{n: each[n] for n in self._last_graph.metrics} for each in outputs])
 
     def _run_device(
         self, device: int, stream: Iterator[Tensors], loss_gradients: TensorList

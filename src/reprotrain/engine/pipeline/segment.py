@@ -1,25 +1,12 @@
 """A segment: traced pieces, bound to their variables and compiled into two steps."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 
 import tensorflow as tf
 
-from reprotrain.base.internals import unchecked_caller
+from reprotrain.engine.local.flat_functions import TensorList, compile_flat
 from reprotrain.engine.local.variables import TrainingVariables
 from reprotrain.engine.traced_pieces import TracedPieces
-
-TensorList = list[tf.Tensor]
-
-
-def compile_flat(
-    function: Callable[..., TensorList], like: Iterable[tf.Tensor | tf.TensorSpec]
-) -> Callable[[Sequence[tf.Tensor]], TensorList]:
-    """`function` compiled to a graph, which takes a list of tensors shaped and typed `like` these.
-
-    For speed, a call does not check its arguments.
-    """
-    specs = [tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in like]
-    return unchecked_caller(tf.function(function, autograph=False).get_concrete_function(*specs))
 
 
 class Segment:

@@ -4,8 +4,8 @@ import time
 
 import tensorflow as tf
 
-from reprotrain.engine.pipeline.segment import Segment
 from reprotrain.engine.local.variables import TrainingVariables
+from reprotrain.engine.pipeline.segment import Segment
 from reprotrain.engine.placement.costs import trace_each_piece
 from reprotrain.engine.placement.layout import Layout, fold
 from reprotrain.engine.placement.partition import balanced_splits, cut_at
@@ -25,7 +25,7 @@ def tuned_layout(layout: Layout, device: str) -> Layout:
         return layout
     seconds = measured_seconds(program, layout.precision.compute, device)
     splits = balanced_splits(program.model, seconds, len(layout.shards))
-    tuned = fold(program, cut_at(program.model, splits), layout.machine)
+    tuned = fold(program, cut_at(program.model, splits), layout.machine, layout.recomputes)
     return layout if tuned.memory_problem() else tuned
 
 

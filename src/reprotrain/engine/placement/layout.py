@@ -4,18 +4,12 @@ Folding is fitting the shards and replicas that a recipe states onto the devices
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from reprotrain.engine.micro_batches import FoldedBatch
 from reprotrain.engine.placement.costs import estimated_cost, trace_each_piece
-from reprotrain.engine.placement.devices import (
-    Machine,
-    WorkerPosition,
-    configure_devices,
-    find_machine,
-    open_devices,
-)
+from reprotrain.engine.placement.devices import Machine, configure_devices, open_devices
 from reprotrain.engine.placement.partition import PieceGroups, balanced_splits, cut_at, legal_cuts
 from reprotrain.engine.placement.pipeline_schedules import (
     PIPELINE_SCHEDULES,
@@ -29,8 +23,7 @@ from reprotrain.models.piece import Role, Weight, weights_of
 from reprotrain.optim.precision import FULL_PRECISION, Precision, choose_precision
 from reprotrain.optim.update_rules import optimiser_for
 from reprotrain.recipes.options import Options
-from reprotrain.recipes.plan import Plan
-from reprotrain.runs.run_json import LayoutSummary, ShardSummary
+from reprotrain.runs.run_json import ExecutorName, LayoutSummary, ShardSummary
 
 # A step also holds the activations' gradients and the kernels' scratch space. Those are taken to
 # be this fraction of its largest segment's activations.
@@ -83,6 +76,16 @@ class Layout:
     shards: tuple[Shard, ...]
     # The forward and backward steps of one update, in the pipeline schedule's order.
     steps: list[PipelineStep]
+    executor: ExecutorName = "pipeline"
+    # How many device batches run side by side, each through the whole model.
+    streams: int = 1
+    # The CPU threads among which one operation is split.
+    threads: int | None = None
+
+    @property
+    def recomputes(self) -> bool:
+        """Whether any activations are computed again in the backward pass, to save memory."""
+        return any(segment.recompute for shard in self.shards for segment in shard.segments)
 
     def summary(self) -> LayoutSummary:
         """The layout as plain figures, as run.json stores it."""
@@ -97,43 +100,53 @@ class Layout:
                     pieces=shard.pieces,
                     device=f"{self.machine.kind}:{shard.device}",
                     parameters=sum(w.size for w in shard.weights if w.role is not Role.STATISTIC),
-                    flops=sum(segment.traced.flops() for segment in shard.segments),
+                    flops=sum(s.traced.flops() for s in shard.segments) // self.program.fused,
                     cost_share=cost / sum(costs),
                     in_flight=shard.in_flight,
                     activation_bytes=shard.activation_bytes,
                 )
                 for shard, cost in zip(self.shards, costs, strict=True)
             ),
+            executor=self.executor,
+            fused=self.program.fused,
+            streams=self.streams,
+            threads=self.threads,
+            recomputes=self.recomputes,
         )
 
-    def memory_needed(self) -> int:
-        """The estimated bytes that training takes on the fullest GPU, or on the CPU in all."""
+    def memory_needed(self, fusing: int = 1) -> int:
+        """The estimated bytes that training takes on the fullest GPU, or on the CPU in all.
+
+        With `fusing`, it is the estimate for device batches that are so many times as large.
+        """
         options = self.program.options
         slots = len(optimiser_for(options).initial_slots)
-        # The weight and its optimiser state, then the gradient and its sum.
-        bytes_per_weight = (1 + slots) * self.precision.storage.size + 2 * _FLOAT32_BYTES
+        # The weight and its optimiser state, then each stream's gradient and their sum.
+        bytes_per_weight = (1 + slots) * self.precision.storage.size
+        bytes_per_weight += (self.streams + 1) * _FLOAT32_BYTES
         if options.workers > 1 and options.workers_are_maths:
             # Quantising keeps two residuals, and block momentum a block's start and step.
             bytes_per_weight += 2 * _FLOAT32_BYTES
         needs = [0] * len(self.shards)
         for shard in self.shards:
             largest = max(size_in_bytes(segment.traced.activations) for segment in shard.segments)
-            needs[shard.device if self.machine.kind == "GPU" else 0] += (
-                shard.activation_bytes
-                + int(_WORKING_FRACTION * largest)
-                + bytes_per_weight * sum(weight.size for weight in shard.weights)
-            )
+            needs[shard.device if self.machine.kind == "GPU" else 0] += fusing * self.streams * (
+                shard.activation_bytes + int(_WORKING_FRACTION * largest)
+            ) + bytes_per_weight * sum(weight.size for weight in shard.weights)
         return max(needs)
 
     def memory_problem(self) -> str | None:
         """A message that says what to change if the layout does not fit in memory, else None."""
         if (needed := self.memory_needed()) <= self.machine.memory:
             return None
-        options = self.program.options
+        options, piped = self.program.options, self.executor == "pipeline"
         remedies = {
-            "--enable-recomputation": not options.enable_recomputation,
-            "more --pipeline-splits": options.enable_recomputation and options.shards == 1,
-            "more --shards": options.enable_recomputation and options.shards > 1,
+            "fewer --streams": self.streams > 1,
+            "fewer --fused-micro-batches": self.program.fused > 1,
+            "--executor auto": not piped,
+            "--enable-recomputation": piped and not self.recomputes,
+            "more --pipeline-splits": self.recomputes and options.shards == 1,
+            "more --shards": self.recomputes and options.shards > 1,
             "--pipeline-schedule Sequential": self.shards[0].in_flight > 1,
             "a smaller --BN-span": self.program.pooled_replicas > 1,
             "a smaller --micro-batch-size with more accumulation": options.micro_batch_size > 1,
@@ -162,27 +175,29 @@ def planned_shards(program: Program) -> PieceGroups:
     return groups
 
 
-def fold(program: Program, shards: PieceGroups, machine: Machine) -> Layout:
-    """The layout of these shards on `machine`, with their graphs traced. No device is touched.
+def fold(
+    program: Program, shards: PieceGroups, machine: Machine, recompute: bool | None = None
+) -> Layout:
+    """The pipeline of these shards on `machine`, with their graphs traced. No device is touched.
 
     `shards` has the names of each shard's pieces. Where there are too few devices, neighbouring
-    shards share one.
+    shards share one. `recompute` overrides the option `enable_recomputation`.
     """
     options = program.options
-    precision = choose_precision(options, machine.float16_is_fast)
+    if machine.kind == "GPU":
+        program = replace(program, plain=True)
+    recompute = options.enable_recomputation if recompute is None else recompute
+    precision = choose_precision(options, machine.float16_is_fast, machine.bfloat16_is_fast)
     steps = PIPELINE_SCHEDULES[options.pipeline_schedule](len(shards), program.micro_batches)
-    devices, _ = device_counts(options, len(shards), machine)
+    devices, busy = device_counts(options, len(shards), machine)
     if len(shards) == 1:
-        segments_by_shard = [_segments_of_only_shard(program)]
+        segments_by_shard = [_segments_of_only_shard(program) if recompute else shards]
     else:
         segments_by_shard = [(pieces,) for pieces in shards]
     all_segments = [pieces for segments in segments_by_shard for pieces in segments]
     graphs = list(program.trace(all_segments, precision.compute))
     # The last segment's backward step follows its forward step at once, so it never recomputes.
-    segment_plans = (
-        SegmentPlan(graph, options.enable_recomputation and graph is not graphs[-1])
-        for graph in graphs
-    )
+    segment_plans = (SegmentPlan(graph, recompute and graph is not graphs[-1]) for graph in graphs)
     folded = tuple(
         Shard(
             pieces,
@@ -192,18 +207,7 @@ def fold(program: Program, shards: PieceGroups, machine: Machine) -> Layout:
         )
         for index, pieces in enumerate(shards)
     )
-    return Layout(program, machine, precision, folded, steps)
-
-
-def plan_layout(plan: Plan, job: WorkerPosition | None = None) -> Layout:
-    """The layout of a plan on this machine, for worker 0.
-
-    Without a `job`, all of the plan's workers are taken to share this machine.
-    """
-    options = plan.options
-    program = Program.build(options, plan.data)
-    machine = find_machine(options.device, job)
-    return fold(program, plan.shards, machine if job else machine.divided(options.workers))
+    return Layout(program, machine, precision, folded, steps, threads=threads_for(machine, busy))
 
 
 def device_counts(options: Options, shards: int, machine: Machine) -> tuple[int, int]:
@@ -214,30 +218,32 @@ def device_counts(options: Options, shards: int, machine: Machine) -> tuple[int,
     return count, min(count, FoldedBatch.of(options).micro_batches)
 
 
-def configure_devices_early(options: Options) -> None:
-    """Configure the devices of a worker that trains alone, before its model is built.
+def threads_for(machine: Machine, busy: int) -> int | None:
+    """The CPU threads among which one operation is split, while `busy` others run at once."""
+    if machine.kind != "CPU":
+        return None
+    # Splitting a small operation gains little, so it is done only if half the cores would idle.
+    return 1 if 2 * busy > machine.capacity else machine.capacity
 
-    Building a Keras model runs operations, and TensorFlow's first one fixes its devices.
-    """
-    if options.workers == 1:
-        machine = find_machine(options.device)
-        configure_devices(machine, *device_counts(options, options.shards, machine))
+
+def configure_layout_devices(layout: Layout) -> None:
+    """Configure the devices and threads that a layout needs, unless TensorFlow has fixed them."""
+    count, busy = device_counts(layout.program.options, len(layout.shards), layout.machine)
+    configure_devices(layout.machine, count, max(busy, layout.streams), layout.threads)
 
 
 def open_layout_devices(layout: Layout) -> list[str]:
     """Configure the devices that a layout needs, and return TensorFlow's names for them."""
     count, busy = device_counts(layout.program.options, len(layout.shards), layout.machine)
-    return open_devices(layout.machine, count, busy)
+    return open_devices(layout.machine, count, max(busy, layout.streams), layout.threads)
 
 
 def _segments_of_only_shard(program: Program) -> PieceGroups:
-    """The parts of an unsharded model. Its splits, if it recomputes, are the points to do so from.
+    """The parts of an unsharded model that recomputes. Its splits are the points to do so from.
 
     Where none are stated, a model of n pieces gets about sqrt(n) parts of equal activation size.
     """
     model, splits = program.model, program.options.stated_splits
-    if not program.options.enable_recomputation:
-        return cut_at(model, ())
     if not splits:
         graphs = trace_each_piece(program, FULL_PRECISION.compute)
         sizes = [size_in_bytes(graph.activations) for graph in graphs]

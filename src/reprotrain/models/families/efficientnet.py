@@ -119,7 +119,8 @@ def run_name(options: Options) -> str:
 def build(options: Options, data: DataSummary) -> Model:
     """The EfficientNet that the options describe."""
     undecayed = {Role.NORM} if options.large_images else set()
-    return Model(tuple(_EfficientNetBuilder(options).pieces(data)), frozenset(undecayed))
+    pieces = tuple(_EfficientNetBuilder(options).pieces(data))
+    return Model(pieces, frozenset(undecayed), can_fuse=True)
 
 
 @dataclass(frozen=True)

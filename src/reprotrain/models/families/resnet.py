@@ -145,7 +145,7 @@ class ResNetBuilder:
         head = Chain(Dropout("dropout", options.dropout_rate), dense)
         pieces += [layer_piece("reduce_mean", GLOBAL_AVERAGE), layer_piece("fc1", head)]
         undecayed = {Role.NORM} if options.large_images else set()
-        return Model(tuple(pieces), frozenset(undecayed))
+        return Model(tuple(pieces), frozenset(undecayed), can_fuse=True)
 
     @property
     def _pads_evenly(self) -> bool:

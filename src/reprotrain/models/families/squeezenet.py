@@ -82,7 +82,7 @@ def build(options: Options, data: DataSummary) -> Model:
         scores_twice = Dense("classifier", width, 2 * data.class_count)
         head = Chain(Apply(lambda x: tf.reshape(x, [-1, width])), scores_twice, RELU)
     pieces.append(layer_piece("classifier", Chain(Dropout("dropout", options.dropout_rate), head)))
-    return Model(tuple(pieces))
+    return Model(tuple(pieces), can_fuse=True)
 
 
 def _fire(name: str, channels: int, squeeze: int) -> Layer:

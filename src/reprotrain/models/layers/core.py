@@ -67,9 +67,9 @@ def with_padded_batch(
     """The result of `convolve(x)`, where a batch of one sample is padded to two meanwhile.
 
     A lone sample would get oneDNN's reference code, which is hundreds of times slower. `plain` says
-    that the graph is to be exported and run elsewhere, so nothing is padded.
+    that the graph is not for this CPU's kernels, so nothing is padded.
     """
-    if x.shape[0] == 1 and x.dtype == tf.float32 and uses_onednn() and not plain:
+    if x.shape[0] == 1 and not plain and x.dtype != tf.float16 and uses_onednn():
         return convolve(tf.pad(x, [(0, 1), (0, 0), (0, 0), (0, 0)]))[:1]
     return convolve(x)
 

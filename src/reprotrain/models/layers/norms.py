@@ -1,6 +1,7 @@
 """Batch, group, layer and proxy norm. Their statistics are float32 at every precision."""
 
 from collections.abc import Callable
+from functools import partial
 from statistics import NormalDist
 
 import tensorflow as tf
@@ -44,17 +45,37 @@ class BatchNorm:
         self.weights = (*affine.weights, *self._moving)
 
     def __call__(self, x: tf.Tensor, call: Call) -> tf.Tensor:
-        y, *mean_and_unbiased_variance = tf.compat.v1.nn.fused_batch_norm(
-            x,
-            *self._affine.read(call),
-            *(() if call.training else map(call.read, self._moving)),
-            epsilon=self._epsilon,
-            is_training=call.training,
+        gamma, beta = self._affine.read(call)
+        normalise = partial(
+            tf.compat.v1.nn.fused_batch_norm, scale=gamma, offset=beta, epsilon=self._epsilon
         )
-        if call.training:
-            for moving, statistic in zip(self._moving, mean_and_unbiased_variance, strict=True):
-                call.statistics[moving.name] = statistic
+        if not call.training:
+            mean, variance = map(call.read, self._moving)
+            return normalise(x, mean=mean, variance=variance, is_training=False)[0]
+        if call.fused == 1:
+            y, *statistics = normalise(x)
+        elif call.plain:
+            y, *statistics = self._by_micro_batch(x, gamma, beta, call.fused)
+        else:  # On a CPU, the kernel on each slice is faster than plain ops on the whole.
+            parts, *each = zip(*map(normalise, tf.split(x, call.fused)), strict=True)
+            y, statistics = tf.concat(parts, 0), [tf.add_n(s) / call.fused for s in each]
+        for moving, statistic in zip(self._moving, statistics, strict=True):
+            call.statistics[moving.name] = statistic
         return y
+
+    def _by_micro_batch(
+        self, x: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, count: int
+    ) -> tuple[tf.Tensor, ...]:
+        """The norm of each of `count` micro-batches, and their mean and unbiased variance."""
+        values = tf.reshape(tf.cast(x, tf.float32), (count, -1, x.shape[-1]))
+        mean, variance = tf.nn.moments(values, [1], keepdims=True)
+        y = (values - mean) * (gamma * tf.math.rsqrt(variance + self._epsilon)) + beta
+        size = values.shape[1]
+        return (
+            tf.cast(tf.reshape(y, x.shape), x.dtype),
+            tf.reduce_mean(mean, [0, 1]),
+            tf.reduce_mean(variance, [0, 1]) * (size / max(size - 1, 1)),
+        )
 
 
 class GroupNorm:

@@ -128,12 +128,19 @@ class PrecisionOptions(Record):
             "weights.",
         ),
     ] = "16.16"
+    bfloat16: Annotated[
+        bool,
+        OptionInfo(
+            ROUNDING,
+            "Computes in bfloat16, with float32 weights and statistics, whatever precision says. "
+            "The result is then not comparable with the recipe's claim.",
+        ),
+    ] = False
     strict_precision: Annotated[
         bool,
         OptionInfo(
             ROUNDING,
-            "Computes in float16 even on a device where that is slow, and float32 would otherwise "
-            "be used.",
+            "Computes in float16 or bfloat16 even on a device where that is slower than float32.",
         ),
     ] = False
     loss_scaling: Annotated[

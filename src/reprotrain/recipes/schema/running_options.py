@@ -25,7 +25,9 @@ from reprotrain.recipes.schema.fields import (
     any_case,
 )
 
-MAX_WORKERS = 1024
+MAX_WORKERS = MAX_STREAMS = 1024
+# Each fused micro-batch adds ops to the graph.
+MAX_FUSED = 64
 
 
 class RunningOptions(Record):
@@ -45,6 +47,35 @@ class RunningOptions(Record):
             "Sets how many seconds a worker may take to join or to answer before the run fails.",
         ),
     ] = 120.0
+    executor: Annotated[
+        Literal["auto", "streams", "compiled", "pipeline"],
+        LOWER_CASE,
+        OptionInfo(
+            LAYOUT,
+            "Chooses how updates are run: as streams of micro-batches on CPU cores, compiled by "
+            "XLA for one device, or as a pipeline of the stated shards.",
+            device=("auto", "cpu", "gpu"),
+        ),
+    ] = "auto"
+    streams: Annotated[
+        Annotated[int, Field(gt=0, le=MAX_STREAMS)] | None,
+        OptionInfo(
+            LAYOUT,
+            "Sets how many batches run side by side on CPU cores. Without it, that is chosen.",
+            executor=("auto", "streams"),
+            device=("auto", "cpu"),
+        ),
+    ] = None
+    fused_micro_batches: Annotated[
+        Annotated[int, Field(gt=0, le=MAX_FUSED)] | None,
+        OptionInfo(
+            LAYOUT,
+            "Sets how many micro-batches are joined into one device batch, while norms, mixing "
+            "and dropout still act on each alone. Without it, that is chosen.",
+            executor=("auto", "streams", "compiled"),
+            device=("auto", "cpu", "gpu"),
+        ),
+    ] = None
     shards: Annotated[
         Count,
         OptionInfo(

@@ -84,7 +84,9 @@ def run_name(options: Options) -> str:
 
 def model(pieces: Iterable[Piece], undecayed: Iterable[Role] = ()) -> Model:
     """A model of these pieces whose moving statistics start from the first update's, as in CNTK."""
-    return Model(tuple(pieces), frozenset(undecayed), first_update_sets_statistics=True)
+    return Model(
+        tuple(pieces), frozenset(undecayed), first_update_sets_statistics=True, can_fuse=True
+    )
 
 
 def input_sides(options: Options, data: DataSummary, least: int) -> tuple[int, int]:

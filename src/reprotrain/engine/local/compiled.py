@@ -1,0 +1,125 @@
+"""The compiled executor: windows of device batches, and the update, as XLA programs on one device.
+
+The host only launches programs. It stages the next window on another thread, and reads the metrics
+of a call's updates in one copy, after the last of them.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from reprotrain.base.cores import parallel_map
+from reprotrain.engine.executor import UpdateResult
+from reprotrain.engine.group import WorkerGroup
+from reprotrain.engine.local.device_batch import batch_terms
+from reprotrain.engine.local.executor import LocalExecutor
+from reprotrain.engine.local.flat_functions import TensorList, compile_flat
+from reprotrain.engine.local.update import UpdateScalars
+from reprotrain.engine.local.windows import Windows
+from reprotrain.engine.placement.layout import Layout
+from reprotrain.errors import InputError
+from reprotrain.models.piece import Tensors
+from reprotrain.runs.run_json import Traffic
+
+_WINDOWS_AHEAD = 2
+
+
+class Compiled(LocalExecutor):
+    """The executor that runs the whole model and its update under XLA, on one device."""
+
+    def __init__(
+        self, layout: Layout, devices: Sequence[str], seed: int, group: WorkerGroup | None = None
+    ) -> None:
+        super().__init__(layout, devices, seed, group)
+        self._traced, self._device = layout.shards[0].segments[0].traced, devices[0]
+        self._windows = Windows(self._traced, self._program, self._device)
+        scalar, totals = tf.TensorSpec(()), tf.TensorSpec((len(self._traced.metrics),))
+        with tf.device(self._device):
+            self._no_totals = tf.zeros(totals.shape)
+        window = [scalar, totals, *self._windows.specs.values()]
+        self._run_window = compile_flat(self._trace_window, window, xla=True)
+        update = [scalar, scalar, tf.TensorSpec((), tf.int64), totals]
+        self._run_rule = compile_flat(self._trace_update, update, xla=True)
+
+    def run(
+        self, stream: Iterator[Tensors], done: int, rates: Sequence[float]
+    ) -> list[UpdateResult]:
+        """Run the updates that follow `done` others, one for each learning rate in `rates`."""
+        count = len(rates) * self._windows.per_update
+        windows = parallel_map(self._windows.stage, [stream] * count, 1, _WINDOWS_AHEAD)
+        try:
+            if self._group:  # The workers' sums are combined between the two programs.
+                return super().run(windows, done, rates)
+            if self.loss_scale.dynamic:  # Each update's scale follows from the one before.
+                return [
+                    self._run_alone(windows, n, [rate])[0] for n, rate in enumerate(rates, done)
+                ]
+            return self._run_alone(windows, done, rates) if rates else []
+        except tf.errors.InvalidArgumentError as error:
+            if "unsupported op" not in error.message:
+                raise
+            reason = error.message.partition("{{")[0].strip()
+            raise InputError(
+                f"XLA cannot compile this model; --executor pipeline runs it without. {reason}"
+            ) from error
+
+    def _run_alone(
+        self, windows: Iterator[Tensors], done: int, rates: Sequence[float]
+    ) -> list[UpdateResult]:
+        """Launch updates at one loss scale, and only then wait for their results."""
+        with tf.device(self._device):
+            scale, rows = tf.constant(self._gradient_scale, tf.float32), []
+            # One copy each: on a GPU, a copy from the host waits for the work before it.
+            all_rates = tf.unstack(tf.constant(rates, tf.float32))
+            numbers = tf.unstack(tf.constant(range(done, done + len(rates)), tf.int64))
+            for rate, number in zip(all_rates, numbers, strict=True):
+                rows += self._run_rule([scale, rate, number, self._launch_windows(windows, scale)])
+            table = tf.stack(rows).numpy()
+        results = [UpdateResult(self._named(row[1:]), bool(row[0]), Traffic()) for row in table]
+        for result in results:
+            self.loss_scale.adjust(result.applied)
+        return results
+
+    def _launch_windows(self, windows: Iterator[Tensors], scale: tf.Tensor) -> tf.Tensor:
+        """Add one update's gradients to the sums, and return its metrics, still on the device."""
+        totals = self._no_totals
+        for _ in range(self._windows.per_update):
+            (totals,) = self._run_window([scale, totals, *next(windows).values()])
+        return totals
+
+    def _accumulate_gradients(self, stream: Iterator[Tensors], scale: float) -> dict[str, float]:
+        with tf.device(self._device):
+            return self._named(self._launch_windows(stream, tf.constant(scale, tf.float32)).numpy())
+
+    def _apply_update(self, rate: float, done: int, terms: float, scale: float) -> bool:
+        totals = [terms if name == "loss/count" else 0 for name in self._traced.metrics]
+        with tf.device(self._device):
+            scale, rate, totals = (tf.constant(each, tf.float32) for each in (scale, rate, totals))
+            (row,) = self._run_rule([scale, rate, tf.constant(done, tf.int64), totals])
+        return bool(row.numpy()[0])
+
+    def _named(self, totals: np.ndarray) -> dict[str, float]:
+        return dict(zip(self._traced.metrics, totals.tolist(), strict=True))
+
+    def _trace_window(self, scale: tf.Tensor, totals: tf.Tensor, *window: tf.Tensor) -> TensorList:
+        def add_batch(index: tf.Tensor, totals: tf.Tensor) -> TensorList:
+            given = self._windows.device_batch(window, index)
+            terms, metrics = batch_terms(self._traced, self._variables, given, tf.identity(scale))
+            for name, term in terms.items():
+                self._variables.sums[name].assign_add(term, read_value=False)
+            return [index + 1, totals + tf.stack(list(metrics.values()))]
+
+        start, length = [tf.constant(0), totals], self._windows.length
+        if length == 1:
+            return add_batch(*start)[1:]
+        return list(tf.while_loop(lambda index, _: index < length, add_batch, start)[1:])
+
+    def _trace_update(
+        self, scale: tf.Tensor, rate: tf.Tensor, done: tf.Tensor, totals: tf.Tensor
+    ) -> TensorList:
+        """The update. Its result is one row: 1 if it was applied, and then the metrics."""
+        terms = totals[list(self._traced.metrics).index("loss/count")]
+        scalars = UpdateScalars(rate, tf.cast(done, tf.int32), terms)
+        applied = self._update.trace_if_finite(scalars, scale)
+        return [tf.concat([[tf.cast(applied, tf.float32)], totals], 0)]

@@ -1,0 +1,63 @@
+"""The whole model's forward and backward pass on one device batch, as a pure function."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from reprotrain.engine.local.variables import TrainingVariables
+from reprotrain.engine.traced_pieces import TracedPieces
+from reprotrain.models.piece import Tensors
+
+
+class BatchTerms(NamedTuple):
+    """What one device batch adds to an update."""
+
+    # Each trained weight's gradient or, for a moving statistic, the batch's value, by its name.
+    terms: Tensors
+    # The task's `<metric>/sum` and `<metric>/count`.
+    metrics: Tensors
+
+
+def batch_terms(
+    traced: TracedPieces,
+    variables: TrainingVariables,
+    given: Mapping[str, tf.Tensor],
+    scale: tf.Tensor,
+) -> BatchTerms:
+    """Trace both passes into the present `tf.function`, for `scale` times the summed loss.
+
+    `given` has values for the inputs of `traced`, and for any other of its tensors, by their names
+    in its graph.
+    """
+    feeds = dict(given)
+    for name, placeholder in traced.weights.items():
+        feeds[placeholder.name] = tf.cast(variables.weights[name], tf.float32)
+    for name, placeholder in traced.output_gradients.items():
+        feeds[placeholder.name] = scale if name == "loss/sum" else tf.zeros(())
+    terms, metrics = traced.statistics | traced.weight_gradients, traced.metrics
+    values = iter(traced.call(feeds, [*terms.values(), *metrics.values()]))
+    return BatchTerms(
+        {name: next(values) for name in terms}, {name: next(values) for name in metrics}
+    )
+
+
+def fused_inputs(traced: TracedPieces, flat: Sequence[tf.Tensor]) -> Tensors:
+    """Micro-batches joined into the inputs of `traced`, by their names in its graph.
+
+    `flat` has one micro-batch after another, each with its tensors in the order of those inputs.
+    """
+    count = len(traced.inputs)
+    return {
+        placeholder.name: tf.concat(list(flat[index::count]), 0)
+        for index, placeholder in enumerate(traced.inputs.values())
+    }
+
+
+def micro_batch_specs(traced: TracedPieces, fused: int) -> list[tf.TensorSpec]:
+    """The shapes and types of one of the `fused` micro-batches that make the inputs of `traced`."""
+    if fused == 1:  # An input of a task that cannot be fused may have no axis of samples.
+        return [tf.TensorSpec(t.shape, t.dtype) for t in traced.inputs.values()]
+    return [
+        tf.TensorSpec((t.shape[0] // fused, *t.shape[1:]), t.dtype) for t in traced.inputs.values()
+    ]

@@ -1,0 +1,100 @@
+"""What the executors on this process's devices share: variables, state and the weight update."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from reprotrain.base.arrays import Arrays
+from reprotrain.engine.executor import UpdateResult
+from reprotrain.engine.group import Combiner, WorkerGroup
+from reprotrain.engine.local.update import WeightUpdate
+from reprotrain.engine.local.variables import TrainingVariables, assign_variables, read_variables
+from reprotrain.engine.placement.layout import Layout
+from reprotrain.models.piece import Tensors
+from reprotrain.optim.loss_scaling import LossScale
+from reprotrain.runs.run_json import TimedStep, Traffic
+
+
+class LocalExecutor(ABC):
+    """An executor that holds its variables on this process's CPU or GPU devices.
+
+    `devices` has TensorFlow's name for each of the layout's devices. In a `group` of workers, it
+    combines each update with the other workers' executors, which must run the same updates.
+    """
+
+    def __init__(
+        self, layout: Layout, devices: Sequence[str], seed: int, group: WorkerGroup | None = None
+    ) -> None:
+        program, options = layout.program, layout.program.options
+        self._program, self._devices, self._group = program, devices, group
+        device_of = {name: devices[s.device] for s in layout.shards for name in s.pieces}
+        self._variables = TrainingVariables(program, device_of, layout.precision.storage, seed)
+        self._update = WeightUpdate(program, self._variables, seed)
+        self.combiner = (
+            group.combiner(options, self._variables.for_combiner()) if group else Combiner()
+        )
+        self.loss_scale = LossScale.initial(options, layout.precision)
+
+    def run(
+        self, stream: Iterator[Tensors], done: int, rates: Sequence[float]
+    ) -> list[UpdateResult]:
+        """Run the updates that follow `done` others, one for each learning rate in `rates`."""
+        return [self._run_update(stream, number, rate) for number, rate in enumerate(rates, done)]
+
+    def weights(self) -> Arrays:
+        """This worker's weights in float32, under names that no layout changes."""
+        return read_variables(self._variables.weights)
+
+    def load_weights(self, weights: Arrays) -> None:
+        """Replace the weights, and leave the optimiser's state as it is."""
+        assign_variables(self._variables.weights, weights)
+
+    def state(self) -> Arrays:
+        """This worker's weights, optimiser, recurrent and combiner state, and the loss scale."""
+        variables = self._variables.persistent | self.combiner.state
+        return read_variables(variables) | self.loss_scale.state()
+
+    def load_state(self, state: Arrays) -> None:
+        """Restore what `state` returned."""
+        assign_variables(self._variables.persistent | self.combiner.state, state)
+        self.loss_scale.load_state(state)
+
+    def timeline(self) -> list[TimedStep]:
+        """The steps of a pipeline's latest update. Other executors have none to show."""
+        return []
+
+    @abstractmethod
+    def _accumulate_gradients(self, stream: Iterator[Tensors], scale: float) -> dict[str, float]:
+        """Add one update's gradients, times `scale`, to the sums. Return its summed metrics."""
+
+    def _run_update(self, stream: Iterator[Tensors], done: int, rate: float) -> UpdateResult:
+        scale = self._gradient_scale
+        totals = self._accumulate_gradients(stream, scale)
+        traffic_before = self._traffic()
+        terms = self.combiner.before_update(done, totals["loss/count"], scale)
+        applied = self._apply_update(rate, done, terms, scale)
+        self.combiner.after_update(done + 1)
+        self.loss_scale.adjust(applied)
+        return UpdateResult(totals, applied, self._traffic() - traffic_before)
+
+    def _apply_update(self, rate: float, done: int, terms: float, scale: float) -> bool:
+        return self._update(rate, done, terms, scale)
+
+    @property
+    def _gradient_scale(self) -> float:
+        """The factor on the summed loss from which the backward pass starts."""
+        # The scaled mean of a micro-batch keeps float16 in range. Fused micro-batches add their
+        # weights' gradients in float16 too, and those grow about as the root of their number.
+        return self.loss_scale.value / (self._program.samples * math.sqrt(self._program.fused))
+
+    def _traffic(self) -> Traffic:
+        return self._group.traffic if self._group else Traffic()
+
+
+def summed_metrics(batches: Sequence[Mapping[str, tf.Tensor]]) -> dict[str, float]:
+    """Each metric's sum over the batches, fetched from the device in one copy."""
+    table = tf.stack([tf.stack(list(metrics.values())) for metrics in batches]).numpy()
+    return dict(zip(batches[0], table.sum(0, np.float64).tolist(), strict=True))

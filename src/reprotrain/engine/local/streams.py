@@ -1,0 +1,67 @@
+"""The streams executor: whole device batches on separate CPU cores, summed in a fixed order."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import tensorflow as tf
+
+from reprotrain.engine.group import WorkerGroup
+from reprotrain.engine.local.device_batch import batch_terms, fused_inputs, micro_batch_specs
+from reprotrain.engine.local.executor import LocalExecutor, summed_metrics
+from reprotrain.engine.local.flat_functions import TensorList, compile_flat
+from reprotrain.engine.placement.layout import Layout
+from reprotrain.models.piece import Tensors
+
+
+class Streams(LocalExecutor):
+    """The executor that gives each device batch of an update to the next free thread.
+
+    The threads only read the weights. Their gradients are added up in the order of the batches,
+    whichever ends first, so the number of streams changes no bit of the result.
+    """
+
+    def __init__(
+        self, layout: Layout, devices: Sequence[str], seed: int, group: WorkerGroup | None = None
+    ) -> None:
+        super().__init__(layout, devices, seed, group)
+        self._traced, self._count = layout.shards[0].segments[0].traced, layout.streams
+        micro_batches = micro_batch_specs(self._traced, self._program.fused) * self._program.fused
+        self._compute = compile_flat(self._trace_compute, [tf.TensorSpec(()), *micro_batches])
+        self._add = compile_flat(self._trace_add, self._terms.values())
+        self._threads = ThreadPoolExecutor(layout.streams, thread_name_prefix="stream")
+
+    @property
+    def _terms(self) -> Tensors:
+        return self._traced.statistics | self._traced.weight_gradients
+
+    def _accumulate_gradients(self, stream: Iterator[Tensors], scale: float) -> dict[str, float]:
+        factor, metrics = tf.constant(scale, tf.float32), []
+        running: deque[Future[TensorList]] = deque()
+
+        def add_oldest() -> None:
+            results, count = running.popleft().result(), len(self._traced.metrics)
+            metrics.append(dict(zip(self._traced.metrics, results[:count], strict=True)))
+            self._add(results[count:])
+
+        for _ in range(self._program.device_batches):
+            micro_batches = [next(stream) for _ in range(self._program.fused)]
+            inputs = [batch[name] for batch in micro_batches for name in self._traced.inputs]
+            running.append(self._threads.submit(self._compute, [factor, *inputs]))
+            # One batch waits in line, so that no thread idles while gradients are added.
+            if len(running) > self._count:
+                add_oldest()
+        while running:
+            add_oldest()
+        return summed_metrics(metrics)
+
+    def _trace_compute(self, scale: tf.Tensor, *inputs: tf.Tensor) -> TensorList:
+        with tf.device(self._devices[0]):
+            given = fused_inputs(self._traced, inputs)
+            terms, metrics = batch_terms(self._traced, self._variables, given, scale)
+        return [*metrics.values(), *terms.values()]
+
+    def _trace_add(self, *terms: tf.Tensor) -> TensorList:
+        for name, term in zip(self._terms, terms, strict=True):
+            self._variables.sums[name].assign_add(term, read_value=False)
+        return []
