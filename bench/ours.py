@@ -30,11 +30,11 @@ def _updates(plan: Plan, store: Store) -> Callable[[int], object]:
     layout = plan_layout(plan)
     devices = open_layout_devices(layout)
     layout = tuned_layout(layout, devices[0])
-    pipeline, stream = (
+    executor, stream = (
         executor_for(layout, devices, seed=0),
         layout.program.stream(store, 0, done=0),
     )
-    return lambda count: pipeline.run(stream, 0, [workload.RATE] * count)
+    return lambda count: executor.run(stream, 0, [workload.RATE] * count)
 
 
 def speed(plan: Plan, store: Store, _: Path) -> None:
@@ -61,6 +61,7 @@ def flops(plan: Plan, *_: object) -> None:
 def footprint(plan: Plan, store: Store, _: Path) -> None:
     """Answer with the time at which training was ready, and its memory over two updates."""
     run, process = _updates(plan, store), psutil.Process()
+    layout = plan_layout(plan)
     ready, idle_bytes = time.time(), process.memory_info().rss
     run(2)
     workload.answer(
@@ -68,7 +69,7 @@ def footprint(plan: Plan, store: Store, _: Path) -> None:
             "ready": ready,
             "idle_bytes": idle_bytes,
             "peak_bytes": workload.peak_bytes(),
-            "planned_bytes": sum(shard.activation_bytes for shard in plan_layout(plan).shards),
+            "planned_bytes": layout.streams * sum(each.activation_bytes for each in layout.shards),
         }
     )
 
@@ -106,8 +107,8 @@ def main(folder: Path) -> None:
     settings = JOB.get("settings") or workload.SETTINGS[JOB["model"]] | {
         "micro_batch_size": JOB["micro_batch"],
         "gradient_accumulation_count": JOB["accumulation"],
-        "shards": JOB["shards"],
-        "pipeline_schedule": "Grouped" if JOB.get("grouped") else "Interleaved",
+        "bfloat16": JOB.get("bfloat16", False),
+        **JOB.get("layout", {}),
     }
     plan = make_plan(None, check_settings(settings, "bench"), store.manifest.summary)
     MEASURES[JOB["measure"]](plan, store, folder)

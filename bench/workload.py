@@ -1,6 +1,7 @@
 """The work that every contender does, and how the harness talks to a contender's process."""
 
 import json
+import os
 import resource
 import subprocess
 import sys
@@ -96,11 +97,17 @@ def serve_rounds(one_round: Callable[[], object]) -> None:
 
 
 class Contender:
-    """A library under test, in its own process so that its threads and settings touch no other."""
+    """A library under test, in its own process so that its threads and settings touch no other.
 
-    def __init__(self, module: str, **job: object) -> None:
+    With `checkout`, it is the contender of that other checkout of reprotrain, in its own `.venv`.
+    """
+
+    def __init__(self, module: str, checkout: Path | None = None, **job: object) -> None:
+        python = checkout / ".venv/bin/python" if checkout else sys.executable
         self._process = subprocess.Popen(
-            [sys.executable, "-m", f"bench.{module}", json.dumps(job, default=str)],
+            [python, "-m", f"bench.{module}", json.dumps(job, default=str)],
+            cwd=checkout,
+            env=os.environ | ({"PYTHONPATH": ""} if checkout else {}),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

@@ -6,12 +6,14 @@ import pytest
 
 from reprotrain.backends import BACKENDS
 from reprotrain.engine.placement.pipeline_schedules import PIPELINE_SCHEDULES
+from reprotrain.engine.registry import EXECUTORS
 from reprotrain.optim.lr_schedules import LR_SCHEDULES
 from reprotrain.optim.update_rules import OPTIMISERS
 from reprotrain.recipes.options import Options
 
 REGISTRIES = {
     "device": BACKENDS,
+    "executor": ["auto", *EXECUTORS],
     "lr_schedule": LR_SCHEDULES,
     "optimiser": OPTIMISERS,
     "pipeline_schedule": PIPELINE_SCHEDULES,

@@ -1,4 +1,4 @@
-"""PyTorch as a contender: eager, channels-last, on all cores, augmenting a batch at a time."""
+"""PyTorch as a contender: eager or compiled, channels-last, on all cores."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -29,13 +29,16 @@ def main(job: dict[str, Any]) -> None:
     optimiser = torch.optim.SGD(
         model.parameters(), workload.RATE, weight_decay=workload.WEIGHT_DECAY
     )
+    if job.get("compiled"):
+        model = torch.compile(model)
     stream = batches(job["store"], size, augment)
 
     def one_round() -> int:
         correct = 0
         for step in range(1, job["samples"] // size + 1):
             images, labels = next(stream)
-            logits = model(images)
+            with torch.autocast("cpu", torch.bfloat16, enabled=job.get("bfloat16", False)):
+                logits = model(images).float()
             (functional.cross_entropy(logits, labels) / job["accumulation"]).backward()
             correct += (logits.argmax(1) == labels).sum()
             if step % job["accumulation"] == 0:
