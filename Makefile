@@ -1,8 +1,15 @@
-PYTHON ?= python3
+# As requires-python in pyproject.toml. By default the first such Python on the path is used.
+IS_SUPPORTED := -c 'import sys; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, 13))'
+PYTHON ?= $(shell for name in python3 python3.13 python3.12 python3.11; do \
+	$$name $(IS_SUPPORTED) 2>/dev/null && echo $$name && exit; done; echo python3)
+# NVIDIA's libraries are large, so only a machine with a card gets them, unless GPU=yes or GPU=no.
+GPU ?= $(if $(wildcard /dev/nvidia[0-9]*)$(shell nvidia-smi -L 2>/dev/null | grep '^GPU'),yes,no)
+$(if $(filter yes no,$(GPU)),,$(error GPU is '$(GPU)'; it must be yes or no))
+
 BIN := .venv/bin
 INSTALL_LOG := .venv/install.log
 # Installs the checkout with these extras. Pip's output is shown only if it fails.
-install_extras = echo "Installing into .venv; pip's output is in $(INSTALL_LOG)"; \
+install_extras = echo "Installing .[$(1)] into .venv; pip's output is in $(INSTALL_LOG)"; \
 	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[$(1)]' \
 	>$(INSTALL_LOG) 2>&1 || { cat $(INSTALL_LOG) >&2; exit 1; }
 
@@ -15,13 +22,17 @@ export PREFECT_SERVER_ANALYTICS_ENABLED := false
 run: install  ## Run the DAG as a Prefect flow, on an embedded server
 	@PREFECT_HOME="$${PREFECT_HOME:-$$PWD/outputs/prefect}" $(BIN)/python flows/reproduce.py $(ARGS)
 
-install: .venv/installed
+install: .venv/installed $(if $(filter yes,$(GPU)),.venv/installed-gpu)
 
 .venv/installed: pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed; name one with PYTHON=...")'
+	@$(PYTHON) $(IS_SUPPORTED) || { echo "Python 3.11, 3.12 or 3.13 is needed; name one with PYTHON=..." >&2; exit 2; }
 	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	@$(call install_extras,dev)
 	@git rev-parse --git-dir >/dev/null 2>&1 || $(BIN)/dvc config --local core.no_scm true
+	@touch $@
+
+.venv/installed-gpu: .venv/installed
+	@$(call install_extras,gpu)
 	@touch $@
 
 test: install
@@ -50,5 +61,5 @@ docs: install
 
 constraints:  ## Pin the newest versions that pyproject.toml allows
 	$(PYTHON) -m venv --clear .venv
-	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet --editable '.[dev,gpu]'
 	$(BIN)/python -m pip list --format freeze --exclude reprotrain --exclude pip > constraints.txt

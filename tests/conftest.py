@@ -18,6 +18,8 @@ from tests.video_sources import write_webvid
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
 
+# The tests compare bits, which only a CPU repeats. `reprotrain doctor` is the test of a GPU.
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
 # Before TensorFlow's first operation, which fixes its devices.
 open_devices(Machine("CPU", capacity=4, memory=2**40), count=4, busy=4)
 
@@ -99,4 +101,5 @@ def stand_in_driver(tmp_path_factory):
     library = tmp_path_factory.mktemp("driver") / "libcuda.so.1"
     source = Path(__file__).with_name("stand_in_driver.c")
     subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True)
+    library.with_name("libnvidia-ml.so.1").symlink_to(library)
     return library

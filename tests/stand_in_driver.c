@@ -1,4 +1,5 @@
 /* A stand-in for NVIDIA's driver: the calls of cuda.h that list cards, and no others.
+ * TensorFlow also needs the driver's management library to start, so this is that too.
  *
  * STAND_IN_CARDS is the number of cards, and STAND_IN_ERROR what cuInit returns. Card n has
  * 40 + n GiB. CUDA_VISIBLE_DEVICES may list cards by number.
@@ -60,5 +61,7 @@ int cuGetErrorName(int code, const char **name) {
     *name = code == 803 ? "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH" : NULL;
     return !*name;
 }
+
+int nvmlInit_v2(void) { return 0; }
 
 int cuGetErrorString(int code, const char **text) { return cuGetErrorName(code, text); }

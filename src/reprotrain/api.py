@@ -260,10 +260,13 @@ def _train(
 
 def _plan_to_train_here(selection: Selection, store: Store) -> Plan:
     """The selection's plan, made after this process's devices have been set up for it."""
+    from reprotrain.engine.placement.devices import hide_others_gpus
     from reprotrain.engine.placement.planner import configure_devices_early
     from reprotrain.engine.planning import options_for
 
-    configure_devices_early(options_for(selection.settings, store.manifest.summary))
+    options = options_for(selection.settings, store.manifest.summary)
+    hide_others_gpus(options.device, options.workers, launched_job())
+    configure_devices_early(options)
     return selection.plan(store.manifest.summary)
 
 

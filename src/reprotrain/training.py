@@ -12,6 +12,7 @@ from reprotrain.data.store.reader import Store
 from reprotrain.engine.checkpointer import Checkpointer
 from reprotrain.engine.evaluation import Evaluator, validate
 from reprotrain.engine.loop import TrainingLoop
+from reprotrain.engine.placement.gpus import gpu_setup
 from reprotrain.engine.probes import Prober, ProbeRecorder
 from reprotrain.engine.program import Program
 from reprotrain.engine.replay import replay
@@ -62,9 +63,9 @@ def train(
     backend.check()
     initial = initial_weights(plan, backend.program)
     check_classes(plan.options, store.manifest.classes, trains=plan.counts.iterations > 0)
-    provenance = Provenance.gather(
-        code, usable_cores(), plan.model_hash, backend.summary().precision
-    )
+    planned = backend.summary()
+    gpus = gpu_setup([shard.device for shard in planned.shards])
+    provenance = Provenance.gather(code, usable_cores(), plan.model_hash, planned.precision, gpus)
     with folder.claimed():
         if restart:
             folder.clear()
@@ -90,6 +91,8 @@ def train(
                 write_arrays(folder.fitted_file, fitted, {})
             progress = Progress(plan, folder.log, board, audience)
             progress.introduce(record)
+            if gpus:
+                progress.say(f" GPUs: {gpus}")
             if advice := backend.describe().advice:
                 progress.warn(advice)
             if initial:

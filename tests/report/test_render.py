@@ -12,7 +12,7 @@ from reprotrain.report import tables
 from reprotrain.report.claims import Claim
 from reprotrain.report.outcome import Outcome, finished_run
 from reprotrain.report.render import write_report
-from reprotrain.runs.run_json import TimedStep
+from reprotrain.runs.run_json import GpuSetup, TimedStep
 from tests.training import small_plan, small_run
 
 HOSTILE = "=<script>a|b</script>$x^{$"
@@ -163,3 +163,15 @@ def test_time_shares():
         [10, 30, 60],
         [20, 40, 40],
     ]
+
+
+@pytest.mark.parametrize("tf32", [True, False])
+def test_the_gpus_and_tf32_are_reported(outcome, tmp_path, tf32):
+    (run,) = outcome.runs
+    gpus = GpuSetup(cards=("A100",), driver="570.86", cuda="12.9", cudnn="9.10.2", tf32=tf32)
+    record = run.record.changed(provenance=run.record.provenance.model_copy(update={"gpus": gpus}))
+    write_report([replace(outcome, runs=(replace(run, record=record),))], tmp_path)
+    for page in ("report.html", "report.md"):
+        text = (tmp_path / page).read_text()
+        assert "A100 (driver 570.86, CUDA 12.9, cuDNN 9.10.2, TF32 o" in text
+        assert ("ran in TF32" in text) == tf32

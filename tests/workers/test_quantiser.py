@@ -3,9 +3,10 @@ import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
+from tensorflow.python.framework import kernels
 
 from reprotrain.workers.combiners.quantised import stripe_sizes
-from reprotrain.workers.combiners.quantiser import decode, encode
+from reprotrain.workers.combiners.quantiser import decode, encode, row_words
 
 
 def round_trip(column, bits):
@@ -46,3 +47,38 @@ def test_codes_are_interleaved_and_within_half_a_step(length, bits, seed):
 def test_earlier_workers_own_the_columns_that_are_left_over():
     assert stripe_sizes(7, 3) == [3, 2, 2]
     assert stripe_sizes(1, 2) == [1, 0]
+
+
+def held_on_the_host(op):
+    """The inputs and outputs that the GPU kernel of `op` keeps in the host's memory."""
+
+    def fits(kernel):
+        return all(op.get_attr(c.name) in c.allowed_values.list.type for c in kernel.constraint)
+
+    registered = kernels.get_registered_kernels_for_op(op.type).kernel
+    on_gpu = [k for k in registered if k.device_type in ("GPU", "DEFAULT") and fits(k)]
+    assert on_gpu, f"{op.type} has no GPU kernel"
+    kernel = max(on_gpu, key=lambda k: k.device_type == "GPU")
+    held = []
+    for arguments, tensors in (
+        (op.op_def.input_arg, op.inputs),
+        (op.op_def.output_arg, op.outputs),
+    ):
+        names = [
+            argument.name
+            for argument in arguments
+            for _ in range(op.get_attr(argument.number_attr) if argument.number_attr else 1)
+        ]
+        held += [
+            t for name, t in zip(names, tensors, strict=True) if name in kernel.host_memory_arg
+        ]
+    return held
+
+
+@pytest.mark.skipif(not tf.test.is_built_with_cuda(), reason="this TensorFlow has no GPU kernels")
+@pytest.mark.parametrize("bits", [1, 4])
+def test_on_a_gpu_nothing_larger_than_the_packed_words_is_on_the_host(bits):
+    traced = tf.function(lambda x: decode(encode(x, bits), 1000, bits), autograph=False)
+    graph = traced.get_concrete_function(tf.TensorSpec((10, 1000))).graph
+    held = [tensor for op in graph.get_operations() for tensor in held_on_the_host(op)]
+    assert max(tensor.shape.num_elements() for tensor in held) == 10 * row_words(1000, bits)

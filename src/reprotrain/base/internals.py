@@ -21,7 +21,7 @@ def unchecked_caller(concrete_function: Any) -> Callable[[Sequence[Any]], list[A
 
 
 def gpu_memory_limits() -> list[int]:
-    """The bytes that TensorFlow may use on each GPU."""
+    """The bytes that TensorFlow may use on each GPU. Asking opens every one of them."""
     from tensorflow.python.client import device_lib
 
     devices = device_lib.list_local_devices()
@@ -36,11 +36,16 @@ def slurm_tasks_by_node(node_list: str, tasks_per_node: str) -> list[tuple[str, 
     return list(zip(nodes, counts, strict=True))
 
 
+def runtime_has_started() -> bool:
+    """Whether TensorFlow has created its devices, as it does at its first operation."""
+    return bool(_runtime()._initialized)
+
+
 def reset_runtime() -> None:
     """Put TensorFlow back to before its first operation, when devices can still be configured."""
     from tensorflow.python.eager import context
 
-    if context.context()._initialized:
+    if runtime_has_started():
         context._reset_context()
 
 

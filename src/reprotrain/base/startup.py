@@ -23,6 +23,8 @@ def uses_onednn() -> bool:
 def load_tensorflow() -> None:
     """Import TensorFlow quietly, after the settings that it reads only when it is imported."""
     _keep_freed_memory()
+    # Otherwise the first operation on a GPU takes all its memory. It is read at that moment.
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     if "tensorflow" in sys.modules:
         return
     if platform.machine() in ("x86_64", "AMD64"):

@@ -194,6 +194,8 @@ class Outcome:
         asked = self.plan.options.stated_precision
         for used in sorted({run.record.layout.precision for run in self.runs} - {asked}):
             notes.append(f"it ran at precision {used} where the plan says {asked}")
+        if any(p.trained_in_tf32 for run in self.runs for p in run.record.provenances):
+            notes.append("its float32 products ran in TF32, which --strict-precision switches off")
         return [*notes, self.claim.caveat] if self.claim and self.claim.caveat else notes
 
     @cached_property

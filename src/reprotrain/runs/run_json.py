@@ -2,6 +2,7 @@
 
 import platform
 import re
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib import metadata
@@ -17,6 +18,24 @@ ExecutorName = Literal["pipeline", "streams", "compiled"]
 _PACKAGES = ("reprotrain", "tensorflow", "keras", "numpy")
 
 
+class GpuSetup(Record):
+    """The GPUs that one process trained on, and the versions of NVIDIA's software there."""
+
+    cards: tuple[str, ...]
+    driver: str | None = None
+    cuda: str | None = None
+    cudnn: str | None = None
+    # Whether float32 products and convolutions round their inputs to a fraction of 10 bits.
+    tf32: bool = False
+
+    def __str__(self) -> str:
+        cards = [f"{n} x {card}" if n > 1 else card for card, n in Counter(self.cards).items()]
+        versions = {"driver": self.driver, "CUDA": self.cuda, "cuDNN": self.cudnn}
+        known = [f"{name} {version}" for name, version in versions.items() if version]
+        facts = [*known, "TF32 on" if self.tf32 else "TF32 off"]
+        return f"{' and '.join(cards)} ({', '.join(facts)})"
+
+
 class Provenance(Record):
     """The code, libraries and hardware that worked on a run. It has no paths or host name."""
 
@@ -28,10 +47,27 @@ class Provenance(Record):
     # The hash of the source of a user's own model.
     model: str | None = None
     precision: str | None = None
+    gpus: GpuSetup | None = None
+
+    @property
+    def all_hardware(self) -> str:
+        """The GPUs, if it used any, and the host's `hardware`, in one line."""
+        return f"{self.gpus} on {self.hardware}" if self.gpus else self.hardware
+
+    @property
+    def trained_in_tf32(self) -> bool:
+        """Whether it ran updates that were float32 by name, on GPUs that multiplied in TF32."""
+        in_float32 = self.role != "replayed" and self.precision == "32.32"
+        return in_float32 and self.gpus is not None and self.gpus.tf32
 
     @classmethod
     def gather(
-        cls, code: str, cores: int, model: str | None = None, precision: str | None = None
+        cls,
+        code: str,
+        cores: int,
+        model: str | None = None,
+        precision: str | None = None,
+        gpus: GpuSetup | None = None,
     ) -> "Provenance":
         """The provenance of this process."""
         versions = {"python": platform.python_version()}
@@ -40,7 +76,12 @@ class Provenance(Record):
                 versions[package] = metadata.version(package)
         hardware = describe_hardware(cores)
         return cls(
-            code=code, versions=versions, hardware=hardware, model=model, precision=precision
+            code=code,
+            versions=versions,
+            hardware=hardware,
+            model=model,
+            precision=precision,
+            gpus=gpus,
         )
 
 

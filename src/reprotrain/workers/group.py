@@ -1,9 +1,12 @@
 """The connected workers of a job: TensorFlow's collective operations, and worker 0's commands."""
 
 import json
+import logging
 import time
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +15,7 @@ import tensorflow as tf
 from reprotrain.base.arrays import Arrays
 from reprotrain.engine.group import Combiner
 from reprotrain.engine.local.variables import WorkerVariables
+from reprotrain.engine.placement.device_use import is_out_of_memory
 from reprotrain.engine.placement.layout import Layout
 from reprotrain.errors import RunError
 from reprotrain.recipes.options import Options
@@ -20,6 +24,8 @@ from reprotrain.workers.cluster import HealthCheck, await_arrivals, start_server
 from reprotrain.workers.combiners.registry import choose_combiner
 from reprotrain.workers.executor import DistributedExecutor
 from reprotrain.workers.job import WorkerJob
+
+logger = logging.getLogger(__name__)
 
 _HOST = "CPU:0"
 # TensorFlow numbers each set of devices that take part in collectives.
@@ -33,7 +39,7 @@ class CollectiveGroup:
     """One worker's connection to the others. All must call the same collectives in the same order.
 
     Making one waits up to `timeout` seconds for the other workers, or until `has_ended` is true of
-    a rank that is still missing. Sums run on the device `gpu`, if this worker has one to itself.
+    a rank that is still missing. Sums run on the device `gpu`, or on the host if that is None.
     A collective raises a `RunError` when a worker is lost.
 
     Attributes:
@@ -56,6 +62,19 @@ class CollectiveGroup:
         self._timeout = timeout
         self.exchange(None)  # TensorFlow pings only workers that it has met.
         self._timeout, self._health_check = _NO_TIMEOUT, HealthCheck(job, timeout)
+
+    def compare_cards(self, card: str | None) -> None:
+        """Learn which workers share a GPU, given the identity of this worker's `card`, if known.
+
+        NCCL needs a card for each worker. Without that, all of them sum on the host.
+        """
+        workers_by_card = Counter(self.exchange(card))
+        if card:
+            self.job = replace(self.job, gpu_sharers=workers_by_card[card])
+        if None in workers_by_card or len(workers_by_card) < self.size:
+            if card and self.rank == 0:
+                logger.warning("workers share a GPU, so their sums go through the host, not NCCL")
+            self._gpu = None
 
     def combiner(self, options: Options, variables: WorkerVariables) -> Combiner:
         """The combiner that the options ask for, acting on this worker's variables."""
@@ -179,6 +198,8 @@ class CollectiveGroup:
                 )
         except tf.errors.OpError as error:
             self._can_command = False
+            if is_out_of_memory(error):
+                raise
             lost = self._health_check.lost_worker() if self._health_check else None
             cause = lost or f"a worker is lost ({error.message})"
             raise RunError(

@@ -28,6 +28,8 @@ class WorkerJob:
     addresses: tuple[tuple[str, int], ...]
     # Whether we started the workers, and not a launcher such as mpiexec.
     started_here: bool = False
+    # How many workers are on this one's GPU, itself included, once they have compared their cards.
+    gpu_sharers: int | None = None
 
     @property
     def size(self) -> int:

@@ -12,10 +12,15 @@ from subprocess import Popen
 from typing import Any
 
 from reprotrain.backends import BACKENDS
-from reprotrain.base.internals import reset_runtime
 from reprotrain.data.store.reader import Store
 from reprotrain.engine.evaluation import Evaluator
-from reprotrain.engine.placement.devices import find_machine
+from reprotrain.engine.placement.device_use import using_devices
+from reprotrain.engine.placement.devices import (
+    find_machine,
+    first_card_identity,
+    first_gpu_number,
+    restart_on_own_gpus,
+)
 from reprotrain.engine.placement.layout import open_layout_devices
 from reprotrain.engine.placement.planner import configure_expected_devices, repeat_layout
 from reprotrain.engine.program import Program
@@ -39,12 +44,13 @@ def leading(
 
     The other workers are those of `job`, which a launcher has started. Without one, they are
     started here, to make `count` in all. The group is None where there are no others, or where
-    the plan's backend starts them itself.
+    the plan's backend starts them itself. With or without a group, the block is `using_devices`.
     """
-    if job is None and (count == 1 or BACKENDS[plan.options.device].starts_own_workers):
-        yield None
-        return
     with ExitStack() as stack:
+        stack.enter_context(using_devices(plan.options))
+        if job is None and (count == 1 or BACKENDS[plan.options.device].starts_own_workers):
+            yield None
+            return
         children: dict[int, Popen[bytes]] = {}
         if job is None:
             message = [plan.model_dump(mode="json"), str(store.folder)]
@@ -71,7 +77,8 @@ def follow(plan: Plan, store: Store, job: WorkerJob) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop_request.set())
     try:
-        failure = _run_commands(plan, store, group, stop_request)
+        with using_devices(plan.options):
+            failure = _run_commands(plan, store, group, stop_request)
     except BaseException:
         group.stop_health_check()
         raise
@@ -126,22 +133,21 @@ def _join(
             f"device = {options.device!r} starts its own workers, so it cannot run under mpiexec, "
             "srun or TF_CONFIG. Start one process, and give it --workers"
         )
-    # A job must be joined before the first operation, and planning a Keras model runs some.
-    reset_runtime()
     machine = find_machine(options.device, job)
+    # A job must be joined before the first operation, and planning a Keras model runs some.
+    restart_on_own_gpus(machine)
     configure_expected_devices(options, machine)
-    on_gpu = machine.kind == "GPU"
-    shares_gpu = on_gpu and len(job.neighbours) > find_machine("gpu").capacity
     conditions = plan.resume_conditions() | options.values(Effect.LAYOUT)
     conditions |= {
-        "the device": "a shared GPU" if shares_gpu else machine.kind,
+        "the device": machine.kind,
         "the data": store.manifest.summary.content_hash,
         "seed": options.seed,
         "the code": code_fingerprint([__name__]),
     }
-    own_gpu = f"GPU:{machine.first_device}" if on_gpu and not shares_gpu else None
+    own_gpu = f"GPU:{first_gpu_number(machine)}" if machine.kind == "GPU" else None
     group = CollectiveGroup(job, options.worker_timeout, has_ended, own_gpu)
     _require_agreement(group, conditions)
+    group.compare_cards(first_card_identity(machine))
     return group
 
 

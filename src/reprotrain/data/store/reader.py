@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from reprotrain.base.documents import StoredRecord
 from reprotrain.data.samples import LabelledImages
+from reprotrain.data.store.binary_column import BinaryColumn
 from reprotrain.errors import InputError
 from reprotrain.recipes.plan import DataSummary
 
@@ -49,7 +50,7 @@ class ImageFileSplit:
         table = pa.Table.from_batches(batches)
         digests = table["digest"].combine_chunks().buffers()[1]
         self._order = np.argsort(np.frombuffer(digests, f"S{DIGEST_BYTES}", len(table)))
-        self._images, self._boxes = table["image"], table["boxes"]
+        self._images, self._boxes = BinaryColumn(table["image"]), BinaryColumn(table["boxes"])
         self.labels: NDArray[np.int32] = table["label"].to_numpy()[self._order]
 
     def __len__(self) -> int:
@@ -57,11 +58,8 @@ class ImageFileSplit:
 
     def take(self, indices: NDArray[np.int64]) -> dict[str, Any]:
         """The encoded files, boxes and labels at `indices`, as a batch."""
-        rows = self._order[indices].tolist()
-        images, boxes = (
-            np.array([column[row].as_py() for row in rows], dtype=object)
-            for column in (self._images, self._boxes)
-        )
+        rows = self._order[indices]
+        images, boxes = self._images.take(rows), self._boxes.take(rows)
         return {"image": images, "boxes": boxes, "label": self.labels[indices]}
 
 

@@ -1,5 +1,7 @@
 """The devices of this machine, and how workers and TensorFlow's threads divide them."""
 
+import logging
+import math
 import os
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,14 +13,22 @@ import psutil
 import tensorflow as tf
 
 from reprotrain.base.cores import usable_cores
-from reprotrain.base.internals import gpu_memory_limits
+from reprotrain.base.internals import reset_runtime, runtime_has_started
 from reprotrain.base.startup import uses_onednn
+from reprotrain.engine.placement.gpus import (
+    AMPERE,
+    cards_of,
+    gpu_memory,
+    show_only,
+    usable_gpus,
+    why_cards_are_unused,
+)
 from reprotrain.engine.placement.processor import bfloat16_instructions
 from reprotrain.errors import InputError
 
+logger = logging.getLogger(__name__)
+
 _CGROUP_MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
-# Ampere: the first compute capability that multiplies in bfloat16.
-_FIRST_WITH_BFLOAT16 = (8, 0)
 
 
 @dataclass(frozen=True)
@@ -30,7 +40,7 @@ class Machine:
     capacity: int
     # Bytes in all for CPU devices, which share them; bytes on each GPU.
     memory: int
-    # The index of the first GPU. Workers on one machine take theirs one after another.
+    # The first GPU's index among all that TensorFlow found. Workers take theirs one after another.
     first_device: int = 0
     # Whether its devices have instructions for bfloat16, and TensorFlow uses them.
     bfloat16_is_fast: bool = False
@@ -45,7 +55,10 @@ class Machine:
         capacity = max(self.capacity // workers, 1)
         if self.kind == "CPU":
             return replace(self, capacity=capacity, memory=self.memory // workers)
-        return replace(self, capacity=capacity, first_device=capacity * index)
+        # Workers that outnumber the GPUs take them in rotation, and share their memory.
+        first = capacity * index % self.capacity
+        sharers = math.ceil((workers - first) / self.capacity) if workers > self.capacity else 1
+        return replace(self, capacity=capacity, memory=self.memory // sharers, first_device=first)
 
 
 class WorkerPosition(Protocol):
@@ -63,6 +76,10 @@ class WorkerPosition(Protocol):
     def started_here(self) -> bool:
         """Whether we started the workers, and not a launcher such as mpiexec."""
 
+    @property
+    def gpu_sharers(self) -> int | None:
+        """How many workers are on this one's GPU, itself included, once they have compared."""
+
 
 def find_machine(device: str, job: WorkerPosition | None = None) -> Machine:
     """This process's GPUs, if there are any and the `device` option allows, or else its CPU.
@@ -79,22 +96,28 @@ def find_machine(device: str, job: WorkerPosition | None = None) -> Machine:
         # A launcher may have pinned each worker to cores of its own, which need no dividing.
         fair_part = max((os.cpu_count() or 1) // workers, 1)
         return replace(part, capacity=min(machine.capacity, fair_part))
+    if machine.kind == "GPU" and job.gpu_sharers:
+        # A launcher may have shown each worker a GPU of its own, which counting cannot tell.
+        return replace(part, memory=machine.memory // job.gpu_sharers)
     return part
 
 
 def _whole_machine(device: str) -> Machine:
-    gpus = tf.config.list_physical_devices("GPU")
-    if device == "gpu" and not gpus:
-        raise InputError("device = 'gpu', but TensorFlow finds no GPU on this machine")
-    if device == "cpu" or not gpus:
-        fast = uses_onednn() and bool(bfloat16_instructions())
-        return Machine("CPU", usable_cores(), _host_memory(), bfloat16_is_fast=fast)
-    with suppress(RuntimeError):
-        for gpu in gpus:  # Otherwise the first worker here would take the memory of all GPUs.
-            tf.config.experimental.set_memory_growth(gpu, True)
-    details = map(tf.config.experimental.get_device_details, gpus)
-    fast = all(gpu.get("compute_capability", (0, 0)) >= _FIRST_WITH_BFLOAT16 for gpu in details)
-    return Machine("GPU", len(gpus), min(gpu_memory_limits()), bfloat16_is_fast=fast)
+    if device != "cpu" and (gpus := usable_gpus()):
+        fast = min((card.compute_capability for card in cards_of(gpus)), default=(0, 0)) >= AMPERE
+        return Machine("GPU", len(gpus), gpu_memory(gpus), bfloat16_is_fast=fast)
+    if device == "gpu":
+        raise InputError(f"device = 'gpu', but {_why_no_gpu()}")
+    if device == "auto" and (problem := why_cards_are_unused()):
+        logger.warning("%s. The CPU is used instead; --device cpu silences this", problem)
+    fast = uses_onednn() and bool(bfloat16_instructions())
+    return Machine("CPU", usable_cores(), _host_memory(), bfloat16_is_fast=fast)
+
+
+def _why_no_gpu() -> str:
+    if tf.config.list_physical_devices("GPU"):
+        return "this process has hidden its GPUs, as a run with device = 'cpu' does"
+    return why_cards_are_unused() or "TensorFlow finds no GPU on this machine"
 
 
 def _host_memory() -> int:
@@ -105,16 +128,59 @@ def _host_memory() -> int:
     return min(limits)
 
 
+def hide_others_gpus(device: str, workers: int, job: WorkerPosition | None = None) -> None:
+    """Leave only this worker's part of the GPUs in sight, unless TensorFlow has started.
+
+    Without a `job`, this is the first of the `workers`, which will all share this machine.
+    """
+    if cards_of(usable_gpus()):
+        machine = find_machine(device, job)
+        show_only(_own_gpus(machine if job else machine.divided(workers)))
+
+
+def restart_on_own_gpus(machine: Machine) -> None:
+    """Put TensorFlow back to before its first operation, with only `machine`'s GPUs in sight.
+
+    A process can never give a GPU's number to another card. So if it has already used GPUs under
+    other numbers, those stay in sight, and only device scopes keep the work on its own.
+    """
+    numbered = tf.config.get_visible_devices("GPU") if runtime_has_started() else []
+    reset_runtime()
+    own = _own_gpus(machine)
+    if not cards_of(own):
+        numbered = tf.config.list_physical_devices("GPU")  # Asking for their memory numbered them.
+    keeps_numbers = all(ours == theirs for ours, theirs in zip(own, numbered, strict=False))
+    show_only(own if keeps_numbers else numbered)
+
+
+def first_card_identity(machine: Machine) -> str | None:
+    """The UUID of a machine's first GPU. None if it has none, or if that is not NVIDIA's."""
+    return next((card.uuid for card in cards_of(_own_gpus(machine))), None)
+
+
+def first_gpu_number(machine: Machine) -> int:
+    """The number that TensorFlow gives to `machine`'s first GPU, among those that are in sight."""
+    visible, own = tf.config.get_visible_devices("GPU"), _own_gpus(machine)
+    return int(visible.index(own[0])) if own and own[0] in visible else 0
+
+
+def _own_gpus(machine: Machine) -> list[tf.config.PhysicalDevice]:
+    found = tf.config.list_physical_devices("GPU") if machine.kind == "GPU" else []
+    return found[machine.first_device : machine.first_device + machine.capacity]
+
+
 def configure_devices(machine: Machine, count: int, busy: int, threads: int | None = None) -> None:
     """Divide a CPU into `count` logical devices, of which `busy` will work at the same time.
 
     `threads` is the number among which one operation is split. By default that is all the cores,
-    unless each of them has a busy device.
+    unless each of them has a busy device. Any GPUs are hidden, or ops without a device would go
+    to the first of them.
 
     TensorFlow fixes its devices and threads at its first operation. After that, this does nothing.
     """
     if machine.kind != "CPU":
         return
+    show_only([])
     cores = machine.capacity
     if threads is None:
         # Small ops cannot fill several cores. With a shard on each core, no op is split.
@@ -137,4 +203,12 @@ def open_devices(machine: Machine, count: int, busy: int, threads: int | None = 
     """
     configure_devices(machine, count, busy, threads)
     names = [device.name for device in tf.config.list_logical_devices(machine.kind)]
-    return [names[(machine.first_device + index) % len(names)] for index in range(count)]
+    if len(names) < count:
+        logger.warning(
+            "TensorFlow had already started in this process, so %d devices stand for the %d "
+            "that the layout names. A new process would have them all",
+            len(names),
+            count,
+        )
+    first = first_gpu_number(machine)
+    return [names[(first + index) % len(names)] for index in range(count)]

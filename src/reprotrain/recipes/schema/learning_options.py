@@ -140,7 +140,8 @@ class PrecisionOptions(Record):
         bool,
         OptionInfo(
             ROUNDING,
-            "Computes in float16 or bfloat16 even on a device where that is slower than float32.",
+            "Computes in float16 or bfloat16 even on a device where that is slower than float32. "
+            "On a GPU, it also keeps float32 products from being rounded to TF32.",
         ),
     ] = False
     loss_scaling: Annotated[

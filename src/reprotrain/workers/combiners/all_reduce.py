@@ -37,14 +37,19 @@ class AllReduce(Combiner):
     """Sums the workers' gradients, which gives the maths of one worker with all the replicas.
 
     `learner` has this worker's variables: its weights, gradient sums and batch statistics.
+    Every op runs on the device of the first of those sums, never on TensorFlow's default device,
+    which may be another worker's.
     """
 
     def __init__(self, group: Collectives, learner: WorkerVariables) -> None:
         self._group, self._variables = group, learner
+        sums = (*learner.gradients.values(), *learner.statistics.values())
+        self._device = next((total.device for total in sums), None)
 
     def before_update(self, done: int, count: float, scale: float) -> float:
         """Sum the gradients over all workers, and return the sum of their `count` of loss terms."""
-        (total_count,) = self._reduce(list(self._variables.gradients.values()), count)
+        with tf.device(self._device):
+            (total_count,) = self._reduce(list(self._variables.gradients.values()), count)
         return total_count
 
     def _reduce(self, gradients: Sequence[tf.Variable], *numbers: float) -> list[float]:

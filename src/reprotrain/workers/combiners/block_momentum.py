@@ -53,13 +53,17 @@ class BlockMomentum(AllReduce):
             return super().before_update(done, count, scale)
         if self._between_blocks(done):
             for name, start in self._start.items():
-                start.assign(self._read(name), read_value=False)
+                with tf.device(start.device):
+                    start.assign(self._read(name), read_value=False)
         return count
 
     def after_update(self, done: int) -> None:
         """If a block ends after `done` updates, give every worker the combined weights."""
-        if done <= self._warm_updates or not self._between_blocks(done):
-            return
+        if done > self._warm_updates and self._between_blocks(done):
+            with tf.device(self._device):
+                self._end_block()
+
+    def _end_block(self) -> None:
         eta = self._momentum
         step_factor = 1 + eta if self._options.block_nesterov else 1
         own_changes = [start - self._read(name) for name, start in self._start.items()]
@@ -81,8 +85,9 @@ class BlockMomentum(AllReduce):
         changing = [
             name for name in weights if name in self._start or name in self._variables.statistics
         ]
-        totals = all_reduce_sums(self._group, [weights[name] for name in changing])
-        means = {n: total / self._group.size for n, total in zip(changing, totals, strict=True)}
+        with tf.device(self._device):
+            totals = all_reduce_sums(self._group, [weights[name] for name in changing])
+            means = {n: total / self._group.size for n, total in zip(changing, totals, strict=True)}
         return {**weights, **means}
 
     @property

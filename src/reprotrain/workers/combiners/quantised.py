@@ -84,6 +84,10 @@ class QuantisedAllReduce(AllReduce):
         """Sum the quantised gradients, and return the sum of the workers' `count` of loss terms."""
         if done < self._warm_updates:
             return super().before_update(done, count, scale)
+        with tf.device(self._device):
+            return self._reduce_quantised(count, scale)
+
+    def _reduce_quantised(self, count: float, scale: float) -> float:
         count, checksum = self._reduce([], count, float(self._checksum()))
         if math.isfinite(checksum):
             # Residuals are kept without the loss scale, which may change.

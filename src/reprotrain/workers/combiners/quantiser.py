@@ -2,7 +2,8 @@
 
 What is a row here is a column in CNTK's terms. A row of M values at b bits becomes
 2 + ceil(M b / 32) words: the range's ends as two float32, then the codes. Words are int32 because
-TensorFlow's collectives take no bytes.
+TensorFlow's collectives take no bytes. On a GPU, TensorFlow pads, sums, reshapes and slices int32
+in the host's memory. So unpacked codes have another type, and only packed words cross the bus.
 """
 
 import math
@@ -38,14 +39,14 @@ def encode(x: tf.Tensor, bits: int) -> tf.Tensor:
         cells = tf.floor(tf.math.divide_no_nan(x - low, _step(low, high, bits)))
         codes = tf.where(x >= high, float(top), tf.clip_by_value(cells, 0, top))
     ends = tf.bitcast(tf.concat([low, high], 1), tf.int32)
-    return tf.concat([ends, _pack(tf.cast(codes, tf.int32), bits)], 1)
+    return tf.concat([ends, _pack(codes, bits)], 1)
 
 
 def decode(words: tf.Tensor, values: int, bits: int) -> tf.Tensor:
     """The float32 matrix that `encode` turned into `words`. Each row has `values` values."""
     low, high = tf.split(tf.bitcast(words[:, :_RANGE_WORDS], tf.float32), 2, axis=1)
     codes = _unpack(words[:, _RANGE_WORDS:], bits)[:, :values]
-    return low + (tf.cast(codes, tf.float32) + 0.5) * _step(low, high, bits)
+    return low + (codes + 0.5) * _step(low, high, bits)
 
 
 def _step(low: tf.Tensor, high: tf.Tensor, bits: int) -> tf.Tensor:
@@ -64,16 +65,17 @@ def _shifts(bits: int) -> tf.Tensor:
 
 
 def _pack(codes: tf.Tensor, bits: int) -> tf.Tensor:
-    """Pack each row's codes. Of W words, code i goes into word i mod W, in slot i // W."""
+    """Pack each row's float codes. Of W words, code i goes into word i mod W, in slot i // W."""
     rows, values = codes.shape
     per_word, width = _WORD_BITS // bits, row_words(values, bits) - _RANGE_WORDS
     padded = tf.pad(codes, [(0, 0), (0, per_word * width - values)])
-    shifted = tf.bitwise.left_shift(tf.reshape(padded, (rows, per_word, width)), _shifts(bits))
-    return tf.reduce_sum(shifted, 1)
+    slots = tf.cast(tf.reshape(padded, (rows, per_word, width)), tf.int32)
+    shifted = tf.bitwise.left_shift(slots, _shifts(bits))
+    return tf.cast(tf.reduce_sum(tf.cast(shifted, tf.int64), 1), tf.int32)
 
 
 def _unpack(words: tf.Tensor, bits: int) -> tf.Tensor:
     rows, width = words.shape
     shifted = tf.bitwise.right_shift(words[:, tf.newaxis], _shifts(bits))
-    codes = tf.bitwise.bitwise_and(shifted, 2**bits - 1)
+    codes = tf.cast(tf.bitwise.bitwise_and(shifted, 2**bits - 1), tf.float32)
     return tf.reshape(codes, (rows, width * _WORD_BITS // bits))
