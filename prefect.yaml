@@ -16,7 +16,6 @@ deployments:
       - {slug: nightly, cron: "0 2 * * *", timezone: UTC}
     parameters:
       experiments: []
-      parallel: 1
       force: true
       check: true
       retries: 2

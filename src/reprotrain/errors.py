@@ -27,6 +27,10 @@ class RunError(RuntimeError):
     exit_status = 1
 
 
+class StopRequestError(RunError):
+    """A run was asked to stop, and has saved what it needs to resume."""
+
+
 def quoted(value: object) -> str:
     """The `repr` of a user's value for an error message, shortened if it is long."""
     short = reprlib.Repr()

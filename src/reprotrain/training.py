@@ -24,7 +24,8 @@ from reprotrain.models.registry import family
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import Plan
 from reprotrain.recipes.schema.fields import Effect
-from reprotrain.runs.events import Listener, Notice, emit
+from reprotrain.runs.early_scores import EarlyScores
+from reprotrain.runs.events import Event, Listener, Notice, Validated, emit
 from reprotrain.runs.folder import RunFolder
 from reprotrain.runs.listeners import TensorBoardFile, progress_display
 from reprotrain.runs.progress import Progress
@@ -46,16 +47,18 @@ def train(
     group: CollectiveGroup | None = None,
     board: TensorBoardFile | None = None,
     listeners: Sequence[Listener] | None = None,
+    validation_code: str | None = None,
 ) -> None:
     """Train `plan` in `folder`, or keep or continue the same run there.
 
     `code` is the fingerprint of the training code. A run that other code began is replayed first.
     Events go to `listeners`; without any given, progress is shown as suits this process.
+    Given the fingerprint `validation_code`, checkpoints are scored as they are saved.
     """
     audience = [progress_display()] if listeners is None else listeners
 
     def say(text: str) -> None:
-        emit(Notice(text=text), audience)
+        emit(Notice(text=text, seed=seed), audience)
 
     # Looked up before the folder is claimed, since TensorFlow's first operation fixes its threads.
     expected = None if restart else _expected_layout(plan, folder, seed, code)
@@ -101,7 +104,8 @@ def train(
                 executor.load_weights(executor.weights() | initial)
             program = backend.program
             evaluator = partial(Evaluator, program, plan, store, group)
-            checkpointer = Checkpointer(evaluator, plan, store, folder, progress.say)
+            early = _early_scores(plan, folder, validation_code)
+            checkpointer = Checkpointer(evaluator, plan, store, folder, progress.say, early)
             prober = Prober(program, plan, store, seed)
             probes = ProbeRecorder(prober, plan, folder, executor, resuming=earlier is not None)
             loop = TrainingLoop(
@@ -128,12 +132,25 @@ def train_and_validate(
     folder, seed = _chosen_folder(options, temporary), options.seed
     if options.tensorboard_logdir:
         listeners = [TensorBoardFile(Path(options.tensorboard_logdir), plan, seed), *listeners]
+    told: set[str] = set()
+
+    def note_scores(event: Event) -> None:
+        if isinstance(event, Validated):
+            told.add(event.name)
+
     with leading(plan, store, options.workers, job) as group:
         run = partial(train, plan, store, folder, seed, code=code, restart=options.restart)
-        run(group=group, listeners=listeners)
+        run(group=group, listeners=[*listeners, note_scores], validation_code=code)
         if options.validation:
-            validate(folder, store, folder.path, group, options.device, listeners)
+            validate(folder, store, folder.path, group, options.device, listeners, code, told)
     return folder
+
+
+def _early_scores(plan: Plan, folder: RunFolder, code: str | None) -> EarlyScores | None:
+    # IPUs would stand idle while their host validates.
+    if code and plan.options.validation and plan.options.device != "ipu":
+        return EarlyScores(folder, plan, code)
+    return None
 
 
 def _chosen_folder(options: Options, temporary: Path | None) -> RunFolder:

@@ -66,6 +66,8 @@ def test_events_tell_what_the_files_hold(trained):
     assert [event.iteration for event in of(events.CheckpointSaved)] == [4, 8, 12]
     assert all(event.path.is_file() for event in of(events.CheckpointSaved))
     assert [e.metrics["val_acc"] for e in of(events.Validated)] == list(done.validation["val_acc"])
+    order = [e.iteration for e in of(events.CheckpointSaved | events.Validated)]
+    assert order == [4, 4, 8, 8, 12, 12]
     assert [(e.done, e.total) for e in of(events.RunStarted | events.TrainingEnded)] == [
         (0, 12),
         (12, 12),

@@ -1,10 +1,12 @@
+import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
-from reprotrain.project import paths
+from reprotrain.project import lock, paths
 from reprotrain.project.lock import ProjectBusyError, holding_project, project_holder
 from reprotrain.project.stages.process import ChangedInputError, unchanged
 from tests.processes import environment, run, started
@@ -67,3 +69,14 @@ def test_an_input_that_changes_under_a_stage_fails_it(tmp_path):
     (data := tmp_path / "train.arrow").write_bytes(bytes(2**21))
     with pytest.raises(ChangedInputError, match=r"train\.arrow"), unchanged(tmp_path):
         data.write_bytes(bytes(2**21 + 1))
+
+
+@pytest.mark.skipif(not shutil.which("ps"), reason="needs ps")
+def test_where_a_clock_change_moves_the_boot_time_the_lock_still_holds(monkeypatch):
+    monkeypatch.setattr(lock, "psutil", SimpleNamespace(**vars(psutil) | {"LINUX": False}))
+    with holding_project():
+        lock.psutil.boot_time = lambda: psutil.boot_time() + 3600
+        monkeypatch.setenv("TZ", "Asia/Tokyo")
+        assert project_holder() == psutil.Process()
+        paths.LOCK.write_text(f"{psutil.Process().pid} Thu Jan  1 00:00:00 1970")
+        assert project_holder() is None

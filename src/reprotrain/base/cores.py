@@ -1,21 +1,40 @@
-"""The CPU cores that this process may use, and a map that keeps them busy with threads."""
+"""The cores and memory that this process may use, and a map that keeps the cores busy."""
 
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
 from typing import TypeVar
+
+import psutil
 
 T = TypeVar("T")
 R = TypeVar("R")
 _READ_AHEAD_PER_THREAD = 4
+_CGROUP_MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def core_numbers() -> list[int]:
+    """The cores that this process may run on, which `taskset` or a scheduler limits."""
+    if hasattr(os, "sched_getaffinity"):
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
 
 
 def usable_cores() -> int:
-    """The number of cores that this process may run on, which `taskset` or a scheduler limits."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """The number of cores that this process may run on."""
+    return len(core_numbers())
+
+
+def usable_memory() -> int:
+    """The bytes of this machine's memory, or its container's limit if that is lower."""
+    limits = [psutil.virtual_memory().total]
+    for path in _CGROUP_MEMORY_LIMITS:
+        with suppress(OSError, ValueError):
+            limits.append(int(Path(path).read_text()))
+    return min(limits)
 
 
 def parallel_map(

@@ -1,12 +1,16 @@
 """Loading libraries: TensorFlow, with the settings that must precede it, and optional extras."""
 
+import atexit
 import ctypes
+import gc
 import importlib
 import logging
 import os
 import platform
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import ModuleType
 
 from reprotrain.errors import InputError
@@ -34,10 +38,28 @@ def load_tensorflow() -> None:
     os.environ.setdefault("TF_MKL_OPTIMIZE_PRIMITIVE_MEMUSE", "false")
     os.environ.setdefault("KERAS_BACKEND", "tensorflow")
     if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3":
-        importlib.import_module("tensorflow")
+        with _without_garbage_collection():
+            importlib.import_module("tensorflow")
     else:
-        _import_quietly("tensorflow")
+        with _without_garbage_collection():
+            _import_quietly("tensorflow")
         logging.getLogger("tensorflow").setLevel(logging.ERROR)
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Spare a large import, and the process's exit, the collector's passes over lasting objects."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if not gc.get_freeze_count():
+            gc.freeze()
+            gc.unfreeze()  # This leaves them in the oldest generation, which is seldom searched.
+        if was_enabled:
+            gc.enable()
+        atexit.register(gc.freeze)
 
 
 def _keep_freed_memory() -> None:

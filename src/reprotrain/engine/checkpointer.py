@@ -1,6 +1,6 @@
-"""What happens at a checkpoint: saving, averaging, and deleting older ones."""
+"""What happens at a checkpoint: saving, averaging, scoring, and deleting older ones."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -9,15 +9,17 @@ import numpy as np
 
 from reprotrain.base.arrays import Arrays
 from reprotrain.data.store.reader import Store
-from reprotrain.engine.evaluation import Evaluator
-from reprotrain.errors import RunError
+from reprotrain.engine.evaluation import Evaluator, Interruption
+from reprotrain.errors import RunError, StopRequestError
 from reprotrain.models.registry import family
 from reprotrain.recipes.counts import checkpoint_iterations
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import Plan
 from reprotrain.runs.averages import Averages
-from reprotrain.runs.checkpoints import Checkpoint
+from reprotrain.runs.checkpoints import Checkpoint, validated_checkpoints
+from reprotrain.runs.early_scores import EarlyScores
 from reprotrain.runs.folder import RunFolder
+from reprotrain.runs.scores import Score
 from reprotrain.runs.tensor_files import write_arrays
 
 
@@ -25,6 +27,7 @@ class Checkpointer:
     """Saves a run's checkpoints in `folder`, keeps their averages, and deletes old ones.
 
     `evaluator` makes what scores a checkpoint before it is deleted, and `say` takes remarks.
+    Given `early` scores to add to, it scores every checkpoint and average as the run goes.
     """
 
     def __init__(
@@ -34,10 +37,11 @@ class Checkpointer:
         store: Store,
         folder: RunFolder,
         say: Callable[[str], None],
+        early: EarlyScores | None = None,
     ) -> None:
         self._plan, self._store = plan, store
-        self._evaluator = cache(evaluator)  # Only deleting a checkpoint needs one.
-        self._folder, self._say = folder, say
+        self._evaluator = cache(evaluator)  # A run may never need one.
+        self._folder, self._say, self._early = folder, say, early
         self.iterations = checkpoint_iterations(plan.counts)
         self.averages = Averages(plan)
 
@@ -55,6 +59,29 @@ class Checkpointer:
         else:
             self.averages.add(iteration, weights)
 
+    def score(self, done: int, interruption: Interruption | None = None) -> Iterator[Score]:
+        """Score what has been saved up to update `done` and has no early score, and yield each.
+
+        A validation that fails, perhaps for want of memory, must not cost the training. It is left
+        to the validation after the run, unless other workers were in the middle of it.
+        """
+        for checkpoint in validated_checkpoints(self._plan):
+            if self._early is None or checkpoint.iteration > done or checkpoint.name in self._early:
+                continue
+            if not self._folder.checkpoint(checkpoint.name).exists():  # Pruned, or yet to come.
+                continue
+            try:
+                score = self._evaluator().score(self._folder, checkpoint, interruption)
+            except Exception as error:
+                if isinstance(error, StopRequestError) or self._plan.options.workers > 1:
+                    raise
+                reason = str(error).strip().partition("\n")[0] or type(error).__name__
+                self._say(f"Validation is left until after training, since it failed: {reason}")
+                self._early = None
+                return
+            self._early.add(score)
+            yield score
+
     def prune(self, done: int) -> None:
         """Delete all checkpoints but the newest `keep_ckpts`, scoring each one first."""
         options = self._plan.options
@@ -64,7 +91,8 @@ class Checkpointer:
         for checkpoint in map(Checkpoint.at, saved[: -options.keep_ckpts]):
             path = self._folder.checkpoint(checkpoint.name)
             if path.exists() and checkpoint.iteration > 0:
-                score = self._evaluator().score(self._folder, checkpoint)
+                score = self._early.of(checkpoint.name) if self._early else None
+                score = score or self._evaluator().score(self._folder, checkpoint)
                 score.save(self._folder.pruned_score(checkpoint.name))
             path.unlink(missing_ok=True)
 
@@ -77,6 +105,8 @@ class Checkpointer:
         self._write(self._folder.weights, weights, total)
 
     def _write(self, path: Path, weights: Arrays, iteration: int) -> None:
+        if self._early:
+            self._early.forget(path.stem)
         write_weights(path, weights, iteration, self._store.manifest.classes, self._plan.options)
 
 

@@ -1,8 +1,8 @@
 """Scoring a run's checkpoints on the validation data."""
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 
 import tensorflow as tf
@@ -18,6 +18,7 @@ from reprotrain.models.piece import Tensors, run_pieces
 from reprotrain.optim.precision import choose_precision
 from reprotrain.recipes.plan import Plan
 from reprotrain.runs.checkpoints import Checkpoint, read_weights, validated_checkpoints
+from reprotrain.runs.early_scores import EarlyScores
 from reprotrain.runs.events import Listener, emit
 from reprotrain.runs.folder import RunFolder
 from reprotrain.runs.listeners import print_event
@@ -25,6 +26,9 @@ from reprotrain.runs.scores import Score, Scores
 from reprotrain.tasks.task import ALONE, Evaluation, Peers
 
 _BATCHES_AT_ONCE = 2
+
+# What is called after each batch. It may raise, to cut a validation short.
+Interruption = Callable[[], object]
 
 
 class Evaluator:
@@ -42,12 +46,14 @@ class Evaluator:
             lambda weights, batch: run_pieces(pieces, weights, batch).tensors, autograph=False
         )
 
-    def score(self, folder: RunFolder, checkpoint: Checkpoint) -> Score:
+    def score(
+        self, folder: RunFolder, checkpoint: Checkpoint, interruption: Interruption | None = None
+    ) -> Score:
         """The validation result of one of the checkpoints or averages in `folder`."""
         shapes = {weight.name: weight.shape for weight in self._program.model.weights}
         arrays = read_weights(folder.checkpoint(checkpoint.name), shapes)
         start = time.perf_counter()
-        result = self.evaluate(arrays)
+        result = self.evaluate(arrays, interruption)
         return Score(
             name=checkpoint.name,
             iteration=checkpoint.iteration,
@@ -58,21 +64,30 @@ class Evaluator:
             details=result.details,
         )
 
-    def evaluate(self, arrays: Arrays) -> Evaluation:
-        """The metrics of the weights `arrays`. Other workers receive them and share the work."""
+    def evaluate(self, arrays: Arrays, interruption: Interruption | None = None) -> Evaluation:
+        """The metrics of the weights `arrays`. Other workers receive them and share the work.
+
+        Those would wait for this one in vain, so only a lone worker calls `interruption`.
+        """
         if not self._group:
-            return self.evaluate_share(arrays, ALONE)
+            return self.evaluate_share(arrays, ALONE, interruption)
         with self._group.command("evaluate"):
             return self.evaluate_share(self._group.broadcast(arrays), self._group)
 
-    def evaluate_share(self, arrays: Arrays, peers: Peers) -> Evaluation:
+    def evaluate_share(
+        self, arrays: Arrays, peers: Peers, interruption: Interruption | None = None
+    ) -> Evaluation:
         """Run this worker's part of the validation data, and pool the result with its `peers`."""
         with tf.device(self._device):
             weights = {name: tf.constant(array) for name, array in arrays.items()}
-        predict, size = (
-            partial(self.predict, weights),
-            self._plan.options.validation_micro_batch_size,
-        )
+
+        def predict(batches: Iterable[Tensors]) -> Iterator[Tensors]:
+            for outputs in self.predict(weights, batches):
+                yield outputs
+                if interruption:
+                    interruption()
+
+        size = self._plan.options.validation_micro_batch_size
         return self._program.task.evaluate(self._store, predict, size, peers)
 
     def predict(self, weights: Tensors, batches: Iterable[Tensors]) -> Iterator[Tensors]:
@@ -93,8 +108,14 @@ def validate(
     group: WorkerGroup | None = None,
     device: str | None = None,
     listeners: Sequence[Listener] = (print_event,),
+    validation_code: str | None = None,
+    told: Container[str] = (),
 ) -> Scores:
-    """Score every checkpoint and average of a finished run, and write the results to `output`."""
+    """Score every checkpoint and average of a finished run, and write the results to `output`.
+
+    Given a `validation_code`, it reuses the scores that training computed under that fingerprint.
+    The listeners hear of each score but those named in `told`.
+    """
     plan, record = folder.plan().on_device(device), folder.record()
     folder.require_finished()
     folder.require_trained_on(store.manifest.summary)
@@ -103,12 +124,16 @@ def validate(
         path = folder.checkpoint(checkpoint.name)
         if not (path.is_file() or folder.pruned_score(checkpoint.name).is_file()):
             raise InputError(f"the checkpoint {path} is missing")
-    evaluator = Evaluator(Program.build(plan.options, plan.data), plan, store, group)
+    early = EarlyScores(folder, plan, validation_code) if validation_code else None
+    evaluator = cache(lambda: Evaluator(Program.build(plan.options, plan.data), plan, store, group))
     rows = []
     for checkpoint in checkpoints:
         pruned = folder.pruned_score(checkpoint.name)
-        rows.append(Score.load(pruned) if pruned.is_file() else evaluator.score(folder, checkpoint))
-        emit(rows[-1].event(), listeners)
+        known = early.of(checkpoint.name) if early else None
+        known = Score.load(pruned) if pruned.is_file() else known
+        rows.append(known or evaluator().score(folder, checkpoint))
+        if checkpoint.name not in told:
+            emit(rows[-1].event().model_copy(update={"seed": record.seed}), listeners)
     scores = Scores.collect(record.identity, rows, record.weights_checksum)
     scores.write(output)
     return scores

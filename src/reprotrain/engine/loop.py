@@ -14,7 +14,7 @@ from reprotrain.engine.checkpointer import Checkpointer
 from reprotrain.engine.executor import Executor, UpdateResult
 from reprotrain.engine.probes import ProbeRecorder
 from reprotrain.engine.program import Program
-from reprotrain.errors import RunError
+from reprotrain.errors import RunError, StopRequestError
 from reprotrain.optim.lr_schedules import learning_rate
 from reprotrain.recipes.counts import log_iterations
 from reprotrain.recipes.plan import Plan
@@ -93,13 +93,16 @@ class TrainingLoop:
                     raise
                 self._save(self.done in checkpoints, stopping := stop.is_set())
                 if stopping:
-                    raise RunError(
-                        f"stopped and saved after update {self.done}; the same command resumes"
-                    )
+                    raise self._stopped()
+                if self.done in checkpoints:
+                    self._score(stop)
+                    if not self._skipped_in_a_row:
+                        self._checkpointer.prune(self.done)
                 call_length = min(
                     math.ceil(_SECONDS_PER_CALL / seconds_each), plan.counts.call_length
                 )
         self._checkpointer.finish(weights := self._executor.weights())
+        self._score()
         if self._probes:
             self._probes.finish(weights)
 
@@ -185,8 +188,21 @@ class TrainingLoop:
         if checkpoint:
             path = self._folder.checkpoint(Checkpoint.at(self.done).name)
             self._progress.checkpoint(path, self.done)
-        if checkpoint and not (stopping or self._skipped_in_a_row):
-            self._checkpointer.prune(self.done)
+
+    def _score(self, stop: threading.Event | None = None) -> None:
+        """Score new checkpoints. A snapshot was just saved, so a `stop` need not wait for that."""
+
+        def interruption() -> None:
+            if stop and stop.is_set():
+                raise self._stopped()
+
+        for score in self._checkpointer.score(self.done, interruption):
+            self._progress.validated(score)
+
+    def _stopped(self) -> StopRequestError:
+        return StopRequestError(
+            f"stopped and saved after update {self.done}; the same command resumes"
+        )
 
 
 @contextmanager

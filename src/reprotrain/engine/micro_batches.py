@@ -69,6 +69,6 @@ def micro_batch_stream(
 
     first = done * batch.micro_batches
     micro_batches = task.training_batches(store, seed, first * size, size, own_part)
-    keyed = micro_batches.enumerate(first).map(with_keys)
+    keyed = micro_batches.enumerate(first).map(tf.autograph.experimental.do_not_convert(with_keys))
     stream: Iterator[Tensors] = iter(keyed.prefetch(_PREFETCHED_MICRO_BATCHES))
     return stream

@@ -129,5 +129,7 @@ def _end(process: "subprocess.Popen[bytes]") -> None:
     try:
         process.wait(_EXIT_SECONDS)
     except subprocess.TimeoutExpired:
-        os.killpg(process.pid, signal.SIGKILL)
+        # macOS answers with a PermissionError where only zombies are left.
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
         process.wait()

@@ -5,6 +5,8 @@ the lock is a file that names that process, and is free once the process has end
 """
 
 import fcntl
+import os
+import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO
@@ -73,8 +75,14 @@ def _lock_file() -> Iterator[IO[str]]:
 
 
 def _identity(process: psutil.Process) -> str:
-    # Process ids are reused. The time since boot, unlike the date, survives a change of the clock.
-    return f"{process.pid} {process.create_time() - psutil.boot_time():.2f}"
+    """A process's id, which may be reused, and its start, in a form that no clock change moves."""
+    if psutil.LINUX:
+        return f"{process.pid} {process.create_time() - psutil.boot_time():.2f}"
+    # macOS keeps the date of the start, and moves that of the boot. psutil mixes the two.
+    command = ["ps", "-o", "lstart=", "-p", str(process.pid)]
+    fixed_form = {"PATH": os.defpath, "TZ": "UTC", "LC_ALL": "C"}
+    start = subprocess.run(command, env=fixed_form, capture_output=True, text=True).stdout
+    return f"{process.pid} {start.strip()}"
 
 
 def _holder(identity: str) -> psutil.Process | None:

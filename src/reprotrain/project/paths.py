@@ -13,6 +13,10 @@ ORIGINALS = Path(".reprotrain", "originals.zip")
 DVC_LOCK = Path("dvc.lock")
 DVC_CACHE = Path(".dvc", "cache")
 LOCK = Path(".dvc", "tmp", "reprotrain.lock")
+# A lock file for each core and GPU.
+RESERVATIONS = LOCK.with_name("reprotrain-reservations")
+# The runs that each unfinished command had to do when it was first begun.
+TURNS = LOCK.with_name("reprotrain-turns")
 
 OUTPUTS = Path("outputs")
 FINGERPRINTS = OUTPUTS / "fingerprints"

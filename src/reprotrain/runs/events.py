@@ -21,6 +21,9 @@ class Event(BaseModel):
 
     model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants")
 
+    # The seed of the run, which tells apart the events of runs that train side by side.
+    seed: int | None = None
+
     def __str__(self) -> str:
         return ""
 

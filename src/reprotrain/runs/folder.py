@@ -64,6 +64,7 @@ class RunFolder:
         self.weights = path / WEIGHTS_FILE
         self.fitted_file = path / f"preprocessing{WEIGHTS_SUFFIX}"
         self.probes_file = path / "probes.json"
+        self.early_scores_file = path / "early_scores.json"
         self.scratch = path / "scratch"
 
     @classmethod
@@ -209,7 +210,8 @@ class RunFolder:
         return {file.name: file_checksum(file) for file in self._checked_files()}
 
     def _checked_files(self) -> list[Path]:
-        changing = {self.timeline_file.name, VALIDATION_CSV, VALIDATION_JSON}
+        changing = {VALIDATION_CSV, VALIDATION_JSON}
+        changing |= {self.timeline_file.name, self.early_scores_file.name}
         files = (file for file in self._results() if file.parent == self.path and file.is_file())
         return sorted(file for file in files if file.name not in changing)
 
@@ -257,4 +259,4 @@ class RunFolder:
         )
         matched = (path for pattern in patterns for path in self.path.glob(pattern))
         named = (self.training_csv, self.weights, self.timeline_file, self.fitted_file)
-        return [*named, self.probes_file, *matched]
+        return [*named, self.probes_file, self.early_scores_file, *matched]

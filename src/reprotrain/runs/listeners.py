@@ -50,7 +50,8 @@ def _is_warning(event: Event) -> bool:
     return isinstance(event, Notice) and event.is_warning
 
 
-def _speed(event: UpdatesDone) -> str:
+def describe_speed(event: UpdatesDone) -> str:
+    """The loss and the throughput, as a progress bar shows them."""
     return f"loss {event.loss:.3f}, {event.samples_per_second:,.0f} {event.sample_name}/s"
 
 
@@ -75,7 +76,8 @@ class TerminalBar:
                 self._bar.reset(self._task, total=event.total, completed=event.done)
                 self._bar.start()
             case UpdatesDone(done=done, epoch=epoch):
-                self._bar.update(self._task, completed=done, epoch=epoch, speed=_speed(event))
+                speed = describe_speed(event)
+                self._bar.update(self._task, completed=done, epoch=epoch, speed=speed)
             case TrainingEnded():
                 self._bar.stop()
             case RowLogged():
@@ -98,7 +100,7 @@ class NotebookBar:
                 display = sys.modules["IPython.display"].display
                 self._output = display(self._bar(event, "compiling"), raw=True, display_id=True)
             case UpdatesDone():
-                text = f"epoch {event.epoch:.2f}, {_speed(event)}{self._time_left(event)}"
+                text = f"epoch {event.epoch:.2f}, {describe_speed(event)}{self._time_left(event)}"
                 self._output.update(self._bar(event, text), raw=True)
             case RowLogged():
                 pass

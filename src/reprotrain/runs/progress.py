@@ -20,6 +20,7 @@ from reprotrain.runs.events import (
 )
 from reprotrain.runs.listeners import LogFile, TensorBoardFile, progress_display
 from reprotrain.runs.run_json import RunRecord, Traffic
+from reprotrain.runs.scores import Score
 
 
 class Progress:
@@ -97,6 +98,10 @@ class Progress:
         """Tell that the weights after `iteration` updates were saved to `path`."""
         self._emit(CheckpointSaved(path=path, iteration=iteration))
 
+    def validated(self, score: Score) -> None:
+        """Tell the validation result of a checkpoint or an average."""
+        self._emit(score.event())
+
     def sum_up(self, seconds: float, traffic: Traffic) -> None:
         """Say how much worker 0 sent and waited in `seconds` of training, if there were others."""
         if traffic.sent_bytes:
@@ -114,4 +119,4 @@ class Progress:
         self._emit(Notice(text=message, is_warning=True))
 
     def _emit(self, event: Event) -> None:
-        emit(event, self._listeners)
+        emit(event.model_copy(update={"seed": self._seed}), self._listeners)

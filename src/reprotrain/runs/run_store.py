@@ -45,6 +45,12 @@ class RunStore:
             elif has_checkpoints_for(run, plan):
                 yield run
 
+    def has_run_known_to(self, identity: str, code: str, model: str | None) -> bool:
+        """Whether this code, and source of an own model, made or replayed a run of `identity`."""
+        with suppress(InputError):
+            return any(run.record().knows(code, model) for run in self.runs(identity))
+        return False
+
     def place_of(self, run: RunFolder) -> RunFolder:
         """Where a finished run is, or would be, in the store."""
         record = run.record()

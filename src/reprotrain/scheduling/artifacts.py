@@ -6,8 +6,10 @@ import time
 from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import copy_context
+from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
+from statistics import fmean
 from typing import cast
 from uuid import UUID
 
@@ -18,7 +20,14 @@ from reprotrain.benchmarks.results import BenchmarkResult
 from reprotrain.project import paths
 from reprotrain.report import plots, tables
 from reprotrain.report.outcome import Outcome
-from reprotrain.runs.events import RowLogged, RunStarted, UpdatesDone, read_events
+from reprotrain.runs.events import (
+    RowLogged,
+    RunStarted,
+    TrainingEnded,
+    UpdatesDone,
+    Validated,
+    read_events,
+)
 from reprotrain.scheduling.flow_log import FLOW_LOG, say
 
 _SECONDS_BETWEEN_READS, _SECONDS_BETWEEN_UPDATES = 0.5, 5
@@ -63,14 +72,21 @@ def event_file(experiment: str) -> Path:
     return FLOW_LOG.with_name(f"{experiment}.events.jsonl").absolute()
 
 
+@dataclass
+class _RunProgress:
+    fraction: float = 0
+    seconds_per_update: float | None = None
+    # Its latest validation result, as a clause.
+    validation: str = ""
+
+
 class TrainingProgress:
     """Shows a training's progress over all its seeds: as a bar in the UI, and on the console."""
 
     def __init__(self, experiment: str) -> None:
         self._experiment, self._file, self._offset = experiment, event_file(experiment), 0
-        self._seeds: list[int] = json.loads(paths.seeds_file(experiment).read_bytes())
-        self._seed_index = 0  # The place in `_seeds` of the seed that is training.
-        self._seconds_per_update: float | None = None
+        seeds = json.loads(paths.seeds_file(experiment).read_bytes())
+        self._runs: dict[int | None, _RunProgress] = {seed: _RunProgress() for seed in seeds}
         self._percent: float | None = None
         self._artifact: UUID | None = None
         self._shown_at = float("-inf")
@@ -104,23 +120,31 @@ class TrainingProgress:
         """Show the events that have arrived since the last call. `line` is ignored."""
         events, self._offset = read_events(self._file, self._offset)
         for event in events:
-            if isinstance(event, RunStarted):
-                self._seed_index, self._seconds_per_update = self._seeds.index(event.seed), None
-            elif isinstance(event, UpdatesDone):
-                self._show_update(event.done, event.total, event.epoch, event.loss)
-            elif isinstance(event, RowLogged):
-                row = event.row
-                if row["iteration"] > 1:  # The first update's time is mostly compilation.
-                    self._seconds_per_update = row["it_time"]
-                self._show_update(row["iteration"], event.total, row["epoch"], row["loss_batch"])
+            if not (run := self._runs.get(event.seed)):
+                continue
+            match event:
+                case RunStarted(done=done, total=total) | TrainingEnded(done=done, total=total):
+                    run.fraction = done / total if total else 1
+                case UpdatesDone():
+                    self._show_update(event, event.done, event.epoch, event.loss)
+                case RowLogged(row=row):
+                    if row["iteration"] > 1:  # The first update's time is mostly compilation.
+                        run.seconds_per_update = row["it_time"]
+                    self._show_update(event, row["iteration"], row["epoch"], row["loss_batch"])
+                case Validated(is_average=False):
+                    metric, value = next(iter(event.metrics.items()))
+                    run.validation = f", {metric} {value:.2f} at epoch {event.epoch:.3g}"
 
-    def _show_update(self, done: float, total: int, epoch: float, loss: float) -> None:
-        text = (
-            f"run {self._seed_index + 1} of {len(self._seeds)}: epoch {epoch:.2f}, loss {loss:.4g}"
-        )
-        if self._seconds_per_update:
-            text += f", left {timedelta(seconds=round((total - done) * self._seconds_per_update))}"
-        self._advance(100 * (self._seed_index + done / total) / len(self._seeds), text)
+    def _show_update(
+        self, event: UpdatesDone | RowLogged, done: float, epoch: float, loss: float
+    ) -> None:
+        run = self._runs[event.seed]
+        run.fraction = done / event.total
+        text = f"seed {event.seed}: epoch {epoch:.2f}, loss {loss:.4g}{run.validation}"
+        if run.seconds_per_update:
+            left = (event.total - done) * run.seconds_per_update
+            text += f", left {timedelta(seconds=round(left))}"
+        self._advance(100 * fmean(run.fraction for run in self._runs.values()), text)
 
     def _advance(self, percent: float, description: str) -> None:
         """Move the bar, and print a line for each tenth of the work or after a long silence."""

@@ -1,6 +1,7 @@
 """The order of a flow run: data and plans, then trainings, then the report."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 
 from prefect import get_run_logger
 from prefect.logging import get_logger
@@ -8,13 +9,21 @@ from prefect.logging import get_logger
 from reprotrain.errors import InputError, RunError
 from reprotrain.project import paths
 from reprotrain.project.dvc_commands import Dvc
-from reprotrain.project.graph import REPORT, SURVEY, Graph, has_remote, last_stage
+from reprotrain.project.graph import REPORT, SURVEY, Graph, has_remote, last_stage, trained_by
 from reprotrain.project.outcomes import note_ending, project_outcome
+from reprotrain.project.parallel.turns import as_first_begun
 from reprotrain.project.params import read_params
+from reprotrain.recipes.plan import Plan
 from reprotrain.report.outcome import Outcome
 from reprotrain.scheduling.artifacts import publish_outcomes
 from reprotrain.scheduling.flow_log import logging_to_file, say
 from reprotrain.scheduling.stage_tasks import Stages
+from reprotrain.scheduling.training_order import (
+    groups_of_like_size,
+    runs_to_train,
+    training_size,
+    turns_in,
+)
 
 
 def run_experiments(stages: Stages, experiments: Sequence[str], everything: bool) -> list[Outcome]:
@@ -32,7 +41,7 @@ def run_experiments(stages: Stages, experiments: Sequence[str], everything: bool
         if bad_input:
             _note_endings(stages, [n for n in experiments if stages.obstacle(last_stage(n))])
             raise _announce_all_but(bad_input[0], stages)
-        stages.run(training)
+        _run_training_phase(stages, training)
         _note_endings(stages, experiments)
         stages.run(reporting)
         if remote:
@@ -74,6 +83,43 @@ def is_up_to_date(graph: Graph, experiments: Sequence[str], everything: bool) ->
     for line in warnings:
         say(line, stderr=True)
     return True
+
+
+def _run_training_phase(stages: Stages, phase: Sequence[str]) -> None:
+    """Run the train stages and those that need them, in rounds of what has its plan by then."""
+    needs, left = stages.graph.needs, list(phase)
+    while left:
+        trainings = set(filter(trained_by, left))
+        stages.run([stage for stage in left if not needs[stage] & trainings])
+        left = [stage for stage in left if needs[stage] & trainings]
+        of_experiment = {}
+        for stage in left:
+            if (name := trained_by(stage)) and needs[stage] & trainings == {stage}:
+                pair = [stage, last_stage(name)]
+                # Its validation may be unwanted, or wait for a stage that the user added.
+                of_experiment[name] = pair if needs[pair[1]] & {*left} == {*pair} else [stage]
+        _train_together(stages, of_experiment)
+        left = [stage for stage in left if not any(stage in own for own in of_experiment.values())]
+
+
+def _train_together(stages: Stages, experiments: Mapping[str, Sequence[str]]) -> None:
+    """Run these stages of experiments that need nothing of each other, sharing the machine."""
+    plans = {
+        name: Plan.load(paths.plan_file(name))
+        for name, (training, *_) in experiments.items()
+        if not stages.obstacle(training) and stages.is_stale(training)
+    }
+    entries = read_params().experiments
+    command = [stages.parallel, {name: entries[name].model_dump_json() for name in experiments}]
+    with as_first_begun(command, runs_to_train(plans, stages.forced)) as order:
+        runs = Counter(run.partition(" ")[0] for run in order)
+        groups = [list(runs)]
+        if not stages.parallel:
+            sizes = {name: training_size(Plan.load(paths.plan_file(name))) for name in runs}
+            groups = list(groups_of_like_size(sizes))
+        for group in (*groups, [name for name in experiments if name not in runs]):
+            stages.turns = turns_in(group, runs, stages.at_once)
+            stages.run([stage for name in group for stage in experiments[name]])
 
 
 def _note_endings(stages: Stages, experiments: Sequence[str]) -> None:

@@ -42,7 +42,7 @@ from reprotrain.scheduling.states import error_in, state_for
 @flow(name="reproduce")
 def reproduce(
     experiments: list[str] | None = None,
-    parallel: PositiveInt = 1,
+    parallel: PositiveInt | None = None,
     force: bool = False,
     check: bool = False,
     retries: NonNegativeInt = 2,
@@ -51,7 +51,7 @@ def reproduce(
 
     Args:
         experiments: Names from params.yaml; all, if none is given.
-        parallel: How many stages run at a time.
+        parallel: How many stages run at a time; by default, as suits the machine and the runs.
         force: Train from the start, whatever is cached.
         check: Fail unless every claim is reproduced.
         retries: How often a crashed training resumes.
@@ -143,11 +143,11 @@ def _parse_arguments() -> argparse.Namespace:
         description="Run the stale stages of dvc.yaml as a Prefect flow, and print the verdicts."
     )
     parser.add_argument("experiments", nargs="*", metavar="EXPERIMENT", help="[all]")
-    parser.add_argument("--parallel", type=int, default=1, help="Stages at a time [1]")
+    parser.add_argument("--parallel", type=int, help="Stages at a time [as suits the machine]")
     parser.add_argument("--force", action="store_true", help="Train anew, whatever is cached")
     parser.add_argument("--check", action="store_true", help="Fail unless claims are reproduced")
     parser.add_argument("--retries", type=int, default=2, help="For a crashed training [2]")
     arguments = parser.parse_args()
-    if arguments.parallel < 1 or arguments.retries < 0:
+    if (arguments.parallel is not None and arguments.parallel < 1) or arguments.retries < 0:
         parser.error("--parallel must be 1 or more, and --retries 0 or more")
     return arguments

@@ -25,11 +25,13 @@ from reprotrain.project.graph import (
     last_stage,
     trained_by,
 )
+from reprotrain.project.parallel.turns import Turn
 from reprotrain.project.scratch import request_retraining
 from reprotrain.runs.events import EVENT_FILE_VARIABLE
 from reprotrain.scheduling.artifacts import TrainingProgress, event_file
 from reprotrain.scheduling.flow_log import say
 from reprotrain.scheduling.states import error_in, state_for
+from reprotrain.scheduling.training_order import most_stages_at_once
 
 _RETRY_SECONDS, _HTTP_SECONDS = 5, 60
 
@@ -71,7 +73,8 @@ class Stages:
 
     dvc: Dvc
     graph: Graph
-    parallel: int = 1
+    # How many stages run at a time. With None, as many as suit the machine and the runs.
+    parallel: int | None = 1
     retries: int = 0
     # Experiments to train from the start, whatever is cached.
     forced: Collection[str] = ()
@@ -81,6 +84,13 @@ class Stages:
     _pulled: bool = False
     # The stages that needed no task, because their results were up to date.
     fresh: set[str] = field(default_factory=set)
+    # By experiment, where its runs stand among those that share the machine with them.
+    turns: dict[str, Turn] = field(default_factory=dict)
+
+    @property
+    def at_once(self) -> int:
+        """The most stages that run at a time."""
+        return self.parallel or most_stages_at_once()
 
     def run(self, stages: Sequence[str]) -> None:
         """Run those of `stages` that are stale. A failure holds back only those that need it."""
@@ -89,17 +99,21 @@ class Stages:
             waiting = [stage for stage in waiting if not self.obstacle(stage)]
             unfinished = {*waiting, *running.values()}
             ready = [stage for stage in waiting if not self.graph.parents[stage] & unfinished]
-            if ready and len(running) < self.parallel:
+            if ready and len(running) < self.at_once:
                 waiting.remove(stage := ready[0])
-                if not self.is_forced(stage) and self.graph.is_fresh(stage):
-                    self.fresh.add(stage)
-                else:
+                if self.is_stale(stage):
                     running[self._submit_stage(stage)] = stage
             elif running:
                 future = next(as_completed(list(running)))
                 self._finish(running.pop(future), future)
             else:
                 return
+
+    def is_stale(self, stage: str) -> bool:
+        """Return whether `stage`, whose parents have ended, has to run. If not, it is `fresh`."""
+        if stage not in self.fresh and not self.is_forced(stage) and self.graph.is_fresh(stage):
+            self.fresh.add(stage)
+        return stage not in self.fresh
 
     def obstacle(self, stage: str) -> Exception | None:
         """Return the first error in `stage` or in one that it needs."""
@@ -164,14 +178,21 @@ class Stages:
             # With --pull, a stage that another machine has run is fetched.
             pull = ["--pull"] if self._pulled and stage != REPORT else []
             arguments = ["repro", "--single-item", stage, *pull]
-            work = partial(self.dvc.run, arguments, variables=_variables_for(stage))
+            work = partial(self.dvc.run, arguments, variables=self._variables_for(stage))
         return self._submit(stage, work, self.retries if experiment else 0)
 
     def _run_and_commit(self, name: str, show: LineHandler, warn: LineHandler) -> None:
         stage = self.graph.stages[name]
-        self.dvc.run_in_place(stage, show, warn, _variables_for(name))
+        self.dvc.run_in_place(stage, show, warn, self._variables_for(name))
         if not stage.matches_lock():
             self.dvc.run(["commit", "--force", name], show, warn)
+
+    def _variables_for(self, stage: str) -> dict[str, str]:
+        """Return the environment that gives a stage its turn, and has a training report."""
+        variables = self.turns.get(stage.partition("@")[2], Turn()).variables()
+        if experiment := trained_by(stage):
+            variables[EVENT_FILE_VARIABLE] = str(event_file(experiment))
+        return variables
 
     def _submit(self, name: str, work: _Work, retries: int) -> PrefectFuture[State]:
         parents = self.graph.parents.get(name, set()) & self.completed.keys()
@@ -197,12 +218,6 @@ def _require_http_answer(url: str) -> None:
         httpx.head(address, verify=False, timeout=_HTTP_SECONDS)
     except httpx.TransportError as error:
         raise RunError(f"{address} does not answer: {error}") from None
-
-
-def _variables_for(stage: str) -> dict[str, str]:
-    """Return the environment variables that make a train stage report its progress."""
-    experiment = trained_by(stage)
-    return {EVENT_FILE_VARIABLE: str(event_file(experiment))} if experiment else {}
 
 
 def _drop_scores_of_removed_seeds(experiment: str) -> None:

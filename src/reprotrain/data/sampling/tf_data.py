@@ -30,7 +30,11 @@ def reads_at(
             for (name, spec), column in zip(specs.items(), columns, strict=True)
         }
 
-    return positions.map(tf.autograph.experimental.do_not_convert(as_tensors))
+    # These hold for all later steps too, none of which asks for autotuning. An iterator that has
+    # it may wait at its end for the tuner's thread, which sleeps for up to a minute.
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return positions.map(tf.autograph.experimental.do_not_convert(as_tensors)).with_options(options)
 
 
 def micro_batches(

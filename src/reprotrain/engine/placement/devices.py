@@ -6,13 +6,11 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Protocol
 
-import psutil
 import tensorflow as tf
 
-from reprotrain.base.cores import usable_cores
+from reprotrain.base.cores import usable_cores, usable_memory
 from reprotrain.base.internals import reset_runtime, runtime_has_started
 from reprotrain.base.startup import uses_onednn
 from reprotrain.engine.placement.gpus import (
@@ -27,8 +25,6 @@ from reprotrain.engine.placement.processor import bfloat16_instructions
 from reprotrain.errors import InputError
 
 logger = logging.getLogger(__name__)
-
-_CGROUP_MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 @dataclass(frozen=True)
@@ -111,21 +107,13 @@ def _whole_machine(device: str) -> Machine:
     if device == "auto" and (problem := why_cards_are_unused()):
         logger.warning("%s. The CPU is used instead; --device cpu silences this", problem)
     fast = uses_onednn() and bool(bfloat16_instructions())
-    return Machine("CPU", usable_cores(), _host_memory(), bfloat16_is_fast=fast)
+    return Machine("CPU", usable_cores(), usable_memory(), bfloat16_is_fast=fast)
 
 
 def _why_no_gpu() -> str:
     if tf.config.list_physical_devices("GPU"):
         return "this process has hidden its GPUs, as a run with device = 'cpu' does"
     return why_cards_are_unused() or "TensorFlow finds no GPU on this machine"
-
-
-def _host_memory() -> int:
-    limits = [psutil.virtual_memory().total]
-    for path in _CGROUP_MEMORY_LIMITS:
-        with suppress(OSError, ValueError):
-            limits.append(int(Path(path).read_text()))
-    return min(limits)
 
 
 def hide_others_gpus(device: str, workers: int, job: WorkerPosition | None = None) -> None:

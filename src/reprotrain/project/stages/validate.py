@@ -1,27 +1,55 @@
-"""The `validate` stage: scoring the checkpoints of an experiment's runs."""
+"""The `validate` stage: scoring the checkpoints of an experiment's runs.
+
+A run has usually scored them all as it trained. Then they are only written out, without TensorFlow.
+"""
+
+from collections.abc import Mapping
 
 from reprotrain.base.atomic import write_file
 from reprotrain.data.store.reader import Store
-from reprotrain.engine.evaluation import validate
 from reprotrain.project import paths
 from reprotrain.project.stages.process import stage
 from reprotrain.project.stored_runs import keep_finished_runs
+from reprotrain.recipes.plan import Plan
+from reprotrain.runs.early_scores import EarlyScores
+from reprotrain.runs.events import Listener
 from reprotrain.runs.folder import RunFolder
-from reprotrain.workers.roles import leading
 
 
 def main(name: str, dataset: str) -> None:
     """Write the validation files of every seed of the experiment `name`."""
     with stage(paths.DATA / dataset, paths.RUNS / name, paths.code_file("validate")):
-        store = Store(paths.DATA / dataset)
-        runs = [RunFolder(path) for path in sorted((paths.RUNS / name).glob("seed-*"))]
-        plan = runs[0].plan()
-        with leading(plan, store, plan.options.workers if plan.options.validation else 1) as group:
-            for run in runs:
-                output = paths.validation_folder(name, run.record().seed)
-                if plan.options.validation:
-                    validate(run, store, output, group)
-                else:
-                    write_file(output / "skipped.txt", "The plan switches validation off.\n")
+        store, code = Store(paths.DATA / dataset), paths.code_file("validate").read_text().strip()
+        folders = map(RunFolder, (paths.RUNS / name).glob("seed-*"))
+        runs = {run.record().seed: run for run in folders}
+        unscored = {}
+        for seed, run in sorted(runs.items()):
+            plan, output = run.plan(), paths.validation_folder(name, seed)
+            run.require_trained_on(store.manifest.summary)
+            if not plan.options.validation:
+                write_file(output / "skipped.txt", "The plan switches validation off.\n")
+            elif scores := EarlyScores(run, plan, code).complete():
+                scores.write(output)
+                final = [row for row in scores.rows if row.iteration == plan.counts.iterations]
+                print(*(f"[seed {seed}] {row.line()}" for row in final), sep="\n", flush=True)
+            else:
+                unscored[seed] = run
+        if unscored:
+            _validate(name, plan, store, unscored, code)
         # DVC has cached the runs by now, so the store can share its files.
         keep_finished_runs(name)
+
+
+def _validate(
+    name: str, plan: Plan, store: Store, runs: Mapping[int, RunFolder], code: str
+) -> None:
+    from reprotrain.engine.evaluation import validate
+    from reprotrain.project.parallel.seeds import for_each_seed
+    from reprotrain.workers.roles import leading
+
+    def validate_seed(seed: int, listener: Listener) -> None:
+        output = paths.validation_folder(name, seed)
+        with leading(plan, store, plan.options.workers) as group:
+            validate(runs[seed], store, output, group, listeners=[listener], validation_code=code)
+
+    for_each_seed(plan.on_device(None), list(runs), validate_seed)

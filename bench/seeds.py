@@ -1,0 +1,75 @@
+"""Four seeds through `dvc repro`, here and in the release.
+
+Each timing is of a new project, from the start of `dvc repro` to its report.
+"""
+
+import os
+import resource
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+from statistics import median
+
+import pandas as pd
+import yaml
+
+from reprotrain.project import paths
+from reprotrain.project.environment import NO_USAGE_REPORTING
+
+_PAIRS = 5
+_EXPERIMENT = {
+    "recipe": "fashion_resnet8",
+    "dataset": "fashion-mnist-sample",
+    "seeds": [1, 2, 3, 4],
+    "overrides": {"shards": 1, "micro_batch_size": 32, "gradient_accumulation_count": 1},
+}
+
+
+def timed_repro(python: Path, project: Path, environment: dict[str, str]) -> dict[str, float]:
+    """Make a project with the install that `python` is of, and time its first `dvc repro`."""
+    path = os.pathsep.join([str(python.parent), *os.get_exec_path()])
+    environment = environment | NO_USAGE_REPORTING | {"PATH": path}
+
+    def run(*arguments: object, folder: Path) -> None:
+        command = [python, "-m", *map(str, arguments)]
+        done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+        if done.returncode:
+            sys.exit(done.stdout + done.stderr)
+
+    run("reprotrain", "init", project, folder=project.parent)
+    params = yaml.safe_load((project / paths.PARAMS).read_text())
+    (project / paths.PARAMS).write_text(
+        yaml.safe_dump(params | {"experiments": {"a": _EXPERIMENT}})
+    )
+    start, before = time.perf_counter(), resource.getrusage(resource.RUSAGE_CHILDREN)
+    run("dvc", "repro", folder=project)
+    seconds, after = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
+    accuracy = pd.read_csv(project / paths.REPORTS / "summary.csv")["measured"].item()
+    shutil.rmtree(project)
+    cpu = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    return {"seconds": seconds, "CPU seconds": cpu, "accuracy": accuracy}
+
+
+def compare(release: Path | None, scratch: Path, pairs: int = _PAIRS) -> None:
+    """Print each pair's times, and the median ratio. `release` is an installed checkout."""
+    if release is None:
+        print("\nThe seeds are not timed: that needs --release, an install to compare with")
+        return
+    if not (python := release / ".venv" / "bin" / "python").is_file():
+        sys.exit(f"{release} has no .venv/bin/python; run `make install` there")
+    installs = {
+        "this": (Path(sys.executable), dict(os.environ)),
+        "release": (python, {k: v for k, v in os.environ.items() if k != "PYTHONPATH"}),
+    }
+    ratios = []
+    for number in range(pairs):
+        turns = list(installs.items())[:: -1 if number % 2 else 1]
+        pair = {name: timed_repro(at, scratch / name, env) for name, (at, env) in turns}
+        print(pd.DataFrame(pair).T.round(1).to_string(), flush=True)
+        ratios.append(pair["release"]["seconds"] / pair["this"]["seconds"])
+    print(
+        f"Four seeds go through `dvc repro` {median(ratios):.2f} times as fast as in the release "
+        f"({min(ratios):.2f} to {max(ratios):.2f} in {pairs} pairs)"
+    )

@@ -1,0 +1,86 @@
+"""Doing the seeds' work in forks, each confined to its share of the machine."""
+
+import signal
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from multiprocessing.connection import wait
+
+from reprotrain.errors import InputError, RunError, StopRequestError
+from reprotrain.project.parallel.display import SeedsDisplay
+from reprotrain.project.parallel.forks import STOP_SIGNALS, Fork
+from reprotrain.project.parallel.reservations import (
+    SECONDS_BETWEEN_TRIES,
+    Reservation,
+    try_to_reserve,
+)
+from reprotrain.project.parallel.shares import Share
+from reprotrain.runs.events import Listener, Notice
+
+# What is done for one seed. It tells its events to the listener.
+SeedWork = Callable[[int, Listener], None]
+
+
+def side_by_side(shares: Mapping[int, Share], gpus: int, work: SeedWork) -> dict[int, Exception]:
+    """Do each seed's work in a fork, as soon as its share is free. Return the failures by seed.
+
+    The machine has `gpus` GPUs. SIGTERM or Ctrl-C has the running seeds save, and starts no other.
+    """
+    waiting, display = list(shares), SeedsDisplay()
+    running: dict[Fork[None], tuple[int, Reservation]] = {}
+    failures: dict[int, Exception] = {}
+
+    def start(seed: int, reservation: Reservation) -> None:
+        def confined(listener: Listener) -> None:
+            reservation.confine()
+            work(seed, listener)
+
+        display.show(seed, Notice(text=f"Starting on {reservation}"))
+        running[Fork(confined, partial(display.show, seed))] = seed, reservation
+
+    def end(fork: Fork[None]) -> None:
+        seed, reservation = running.pop(fork)
+        reservation.release()
+        display.drop_bar(seed)
+        try:
+            fork.result()
+        except (InputError, RunError, OSError) as error:
+            failures[seed] = error
+            if (waiting or running) and not stop.is_set():
+                text = f"seed {seed} failed, and the others go on: {error}"
+                display.show(seed, Notice(text=text, is_warning=True))
+
+    with _noting_stop_signals() as stop, display.shown():
+        stopping = False
+        try:
+            while running or (waiting and not stop.is_set()):
+                if stop.is_set() and not stopping:
+                    stopping = True
+                    for fork in running:
+                        fork.stop()
+                while waiting and not stop.is_set():
+                    if not (reservation := try_to_reserve(shares[waiting[0]], gpus)):
+                        break
+                    start(waiting.pop(0), reservation)
+                ready = wait([fork.connection for fork in running], SECONDS_BETWEEN_TRIES)
+                for fork in [fork for fork in running if fork.connection in ready]:
+                    if not fork.hear():
+                        end(fork)
+        finally:
+            for fork in running:  # Only after an error here, such as a closed standard output.
+                fork.stop()
+    if waiting and not failures:
+        failures[waiting[0]] = StopRequestError("stopped before it began; the same command resumes")
+    return failures
+
+
+@contextmanager
+def _noting_stop_signals() -> Iterator[threading.Event]:
+    stop = threading.Event()
+    previous = {number: signal.signal(number, lambda *_: stop.set()) for number in STOP_SIGNALS}
+    try:
+        yield stop
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

@@ -1,0 +1,71 @@
+"""Which of a flow's experiments train side by side, and in what order their runs start."""
+
+import json
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import accumulate
+
+from reprotrain.base.cores import usable_cores, usable_memory
+from reprotrain.project import paths
+from reprotrain.project.parallel.turns import Turn
+from reprotrain.project.stored_runs import STORE
+from reprotrain.recipes.plan import Plan
+
+# A stage that only waits for cores holds about a sixth of this.
+_BYTES_PER_STAGE = 4 * 2**30
+# Runs are of like size if the largest is at most this many times the smallest.
+_LIKE_SIZE = 2
+
+
+def most_stages_at_once() -> int:
+    """How many stages a flow runs at a time on this machine, unless it is told."""
+    return max(min(usable_cores(), usable_memory() // _BYTES_PER_STAGE), 1)
+
+
+def runs_to_train(plans: Mapping[str, Plan], forced: Collection[str]) -> list[str]:
+    """Each run that these experiments have to train, or replay, as `EXPERIMENT SEED`.
+
+    A run that two of them share is listed for the first.
+    """
+    code, runs = paths.code_file("train").read_text().strip(), dict[str, str]()
+    for name, plan in plans.items():
+        for seed in json.loads(paths.seeds_file(name).read_bytes()):
+            identity = plan.identity(seed)
+            if name in forced or not STORE.has_run_known_to(identity, code, plan.model_hash):
+                runs.setdefault(identity, f"{name} {seed}")
+    return list(runs.values())
+
+
+def training_size(plan: Plan) -> float:
+    """A rough measure of one run's work, for comparing plans without tracing their models."""
+    samples = plan.counts.iterations * plan.global_batch_size
+    return plan.parameters * samples * (plan.options.image_size or 1) ** 2
+
+
+def groups_of_like_size(sizes: Mapping[str, float]) -> Iterator[list[str]]:
+    """Yield the experiments in groups whose runs are of like size, in their order otherwise.
+
+    A run keeps its share to its end, so a long one beside a short one would leave cores idle.
+    """
+    left = list(sizes)
+    while left:
+        group: list[str] = []
+        for name in left:
+            together = [sizes[member] for member in (*group, name)]
+            if max(together) <= _LIKE_SIZE * min(together):
+                group.append(name)
+        left = [name for name in left if name not in group]
+        yield group
+
+
+def turns_in(group: Sequence[str], runs: Mapping[str, int], at_once: int) -> dict[str, Turn]:
+    """Each experiment's turn, where `at_once` of them at a time share the machine.
+
+    `runs` has the number of runs of each.
+    """
+    turns = {}
+    for first in range(0, len(group), at_once):
+        names = group[first : first + at_once]
+        ends = list(accumulate(runs[name] for name in names))
+        for name, end in zip(names, ends, strict=True):
+            turns[name] = Turn(before=end - runs[name], after=ends[-1] - end)
+    return turns

@@ -1,0 +1,106 @@
+"""How runs divide stand-in machines, and the locks and turns that hold them to it."""
+
+import os
+from contextlib import suppress
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from reprotrain.engine.placement.devices import Machine
+from reprotrain.project.parallel import demand, reservations
+from reprotrain.project.parallel.reservations import try_to_reserve
+from reprotrain.project.parallel.shares import Demand, Resources, Share, plan_shares, runs_at_once
+from reprotrain.project.parallel.turns import Turn, as_first_begun
+from reprotrain.scheduling.training_order import groups_of_like_size, turns_in
+from tests.training import small_plan
+
+GIB = 2**30
+SMALL, ON_A_GPU = Demand(2 * GIB), Demand(4 * GIB, fewest_gpus=1, most_gpus=1)
+TWO_CORES, SIXTEEN_CORES = Resources(2, 16 * GIB), Resources(16, 64 * GIB)
+ONE_GPU, EIGHT_GPUS = Resources(16, 64 * GIB, 1), Resources(64, 512 * GIB, 8)
+
+
+@pytest.fixture(autouse=True)
+def _in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("resources", "needs", "cores", "gpus"),
+    [
+        (TWO_CORES, SMALL, [2], [0]),
+        (TWO_CORES, SMALL, [1, 1, 2], [0] * 3),
+        (TWO_CORES, SMALL, [1, 1, 1, 1], [0] * 4),
+        (TWO_CORES, Demand(4 * GIB, processes=2), [2, 2], [0] * 2),
+        (Resources(2, 4 * GIB), SMALL, [2, 2, 2], [0] * 3),
+        (Resources(2, GIB), SMALL, [2, 2], [0] * 2),
+        (SIXTEEN_CORES, SMALL, [6, 5, 5], [0] * 3),
+        (SIXTEEN_CORES, SMALL, [1] * 16 + [8, 8], [0] * 18),
+        (SIXTEEN_CORES, Demand(12 * GIB), [4, 4, 4, 4, 16], [0] * 5),
+        (ONE_GPU, ON_A_GPU, [16, 16, 16], [1, 1, 1]),
+        (ONE_GPU, Demand(8 * GIB, 2, fewest_gpus=2, most_gpus=2), [16, 16], [1, 1]),
+        (EIGHT_GPUS, ON_A_GPU, [8] * 8 + [32, 32], [1] * 10),
+        (EIGHT_GPUS, ON_A_GPU._replace(most_gpus=4), [8] * 8 + [32, 32], [1] * 8 + [4, 4]),
+        (EIGHT_GPUS, Demand(GIB, fewest_gpus=4, most_gpus=4), [32, 32, 64], [4, 4, 4]),
+        (EIGHT_GPUS._replace(memory=12 * GIB), ON_A_GPU, [32, 32, 64], [1, 1, 1]),
+    ],
+)
+def test_shares_of_stand_in_machines(resources, needs, cores, gpus):
+    assert plan_shares(resources, needs, len(cores)) == list(map(Share, cores, gpus))
+
+
+@given(st.integers(1, 64), st.lists(st.integers(1, 80), min_size=2, max_size=9), st.integers(1, 99))
+def test_any_runs_that_find_cores_together_fit_in_memory(cores, sizes, runs):
+    machine, free, used = Resources(cores, 100 * GIB), cores, 0
+    for size in sizes:
+        shares = plan_shares(machine, Demand(size * GIB), runs)
+        assert sum(s.cores for s in shares[: runs_at_once(machine, Demand(size * GIB))]) == cores
+        if (least := min(share.cores for share in shares)) <= free:
+            free, used = free - least, used + size
+    assert used <= 80
+
+
+@pytest.mark.parametrize(("on_each", "fewest"), [(GIB, 1), (8 * GIB, 2), (15 * GIB, 4)])
+def test_shards_share_a_gpu_as_far_as_its_memory_goes(tiny, monkeypatch, on_each, fewest):
+    described = SimpleNamespace(devices=4, facts={"memory_bytes": on_each})
+    backend = SimpleNamespace(describe=lambda: described)
+    monkeypatch.setattr(demand, "backend_for", lambda _: backend)
+    monkeypatch.setattr(demand, "find_machine", lambda _: Machine("GPU", 8, 16 * GIB))
+    resources, needs = demand.measure_demand(small_plan(tiny), cores=64)
+    assert (resources.gpus, needs.fewest_gpus, needs.most_gpus) == (8, fewest, 4)
+
+
+def test_no_core_or_gpu_is_reserved_twice(monkeypatch):
+    monkeypatch.setattr(reservations, "core_numbers", lambda: [2, 3, 6, 7])
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5, GPU-ab")
+    first, second = (try_to_reserve(Share(1, 1), gpus=2) for _ in range(2))
+    assert (first.cores, first.gpus, second.cores, second.gpus) == ([2], ["5"], [3], ["GPU-ab"])
+    assert try_to_reserve(Share(1, 1), gpus=2) is try_to_reserve(Share(3)) is None
+    first.release()
+    third = try_to_reserve(Share(3, 1), gpus=2)
+    confined = []
+    monkeypatch.setattr(os, "sched_setaffinity", lambda _, c: confined.extend(c), raising=False)
+    third.confine()
+    assert (confined, os.environ["CUDA_VISIBLE_DEVICES"]) == ([2, 6, 7], "5")
+
+
+def test_an_interrupted_command_keeps_the_order_that_it_began_with():
+    def order(command, waiting, interrupted=True):
+        with suppress(KeyboardInterrupt), as_first_begun(command, waiting) as found:
+            if interrupted:
+                raise KeyboardInterrupt
+        return found
+
+    assert order("a", [1, 2, 3]) == order("a", [2, 3]) == [1, 2, 3]
+    assert order("b", [3]) == [3]
+    assert order("b", [2, 3]) == order("b", [3], interrupted=False) == [2, 3]
+    assert order("b", [3]) == [3]
+
+
+def test_experiments_of_like_size_take_their_turns_together():
+    groups = groups_of_like_size({"a": 10, "long": 500, "b": 19, "c": 12, "short": 9})
+    assert list(groups) == [["a", "b", "c"], ["long"], ["short"]]
+    turns = turns_in(["a", "b", "c"], {"a": 3, "b": 2, "c": 1}, at_once=2)
+    assert turns == {"a": Turn(0, 2), "b": Turn(3, 0), "c": Turn(0, 0)}
