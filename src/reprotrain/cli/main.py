@@ -25,6 +25,7 @@ _HANDLERS = {
     "predict": "run_commands:predict",
     "export": "run_commands:export",
     "plan": "plan_command:show_plan",
+    "doctor": "doctor_command:examine",
     "benchmark": "benchmark_command:benchmark",
     "schedule": "schedule_command:schedule",
 }
@@ -116,6 +117,9 @@ def build_parsers() -> tuple[Parser, dict[str, Parser]]:
     export.add_argument(
         "--output", type=Path, default=Path("saved_model"), metavar="DIR", help="[saved_model]"
     )
+
+    doctor = command("doctor", "Show what this machine has, and check its GPU against its CPU")
+    add_option_flag(doctor, "device")
 
     _add_benchmark_flags(command("benchmark", "Run benchmarks.yml files in Graphcore's format"))
 

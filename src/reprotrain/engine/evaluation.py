@@ -40,10 +40,14 @@ class Evaluator:
         self._program, self._plan, self._store, self._group = program, plan, store, group
         machine = find_machine(plan.options.device, group.job if group else None)
         self._device = open_devices(machine, count=1, busy=1)[0]
-        dtype = choose_precision(plan.options, float16_is_fast=machine.float16_is_fast).compute
-        pieces = [program.task.input_piece(dtype), *program.model.pieces]
+        precision = choose_precision(
+            plan.options, machine.float16_is_fast, machine.bfloat16_is_fast
+        )
+        plain = machine.kind == "GPU"
+        pieces = [program.task.input_piece(precision.compute), *program.model.pieces]
         self._forward = tf.function(
-            lambda weights, batch: run_pieces(pieces, weights, batch).tensors, autograph=False
+            lambda weights, batch: run_pieces(pieces, weights, batch, plain=plain).tensors,
+            autograph=False,
         )
 
     def score(

@@ -11,7 +11,6 @@ from reprotrain.base.arrays import Arrays
 from reprotrain.engine.executor import UpdateResult
 from reprotrain.engine.group import WorkerGroup
 from reprotrain.engine.local.variables import CARRIED_STATE_PREFIX
-from reprotrain.engine.pipeline.executor import Pipeline
 from reprotrain.engine.placement.layout import Layout
 from reprotrain.engine.registry import executor_for
 from reprotrain.models.piece import Tensors

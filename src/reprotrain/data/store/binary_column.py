@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-# A call through ctypes releases Python's lock.
+# A call through ctypes, of this or of `memmove`, releases Python's lock.
 _madvise = ctypes.CDLL(None).madvise
 _madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 
@@ -20,10 +20,10 @@ class BinaryColumn:
     """A column of Arrow's type `binary`, whose cells are read many at a time."""
 
     def __init__(self, column: pa.ChunkedArray) -> None:
-        self._chunks = [chunk for chunk in column.chunks if len(chunk)]
-        self._first_rows = np.cumsum([0, *map(len, self._chunks)])
+        self._column = column  # It keeps the memory mapped.
         addresses, sizes = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
-        for chunk in self._chunks:
+        for chunk in filter(len, column.chunks):
+            chunk.validate(full=True)  # A damaged offset would otherwise be a wild address.
             _, offsets, content = chunk.buffers()
             ends = np.frombuffer(offsets, "<i4", len(chunk) + 1, 4 * chunk.offset).astype(np.int64)
             addresses.append(content.address + ends[:-1])
@@ -36,10 +36,11 @@ class BinaryColumn:
         filled = np.flatnonzero(self._sizes[rows])
         addresses, sizes = self._addresses[rows[filled]], self._sizes[rows[filled]]
         spans = list(zip(addresses.tolist(), sizes.tolist(), strict=True))
+        # The kernel fetches all the cells at once, while the first are being copied.
         for address, size in spans:
             into_page = address % mmap.PAGESIZE
             _madvise(address - into_page, size + into_page, mmap.MADV_WILLNEED)
-        for index, (address, size) in zip(filled.tolist(), spans):
+        for index, (address, size) in zip(filled.tolist(), spans, strict=True):
             copy = np.empty(size, np.uint8)
             ctypes.memmove(copy.ctypes.data, address, size)
             cells[index] = copy.tobytes()

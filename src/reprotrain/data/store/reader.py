@@ -72,20 +72,26 @@ class Store:
 
     def batches(self, split: str) -> list[pa.RecordBatch]:
         """The Arrow record batches of a split: views into its file, which is read on demand."""
-        path = split_file(self.folder, split)
         try:
-            file = pa.ipc.open_file(pa.memory_map(str(path)))
+            file = pa.ipc.open_file(pa.memory_map(str(split_file(self.folder, split))))
             return [file.get_batch(number) for number in range(file.num_record_batches)]
         except (OSError, pa.ArrowInvalid) as error:
-            raise InputError(f"{path} is damaged ({error}); delete {self.folder}") from None
+            raise self._damaged(split, error) from None
 
     def split(self, name: str) -> LabelledImages | ImageFileSplit:
         """The "train" or "validation" split of images. `SequenceSplit` reads other data."""
         batches, shape = self.batches(name), self.manifest.summary.image_shape
         if shape is None:
-            return ImageFileSplit(batches)
+            try:
+                return ImageFileSplit(batches)
+            except pa.ArrowInvalid as error:
+                raise self._damaged(name, error) from None
         images = batches[0]["image"].values.to_numpy().reshape(-1, *shape)
         return LabelledImages(images, batches[0]["label"].to_numpy())
+
+    def _damaged(self, split: str, error: Exception) -> InputError:
+        path = split_file(self.folder, split)
+        return InputError(f"{path} is damaged ({error}); delete {self.folder}")
 
 
 class SequenceSplit:
