@@ -2,6 +2,7 @@
 
 import time
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -11,7 +12,7 @@ from bench.workload import Contender
 _PAIRS = 3
 
 
-def _footprint(**job: object) -> dict[str, float]:
+def _footprint(**job: Any) -> dict[str, float]:
     start = time.time()
     with Contender("ours", measure="footprint", **job) as contender:
         result = contender.ask()

@@ -33,7 +33,7 @@ def timed_repro(python: Path, project: Path, environment: dict[str, str]) -> dic
     environment = environment | NO_USAGE_REPORTING | {"PATH": path}
 
     def run(*arguments: object, folder: Path) -> None:
-        command = [python, "-m", *map(str, arguments)]
+        command = [str(python), "-m", *map(str, arguments)]
         done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
         if done.returncode:
             sys.exit(done.stdout + done.stderr)

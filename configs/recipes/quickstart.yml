@@ -1,5 +1,5 @@
 fashion_resnet8:
-  description: ResNet-8 in two shards on the embedded Fashion-MNIST sample
+  description: ResNet-8 on the embedded Fashion-MNIST sample
   model: resnet
   model_size: 8
   dataset: fashion-mnist-sample

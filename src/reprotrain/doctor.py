@@ -22,7 +22,7 @@ from reprotrain.runs.run_json import Replay, describe_hardware
 from reprotrain.verification import verify_runs
 
 RECIPE = "fashion_resnet8"
-_FEW_UPDATES = {"iterations": 4, "warmup_epochs": 0, "abs_learning_rate": 0.02}
+_FEW_UPDATES: dict[str, Any] = {"iterations": 4, "warmup_epochs": 0, "abs_learning_rate": 0.02}
 # IPUs draw dropout masks of their own, which no CPU can repeat.
 _NOISE = {"dropout_rate": 0.2, "mixup_alpha": 0.2}
 
