@@ -13,11 +13,11 @@ from bench import workload
 from reprotrain.data.prepare import prepare
 from reprotrain.data.request import DataRequest
 from reprotrain.data.store.reader import Store
+from reprotrain.engine.local.registry import executor_for
 from reprotrain.engine.pipeline.tuning import tuned_layout
 from reprotrain.engine.placement.layout import open_layout_devices
 from reprotrain.engine.placement.planner import plan_layout
 from reprotrain.engine.planning import make_plan
-from reprotrain.engine.registry import executor_for
 from reprotrain.recipes.plan import Plan
 from reprotrain.recipes.settings import check_settings
 from reprotrain.runs.folder import RunFolder

@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 
 from reprotrain.data.known import KNOWN
+from reprotrain.engine.local.registry import executor_for
 from reprotrain.engine.pipeline.executor import Pipeline
 from reprotrain.engine.placement.devices import Machine
 from reprotrain.engine.placement.layout import fold, open_layout_devices, planned_shards
 from reprotrain.engine.placement.planner import choose_layout
 from reprotrain.engine.planning import make_plan, options_for
 from reprotrain.engine.program import Program
-from reprotrain.engine.registry import executor_for
 from reprotrain.recipes.settings import check_settings, overlay
 from reprotrain.runs.folder import RunFolder
 from reprotrain.training import train

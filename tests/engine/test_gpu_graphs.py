@@ -55,7 +55,8 @@ def nodes_of(function, *specs):
 
 def without_kernel(nodes, device):
     def accepts(kernel, node):
-        return kernel.device_type == device and all(
+        # Outside XLA, a kernel registered for DEFAULT serves every device that has none of its own.
+        return kernel.device_type in {device, device if "XLA" in device else "DEFAULT"} and all(
             node.attr[each.name].type in each.allowed_values.list.type
             for each in kernel.constraint
             if node.attr[each.name].type

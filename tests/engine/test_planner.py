@@ -10,6 +10,7 @@ from reprotrain.engine import backend
 from reprotrain.engine.placement import planner
 from reprotrain.engine.placement.devices import Machine
 from reprotrain.engine.planning import make_plan
+from reprotrain.engine.program import Program
 from reprotrain.recipes.catalogue import Recipe
 from reprotrain.recipes.precisions import is_as_precise
 from reprotrain.runs.events import UpdatesDone
@@ -98,7 +99,9 @@ def test_what_cannot_be_fused_or_streamed_is_not_and_says_why(tiny, speech):
         chosen_layout(own, fused_micro_batches=2)
     with pytest.raises(InputError, match="3 does not divide the 4 micro-batches"):
         chosen_layout(batches(8, 4), fused_micro_batches=3)
-    recurrent = small_program(speech, truncation_length=5, micro_batch_size=10)
+    settings = {"model_size": 6, "truncation_length": 5, "micro_batch_size": 10}
+    plan = make_plan(None, settings, speech.manifest.summary)
+    recurrent = Program.build(plan.options, plan.data)
     assert chosen_layout(recurrent).executor == "pipeline"
     with pytest.raises(InputError, match="starts from the recurrent state"):
         chosen_layout(recurrent, executor="streams")

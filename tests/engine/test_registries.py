@@ -5,8 +5,8 @@ from typing import get_args
 import pytest
 
 from reprotrain.backends import BACKENDS
+from reprotrain.engine.local.registry import EXECUTORS
 from reprotrain.engine.placement.pipeline_schedules import PIPELINE_SCHEDULES
-from reprotrain.engine.registry import EXECUTORS
 from reprotrain.optim.lr_schedules import LR_SCHEDULES
 from reprotrain.optim.update_rules import OPTIMISERS
 from reprotrain.recipes.options import Options

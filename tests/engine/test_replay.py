@@ -6,7 +6,7 @@ import pytest
 
 from reprotrain.backends import backend_for
 from reprotrain.engine.evaluation import validate
-from reprotrain.engine.pipeline.executor import Pipeline
+from reprotrain.engine.local.executor import LocalExecutor
 from reprotrain.engine.planning import make_plan
 from reprotrain.engine.probes import Arithmetic, Probes
 from reprotrain.engine.replay import replay
@@ -74,7 +74,7 @@ def with_another_seed(folder, path):
 
 def interrupted(store, path, settings, after):
     """A run of which `after` updates were made."""
-    folder, run_updates = RunFolder(path), Pipeline.run
+    folder, run_updates = RunFolder(path), LocalExecutor.run
 
     def failing(self, stream, done, rates):
         if done >= after:
@@ -82,7 +82,7 @@ def interrupted(store, path, settings, after):
         return run_updates(self, stream, done, rates)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Pipeline, "run", failing)
+        patch.setattr(LocalExecutor, "run", failing)
         with pytest.raises(ZeroDivisionError):
             train(plan_for(store, settings), store, folder, 1, code="first")
     assert folder.has_snapshot()

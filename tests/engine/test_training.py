@@ -11,7 +11,7 @@ from safetensors.numpy import load_file
 
 from reprotrain import InputError, RunError
 from reprotrain.engine.evaluation import validate
-from reprotrain.engine.pipeline.executor import Pipeline
+from reprotrain.engine.local.executor import LocalExecutor
 from reprotrain.errors import exit_on_error
 from reprotrain.runs.folder import RunFolder
 from tests.training import assert_close, assert_same_run, small_run
@@ -167,12 +167,12 @@ def test_two_trainers_never_share_a_folder(tiny, tmp_path):
 def test_a_lasting_nan_stops_the_run_and_keeps_the_last_good_checkpoint(
     tiny, tmp_path, monkeypatch
 ):
-    run = Pipeline.run
+    run = LocalExecutor.run
 
     def blow_up_in_second_epoch(pipeline, stream, done, rates):
         return run(pipeline, stream, done, [1e38 if done >= 14 else rate for rate in rates])
 
-    monkeypatch.setattr(Pipeline, "run", blow_up_in_second_epoch)
+    monkeypatch.setattr(LocalExecutor, "run", blow_up_in_second_epoch)
     with pytest.raises(RunError, match=r"NaN or infinite|not finite"):
         small_run(tiny, tmp_path, **RECIPE, keep_ckpts=1)
     good = load_file(tmp_path / "ckpt-12.safetensors")

@@ -161,7 +161,7 @@ def upgraded(reproduce):
 @pytest.mark.parametrize(
     "reproduce",
     [
-        pytest.param(by_dvc, id="dvc"),
+        pytest.param(by_dvc, id="dvc", marks=pytest.mark.slow),
         pytest.param(by_its_own_flow, id="flow", marks=pytest.mark.slow),
         pytest.param(upgraded(lambda _: repro_in_process(report=True)), id="upgraded"),
         pytest.param(upgraded(by_dvc), id="upgraded-dvc", marks=pytest.mark.slow),

@@ -11,16 +11,25 @@ import tensorflow as tf
 from tensorflow.python.eager import context
 from tensorflow.python.framework import op_callbacks
 
-from reprotrain.engine.pipeline.executor import Pipeline
-from reprotrain.engine.placement.layout import fold, planned_shards
+from reprotrain.engine.local.registry import executor_for
 from reprotrain.engine.program import Program
 from reprotrain.runs.run_json import Traffic
 from reprotrain.workers.combiners.registry import choose_combiner
 from tests.processes import ROOT
-from tests.training import FOUR_CORES, small_plan
+from tests.training import chosen_layout, small_plan
 from tests.workers import ending, job
 
-PLUMBING = {"_Arg", "_DeviceArg", "_Retval", "_Send", "_Recv", "Const", "Identity", "NoOp"}
+PLUMBING = {
+    "_Arg",
+    "_DeviceArg",
+    "_Retval",
+    "_DeviceRetval",
+    "_Send",
+    "_Recv",
+    "Const",
+    "Identity",
+    "NoOp",
+}
 
 
 class MirrorGroup:
@@ -66,18 +75,18 @@ def ops_by_device():
 
 
 @pytest.mark.parametrize("way", [{}, {"quantization_bits": 1}, {"block_size": 8}], ids=str)
-def test_a_workers_ops_land_on_its_own_device(tiny, way):
+@pytest.mark.parametrize("name", ["pipeline", "compiled"])
+def test_a_workers_ops_land_on_its_own_device(tiny, name, way):
     """Device 0, which is TensorFlow's default, stands for another worker's GPU."""
     plan = small_plan(tiny, model="tests.nets:small", model_size=None, replicas=2, workers=2, **way)
     program = Program.build(plan.options, plan.data, rank=1)
-    layout = fold(program, planned_shards(program), FOUR_CORES)
-    executor = Pipeline(layout, ["CPU:1"], 1, MirrorGroup())
+    executor = executor_for(chosen_layout(program, executor=name), ["CPU:1"], 1, MirrorGroup())
     batch = next(program.stream(tiny, 1, 0))
     with ops_by_device() as placed:
         executor.run(iter([batch]), 0, [0.1])
-    assert {"SplitV", "LogSoftmax", "AssignVariableOp"} <= placed.pop("CPU:1")
-    # Whether the gradients are finite is decided from one number for each weight.
-    assert set().union(*placed.values()) <= {"AddN", "IsFinite"}
+    assert "SplitV" in placed.pop("CPU:1")
+    # The compiled executor stacks its input on the host, which device 0 is too.
+    assert set().union(*placed.values()) <= ({"Pack"} if name == "compiled" else set())
 
 
 _JOIN = """

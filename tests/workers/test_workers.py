@@ -99,15 +99,15 @@ SPY = """
 import sys
 
 if "reprotrain" in " ".join(sys.orig_argv):
-    from reprotrain.engine.pipeline.executor import Pipeline
+    from reprotrain.engine.local.executor import LocalExecutor
     from safetensors.numpy import save_file
 
-    def _run_update(self, stream, done, rate, real=Pipeline._run_update):
+    def _run_update(self, stream, done, rate, real=LocalExecutor._run_update):
         result = real(self, stream, done, rate)
         save_file(self.weights(), f"{self._group.rank}-{done + 1}.safetensors")
         return result
 
-    Pipeline._run_update = _run_update
+    LocalExecutor._run_update = _run_update
 """
 
 

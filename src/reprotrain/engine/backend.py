@@ -10,6 +10,7 @@ from rich.filesize import decimal
 
 from reprotrain.engine.executor import Executor
 from reprotrain.engine.group import WorkerGroup
+from reprotrain.engine.local.registry import executor_for
 from reprotrain.engine.pipeline.tuning import tuned_layout
 from reprotrain.engine.placement.layout import configure_layout_devices, fold, open_layout_devices
 from reprotrain.engine.placement.partition import PieceGroups
@@ -19,7 +20,6 @@ from reprotrain.engine.placement.planner import (
     plan_layout,
 )
 from reprotrain.engine.program import Program
-from reprotrain.engine.registry import executor_for
 from reprotrain.errors import InputError
 from reprotrain.recipes.plan import Plan
 from reprotrain.runs.run_json import LayoutSummary

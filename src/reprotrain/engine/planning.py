@@ -41,7 +41,8 @@ def make_plan(
     `download`, pretrained weights go unchecked, and the plan is only fit to be shown.
     """
     settings = overlay(recipe.settings if recipe else {}, overrides)
-    if _asks_for_pipeline(overrides) and not settings.keys() & _EXECUTOR_OPTIONS:
+    chooses = settings.get("device") != "ipu" and not settings.keys() & _EXECUTOR_OPTIONS
+    if chooses and _asks_for_pipeline(overrides):
         settings = settings | {"executor": "pipeline"}
     options = options_for(settings, data)
     counts = derive_counts(options, options.epoch_size or data.train_samples)

@@ -10,9 +10,9 @@ import tensorflow as tf
 from reprotrain.base.arrays import Arrays
 from reprotrain.engine.executor import UpdateResult
 from reprotrain.engine.group import WorkerGroup
+from reprotrain.engine.local.registry import executor_for
 from reprotrain.engine.local.variables import CARRIED_STATE_PREFIX
 from reprotrain.engine.placement.layout import Layout
-from reprotrain.engine.registry import executor_for
 from reprotrain.models.piece import Tensors
 from reprotrain.runs.run_json import TimedStep
 

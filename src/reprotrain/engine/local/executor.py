@@ -96,5 +96,6 @@ class LocalExecutor(ABC):
 
 def summed_metrics(batches: Sequence[Mapping[str, tf.Tensor]]) -> dict[str, float]:
     """Each metric's sum over the batches, fetched from the device in one copy."""
-    table = tf.stack([tf.stack(list(metrics.values())) for metrics in batches]).numpy()
+    with tf.device(batches[0]["loss/sum"].device):
+        table = tf.stack([tf.stack(list(metrics.values())) for metrics in batches]).numpy()
     return dict(zip(batches[0], table.sum(0, np.float64).tolist(), strict=True))

@@ -84,7 +84,8 @@ class WeightUpdate:
             self._apply([factor, rate, tf.constant(done, tf.int32), terms])
             return True
         for total in self._variables.sums.values():
-            total.assign(tf.zeros_like(total))
+            with tf.device(total.device):
+                total.assign(tf.zeros_like(total))
         return False
 
     def trace_if_finite(self, scalars: UpdateScalars, scale: tf.Tensor) -> tf.Tensor:
@@ -114,7 +115,8 @@ class WeightUpdate:
         for total in self._variables.sums.values():
             with tf.device(total.device):
                 totals.append(tf.reduce_sum(total))
-        return [tf.math.is_finite(tf.add_n(totals))]
+        with tf.device(totals[0].device):
+            return [tf.math.is_finite(tf.add_n(totals))]
 
     def _trace_apply(
         self, gradient_factor: tf.Tensor, scalars: UpdateScalars, only_if: tf.Tensor | None = None

@@ -36,7 +36,7 @@ def can_fork() -> bool:
     return sys.platform == "linux" and not ("tensorflow" in sys.modules and runtime_has_started())
 
 
-class Fork(Generic[T]):
+class ForkedCall(Generic[T]):
     """A process that calls `work` with a listener, whose events come to `listener` in this one.
 
     It gets SIGTERM if this process ends first.

@@ -8,7 +8,7 @@ from functools import partial
 from reprotrain.base.cores import core_numbers, usable_cores
 from reprotrain.errors import InputError, RunError, StopRequestError
 from reprotrain.project.parallel.demand import measure_demand
-from reprotrain.project.parallel.forks import Fork, can_fork
+from reprotrain.project.parallel.forks import ForkedCall, can_fork
 from reprotrain.project.parallel.reservations import (
     whole_machine,
 )
@@ -65,7 +65,7 @@ def _shares_for(plan: Plan, runs: int) -> tuple[Resources, list[Share]]:
     # A run with more cores has more micro-batches in flight, and so needs more memory.
     count = max(cores // runs, 1)
     while True:
-        resources, demand = Fork(partial(measure_on, count), print).result()
+        resources, demand = ForkedCall(partial(measure_on, count), print).result()
         shares = plan_shares(resources, demand, runs)
         fewest = min(share.cores for share in shares)
         if resources.gpus or not count < fewest < cores:

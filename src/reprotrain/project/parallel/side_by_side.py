@@ -9,7 +9,7 @@ from multiprocessing.connection import wait
 
 from reprotrain.errors import InputError, RunError, StopRequestError
 from reprotrain.project.parallel.display import SeedsDisplay
-from reprotrain.project.parallel.forks import STOP_SIGNALS, Fork
+from reprotrain.project.parallel.forks import STOP_SIGNALS, ForkedCall
 from reprotrain.project.parallel.reservations import (
     SECONDS_BETWEEN_TRIES,
     Reservation,
@@ -28,7 +28,7 @@ def side_by_side(shares: Mapping[int, Share], gpus: int, work: SeedWork) -> dict
     The machine has `gpus` GPUs. SIGTERM or Ctrl-C has the running seeds save, and starts no other.
     """
     waiting, display = list(shares), SeedsDisplay()
-    running: dict[Fork[None], tuple[int, Reservation]] = {}
+    running: dict[ForkedCall[None], tuple[int, Reservation]] = {}
     failures: dict[int, Exception] = {}
 
     def start(seed: int, reservation: Reservation) -> None:
@@ -37,9 +37,9 @@ def side_by_side(shares: Mapping[int, Share], gpus: int, work: SeedWork) -> dict
             work(seed, listener)
 
         display.show(seed, Notice(text=f"Starting on {reservation}"))
-        running[Fork(confined, partial(display.show, seed))] = seed, reservation
+        running[ForkedCall(confined, partial(display.show, seed))] = seed, reservation
 
-    def end(fork: Fork[None]) -> None:
+    def end(fork: ForkedCall[None]) -> None:
         seed, reservation = running.pop(fork)
         reservation.release()
         display.drop_bar(seed)
