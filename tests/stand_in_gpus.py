@@ -21,7 +21,7 @@ def list_as_gpus(count, patch=setattr):
 
 def install_cards(monkeypatch, count, capability=(8, 0), usable=True):
     """Cards of 40 GiB for the length of a test. Unless `usable`, only the driver lists them."""
-    cards = tuple(Card("A100", 40 * GIB, capability, f"id{n}", str(n)) for n in range(count))
+    cards = tuple(Card("A100", 40 * GIB, capability, f"id{n}") for n in range(count))
     monkeypatch.setattr(gpus, "nvidia_driver", lambda: NvidiaDriver(cards, "570.86", "12.8"))
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
     monkeypatch.setattr(context, "_context", context.Context())  # One that has not started.

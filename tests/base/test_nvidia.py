@@ -27,12 +27,9 @@ def test_cards_are_listed_with_their_memory_and_identity(ask):
     assert len({card.uuid for card in driver.cards}) == 2
 
 
-@pytest.mark.parametrize("visible", [{}, {"CUDA_VISIBLE_DEVICES": "3,1"}])
-def test_a_selector_shows_its_card_alone(ask, visible):
-    cards = ask(STAND_IN_CARDS="4", **visible).cards
-    assert len(cards) == (2 if visible else 4)
-    for card in cards:
-        assert ask(CUDA_VISIBLE_DEVICES=card.selector).cards == (card,)
+def test_only_the_visible_cards_are_listed(ask):
+    cards = ask(STAND_IN_CARDS="4").cards
+    assert ask(STAND_IN_CARDS="4", CUDA_VISIBLE_DEVICES="3,1").cards == (cards[3], cards[1])
 
 
 def test_having_no_card_is_no_failure(ask):

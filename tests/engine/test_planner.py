@@ -3,6 +3,8 @@
 from dataclasses import replace
 
 import pytest
+import tensorflow as tf
+from tensorflow.python.framework import kernels
 
 from reprotrain import InputError
 from reprotrain.data.known import KNOWN
@@ -107,6 +109,30 @@ def test_what_cannot_be_fused_or_streamed_is_not_and_says_why(tiny, speech):
         chosen_layout(recurrent, executor="streams")
 
 
+def test_a_gpu_takes_no_streams_and_does_not_compile_what_xla_lacks(tiny):
+    with pytest.raises(InputError, match="they are for CPU cores"):
+        chosen_layout(batches(8, 4), ONE_GPU, streams=2)
+    rotating = small_program(tiny, model="tests.nets:rotating")
+    assert chosen_layout(rotating, ONE_GPU).executor == "pipeline"
+    tf.function(tf.negative, jit_compile=True)(1.0)  # XLA registers its kernels when first used.
+    for op in (*planner.OPS_THAT_XLA_LACKS, "Conv2D"):
+        devices = {each.device_type for each in kernels.get_registered_kernels_for_op(op).kernel}
+        assert "CPU" in devices
+        assert ("XLA_CPU_JIT" in devices) == (op == "Conv2D"), op
+
+
+def test_the_release_s_plan_layout_still_gives_a_pipeline(tiny):
+    from reprotrain.engine.layout import open_layout_devices, plan_layout
+
+    from reprotrain.engine.pipeline import Pipeline
+
+    plan = small_plan(tiny, shards=2, gradient_accumulation_count=4, executor="auto")
+    layout = plan_layout(plan)
+    pipeline = Pipeline(layout, open_layout_devices(layout), 1)
+    (result,) = pipeline.run(layout.program.stream(tiny, 1, 0), 0, [0.1])
+    assert (len(layout.shards), result.totals["loss/count"]) == (2, plan.global_batch_size)
+
+
 def plan_of(recipe_settings, **overrides):
     recipe = Recipe("r", "", {"dataset": "cifar-10", "model_size": 8} | recipe_settings)
     return make_plan(recipe, overrides, KNOWN["cifar-10"].summary)
@@ -114,6 +140,7 @@ def plan_of(recipe_settings, **overrides):
 
 def test_the_user_s_shards_are_obeyed_and_a_recipe_s_are_left_to_the_planner():
     assert plan_of({}, shards=2).options.executor == "pipeline"
+    assert "streams" in plan_of({}, shards=2, streams=2).unused
     assert plan_of({"shards": 2}).options.executor == "auto"
 
 

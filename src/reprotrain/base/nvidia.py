@@ -5,7 +5,6 @@ renumber its GPUs. The driver answers without opening any, and also knows each c
 """
 
 import ctypes
-import os
 import re
 from contextlib import suppress
 from functools import cache
@@ -29,8 +28,6 @@ class Card(NamedTuple):
     compute_capability: tuple[int, int]
     # The same in every process, however the card is numbered there.
     uuid: str
-    # The value of CUDA_VISIBLE_DEVICES that shows a new process this card alone.
-    selector: str
 
 
 class NvidiaDriver(NamedTuple):
@@ -103,10 +100,8 @@ def _card(cuda: ctypes.CDLL, number: int) -> Card:
     _check(cuda.cuDeviceGetAttribute(ctypes.byref(minor), _CAPABILITY_MINOR, device))
     # The first version gives all MIG instances their card's identity, and NCCL cannot join those.
     _check(cuda.cuDeviceGetUuid(uuid, device))
-    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
-    selector = listed.split(",")[number].strip() if listed else str(number)
     capability = (major.value, minor.value)
-    return Card(name.value.decode(), memory.value, capability, uuid.raw.hex(), selector)
+    return Card(name.value.decode(), memory.value, capability, uuid.raw.hex())
 
 
 def _check(code: int) -> None:

@@ -25,7 +25,7 @@ from reprotrain.runs.listeners import print_event
 from reprotrain.runs.scores import Score, Scores
 from reprotrain.tasks.task import ALONE, Evaluation, Peers
 
-_BATCHES_AT_ONCE = 2
+_FEWEST_BATCHES_AT_ONCE = 2
 
 # What is called after each batch. It may raise, to cut a validation short.
 Interruption = Callable[[], object]
@@ -40,6 +40,10 @@ class Evaluator:
         self._program, self._plan, self._store, self._group = program, plan, store, group
         machine = find_machine(plan.options.device, group.job if group else None)
         self._device = open_devices(machine, count=1, busy=1)[0]
+        # A training in streams has left each operation one thread, so batches must fill the cores.
+        threads = tf.config.threading.get_intra_op_parallelism_threads() or machine.capacity
+        filling = machine.capacity // threads if machine.kind == "CPU" else 1
+        self._at_once = max(filling, _FEWEST_BATCHES_AT_ONCE)
         precision = choose_precision(
             plan.options, machine.float16_is_fast, machine.bfloat16_is_fast
         )
@@ -102,7 +106,7 @@ class Evaluator:
                 outputs: Tensors = self._forward(weights, batch)
                 return outputs
 
-        return parallel_map(forward, batches, _BATCHES_AT_ONCE, _BATCHES_AT_ONCE)
+        return parallel_map(forward, batches, self._at_once, self._at_once)
 
 
 def validate(

@@ -29,8 +29,6 @@ from reprotrain.recipes.settings import Settings, overlay
 from reprotrain.recipes.unused import unhonoured_settings, unreached_options, unused_settings
 from reprotrain.runs.tensor_files import arrays_hash
 
-_EXECUTOR_OPTIONS = {"executor", "streams", "fused_micro_batches"}
-
 
 def make_plan(
     recipe: Recipe | None, overrides: Settings, data: DataSummary, *, download: bool = True
@@ -41,7 +39,7 @@ def make_plan(
     `download`, pretrained weights go unchecked, and the plan is only fit to be shown.
     """
     settings = overlay(recipe.settings if recipe else {}, overrides)
-    chooses = settings.get("device") != "ipu" and not settings.keys() & _EXECUTOR_OPTIONS
+    chooses = settings.get("device") != "ipu" and "executor" not in settings
     if chooses and _asks_for_pipeline(overrides):
         settings = settings | {"executor": "pipeline"}
     options = options_for(settings, data)

@@ -111,7 +111,8 @@ def _train_together(stages: Stages, experiments: Mapping[str, Sequence[str]]) ->
     }
     entries = read_params().experiments
     command = [stages.parallel, {name: entries[name].model_dump_json() for name in experiments}]
-    with as_first_begun(command, runs_to_train(plans, stages.forced)) as order:
+    waiting = runs_to_train(plans, stages.forced)
+    with as_first_begun(command, waiting, has_failed=lambda: bool(stages.errors)) as order:
         runs = Counter(run.partition(" ")[0] for run in order)
         groups = [list(runs)]
         if not stages.parallel:

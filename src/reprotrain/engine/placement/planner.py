@@ -6,6 +6,7 @@ shards, then that pipeline with recomputation.
 """
 
 import math
+import os
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -31,6 +32,18 @@ _FUSED_SAMPLES = {"CPU": 32, "GPU": 128}
 _FUSED_BYTES_ON_CPU = 2**28
 # The share of the memory that more streams and more fusing may fill, since the need is an estimate.
 _MEMORY_SHARE = 0.5
+# Those that Keras's layers use. XLA's own list can be read only once TensorFlow has started.
+OPS_THAT_XLA_LACKS = frozenset(
+    {
+        "CropAndResize",
+        "EagerPyFunc",
+        "ImageProjectiveTransformV3",
+        "PyFunc",
+        "ResizeArea",
+        "ResizeBicubic",
+        "ScaleAndTranslate",
+    }
+)
 
 
 def plan_layout(
@@ -41,14 +54,18 @@ def plan_layout(
     Without a `job`, all of the plan's workers are taken to share this machine. The `earlier`
     layout of a run is kept if it fits here, since another would round differently.
     """
-    options = plan.options
-    program, machine = Program.build(options, plan.data), find_machine(options.device, job)
-    machine = machine if job else machine.divided(options.workers)
+    program, machine = Program.build(plan.options, plan.data), _machine_for(plan.options, job)
     if earlier and _can_repeat(earlier, program, machine):
         repeated = repeat_layout(earlier, program, machine)
         if not repeated.memory_problem():
             return repeated
     return choose_layout(program, plan.shards, machine)
+
+
+def plan_pipeline(plan: Plan, job: WorkerPosition | None = None) -> Layout:
+    """The layout of a plan as the pipeline that it states, whatever else would be faster."""
+    program = Program.build(plan.options, plan.data)
+    return fold(program, plan.shards, _machine_for(plan.options, job))
 
 
 def choose_layout(program: Program, shards: PieceGroups, machine: Machine) -> Layout:
@@ -64,6 +81,9 @@ def choose_layout(program: Program, shards: PieceGroups, machine: Machine) -> La
     obstacle = _obstacle(whole)
     if options.executor != "auto" and obstacle:
         raise InputError(f"executor = {executor!r} cannot run this training: {obstacle}")
+    if options.streams not in (None, 1) and (obstacle or executor != "streams"):
+        reason = obstacle or "they are for CPU cores, and it runs on a GPU"
+        raise InputError(f"streams cannot apply to this training: {reason}")
     if options.executor != "auto" or not (obstacle or whole.memory_problem()):
         return _widened(whole)
     if options.fused_micro_batches not in (None, 1):
@@ -80,7 +100,8 @@ def repeat_layout(earlier: LayoutSummary, program: Program, machine: Machine) ->
         layout = fold(program, shards, machine, earlier.recomputes)
     else:
         layout = _whole_model(replace(program, fused=earlier.fused), machine, earlier.executor)
-    return replace(layout, streams=earlier.streams, threads=earlier.threads or layout.threads)
+    streams = min(earlier.streams, machine.capacity)  # Their number changes no bit.
+    return replace(layout, streams=streams, threads=_threads_of(earlier) or layout.threads)
 
 
 def configure_expected_devices(
@@ -94,7 +115,7 @@ def configure_expected_devices(
     count, busy = device_counts(options, options.shards, machine)
     if _preferred_executor(options, machine) == "streams":
         busy = _most_streams(options, machine)
-    threads = earlier.threads if earlier else None
+    threads = _threads_of(earlier) if earlier else None
     configure_devices(machine, count, busy, threads or threads_for(machine, busy))
 
 
@@ -117,10 +138,20 @@ def idle_gpu_advice(layout: Layout) -> str | None:
     return f"{idle}, since its replicas do not divide among more. Other seeds can use the rest."
 
 
+def _machine_for(options: Options, job: WorkerPosition | None) -> Machine:
+    machine = find_machine(options.device, job)
+    return machine if job else machine.divided(options.workers)
+
+
 def _preferred_executor(options: Options, machine: Machine) -> ExecutorName:
     if options.executor != "auto":
         return options.executor
     return "compiled" if machine.kind == "GPU" else "streams"
+
+
+def _threads_of(earlier: LayoutSummary) -> int | None:
+    """An earlier layout's threads, unless it must have come from a larger machine."""
+    return earlier.threads if (earlier.threads or 0) <= (os.cpu_count() or 1) else None
 
 
 def _can_repeat(earlier: LayoutSummary, program: Program, machine: Machine) -> bool:
@@ -149,6 +180,8 @@ def _obstacle(whole: Layout) -> str | None:
         return "streams are for CPU cores" if whole.machine.kind != "CPU" else None
     if traced.calls_functions:
         return "its model has loops or calls of its own, whose shapes XLA may not be able to fix"
+    if lacking := OPS_THAT_XLA_LACKS & {op.type for op in traced.graph.get_operations()}:
+        return f"XLA has no kernel for its model's {min(lacking)}"
     return None
 
 

@@ -39,7 +39,7 @@ def can_fork() -> bool:
 class ForkedCall(Generic[T]):
     """A process that calls `work` with a listener, whose events come to `listener` in this one.
 
-    It gets SIGTERM if this process ends first.
+    It is killed if this process is, since it would hold the locks that a retry needs.
     """
 
     def __init__(self, work: Callable[[Listener], T], listener: Listener) -> None:
@@ -100,7 +100,7 @@ class ForkedCall(Generic[T]):
         def end_with_parent() -> None:
             while os.getppid() == parent:
                 time.sleep(_WATCH_SECONDS)
-            os.kill(os.getpid(), signal.SIGTERM)
+            os.kill(os.getpid(), signal.SIGKILL)
 
         threading.Thread(target=end_with_parent, daemon=True).start()
         try:

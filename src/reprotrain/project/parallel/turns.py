@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -31,11 +31,14 @@ class Turn(NamedTuple):
 
 
 @contextmanager
-def as_first_begun(command: Any, waiting: Sequence[T]) -> Iterator[list[T]]:
+def as_first_begun(
+    command: Any, waiting: Sequence[T], has_failed: Callable[[], bool] = bool
+) -> Iterator[list[T]]:
     """Yield the runs that `command` had to do at its first attempt, of which `waiting` are left.
 
     A run that an interrupted attempt did not reach then gets the share that it would have had.
-    `command` is any plain data that tells commands apart. It is forgotten if the block succeeds.
+    `command` is any plain data that tells commands apart. It is forgotten after the block, unless
+    that raises or `has_failed`.
     """
     file, first = paths.TURNS / f"{digest(command)[:16]}.json", []
     with suppress(OSError, ValueError, TypeError):
@@ -44,4 +47,5 @@ def as_first_begun(command: Any, waiting: Sequence[T]) -> Iterator[list[T]]:
         first = list(waiting)
         write_file(file, json.dumps(first))
     yield first
-    file.unlink(missing_ok=True)
+    if not has_failed():
+        file.unlink(missing_ok=True)
