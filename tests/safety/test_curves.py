@@ -20,6 +20,8 @@ CURVES = json.loads(STORED.read_text())
 # Relative. Between oneDNN's kernels and TensorFlow's own, losses differed by at most 1e-6, outputs
 # by 3e-5 and a weight's change by 1.2e-3, where a ReLU's input was close to 0.
 LOSS, OUTPUTS, START, CHANGE = 1e-4, 1e-3, 1e-5, 1e-2
+# The release's own changes of Inception V3's weights differ by up to 1.2e-2 between two processors.
+CHANGE_BY_CASE = {"inception_v3": 3e-2}
 SLOW_TO_TRACE = ("efficientnet", "bn_inception")
 SLOW = (*SLOW_TO_TRACE, "vgg", "inception_v3")
 REFUSED_BY = {"streams": ["speech_lstm"], "compiled": ["speech_lstm", "seq2seq"]}
@@ -37,12 +39,12 @@ def traced(request, folder):
 
 
 def assert_as_stored(curve, case):
-    stored = CURVES[case]
+    stored, allowed = CURVES[case], CHANGE_BY_CASE.get(case, CHANGE)
     assert list(curve["weights"]) == list(stored["weights"])
     np.testing.assert_allclose(curve["losses"], stored["losses"], LOSS, err_msg="losses")
     for name, (start, change) in stored["weights"].items():
         assert curve["weights"][name][0] == pytest.approx(start, START), f"start of {name}"
-        assert curve["weights"][name][1] == pytest.approx(change, CHANGE), f"change of {name}"
+        assert curve["weights"][name][1] == pytest.approx(change, allowed), f"change of {name}"
     assert curve["validation"] == pytest.approx(stored["validation"], OUTPUTS)
 
 
