@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from tests.processes import CLI, DVC, descendant, run, started, wait_for_iteration
+from tests.processes import CLI, DVC, descendant, eventually, run, started
 from tests.projects import FLOW, experiments, repro, stages_run, tiny_project, write_params
 
 pytestmark = pytest.mark.slow
@@ -63,7 +63,8 @@ def test_with_nothing_to_do_no_server_starts(project, tmp_path):
 def test_a_forced_run_that_crashes_keeps_the_last_result(project):
     before = results(project)
     with started([*FLOW, "--force", "--retries", "0"], project, subprocess.PIPE) as flow:
-        wait_for_iteration(flow, project / "outputs/scratch/first", 30)
+        # The second seed's process is the youngest, whether or not the two train side by side.
+        eventually(lambda: any(project.glob("outputs/scratch/first/seed-2-*/scratch/snapshot-*")))
         (trainer := descendant(flow, "stages/train.py")).suspend()
         assert results(project) == before
         trainer.kill()
@@ -75,13 +76,13 @@ def test_a_forced_run_that_crashes_keeps_the_last_result(project):
 
 
 def test_the_next_forced_run_resumes_it_and_leaves_dvc_nothing_to_do(project):
-    record = project / "outputs/runs/first/seed-1/run.json"
+    record = project / "outputs/runs/first/seed-2/run.json"
     before = record.read_bytes()
-    use_seeds(project, [1])
+    use_seeds(project, [2])
     run([*FLOW, "--force"], project)
     assert "Restoring training" in log(project)
     assert record.read_bytes() != before
-    assert [folder.name for folder in project.glob("outputs/validation/first/*")] == ["seed-1"]
+    assert [folder.name for folder in project.glob("outputs/validation/first/*")] == ["seed-2"]
     assert stages_run(repro(project)) == set()
 
 
