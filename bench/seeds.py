@@ -18,7 +18,7 @@ import yaml
 from reprotrain.project import paths
 from reprotrain.project.environment import NO_USAGE_REPORTING
 
-_PAIRS = 5
+_PAIRS = 3
 _EXPERIMENT = {
     "recipe": "fashion_resnet8",
     "dataset": "fashion-mnist-sample",

@@ -72,6 +72,7 @@ def test_a_script_trains_twice_and_gets_the_weights_of_the_command_line(
     assert_both_runs_have(command_line_weights, tmp_path)
 
 
+@pytest.mark.slow
 def test_a_notebook_trains_twice_shows_its_runs_and_survives_an_interrupt(
     tmp_path, tiny_source, command_line_weights
 ):

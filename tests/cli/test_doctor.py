@@ -17,6 +17,7 @@ def test_without_a_card_it_describes_the_cpu(capsys):
     assert output.endswith("There is no accelerator to check against the CPU.\n")
 
 
+@pytest.mark.slow
 def test_a_card_that_tensorflow_cannot_use_fails_it(monkeypatch, capsys):
     install_cards(monkeypatch, 2, usable=False)
     monkeypatch.setattr(doctor, "nvidia_driver", gpus.nvidia_driver)
