@@ -33,7 +33,7 @@ def _show_pairs(title: str, jobs: dict[str, dict[str, object]], pairs: int) -> N
 
 def accumulation_scaling(store: Path) -> None:
     """Print the start-up time and memory with few and with many accumulated micro-batches."""
-    settings = {"micro_batch_size": 8}
+    settings = {"micro_batch_size": 8, "shards": 2}
     jobs: dict[str, dict[str, object]] = {
         f"accumulation {count}": {
             "store": store,
@@ -41,7 +41,7 @@ def accumulation_scaling(store: Path) -> None:
         }
         for count in (16, 256)
     }
-    _show_pairs("ResNet-20, micro-batch 8", jobs, _PAIRS)
+    _show_pairs("ResNet-20, micro-batch 8, two shards", jobs, _PAIRS)
 
 
 def streams(store: Path) -> None:
@@ -77,14 +77,14 @@ def recomputation() -> None:
 
 def over_epochs() -> None:
     """Print the resident memory after some epochs of a run, where a leak would show."""
-    settings = {"model_size": 8, "gradient_accumulation_count": 4, "epochs": 30}
+    settings = {"model_size": 8, "shards": 2, "gradient_accumulation_count": 4, "epochs": 30}
     data = {"dataset": "fashion-mnist-sample"}
     with Contender("ours", measure="epochs", data=data, settings=settings) as contender:
         resident = contender.ask()
     figures = ", ".join(
         f"{n}: {resident[n] / 1e6:.0f}" for n in (1, 2, 5, 10, 20, len(resident) - 1)
     )
-    print(f"\nResNet-8, resident MB after epoch {figures}", flush=True)
+    print(f"\nResNet-8, two shards, resident MB after epoch {figures}", flush=True)
 
 
 def preparation(folder: Path) -> None:

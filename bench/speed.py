@@ -63,7 +63,9 @@ def efficientnet(store: Path, rounds: int) -> None:
         "Keras fit": ("keras_fit", {"environment": {}, "samples": 8}),
         _INPUT_ALONE: ("ours", {"measure": "input", "samples": 1024}),
     }
-    _race(work | {"micro_batch": 8, "accumulation": 16}, _OURS | _EAGER | others, rounds)
+    _race(
+        work | {"micro_batch": 8, "accumulation": 16}, _OURS | _TWO_SHARDS | _EAGER | others, rounds
+    )
 
 
 def _race(work: dict[str, Any], jobs: Jobs, rounds: int) -> None:
