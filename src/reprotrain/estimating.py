@@ -22,7 +22,7 @@ from reprotrain.engine.planning import options_for
 from reprotrain.engine.program import Program
 from reprotrain.optim.lr_schedules import learning_rate
 from reprotrain.recipes.catalogue import Recipe
-from reprotrain.recipes.counts import derive_counts
+from reprotrain.recipes.counts import derive_counts, epoch_samples
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary, Plan
 from reprotrain.runs.checkpoints import validated_checkpoints
@@ -102,7 +102,7 @@ def run_flops(recipe: Recipe) -> float | None:
     if not (known := KNOWN.get(recipe.settings.get("dataset", ""))):
         return None
     options, data = options_for(recipe.settings, known.summary), known.summary
-    updates = derive_counts(options, options.epoch_size or data.train_samples).iterations
+    updates = derive_counts(options, epoch_samples(options, data.train_samples)).iterations
     passes = _PASSES * updates * options.global_batch_size + data.validation_samples
     return float(f"{_flops_per_sample(options, data) * passes:.2g}")
 

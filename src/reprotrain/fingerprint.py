@@ -77,9 +77,34 @@ def syntax_hash(path: Path) -> str:
     return _source_syntax_hash(path.read_bytes(), path.name)
 
 
+def reached_syntax_hash(path: Path, name: str) -> str:
+    """The hash of a file's syntax, less the functions and classes that `name` cannot reach.
+
+    All other statements count, since any of them may change a value that it reads.
+    """
+    tree = ast.parse(path.read_bytes(), path.name)
+
+    def is_reached(node: ast.stmt) -> bool:
+        # A decorator may enter what it decorates in a table.
+        if isinstance(node, ast.FunctionDef | ast.ClassDef) and not node.decorator_list:
+            return node.name in names
+        return True
+
+    names, count = {name}, 0
+    while count < len(names):
+        count = len(names)
+        for statement in list(filter(is_reached, tree.body)):
+            names.update(node.id for node in ast.walk(statement) if isinstance(node, ast.Name))
+    tree.body = list(filter(is_reached, tree.body))
+    return _tree_hash(tree)
+
+
 @cache
 def _source_syntax_hash(source: bytes, name: str) -> str:
-    tree = ast.parse(source, name)
+    return _tree_hash(ast.parse(source, name))
+
+
+def _tree_hash(tree: ast.Module) -> str:
     bodies = [tree.body]
     for body in bodies:
         body[:] = [node for node in body if not _is_docstring(node)]

@@ -1,4 +1,7 @@
-"""A user's own model function, named `package.module:function`: its source, and loading it."""
+"""A user's own function, named `package.module:function`: its source, and loading it.
+
+Errors name the option that gave the function, its `key`.
+"""
 
 import importlib
 import re
@@ -15,7 +18,7 @@ import psutil
 
 from reprotrain.base.documents import digest
 from reprotrain.errors import InputError, unknown_name
-from reprotrain.fingerprint import imported_by, syntax_hash, text_hash
+from reprotrain.fingerprint import imported_by, reached_syntax_hash, syntax_hash, text_hash
 from reprotrain.in_place import IN_PLACE_PREFIX, function_in_use, hash_in_use, is_in_place, remember
 
 _REFERENCE = re.compile(r"(\w+(?:\.\w+)*):(\w+)")
@@ -69,9 +72,9 @@ def _restore_search_path() -> None:
             sys.path.remove(_added_to_path.pop())
 
 
-def _module_and_function(reference: str) -> tuple[str, str]:
+def _module_and_function(reference: str, key: str) -> tuple[str, str]:
     if not (match := _REFERENCE.fullmatch(reference)) or match[1].endswith(".py"):
-        raise InputError(f"model = {reference!r}: expected a form such as my_package.nets:build")
+        raise InputError(f"{key} = {reference!r}: expected a form such as my_package.nets:build")
     _restore_search_path()  # An earlier current folder could hide this one's module.
     # Last, so that a project's files cannot stand in for other modules.
     if (here := str(Path.cwd())) not in sys.path:
@@ -81,7 +84,7 @@ def _module_and_function(reference: str) -> tuple[str, str]:
     return match[1], match[2]
 
 
-def source_hash(reference: str) -> str:
+def source_hash(reference: str, key: str = "model") -> str:
     """The hash of the syntax of a model's module and of the user's modules that it imports.
 
     Those are the modules of the same package, or of the current folder. A function that was defined
@@ -89,7 +92,18 @@ def source_hash(reference: str) -> str:
     """
     if is_in_place(reference):
         return hash_in_use(reference)
-    return _hash_of_files(reference, syntax_hash)
+    return _hash_of_files(reference, syntax_hash, key)
+
+
+def function_hash(reference: str, key: str) -> str:
+    """The hash of the syntax that a function can reach.
+
+    That is the part of its module that it refers to, and the user's modules which that imports.
+    """
+    (module, name), files = _module_and_function(reference, key), _source_files(reference, key)
+    with blamed_on(reference, key):
+        hashes = {other: syntax_hash(file) for other, file in files.items()}
+        return digest(hashes | {module: reached_syntax_hash(files[module], name)})
 
 
 def is_source_of(reference: str, stored_hash: str) -> bool:
@@ -99,29 +113,31 @@ def is_source_of(reference: str, stored_hash: str) -> bool:
     return any(stored_hash == _hash_of_files(reference, way) for way in (syntax_hash, text_hash))
 
 
-def _hash_of_files(reference: str, file_hash: Callable[[Path], str]) -> str:
-    files = _source_files(reference)
-    with blamed_on(reference):
+def _hash_of_files(reference: str, file_hash: Callable[[Path], str], key: str = "model") -> str:
+    files = _source_files(reference, key)
+    with blamed_on(reference, key):
         return digest({name: file_hash(file) for name, file in files.items()})
 
 
-def _source_files(reference: str) -> dict[str, Path]:
-    """The files of a model's module and of the user's modules that it imports, by module."""
-    module, _ = _module_and_function(reference)
-    package, root = module.partition(".")[0], _import_root(module, reference)
+def _source_files(reference: str, key: str) -> dict[str, Path]:
+    """The files of a function's module and of the user's modules that it imports, by module."""
+    module, _ = _module_and_function(reference, key)
+    package, root = module.partition(".")[0], _import_root(module, reference, key)
     waiting, files = [module], {}
     while waiting:
         name = waiting.pop()
         own = root == Path.cwd() or name.partition(".")[0] == package
+        # The rest of our package has a fingerprint of its own.
+        own &= package != __package__ or name == module
         if own and name not in files and (file := _file_of(root, name)):
             files[name], parent = file, name.rpartition(".")[0]
-            with blamed_on(reference):
+            with blamed_on(reference, key):
                 waiting += imported_by(file, name if file.stem == "__init__" else parent)
             waiting += [parent] if parent else []
     return files
 
 
-def _import_root(module: str, reference: str) -> Path:
+def _import_root(module: str, reference: str, key: str) -> Path:
     """The folder that a new process would import `module` from. `sys.modules` has no say."""
     specs = (finder.find_spec(module.partition(".")[0], None) for finder in sys.meta_path)
     spec = next(filter(None, specs), None)
@@ -129,7 +145,7 @@ def _import_root(module: str, reference: str) -> Path:
     root = Path(next(iter(places))).parent if places else Path.cwd()
     if not _file_of(root, module):
         raise InputError(
-            f"model = {reference!r}: no module {module} is installed or in the current folder; "
+            f"{key} = {reference!r}: no module {module} is installed or in the current folder; "
             "run this from the folder that has it"
         )
     return root
@@ -140,34 +156,34 @@ def _file_of(root: Path, module: str) -> Path | None:
     return next(filter(Path.is_file, (path / "__init__.py", Path(f"{path}.py"))), None)
 
 
-def load_function(reference: str) -> Callable[..., Any]:
-    """The function that a value of `model` names. A failure to import it is an `InputError`."""
+def load_function(reference: str, key: str = "model") -> Callable[..., Any]:
+    """The function that a reference names. A failure to import it is an `InputError`."""
     if is_in_place(reference):
         with blamed_on(reference):
             return function_in_use(reference)
-    return _function_among(vars(_current_module(reference)), reference)
+    return _function_among(vars(_current_module(reference, key)), reference, key)
 
 
-def _current_module(reference: str) -> ModuleType:
-    """A model's module as its files now are, which is what a new process would train.
+def _current_module(reference: str, key: str) -> ModuleType:
+    """A function's module as its files now are, which is what a new process would train.
 
     Python keeps the first module of a name, though its file was edited since or is another
     project's. Then the files are imported again, and the caller's own modules are left in place.
     """
-    module, _ = _module_and_function(reference)
-    root = _import_root(module, reference)
+    module, _ = _module_and_function(reference, key)
+    root = _import_root(module, reference, key)
     if _is_installed(root):
-        with blamed_on(reference):
+        with blamed_on(reference, key):
             return importlib.import_module(module)
-    source = root, source_hash(reference)
+    source = root, source_hash(reference, key)
     if module in _imported and _imported[module][0] == source:
         return _imported[module][1]
-    files = _source_files(reference)
+    files = _source_files(reference, key)
     loaded = {name: sys.modules[name] for name in files if _is_users_module(name)}
     outdated = any(_may_be_outdated(loaded[name], files[name]) for name in loaded)
     set_aside = {name: sys.modules.pop(name) for name in loaded} if outdated else {}
     try:
-        with blamed_on(reference):
+        with blamed_on(reference, key):
             _imported[module] = source, importlib.import_module(module)
     finally:
         sys.modules.update(set_aside)
@@ -191,16 +207,18 @@ def _may_be_outdated(module: ModuleType, file: Path) -> bool:
     return elsewhere or file.stat().st_mtime > psutil.Process().create_time()
 
 
-def _function_among(members: dict[str, Any], reference: str) -> Callable[..., Any]:
+def _function_among(
+    members: dict[str, Any], reference: str, key: str = "model"
+) -> Callable[..., Any]:
     functions: dict[str, Callable[..., Any]] = {k: v for k, v in members.items() if callable(v)}
     if (name := reference.partition(":")[2]) not in functions:
-        raise InputError(f"model = {reference!r}: {unknown_name('function', name, functions)}")
+        raise InputError(f"{key} = {reference!r}: {unknown_name('function', name, functions)}")
     return functions[name]
 
 
 @contextmanager
-def blamed_on(reference: str) -> Iterator[None]:
-    """A block whose exceptions become an `InputError` that names the model and the user's line."""
+def blamed_on(reference: str, key: str = "model") -> Iterator[None]:
+    """A block whose exceptions become an `InputError` that names the function and its line."""
     try:
         yield
     except InputError:
@@ -216,4 +234,4 @@ def blamed_on(reference: str) -> Iterator[None]:
         ]
         place = f" at {Path(theirs[-1].filename).name}, line {theirs[-1].lineno}" if theirs else ""
         text = _TERMINAL_STYLE.sub("", str(error))
-        raise InputError(f"model = {reference!r}: {type(error).__name__}{place}: {text}") from None
+        raise InputError(f"{key} = {reference!r}: {type(error).__name__}{place}: {text}") from None

@@ -16,13 +16,18 @@ from reprotrain.engine.placement.gpus import gpu_setup
 from reprotrain.engine.probes import Prober, ProbeRecorder
 from reprotrain.engine.program import Program
 from reprotrain.engine.replay import replay
-from reprotrain.engine.starting_weights import check_classes, starting_weights
+from reprotrain.engine.starting_weights import (
+    check_classes,
+    load_starting_weights,
+    starting_weights,
+)
 from reprotrain.errors import InputError
 from reprotrain.fingerprint import code_fingerprint
 from reprotrain.in_place import is_in_place
 from reprotrain.models.registry import family
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import Plan
+from reprotrain.recipes.plug_ins import plug_in_hash
 from reprotrain.recipes.schema.fields import Effect
 from reprotrain.runs.early_scores import EarlyScores
 from reprotrain.runs.events import Event, Listener, Notice, Validated, emit
@@ -64,6 +69,8 @@ def train(
     expected = None if restart else _expected_layout(plan, folder, seed, code)
     backend = backend_for(plan, group, expected)
     backend.check()
+    if plug_in_hash(plan.options) != plan.plug_in_hash:
+        raise InputError("the code of a plug-in has changed since the plan was made")
     initial = initial_weights(plan, backend.program)
     check_classes(plan.options, store.manifest.classes, trains=plan.counts.iterations > 0)
     planned = backend.summary()
@@ -98,11 +105,10 @@ def train(
                 progress.say(f" GPUs: {gpus}")
             if advice := backend.describe().advice:
                 progress.warn(advice)
-            if initial:
-                if plan.options.init_path and len(initial) < len(backend.program.model.weights):
-                    progress.say(f" A new head for {plan.data.class_count} classes")
-                executor.load_weights(executor.weights() | initial)
             program = backend.program
+            if plan.options.init_path and 0 < len(initial) < len(program.model.weights):
+                progress.say(f" A new head for {plan.data.class_count} classes")
+            load_starting_weights(executor, program, store, seed, initial)
             evaluator = partial(Evaluator, program, plan, store, group)
             early = _early_scores(plan, folder, validation_code)
             checkpointer = Checkpointer(evaluator, plan, store, folder, progress.say, early)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic_core import to_jsonable_python
 
 from reprotrain.base.atomic import write_file
 from reprotrain.errors import InputError, quoted, unknown_name
@@ -13,7 +14,9 @@ from reprotrain.errors import InputError, quoted, unknown_name
 
 def digest(value: Any) -> str:
     """The SHA-256 of plain data, whatever the order of its keys."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+    return hashlib.sha256(
+        json.dumps(value, sort_keys=True, default=to_jsonable_python).encode()
+    ).hexdigest()
 
 
 def first_problem(error: ValidationError) -> str:

@@ -25,6 +25,14 @@ def read_mapping(path: Path) -> dict[str, Any]:
             content = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
+    mapping = parse_yaml(content, path)
+    if not isinstance(mapping, dict | None):
+        raise InputError(f"{path}: expected names with their settings at the top level")
+    return mapping or {}
+
+
+def parse_yaml(content: bytes, path: Path | str) -> Any:
+    """YAML as dicts, lists, strings and None. `path` names where it is from in errors."""
     if len(content) > MAX_BYTES:
         raise InputError(f"{path} is larger than the limit of {MAX_BYTES:,} bytes")
     try:
@@ -36,10 +44,7 @@ def read_mapping(path: Path) -> dict[str, Any]:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise InputError(f"{path}, line {line}: not valid YAML: {error.problem}") from None
-    mapping = _PlainDataBuilder(path).build(root, depth=0) if root else None
-    if not isinstance(mapping, dict | None):
-        raise InputError(f"{path}: expected names with their settings at the top level")
-    return mapping or {}
+    return _PlainDataBuilder(path).build(root, depth=0) if root else None
 
 
 def yaml_files(folder: Path) -> list[Path]:
@@ -63,7 +68,7 @@ def named_entries(paths: Iterable[Path]) -> dict[str, tuple[Path, Any]]:
 class _Composer(yaml.SafeLoader):
     """PyYAML's parser, which is slow, stopped as soon as a list is too long."""
 
-    def __init__(self, path: Path, content: bytes) -> None:
+    def __init__(self, path: Path | str, content: bytes) -> None:
         super().__init__(content)
         self._path = path
         self._key = ""
@@ -86,7 +91,7 @@ class _Composer(yaml.SafeLoader):
 class _PlainDataBuilder:
     """Turns PyYAML's nodes into dicts, lists and strings, within the limits on size and depth."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path | str) -> None:
         self._path = path
         self._values = 0
 

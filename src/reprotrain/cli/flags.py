@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Collection
 from functools import partial
-from typing import TYPE_CHECKING, Any, NoReturn, Protocol, get_origin
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, get_args, get_origin
 
 from reprotrain.base.internals import parser_flags
 from reprotrain.errors import InputError, quoted, unknown_name
@@ -17,7 +17,7 @@ from reprotrain.recipes.reference import (
 )
 from reprotrain.recipes.schema.fields import Effect
 from reprotrain.recipes.settings import (
-    OLD_OPTION_NAMES,
+    OTHER_NAMES,
     SWITCH_WORDS,
     Settings,
     check_settings,
@@ -113,7 +113,7 @@ def add_option_flags(parser: Parser) -> None:
     for key in OPTION_INFO:
         if key not in shown:
             _add_flag(group, key, key, argparse.SUPPRESS)
-    for name, alias in OLD_OPTION_NAMES.items():
+    for name, alias in OTHER_NAMES.items():
         _add_flag(group, name, alias.key, argparse.SUPPRESS)
     parser.add_argument(
         "--help-all",
@@ -132,7 +132,7 @@ def add_option_flag(group: FlagGroup, key: str) -> None:
 
 def written_options(arguments: argparse.Namespace) -> dict[str, Any]:
     """The option flags that were given, with their values still as text."""
-    return {k: v for k, v in vars(arguments).items() if k in OPTION_INFO or k in OLD_OPTION_NAMES}
+    return {k: v for k, v in vars(arguments).items() if k in OPTION_INFO or k in OTHER_NAMES}
 
 
 def checked_options(arguments: argparse.Namespace) -> Settings:
@@ -165,6 +165,7 @@ def _add_flag(group: FlagGroup, name: str, key: str, help_text: str) -> argparse
         return add(flag(name), nargs="?", const=True, metavar="ON|OFF", help=help_text)
     if is_switch(key):
         return add(flag(name), action=argparse.BooleanOptionalAction, help=help_text)
-    listed = get_origin(Options.model_fields[key].annotation) is tuple
+    annotation = Options.model_fields[key].annotation
+    listed = get_origin(annotation) is tuple or "tuple[" in str(get_args(annotation))
     metavar = COMMON_OPTIONS.get(key, "X")
     return add(flag(name), nargs="*" if listed else None, metavar=metavar, help=help_text)

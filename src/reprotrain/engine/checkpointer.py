@@ -1,6 +1,6 @@
 """What happens at a checkpoint: saving, averaging, scoring, and deleting older ones."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -96,11 +96,11 @@ class Checkpointer:
                 score.save(self._folder.pruned_score(checkpoint.name))
             path.unlink(missing_ok=True)
 
-    def finish(self, weights: Arrays) -> None:
-        """Save the final weights and each average, and prune the checkpoints."""
+    def finish(self, weights: Arrays, moving: Mapping[str, Arrays] | None = None) -> None:
+        """Save the final weights, the averages of checkpoints and the `moving` ones, and prune."""
         total = self._plan.counts.iterations
         self.prune(total)
-        for name, average in self.averages.results().items():
+        for name, average in {**self.averages.results(), **(moving or {})}.items():
             self._write(self._folder.checkpoint(name), average, total)
         self._write(self._folder.weights, weights, total)
 

@@ -22,7 +22,8 @@ from reprotrain.data.store.reader import Store
 from reprotrain.engine.backend import Backend
 from reprotrain.engine.placement.partition import PieceGroups
 from reprotrain.engine.probes import Arithmetic, Prober, Probes, affordable_updates, mean_loss
-from reprotrain.optim.lr_schedules import learning_rate
+from reprotrain.engine.starting_weights import load_starting_weights
+from reprotrain.optim.lr_schedules import learning_rates
 from reprotrain.recipes.plan import Plan
 from reprotrain.recipes.precisions import BFLOAT16
 from reprotrain.runs.run_json import RunRecord
@@ -203,12 +204,11 @@ class FirstUpdates:
             return self._repeats[number]
         plan, seed, results = self._plan, self._record.seed, []
         with self._backend.started(seed, self._shards()) as executor:
-            if self._initial:
-                executor.load_weights(executor.weights() | self._initial)
+            load_starting_weights(executor, self._backend.program, self._store, seed, self._initial)
             if number:
                 executor.load_weights(self._disturbed(executor.weights(), number))
             start = executor.weights()
-            if rates := [learning_rate(plan.options, plan.counts, n) for n in range(self.count)]:
+            if rates := learning_rates(plan.options, plan.counts, range(self.count)):
                 results = executor.run(self._backend.program.stream(self._store, seed, 0), 0, rates)
             end = executor.weights()
         spans = pairwise([0, *(row for row in self._logged if row <= self.count)])

@@ -9,13 +9,16 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from reprotrain.base.arrays import Arrays
 from reprotrain.data.store.reader import Store
 from reprotrain.engine.checkpointer import Checkpointer
 from reprotrain.engine.executor import Executor, UpdateResult
+from reprotrain.engine.local.variables import slot_name
 from reprotrain.engine.probes import ProbeRecorder
 from reprotrain.engine.program import Program
 from reprotrain.errors import RunError, StopRequestError
-from reprotrain.optim.lr_schedules import learning_rate
+from reprotrain.optim.averaging import BEGUN, SLOW
+from reprotrain.optim.lr_schedules import learning_rates
 from reprotrain.recipes.counts import log_iterations
 from reprotrain.recipes.plan import Plan
 from reprotrain.runs.checkpoints import Checkpoint
@@ -77,7 +80,7 @@ class TrainingLoop:
         with _stop_requests() as stop, self._progress.showing(self.done):
             while self.done < plan.counts.iterations:
                 end = min(pauses[bisect.bisect(pauses, self.done)], self.done + call_length)
-                rates = [learning_rate(plan.options, plan.counts, n) for n in range(self.done, end)]
+                rates = learning_rates(plan.options, plan.counts, range(self.done, end))
                 start = time.perf_counter()
                 results = self._executor.run(stream, self.done, rates)
                 seconds_each = (time.perf_counter() - start) / len(results)
@@ -101,7 +104,8 @@ class TrainingLoop:
                 call_length = min(
                     math.ceil(_SECONDS_PER_CALL / seconds_each), plan.counts.call_length
                 )
-        self._checkpointer.finish(weights := self._executor.weights())
+        averages = {name: self._weights(name) for name in plan.options.moving_averages}
+        self._checkpointer.finish(weights := self._weights(), averages)
         self._score()
         if self._probes:
             self._probes.finish(weights)
@@ -115,6 +119,15 @@ class TrainingLoop:
     def traffic(self) -> Traffic:
         """What this worker has sent to other workers, and how long it has waited for them."""
         return self._log.state.traffic
+
+    def _weights(self, average: str | None = None) -> Arrays:
+        """The weights to save: a moving average, or else the slow ones under lookahead."""
+        weights = self._executor.weights()
+        if slot := average or (self._plan.options.lookahead_every and SLOW):
+            state = self._executor.state()
+            begun = (name for name in weights if state.get(slot_name(name, BEGUN)))
+            weights |= {name: state[slot_name(name, slot)] for name in list(begun)}
+        return weights
 
     def _resume(self) -> None:
         snapshot = self._snapshots.newest(warn=self._progress.warn)
@@ -171,7 +184,7 @@ class TrainingLoop:
 
     def _save(self, checkpoint: bool, stopping: bool) -> None:
         if checkpoint:
-            self._checkpointer.save(self.done, self._executor.weights())
+            self._checkpointer.save(self.done, self._weights())
             self._folder.save_timeline(self._executor.timeline())
         due = time.monotonic() - self._snapshot_time >= self._plan.options.snapshot_seconds
         if checkpoint or due or stopping:

@@ -49,6 +49,10 @@ class FoldedBatch:
             micro_batches=options.global_batch_size // (micro_batch_size * options.workers),
         )
 
+    def stream_part(self, rank: int) -> StreamPart:
+        """The positions of the training stream that worker `rank` takes."""
+        return StreamPart(rank, self.workers, turn=self.replica_groups * self.micro_batch_size)
+
 
 def micro_batch_stream(
     task: Task, store: Store, batch: FoldedBatch, rank: int, seed: int, done: int
@@ -59,7 +63,7 @@ def micro_batch_stream(
     replica's micro-batch has in the recipe, so that no folding changes what is drawn from it.
     """
     size, pooled = batch.micro_batch_size, batch.pooled_replicas
-    own_part = StreamPart(rank, batch.workers, turn=batch.replica_groups * size)
+    own_part = batch.stream_part(rank)
 
     def with_keys(number: tf.Tensor, tensors: Tensors) -> Tensors:
         number_in_job = own_part.position(number * size) // size

@@ -5,16 +5,18 @@ and it stores them as `deviations`.
 """
 
 from reprotrain.base.hub import is_hub_name
+from reprotrain.data.augment.steps.registry import with_checked_steps
 from reprotrain.data.known import KNOWN
 from reprotrain.engine.placement.layout import planned_shards
 from reprotrain.engine.program import Program
 from reprotrain.engine.starting_weights import implied_settings, starting_weights
-from reprotrain.errors import InputError
+from reprotrain.errors import InputError, concerning
 from reprotrain.models.piece import Model, Role
 from reprotrain.models.registry import default_model, family
+from reprotrain.optim.lr_schedules import learning_rates
 from reprotrain.own_code import is_own_model, source_hash
-from reprotrain.recipes.catalogue import Recipe
-from reprotrain.recipes.counts import derive_counts
+from reprotrain.recipes.catalogue import Recipe, project_defaults
+from reprotrain.recipes.counts import Counts, derive_counts, epoch_samples
 from reprotrain.recipes.departures import (
     DATA,
     WHOLE_RECIPE,
@@ -24,10 +26,20 @@ from reprotrain.recipes.departures import (
 )
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary, Plan
+from reprotrain.recipes.plug_ins import PlugIn, plug_in_hash, with_checked_arguments
 from reprotrain.recipes.resolver import data_defaults, resolve_options
 from reprotrain.recipes.settings import Settings, overlay
 from reprotrain.recipes.unused import unhonoured_settings, unreached_options, unused_settings
 from reprotrain.runs.tensor_files import arrays_hash
+
+_OF_AUGMENTATION = {
+    "train_steps",
+    "train_with_valid_preprocessing",
+    "crop",
+    "crop_range",
+    "colour_jitter",
+    "mirror",
+}
 
 
 def make_plan(
@@ -38,13 +50,14 @@ def make_plan(
     Whatever is wrong with the experiment raises an `InputError` here, before it trains. Without
     `download`, pretrained weights go unchecked, and the plan is only fit to be shown.
     """
-    settings = overlay(recipe.settings if recipe else {}, overrides)
+    settings = _with_checked_parts(overlay(recipe.settings if recipe else {}, overrides))
     chooses = settings.get("device") != "ipu" and "executor" not in settings
     if chooses and _asks_for_pipeline(overrides):
         settings = settings | {"executor": "pipeline"}
     options = options_for(settings, data)
-    counts = derive_counts(options, options.epoch_size or data.train_samples)
+    counts = derive_counts(options, epoch_samples(options, data.train_samples))
     program = Program.build(options, data)
+    _check_update(program, counts)
     weights = program.model.weights
     unused, unhonoured = _without_effect(settings, options, program.model)
     departures = recipe_departures(recipe, options, data) if recipe else worker_departures(options)
@@ -69,6 +82,9 @@ def make_plan(
         unused=unused | unreached_options(options, counts),
         init_hash=arrays_hash(start) if start else None,
         model_hash=source_hash(options.model) if is_own_model(options.model) else None,
+        plug_in_hash=plug_in_hash(options),
+        unread=tuple(family(options.model).unread(options, program.model)),
+        notices=_notices(settings, options),
     )
 
 
@@ -81,15 +97,20 @@ def options_for(settings: Settings, data: DataSummary) -> Options:
     if (model := family(name)).kind is not data.kind:
         raise InputError(f"model {name} learns from {model.kind}, but {data.name} is {data.kind}")
     generated = data.match == "generated"
+    settings = _with_checked_parts(settings)
     settings = model.interpret(
         settings | {"model": name, "dataset": data.name, "generated_data": generated}
     )
     defaults = data_defaults(data) | model.defaults(settings) | implied_settings(settings)
+    if settings.get("train_steps") is not None:
+        defaults["train_with_valid_preprocessing"] = False
+    elif _leaves_augmentation_open(settings) and not project_defaults().augment_own_models:
+        defaults["train_with_valid_preprocessing"] = True
     options = resolve_options(settings, defaults)
     if data.image_shape and options.image_size != data.image_shape[0]:
         raise InputError(
             f"image_size = {options.image_size}, but {data.name} images are "
-            f"{data.image_shape[0]} pixels high and are not resized"
+            f"{data.image_shape[0]} pixels high. A resize among train_steps changes that"
         )
     return options
 
@@ -120,6 +141,41 @@ def held_to_recipe(plan: Plan, recipe: Recipe) -> Plan:
     unhonoured = [departure for departure in plan.deviations if departure.obstacle]
     departures = (*recipe_departures(recipe, plan.options, plan.data), *unhonoured)
     return plan.model_copy(update={"recipe": recipe.name, "deviations": departures})
+
+
+def _with_checked_parts(settings: Settings) -> Settings:
+    return with_checked_steps(with_checked_arguments(settings))
+
+
+def _check_update(program: Program, counts: Counts) -> None:
+    """Refuse a schedule, a rule or a group that would otherwise fail once training has begun."""
+    if not counts.iterations:
+        return
+    learning_rates(program.options, counts, [0, counts.iterations // 2, counts.iterations - 1])
+    *stated, rest = program.groups
+    for group in stated:
+        with concerning(f"weight_groups: {group.stated.name}"):
+            group.check()
+    rest.check()
+    if all(group.stated.frozen or not group.learnt for group in program.groups):
+        raise InputError("weight_groups freezes every weight; epochs = 0 only validates")
+    if program.options.initialiser:
+        PlugIn.of("initialiser", program.options)
+
+
+def _leaves_augmentation_open(settings: Settings) -> bool:
+    """Whether the model is the user's own, and no setting says anything of augmenting."""
+    return is_own_model(settings.get("model", "")) and not settings.keys() & _OF_AUGMENTATION
+
+
+def _notices(settings: Settings, options: Options) -> tuple[str, ...]:
+    augments = not options.train_with_valid_preprocessing and options.epochs != 0
+    if not (augments and _leaves_augmentation_open(settings)):
+        return ()
+    return (
+        "training images are mirrored and cropped at random, though the recipe does not ask for "
+        "that. --no-augment stops it, and train_steps says what they get instead",
+    )
 
 
 def _asks_for_pipeline(overrides: Settings) -> bool:

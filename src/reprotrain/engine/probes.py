@@ -17,12 +17,12 @@ from reprotrain.base.documents import Record, StoredRecord
 from reprotrain.base.randomness import random_uniforms
 from reprotrain.data.store.reader import Store
 from reprotrain.engine.executor import Executor, UpdateResult
-from reprotrain.engine.local.update import UpdateScalars, updated_weight
+from reprotrain.engine.local.update import UpdateScalars, group_scalars, updated_weight
 from reprotrain.engine.program import Program
 from reprotrain.engine.traced_pieces import RANDOM_KEYS
 from reprotrain.models.piece import Piece, Tensors, run_pieces
-from reprotrain.optim.update_rules import optimiser_for
 from reprotrain.recipes.plan import Plan
+from reprotrain.recipes.plug_ins import is_plug_in
 from reprotrain.recipes.precisions import FLOAT16, FloatFormat, float_formats
 from reprotrain.runs.folder import RunFolder
 from reprotrain.runs.run_json import LayoutSummary
@@ -117,21 +117,26 @@ class Prober:
         self._program, self._store, self._seed = program, store, seed
 
     def update_rule(self, update: int) -> Sketch:
-        """A small stand-in for each role of weight, after two steps of the rule from `update`."""
-        program, results = self._program, {}
-        by_role = {w.role: w for w in program.model.weights if w.name in program.trained}
+        """A small stand-in for each role in each group, after two steps from `update`."""
+        program = self._program
         numbers = random_uniforms(0, "probe", 0, 12).reshape(3, *_STAND_IN_SHAPE) - 0.5
         start, *gradients = numbers.astype(np.float32)
         # A large rate and a small gradient let the weight decay show.
         rate, terms = tf.constant(1.0), tf.constant(float(program.samples))
-        for role, weight in by_role.items():
-            value, stand_in = tf.constant(start), replace(weight, shape=_STAND_IN_SHAPE)
-            slots = optimiser_for(program.options).first_slots(_STAND_IN_SHAPE, tf.float32)
+        weights, results = {}, {}
+        for number, group in enumerate(reversed(program.groups)):
+            # A user's rule may not fit the stand-in, and its code is in the run's identity.
+            if not (group.stated.frozen or is_plug_in(group.options.optimiser)):
+                weights |= {f"{w.role.name}{number or ''}": w for w in group.weights}
+        for name, weight in weights.items():
+            value = tf.constant(start)
+            stand_in = replace(weight, shape=_STAND_IN_SHAPE, constraint=None)
+            slots = program.first_slots(stand_in, tf.float32)
             for done, gradient in enumerate(gradients, update - 1):
-                scalars = UpdateScalars(rate, tf.constant(done), terms)
-                mean = tf.constant(gradient / 10)
-                value, slots = updated_weight(program, stand_in, value, slots, mean, scalars)
-            results[role.name] = value
+                scalars = group_scalars(program, UpdateScalars(rate, tf.constant(done), terms))
+                mean, at = tf.constant(gradient / 10), scalars[weight.name]
+                value, slots = updated_weight(program, stand_in, value, slots, mean, at)
+            results[name] = value
         return sketch(results)
 
     def inputs(self, update: int) -> dict[str, Sketch]:

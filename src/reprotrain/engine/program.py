@@ -9,13 +9,16 @@ import tensorflow as tf
 from reprotrain.data.store.reader import Store
 from reprotrain.engine.micro_batches import FoldedBatch, micro_batch_stream
 from reprotrain.engine.traced_pieces import RANDOM_KEYS, Cut, TracedPieces, graph_flops, trace_chain
-from reprotrain.models.piece import Model, Piece, Tensors, run_pieces
+from reprotrain.models.piece import Model, Piece, Role, Tensors, Weight, run_pieces
 from reprotrain.models.piece_graph import PieceGraph
 from reprotrain.models.registry import family
+from reprotrain.optim.averaging import first_average_slots
+from reprotrain.optim.parameter_groups import ParameterGroup, parameter_groups
 from reprotrain.optim.variable_filter import trained_weights
+from reprotrain.recipes.counts import epoch_samples, short_batch
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary
-from reprotrain.tasks.registry import TASKS
+from reprotrain.tasks.registry import as_model_input, task_for
 from reprotrain.tasks.task import Task
 
 
@@ -38,13 +41,18 @@ class Program:
     plain: bool = False
     # How many micro-batches are traced as one device batch.
     fused: int = 1
+    # The samples in each epoch's last update if that is a smaller one, and otherwise 0.
+    short_batch: int = 0
 
     @classmethod
     def build(cls, options: Options, data: DataSummary, rank: int = 0) -> "Program":
         """The program of worker `rank`, with the model that the options name."""
-        model = family(options.model).build(options, data)
-        task = TASKS[data.kind](options, data)
-        return cls(options, model, task, options.epoch_size or data.train_samples, rank)
+        task = task_for(options, data)
+        model = family(options.model).build(options, as_model_input(options, data, task))
+        epoch, short = (
+            count(options, data.train_samples) for count in (epoch_samples, short_batch)
+        )
+        return cls(options, model, task, epoch, rank, short_batch=short)
 
     @cached_property
     def batch(self) -> FoldedBatch:
@@ -89,19 +97,52 @@ class Program:
     @cached_property
     def trained(self) -> frozenset[str]:
         """The names of the weights that training changes, moving statistics included."""
-        return trained_weights(self.model, self.options)
+        frozen = {w.name for group in self.groups if group.stated.frozen for w in group.weights}
+        return frozenset(self._groups_by_weight) - frozen
 
-    def trace(self, groups: Sequence[Sequence[str]], dtype: tf.DType) -> Iterator[TracedPieces]:
+    @cached_property
+    def groups(self) -> tuple[ParameterGroup, ...]:
+        """The weights, divided by how they are updated. The last group follows the recipe alone."""
+        changeable = trained_weights(self.model, self.options)
+        return parameter_groups(self.model, self.options, changeable, self.epoch_size)
+
+    def group_of(self, weight: Weight) -> ParameterGroup:
+        """The group that decides how this weight is updated."""
+        return self._groups_by_weight.get(weight.name, self.groups[-1])
+
+    @cached_property
+    def _groups_by_weight(self) -> dict[str, ParameterGroup]:
+        return {weight.name: group for group in self.groups for weight in group.weights}
+
+    def first_slots(self, weight: Weight, storage: tf.DType) -> Tensors:
+        """A trained weight's optimiser state and averages before the first update."""
+        averages = first_average_slots(self.options, weight.shape)
+        if weight.role is Role.STATISTIC:
+            return averages
+        return self.group_of(weight).optimiser.first_slots(weight.shape, storage) | averages
+
+    def micro_batch_sizes(self, done: int) -> list[int] | None:
+        """The samples in each of this worker's micro-batches, if the next update is a short one."""
+        if not self.short_batch or (done + 1) * self.options.global_batch_size % self.epoch_size:
+            return None
+        part = self.batch.stream_part(self.rank)
+        starts = (part.position(number * self.samples) for number in range(self.micro_batches))
+        return [min(max(self.short_batch - start, 0), self.samples) for start in starts]
+
+    def trace(
+        self, groups: Sequence[Sequence[str]], dtype: tf.DType, samples: int | None = None
+    ) -> Iterator[TracedPieces]:
         """One graph for each group of piece names, computing in `dtype`.
 
-        The first also prepares the task's input, and the last also computes its loss.
+        The first also prepares the task's input, and the last also computes its loss. They are for
+        a device batch, or for a shorter one of `samples`.
         """
         by_name = {piece.name: piece for piece in self.model.pieces}
         pieces: list[list[Piece]] = [[by_name[name] for name in group] for group in groups]
         pieces[0].insert(0, self.task.input_piece(dtype))
         pieces[-1].append(self.task.loss_piece())
         keys = {RANDOM_KEYS: tf.TensorSpec((self.pooled_replicas * self.fused, 2), tf.int32)}
-        entry = Cut(self.task.batch_spec(self.samples * self.fused) | keys)
+        entry = Cut(self.task.batch_spec(samples or self.samples * self.fused) | keys)
         return trace_chain(pieces, entry, self.trained, self.plain, self.fused)
 
     def forward_flops(self) -> int:

@@ -19,8 +19,8 @@ from reprotrain.engine.first_updates import FLOAT32_ON_CPU, FirstUpdates, Mismat
 from reprotrain.engine.group import WorkerGroup
 from reprotrain.engine.probes import Prober, Probes, sample_flops
 from reprotrain.errors import InputError
-from reprotrain.optim.lr_schedules import learning_rate
-from reprotrain.recipes.counts import derive_counts
+from reprotrain.optim.lr_schedules import learning_rates
+from reprotrain.recipes.counts import derive_counts, epoch_samples
 from reprotrain.recipes.plan import Plan
 from reprotrain.runs.checkpoints import Checkpoint, read_weights
 from reprotrain.runs.folder import RunFolder
@@ -88,7 +88,7 @@ class _Checks:
         """Check the run's length, and the learning rate in every row of training.csv."""
         options, updates = self._plan.options, self._rows.index.tolist()
         # Not the plan's counts, which the code that made a stored plan derived.
-        counts = derive_counts(options, options.epoch_size or self._plan.data.train_samples)
+        counts = derive_counts(options, epoch_samples(options, self._plan.data.train_samples))
         last = max(updates, default=0)
         if last > counts.iterations or (self._record.finished and last < counts.iterations):
             raise MismatchError(
@@ -96,8 +96,8 @@ class _Checks:
             )
         if any(later <= earlier for earlier, later in pairwise([0, *updates])):
             raise MismatchError("the rows of training.csv are not in order")
-        for update, logged in zip(updates, self._rows["lr"], strict=True):
-            rate = learning_rate(options, counts, update - 1)
+        rates = learning_rates(options, counts, [update - 1 for update in updates])
+        for update, logged, rate in zip(updates, self._rows["lr"], rates, strict=True):
             if not math.isclose(logged, rate, rel_tol=FLOAT32_ON_CPU.relative, abs_tol=1e-12):
                 raise MismatchError.of(f"the learning rate of update {update:,}", logged, rate)
         self._found.agreed.append(f"the learning rate at all {len(updates):,} logged rows")

@@ -16,7 +16,7 @@ from reprotrain.own_code import is_source_of
 from reprotrain.runs.checkpoints import read_details, read_weights
 from reprotrain.runs.folder import RunFolder
 from reprotrain.runs.scores import FINAL
-from reprotrain.tasks.registry import TASKS
+from reprotrain.tasks.registry import task_for
 from reprotrain.tasks.task import FileTask
 
 logger = logging.getLogger(__name__)
@@ -46,12 +46,13 @@ def load_classifier(folder: RunFolder, weights: str = FINAL, plain: bool = False
 
     def classify(images: tf.Tensor) -> Tensors:
         values = {name: variable.read_value() for name, variable in variables.items()}
-        x, count = task.from_files(images, fitted), tf.size(images)
+        x = task.from_files(images, fitted)
+        count = tf.shape(x)[0]
         # A lone image gets oneDNN's reference code, which is hundreds of times slower.
         x = tf.concat([x, x[: 2 - tf.minimum(count, 2)]], 0)
         logits = run_pieces(model.pieces, values, {"x": x}, plain=plain).tensors["x"]
         # A model may have more logits than classes.
-        logits = tf.cast(logits[:count, : len(names)], tf.float32)
+        logits = task.pooled(logits[:count])[:, : len(names)]
         return {
             "logits": logits,
             "probabilities": tf.nn.softmax(logits),
@@ -73,7 +74,7 @@ def preprocess_images(folder: RunFolder, contents: Sequence[bytes]) -> NDArray[n
 
 def _file_task(folder: RunFolder) -> FileTask:
     plan = folder.plan()
-    if not isinstance(task := TASKS[plan.data.kind](plan.options, plan.data), FileTask):
+    if not isinstance(task := task_for(plan.options, plan.data), FileTask):
         raise InputError(
             f"{folder.path} learnt from {plan.data.kind}; this is for image classifiers"
         )

@@ -1,20 +1,27 @@
 """The weights that a run starts from, where they do not come from its seed."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from reprotrain.base.arrays import Arrays
 from reprotrain.base.hub import is_pretrained
+from reprotrain.base.randomness import derive_seed
 from reprotrain.data.samples import numbered_classes
-from reprotrain.errors import InputError
+from reprotrain.data.store.reader import Store
+from reprotrain.engine.executor import Executor
+from reprotrain.engine.program import Program
+from reprotrain.errors import InputError, unknown_name
 from reprotrain.models.piece import Model
 from reprotrain.models.registry import FAMILIES, family
 from reprotrain.recipes.options import Options
+from reprotrain.recipes.plug_ins import PlugIn
 from reprotrain.recipes.settings import Settings, check_settings
 from reprotrain.runs.checkpoints import check_fit, read_any_weights, read_details
+from reprotrain.tasks.classification import Classification
 
 logger = logging.getLogger(__name__)
 
@@ -49,6 +56,35 @@ def check_classes(options: Options, classes: Sequence[str], trains: bool) -> Non
         if not trains and any(old in classes for old, _ in changed):
             raise InputError(f"{problem}. A classes.txt beside the data can give the model's order")
         logger.warning("%s; its head is kept", problem)
+
+
+def load_starting_weights(
+    executor: Executor, program: Program, store: Store, seed: int, given: Arrays
+) -> None:
+    """Lay the `given` weights over a new executor's, and then those of the recipe's initialiser."""
+    if given or program.options.initialiser:
+        weights = executor.weights() | given
+        executor.load_weights(weights | _initialised(program, store, seed, weights))
+
+
+def _initialised(program: Program, store: Store, seed: int, weights: Arrays) -> Arrays:
+    if not (program.options.initialiser and isinstance(program.task, Classification)):
+        return {}
+    function = PlugIn.of("initialiser", program.options)
+    result = function(
+        weights={name: value.copy() for name, value in weights.items()},
+        training_images=partial(program.task.training_images, store),
+        seed=derive_seed(seed, "initialiser"),
+    )
+    if not isinstance(result, Mapping):
+        raise function.misuse("must return the weights that it sets, as a dict by their names")
+    arrays = {name: np.asarray(value, np.float32, order="C") for name, value in result.items()}
+    for name, value in arrays.items():
+        if name not in weights:
+            raise function.misuse(f"sets an {unknown_name('weight', name, weights)}")
+        if value.shape != weights[name].shape or not np.isfinite(value).all():
+            raise function.misuse(f"must give {name} finite values of shape {weights[name].shape}")
+    return arrays
 
 
 def starting_weights(options: Options, model: Model, classes: int) -> Arrays:

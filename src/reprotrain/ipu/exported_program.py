@@ -12,7 +12,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from reprotrain.engine.local.update import UpdateScalars, updated_weight
+from reprotrain.engine.local.update import (
+    UpdateScalars,
+    clipping_factor,
+    group_scalars,
+    updated_weight,
+)
 from reprotrain.engine.local.variables import slot_name
 from reprotrain.engine.program import Program
 from reprotrain.engine.traced_pieces import TracedPieces
@@ -22,7 +27,6 @@ from reprotrain.ipu.runner.wire import PROGRAM, SCALARS, VARIABLES
 from reprotrain.ipu.sdk_settings import IpuSettings
 from reprotrain.models.piece import Role, Tensors, Weight
 from reprotrain.models.piece_graph import PieceGraph
-from reprotrain.optim.update_rules import optimiser_for
 
 
 @dataclass(frozen=True)
@@ -92,9 +96,7 @@ def _storage(program: Program, weight: Weight, usual: tf.DType) -> tf.DType:
 
 
 def _first_slots(program: Program, weight: Weight, storage: tf.DType) -> Tensors:
-    if weight.role is Role.STATISTIC or weight.name not in program.trained:
-        return {}
-    return optimiser_for(program.options).first_slots(weight.shape, storage)
+    return program.first_slots(weight, storage) if weight.name in program.trained else {}
 
 
 def _trace_update(program: Program, storage: tf.DType) -> dict[str, Tensors]:
@@ -105,10 +107,11 @@ def _trace_update(program: Program, storage: tf.DType) -> dict[str, Tensors]:
     placeholder = tf.compat.v1.placeholder
     scalars = {name: placeholder(dtype, ()) for name, dtype in SCALARS.items()}
     terms = tf.constant(program.options.global_batch_size, tf.float32)
-    update_scalars = UpdateScalars(scalars["rate"], scalars["done"], terms)
+    at = group_scalars(program, UpdateScalars(scalars["rate"], scalars["done"], terms))
     trained = [weight for weight in program.model.weights if weight.name in program.trained]
     means = {weight.name: placeholder(tf.float32, weight.shape) for weight in trained}
     finite = tf.math.is_finite(tf.add_n([tf.reduce_sum(mean) for mean in means.values()]))
+    factor = clipping_factor(program, means, 1 / scalars["loss_scale"], scalars["done"])
     variables, results = {}, {}
     for weight in trained:
         name, mean = weight.name, means[weight.name]
@@ -116,9 +119,9 @@ def _trace_update(program: Program, storage: tf.DType) -> dict[str, Tensors]:
         slots = {slot: placeholder(tf.float32, start.shape) for slot, start in first.items()}
         variables[name] = placeholder(tf.float32, weight.shape)
         variables |= {slot_name(name, slot): value for slot, value in slots.items()}
-        mean = mean if weight.role is Role.STATISTIC else mean / scalars["loss_scale"]
+        mean = mean if weight.role is Role.STATISTIC else mean * factor
         results[name], slots = updated_weight(
-            program, weight, variables[name], slots, mean, update_scalars
+            program, weight, variables[name], slots, mean, at[name]
         )
         results |= {slot_name(name, slot): value for slot, value in slots.items()}
     return {

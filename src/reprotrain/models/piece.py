@@ -37,6 +37,8 @@ class Weight:
     initialiser: Initialiser = field(compare=False)
     # The decay of a statistic's moving average. With None, it is the option `BN_decay`.
     momentum: float | None = None
+    # What is applied to it after each update, such as a limit on its norm.
+    constraint: Callable[[tf.Tensor], tf.Tensor] | None = field(default=None, compare=False)
 
     @property
     def size(self) -> int:

@@ -19,8 +19,9 @@ from reprotrain.data.request import DataRequest
 from reprotrain.errors import InputError, concerning, unknown_name
 from reprotrain.own_code import is_own_model, source_hash
 from reprotrain.project.paths import BASELINES, PARAMS
-from reprotrain.recipes.catalogue import Catalogue, Recipe
+from reprotrain.recipes.catalogue import Catalogue, Recipe, project_defaults
 from reprotrain.recipes.options import OPTION_INFO
+from reprotrain.recipes.plug_ins import plug_in_hash
 from reprotrain.recipes.schema.fields import LISTED, Effect, Seed
 from reprotrain.recipes.settings import Settings, check_settings, overlay
 from reprotrain.runs.checkpoints import weights_file
@@ -103,8 +104,8 @@ class Params:
         """The hash of all that an experiment's plan is made from, but for the data's content.
 
         That is its entry without the seeds, its recipe, its dataset's entry, the source of a model
-        that the user wrote, and the files of its starting weights. If it starts from another
-        experiment, that one's `entry_hash` and first seed count too.
+        and of plug-ins that the user wrote, and the files of its starting weights. If it starts
+        from another experiment, that one's `entry_hash` and first seed count too.
         """
         experiment, recipe = self.experiment(name), self.recipe(name)
         parts: list[Any] = [experiment.recipe, recipe and recipe.settings, experiment.overrides]
@@ -125,6 +126,9 @@ class Params:
         if is_own_model(model := settings.get("model", "")):
             with concerning(f"{PARAMS}: experiments.{name}"):
                 parts.append(source_hash(model))
+            parts += filter(None, [project_defaults().model_dump(exclude_defaults=True)])
+        with concerning(f"{PARAMS}: experiments.{name}"):
+            parts += filter(None, [plug_in_hash(settings)])
         return digest(parts)
 
     def has_entry(self, name: str, stored_hash: str) -> bool:

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
 
+from reprotrain.base.documents import Record
 from reprotrain.base.project_template import template_folder
-from reprotrain.base.yaml_files import named_entries, yaml_files
+from reprotrain.base.yaml_files import named_entries, read_mapping, yaml_files
 from reprotrain.errors import InputError, quoted, unknown_name
 from reprotrain.recipes.settings import Settings, check_settings, overlay
 
 MAX_INHERITANCE = 32
+DEFAULTS_FILE = "defaults.yml"
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,19 @@ def configs_folder() -> Path:
     if Path("dvc.yaml").is_file() and Path("configs/recipes").is_dir():
         return Path("configs")
     return template_folder() / "configs"
+
+
+class ProjectDefaults(Record):
+    """The content of configs/defaults.yml: what a project has in place of our defaults."""
+
+    # Whether a user's own model gets the preset's augmentation where its recipe asks for none.
+    augment_own_models: bool = True
+
+
+def project_defaults() -> ProjectDefaults:
+    """The defaults of the project in the current folder, or ours if it states none."""
+    file = configs_folder() / DEFAULTS_FILE
+    return ProjectDefaults.parse(read_mapping(file) if file.exists() else {}, str(file))
 
 
 class Catalogue:

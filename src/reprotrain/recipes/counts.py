@@ -47,6 +47,56 @@ _NO_TRAINING = Counts(
 )
 
 
+def held_out_samples(options: Options, train_samples: int) -> int:
+    """How many of the training set's samples the option `held_out` keeps out of training."""
+    if not options.held_out or options.unmet_need("held_out"):
+        return 0
+    number = Fraction(options.held_out.removesuffix("%"))
+    count = round(number * train_samples / 100 if options.held_out.endswith("%") else number)
+    if not 0 < count < train_samples:
+        raise InputError(
+            f"held_out = {options.held_out} is {count:,} of the {train_samples:,} training "
+            "samples; both parts need at least one"
+        )
+    return count
+
+
+def epoch_samples(options: Options, train_samples: int) -> int:
+    """The length of an epoch in samples, where a short batch that is kept counts as a whole one."""
+    if options.epoch_size:
+        return options.epoch_size
+    samples = train_samples - held_out_samples(options, train_samples)
+    batch = options.global_batch_size
+    if options.last_batch == "filled" or options.unmet_need("last_batch"):
+        return samples
+    if options.last_batch == "kept":
+        return -(-samples // batch) * batch
+    if samples < batch:
+        raise InputError(
+            f"last_batch is dropped, and the {samples:,} training samples do not fill one global "
+            f"batch of {batch:,}"
+        )
+    return samples // batch * batch
+
+
+def short_batch(options: Options, train_samples: int) -> int:
+    """The samples in each epoch's last update if that is a smaller one, and otherwise 0."""
+    if options.last_batch != "kept" or options.unmet_need("last_batch"):
+        return 0
+    return (train_samples - held_out_samples(options, train_samples)) % options.global_batch_size
+
+
+def in_updates(time: str, options: Options, counts: Counts) -> int:
+    """A time such as "4000 updates", "2.5 epochs" or "30%" as whole updates, rounded down."""
+    number, _, unit = time.replace("%", " %").partition(" ")
+    per_unit = {
+        "updates": Fraction(1),
+        "epochs": Fraction(counts.train_samples, options.global_batch_size),
+        "%": Fraction(counts.iterations, 100),
+    }
+    return math.floor(Fraction(number) * per_unit[unit])
+
+
 def derive_counts(options: Options, train_samples: int) -> Counts:
     """The counts of a run with these options, where an epoch has `train_samples` samples."""
     if not (options.epochs or options.iterations):

@@ -3,6 +3,8 @@
 import json
 from typing import Any
 
+from pydantic_core import to_jsonable_python
+
 from reprotrain.base.documents import Record
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.precisions import is_as_precise
@@ -51,6 +53,11 @@ class Departure(Record):
 
 def as_written(value: Any) -> str:
     """An option's value as a recipe would write it: `false`, `[0.5, 0.75]` or `cosine`."""
+    value = to_jsonable_python(value)
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key}: {as_written(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(as_written, value))}]"
     return value if isinstance(value, str) else json.dumps(value)
 
 

@@ -7,16 +7,28 @@ from reprotrain.recipes.datasets import LARGE_IMAGES, DataKind, kind_of
 from reprotrain.recipes.schema.data_options import DataOptions
 from reprotrain.recipes.schema.fields import Effect, OptionInfo
 from reprotrain.recipes.schema.graphcore_options import GraphcoreOptions
+from reprotrain.recipes.schema.input_options import InputOptions
 from reprotrain.recipes.schema.learning_options import UNQUANTISED, LearningOptions
 from reprotrain.recipes.schema.model_options import ModelOptions
+from reprotrain.recipes.schema.parts import PRESET, InputStep
+from reprotrain.recipes.schema.plug_in_options import PlugInOptions
 from reprotrain.recipes.schema.running_options import RunningOptions
 
 # The options that name weights to start from: a file, a folder or a model on Hugging Face.
 PRETRAINED_SOURCE_OPTIONS = ("init_path", "text_model", "video_model")
+_ONLY_THE_PRESET = (InputStep.model_validate(PRESET),)
 
 
 # Pydantic lists the fields of the last base first.
-class Options(GraphcoreOptions, RunningOptions, LearningOptions, DataOptions, ModelOptions):
+class Options(
+    GraphcoreOptions,
+    RunningOptions,
+    PlugInOptions,
+    LearningOptions,
+    InputOptions,
+    DataOptions,
+    ModelOptions,
+):
     """The value of every option of one training.
 
     A field with no default in the schema takes the model's default when a plan is made.
@@ -36,6 +48,31 @@ class Options(GraphcoreOptions, RunningOptions, LearningOptions, DataOptions, Mo
     def large_images(self) -> bool:
         """Whether the data is image files, which get the models and transforms of ImageNet."""
         return self.dataset in LARGE_IMAGES
+
+    @property
+    def has_steps(self) -> bool:
+        """Whether images pass through a stated list of steps, and not just a preset."""
+        stated = self.train_steps is not None or self.validation_steps is not None
+        return self.kind is DataKind.IMAGES and (stated or bool(self.validation_views))
+
+    @property
+    def acting_train_steps(self) -> tuple[InputStep, ...]:
+        """The steps that training images take."""
+        if self.train_with_valid_preprocessing:
+            return self.acting_validation_steps
+        return _ONLY_THE_PRESET if self.train_steps is None else self.train_steps
+
+    @property
+    def acting_validation_steps(self) -> tuple[InputStep, ...]:
+        """The steps that validation images take, before any of their views'."""
+        stated = (self.validation_steps, self.train_steps, _ONLY_THE_PRESET)
+        return next(steps for steps in stated if steps is not None)
+
+    @property
+    def uses_preset(self) -> bool:
+        """Whether any image passes through the chain that `crop` chooses."""
+        steps = (*self.acting_train_steps, *self.acting_validation_steps)
+        return not self.has_steps or any(step.name == PRESET for step in steps)
 
     @property
     def mixes_images(self) -> bool:
@@ -79,6 +116,11 @@ class Options(GraphcoreOptions, RunningOptions, LearningOptions, DataOptions, Mo
     def batch(self) -> BatchConfig:
         """The sizes of the micro-batch and the global batch, and the counts that link them."""
         return BatchConfig(self.micro_batch_size, self.replicas, self.gradient_accumulation_count)
+
+    @property
+    def moving_averages(self) -> dict[str, float]:
+        """The decay of each average of `weight_avg_ema`, by the name that it is saved under."""
+        return {f"weight_avg_ema_{decay}": decay for decay in self.weight_avg_ema}
 
     @property
     def stated_precision(self) -> str:

@@ -72,6 +72,12 @@ class Plan(StoredRecord):
     init_hash: str | None = None
     # The hash of the source of a user's own model.
     model_hash: str | None = None
+    # The hash of the code of the user's other plug-ins, which is a part of a run's identity.
+    plug_in_hash: str | None = None
+    # The options that the model does not read, whether or not they are stated.
+    unread: tuple[str, ...] = ()
+    # What a user would not expect of this plan. Each run says it.
+    notices: tuple[str, ...] = ()
 
     @property
     def model_label(self) -> str:
@@ -96,12 +102,12 @@ class Plan(StoredRecord):
     def identity(self, seed: int) -> str:
         """The hash of a run's maths, data, starting weights and seed.
 
-        Names, layout, what is logged and the text of any code are no part of it.
+        Names, layout, what is logged, and our code and the model's are no part of it.
         """
         maths = self._changed_options(Effect.MATHS, Effect.ROUNDING)
         maths.pop("init_path", None)
         data = [self.data.content_hash, self.data.class_count]
-        return digest([maths, data, self.init_hash, seed])
+        return digest([maths, data, self.init_hash, seed, *filter(None, [self.plug_in_hash])])
 
     def run_identity(self, seed: int, code: str) -> str:
         """The run's `identity`, for callers of release 0.1.0. `code` is ignored."""
@@ -109,7 +115,7 @@ class Plan(StoredRecord):
 
     def maths_hash(self) -> str:
         """A hash that is the same for plans whose results can be compared."""
-        origins = filter(None, [self.model_hash, self.init_hash])
+        origins = filter(None, [self.model_hash, self.init_hash, self.plug_in_hash])
         return digest([self._changed_options(Effect.MATHS), self.data.content_hash, *origins])
 
     def _changed_options(self, *effects: Effect) -> dict[str, object]:
@@ -128,6 +134,7 @@ class Plan(StoredRecord):
         conditions |= self._workers_as_maths()
         if self.model_hash:
             conditions[_MODEL_SOURCE] = self.model_hash
+        conditions["the plug-ins' code"] = self.plug_in_hash
         return conditions | {"the data": self.data.content_hash, "init_path": self.init_hash}
 
     def resume_obstacle(self, saved: "Plan") -> str | None:

@@ -1,10 +1,13 @@
 """From settings and a model's defaults to a full, consistent set of options."""
 
-from reprotrain.errors import InputError
+from reprotrain.errors import InputError, concerning
 from reprotrain.recipes.batch import BatchConfig
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary
-from reprotrain.recipes.settings import Settings
+from reprotrain.recipes.schema.learning_rate_options import PIECEWISE
+from reprotrain.recipes.schema.parts import WeightGroup
+from reprotrain.recipes.schema.plug_in_options import PLUG_IN_OPTIONS
+from reprotrain.recipes.settings import Settings, check_settings, overlay
 from reprotrain.recipes.worker_counts import check_workers
 
 MAX_MICRO_BATCHES = 65_536
@@ -21,11 +24,14 @@ def resolve_options(settings: Settings, defaults: Settings) -> Options:
     if values.get("iterations") and "epochs" not in settings:
         values["epochs"] = None
     if values.get("epochs") == 0 and not values.get("iterations"):
-        values |= {"weight_avg_exp": (), "weight_avg_N": (), "keep_ckpts": None}
+        values |= {"weight_avg_exp": (), "weight_avg_N": (), "weight_avg_ema": ()}
+        values["keep_ckpts"] = None
     if values.get("optimiser") == "LARS":
         # LARS takes over the model's default decay.
         values = {"lars_weight_decay": defaults["weight_decay"]} | values
         values["weight_decay"] = settings.get("weight_decay", 0.0)
+    if values.get("optimiser") == "momentum":  # A model's default is for its own optimiser.
+        values["nesterov"] = settings.get("nesterov", False)
     stated_rate = settings.keys() & {"abs_learning_rate", "base_learning_rate_exponent"}
     if values.get("lr_schedule") == "by_epoch" and any(
         settings[k] is not None for k in stated_rate
@@ -42,11 +48,30 @@ def resolve_options(settings: Settings, defaults: Settings) -> Options:
     values["gradient_accumulation_count"] = batch.gradient_accumulation_count
     values["global_batch_size"] = batch.global_batch_size
     options = Options.parse(values, "options")
-    for check in (_check_norm, _check_mixing, _check_rate, _check_length, _check_hints):
+    for check in (_check_norm, _check_mixing, _check_length, _check_hints, check_workers):
         check(options)
-    check_workers(options)
-    _check_by_epoch(options)
     _check_crop(options)
+    _check_last_batch(options)
+    _check_averages(options)
+    options = _with_update_resolved(options)
+    for group in options.weight_groups:
+        with concerning(f"weight_groups: {group.name}"):
+            group_options(options, group)
+    return options
+
+
+def group_options(options: Options, group: WeightGroup) -> Options:
+    """The options under which one group's weights are updated."""
+    stated = check_settings(group.settings, f"weight_groups: {group.name}")
+    # An overlay drops the rivals of what is stated, and those return to their defaults.
+    values = overlay(dict(options), stated) | {"weight_groups": ()}
+    return _with_update_resolved(Options.model_construct(**values))
+
+
+def _with_update_resolved(options: Options) -> Options:
+    """The options with RMSprop's decay filled in, once their rule and schedule are checked."""
+    for check in (_check_rate, _check_by_epoch, _check_arguments):
+        check(options)
     if options.optimiser == "RMSprop":
         return options.model_copy(update={"rmsprop_decay": _rmsprop_decay(options)})
     return options
@@ -135,6 +160,40 @@ def _check_rate(options: Options) -> None:
             f"{options.model} on {options.dataset} has no default rate for {options.optimiser}; "
             "give base_learning_rate_exponent or abs_learning_rate"
         )
+    if options.lr_schedule in PIECEWISE and not options.lr_points:
+        raise InputError(f"lr_schedule {options.lr_schedule} needs lr_points")
+    if options.lr_schedule == "inverse_time" and not options.inverse_time_decay:
+        raise InputError("lr_schedule inverse_time needs inverse_time_decay")
+    if options.lr_decay_every == "0 updates":
+        raise InputError("lr_decay_every must be above 0")
+
+
+def _check_arguments(options: Options) -> None:
+    for key in PLUG_IN_OPTIONS:
+        if getattr(options, f"{key}_arguments") and ":" not in (getattr(options, key) or ""):
+            raise InputError(f"{key}_arguments is for your own function, and {key} names none")
+
+
+def _check_last_batch(options: Options) -> None:
+    if options.last_batch == "filled" or options.unmet_need("last_batch"):
+        return
+    if options.epoch_size:
+        raise InputError("last_batch is for an epoch that is one pass; leave epoch_size out")
+    obstacles = {
+        "on IPUs, whose batches have one size": options.device == "ipu",
+        "with a BN_span above 1": options.replica_groups != options.replicas,
+        f"under {options.combining}": options.workers_are_maths,
+    }
+    if options.last_batch == "kept" and (found := [k for k, holds in obstacles.items() if holds]):
+        raise InputError(f"last_batch cannot be kept {found[0]}; choose dropped or filled")
+
+
+def _check_averages(options: Options) -> None:
+    for key in ("lookahead_every", "weight_avg_ema"):
+        if getattr(options, key) and options.block_size:
+            raise InputError(
+                f"{key} cannot go with block momentum, where each worker has weights of its own"
+            )
 
 
 def _check_by_epoch(options: Options) -> None:

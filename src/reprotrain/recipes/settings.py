@@ -11,6 +11,10 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 from reprotrain.base.documents import first_problem
 from reprotrain.errors import InputError, quoted, unknown_name
 from reprotrain.recipes.options import Options
+from reprotrain.recipes.schema.learning_rate_options import LearningRateOptions
+from reprotrain.recipes.schema.optimiser_options import OptimiserOptions
+from reprotrain.recipes.schema.parts import WeightGroup
+from reprotrain.recipes.schema.plug_in_options import PLUG_IN_OPTIONS
 
 logger = logging.getLogger(__name__)
 
@@ -24,6 +28,8 @@ class OptionAlias(NamedTuple):
     key: str
     # Values that come with the old name, unless the user states them.
     implies: tuple[tuple[str, Any], ...] = ()
+    # The name is that of a switch, and means the opposite of the key.
+    opposite: bool = False
 
 
 # Until SDK 1.4 the polynomial schedule was linear, from 0.0012 to 0.0001, with no warm-up.
@@ -51,16 +57,41 @@ OLD_OPTION_NAMES = {
 }
 
 
-_ALIASES = {key.casefold(): OptionAlias(key) for key in Options.model_fields} | OLD_OPTION_NAMES
+# What other tools call the very same thing. These too work as keys and as flags.
+COMMON_NAMES = {
+    "lr": OptionAlias("abs_learning_rate"),
+    "learning_rate": OptionAlias("abs_learning_rate"),
+    "optimizer": OptionAlias("optimiser"),
+    "optimizer_arguments": OptionAlias("optimiser_arguments"),
+    "initializer": OptionAlias("initialiser"),
+    "initializer_arguments": OptionAlias("initialiser_arguments"),
+    "num_epochs": OptionAlias("epochs"),
+    "augment": OptionAlias("train_with_valid_preprocessing", opposite=True),
+}
+OTHER_NAMES = OLD_OPTION_NAMES | COMMON_NAMES
 
-# What other tools call an option, and which of ours does that. No spelling check finds these.
-_RATE_HINT = ("the learning rate is set by", "abs_learning_rate")
-_AUGMENTATION_HINT = ("augmentation is switched off by", "train_with_valid_preprocessing")
+_ALIASES = {key.casefold(): OptionAlias(key) for key in Options.model_fields} | OTHER_NAMES
+
+# For some of our options, what other tools call something like it. No spelling check finds these.
+_LIKE_NAMES = {
+    "abs_learning_rate": ("the learning rate is set by", "base_lr max_lr init_lr initial_lr eta"),
+    "train_steps": ("augmentation is stated in", "augmentation augmentations transform transforms"),
+    "epochs": ("the length in epochs is set by", "n_epochs nb_epoch max_epochs num_train_epochs"),
+    "iterations": ("the length in updates is set by", "steps max_steps num_steps max_iter"),
+    "lr_schedule": ("the schedule is chosen by", "scheduler lr_scheduler schedule lr_policy"),
+    "lr_points": ("the times of the rate's changes are given by", "milestones boundaries"),
+    "weight_decay": ("weight decay is set by", "wd l2"),
+    "gradient_clip_norm": ("clipping by norm is set by", "clipnorm clip_grad_norm max_grad_norm"),
+    "weight_avg_ema": ("a moving average of the weights is set by", "ema ema_decay model_ema"),
+    "weight_groups": ("groups of weights are listed in", "param_groups lr_mult freeze"),
+    "last_batch": ("a short last batch is dropped by", "drop_last drop_remainder"),
+    "held_out": ("a part of the training set is held out by", "validation_split val_split"),
+    "adam_betas": ("Adam's decay rates are set by", "betas beta1 beta2 beta_1 beta_2"),
+    "dropout_rate": ("dropout is set by", "dropout"),
+    "validation_views": ("test-time augmentation is stated in", "tta"),
+}
 _FOREIGN_NAMES = {
-    "lr": _RATE_HINT,
-    "learning_rate": _RATE_HINT,
-    "augment": _AUGMENTATION_HINT,
-    "augmentation": _AUGMENTATION_HINT,
+    name: (purpose, key) for key, (purpose, names) in _LIKE_NAMES.items() for name in names.split()
 }
 
 # Pairs of options that set the same thing. Stating the first drops an inherited value of the
@@ -78,6 +109,22 @@ _RIVALS = {
     "ckpts_per_epoch": "epochs_per_ckpt",
     "epochs_per_ckpt": "ckpts_per_epoch",
 }
+
+_OF_THE_WHOLE_RUN = (
+    "label_",
+    "lookahead_",
+    "gradient_clip_norm",
+    "weight_groups",
+    "variable_",
+    "init_",
+)
+# The options that a group of weights may state for itself: those of its rate, and of its rule.
+RATE_OPTIONS = (*LearningRateOptions.model_fields, "lr_schedule_arguments")
+GROUP_OPTIONS = (
+    *RATE_OPTIONS,
+    *(key for key in OptimiserOptions.model_fields if not key.startswith(_OF_THE_WHOLE_RUN)),
+    "optimiser_arguments",
+)
 
 
 @cache
@@ -138,6 +185,13 @@ def check_settings(written: Mapping[str, Any], origin: str) -> Settings:
         except ValidationError as error:
             problem = first_problem(error)
             raise InputError(f"{origin}: {name} = {quoted(value)}: {problem}") from None
+        if normalised == "base_learning_rate" and typed is not None and typed > 0:
+            raise InputError(
+                f"{origin}: {name} = {typed:g} looks like a rate, but is the exponent x in "
+                f"global batch size * 2^x. For a rate of {typed:g}, give abs_learning_rate"
+            )
+        if alias.key == "weight_groups":
+            typed = tuple(_checked_group(group, origin) for group in typed)
         if alias.key == "base_learning_rate_exponent" and typed is not None and 0 < typed < 1:
             logger.warning(
                 "%s: %s = %g is an exponent, which gives a rate above the global batch size; "
@@ -146,9 +200,24 @@ def check_settings(written: Mapping[str, Any], origin: str) -> Settings:
                 name,
                 typed,
             )
-        settings[alias.key] = not typed if negated else typed
+        settings[alias.key] = not typed if negated != alias.opposite else typed
         implied.update(alias.implies)
     return implied | settings
+
+
+def _checked_group(group: WeightGroup, origin: str) -> WeightGroup:
+    """The group with its options typed, under their present keys, as plain data."""
+    origin = f"{origin}: weight_groups: {group.name}"
+    for name in group.settings:
+        alias = _ALIASES.get(_normalised(name).removeprefix("no_"))
+        if not alias and not foreign_name_hint(name):
+            keys = [*(WeightGroup.model_fields.keys() - {"settings"}), *GROUP_OPTIONS]
+            raise InputError(f"{origin}: {unknown_name('key', name, keys)}")
+        if alias and alias.key not in GROUP_OPTIONS:
+            raise InputError(f"{origin}: {name} holds for the whole run, and not for a group")
+    typed = check_settings(group.settings, origin)
+    plain = {key: _adapter(key).dump_python(value, mode="json") for key, value in typed.items()}
+    return group.model_copy(update={"settings": plain})
 
 
 def overlay(lower: Settings, upper: Settings) -> Settings:
@@ -159,4 +228,8 @@ def overlay(lower: Settings, upper: Settings) -> Settings:
     if layered.get("shards", 1) != lower.get("shards", 1):
         for key in {"pipeline_splits", "available_memory_proportion"} - set(upper):
             layered.pop(key, None)
+    # Arguments belong to the function that they were written for.
+    for key in PLUG_IN_OPTIONS:
+        if layered.get(key) != lower.get(key) and f"{key}_arguments" not in upper:
+            layered.pop(f"{key}_arguments", None)
     return layered

@@ -132,6 +132,7 @@ def _recorded_run(folder: RunFolder) -> FinishedRun:
 def _score(row: Mapping[str, str]) -> Score:
     columns = list(row)
     metrics = columns[columns.index("epoch") + 1 : columns.index("val_time")]
+    metrics += columns[columns.index("latency") + 1 :]
     return Score(
         name=row["name"],
         iteration=int(row["iteration"]),

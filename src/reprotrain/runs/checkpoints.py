@@ -30,7 +30,8 @@ class Checkpoint(NamedTuple):
 
 def validated_checkpoints(plan: Plan) -> list[Checkpoint]:
     """The rows of validation.csv: every checkpoint but the initial one, then the averages."""
-    averages = (Checkpoint(name, plan.counts.iterations) for name in Averages(plan).names)
+    names = [*Averages(plan).names, *plan.options.moving_averages]
+    averages = (Checkpoint(name, plan.counts.iterations) for name in names)
     return [*map(Checkpoint.at, checkpoint_iterations(plan.counts)), *averages]
 
 

@@ -57,6 +57,8 @@ class Progress:
             self.say(f" Shard {number} on {shard.device}: {shard.pieces[0]} to {shard.pieces[-1]}")
         for key, reason in plan.unused.items():
             self.say(f" Unused: {key} ({reason})")
+        for notice in plan.notices:
+            self.warn(notice)
         if options.lacks_workers:
             needed = options.replica_groups
             self.warn(

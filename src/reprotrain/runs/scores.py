@@ -12,6 +12,9 @@ from reprotrain.runs.training_csv import format_number
 
 VALIDATION_CSV, VALIDATION_JSON = "validation.csv", "validation.json"
 FINAL = "final"
+# The names of the checkpoints that do best on the held-out part, each with its metric and sign.
+CHOSEN = {"best_held_out_acc": ("held_out_acc", 1), "best_held_out_loss": ("held_out_loss", -1)}
+_LAST_COLUMNS = ("val_loss", "held_out_acc", "held_out_loss")
 
 
 class Score(StoredRecord):
@@ -33,14 +36,17 @@ class Score(StoredRecord):
 
     def columns(self) -> dict[str, float]:
         """The numbers of this result's row in validation.csv, by column."""
+        # These come last, so that Graphcore's columns keep their places.
+        added = {name: self.metrics[name] for name in _LAST_COLUMNS if name in self.metrics}
         return {
             "iteration": self.iteration,
             "epoch": self.epoch,
-            **self.metrics,
+            **{name: value for name, value in self.metrics.items() if name not in added},
             "val_time": self.seconds,
             "val_size": self.samples,
             "img_per_sec": self.samples / self.seconds,
             "latency": -1,  # Graphcore's mark for "not measured".
+            **added,
         }
 
     def event(self) -> Validated:
@@ -77,9 +83,14 @@ class Scores(StoredRecord):
         return self.identity == record.identity and same_weights
 
     def of(self, weights: str) -> Score | None:
-        """The score of the final weights, or of the average with this name."""
+        """The score of the final weights, of a checkpoint or average, or of one of `CHOSEN`."""
+        checkpoints = [row for row in self.rows if not row.is_average]
         if weights == FINAL:
-            return [row for row in self.rows if not row.is_average][-1]
+            return checkpoints[-1]
+        if weights in CHOSEN:
+            metric, sign = CHOSEN[weights]
+            scored = [row for row in checkpoints if metric in row.metrics]
+            return max(scored, key=lambda row: sign * row.metrics[metric], default=None)
         return next((row for row in self.rows if row.name == weights), None)
 
     def write(self, folder: Path) -> None:

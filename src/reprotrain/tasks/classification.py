@@ -1,24 +1,30 @@
-"""Image classification: smoothed cross-entropy and top-1 accuracy."""
+"""Image classification: smoothed cross-entropy or a user's loss, and top-1 accuracy."""
 
 import math
 from collections import Counter
+from functools import partial
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from numpy.typing import NDArray
 
 from reprotrain.base.arrays import Arrays
 from reprotrain.base.randomness import random_words
 from reprotrain.data.augment import mixing
 from reprotrain.data.augment.cntk_transforms import cntk_transform
 from reprotrain.data.augment.graphcore_transforms import graphcore_transform
-from reprotrain.data.sampling.order import WHOLE_STREAM, StreamPart, stream_indices
-from reprotrain.data.sampling.tf_data import reads_at
+from reprotrain.data.augment.step_transform import STEP_INPUTS, StepTransform
+from reprotrain.data.sampling.order import WHOLE_STREAM, EpochOrder, StreamPart, divided
+from reprotrain.data.sampling.tf_data import reads_at, reads_of
 from reprotrain.data.store.reader import Store
 from reprotrain.models.piece import PENALTY, Call, Piece, Tensors
+from reprotrain.models.piece_graph import PieceGraph
+from reprotrain.recipes.counts import epoch_samples, held_out_samples
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary
+from reprotrain.recipes.plug_ins import PlugIn
 from reprotrain.tasks.label_metrics import Confusion, is_correct
 from reprotrain.tasks.task import ALONE, Evaluation, Peers, Predict
 
@@ -32,19 +38,30 @@ class Classification:
     can_fuse = True
 
     def __init__(self, options: Options, data: DataSummary) -> None:
-        self._options = options
+        self._options, self._train_samples = options, data.train_samples
         choose = graphcore_transform if options.crop == "graphcore" else cntk_transform
-        self._transform = choose(options, data)
+        preset = choose(options, data)
+        self._steps = StepTransform(options, data, preset, lambda store: self._parts(store)[0])
+        self._transform = self._steps if options.has_steps else preset
         # The one generated image stays as it is, where cropping would make it many.
         fixed = options.generated_data and options.large_images
         self._augment = not (options.train_with_valid_preprocessing or fixed)
+        self._own_loss = PlugIn.of("loss", options) if options.loss else None
+        weights = np.array([view.weight for view in options.validation_views] or [1])
+        self._view_weights = (weights / weights.sum()).astype(np.float32)
         self._draws = {"draws": tf.TensorSpec((4,), tf.int32)}
         if options.mixes_images:
             self._draws["mixing"] = tf.TensorSpec((mixing.DRAWS,), tf.float32)
         heads = (
             1 if options.unmet_need("auxiliary_loss_weight") else 1 + options.auxiliary_loss_weight
         )
-        self.chance_loss = heads * math.log(data.class_count)
+        self.chance_loss = math.inf if options.loss else heads * math.log(data.class_count)
+        self._try_own_loss(data.class_count)
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """The shape of one image after the steps that the recipe lists."""
+        return tuple(self._steps.sent_spec.shape)
 
     def batch_spec(self, size: int) -> dict[str, tf.TensorSpec]:
         """The tensors of a micro-batch of `size`. `draws` and `mixing` hold its random numbers."""
@@ -56,14 +73,29 @@ class Classification:
     ) -> tf.data.Dataset:
         """The endless micro-batches of `size` images, from this worker's sample `start` on.
 
-        `share` says which positions of the shuffled training data are this worker's.
+        `share` says which positions of the stream of training data are this worker's.
         """
-        split = store.split("train")
+        split, (trained, _), options = store.split("train"), self._parts(store), self._options
+        epoch = (
+            len(trained) if options.last_batch == "filled" else epoch_samples(options, len(split))
+        )
+        order = EpochOrder(len(trained), epoch, options.shuffle, options.shuffle_buffer)
+        image_keys = (
+            random_words(seed, "image", 0, len(split))[:, :2] >> np.uint64(33)
+            if options.has_steps
+            else None
+        )
         # Python is entered once for several micro-batches, to keep it out of the shards' way.
         length = size * max(self._transform.samples_per_read // size, 1)
 
         def read_span(position: int, length: int) -> dict[str, Any]:
-            samples = split.take(stream_indices(seed, len(split), position, length))
+            indices = trained[order.indices(seed, position, length)]
+            samples = split.take(indices)
+            if image_keys is not None:
+                samples["image_key"] = image_keys[indices].astype(np.int32)
+                samples["epoch"] = (np.arange(position, position + length) // epoch).astype(
+                    np.int32
+                )
             words = random_words(seed, "augmentation", position, length)
             samples["draws"] = (words >> np.uint64(33)).astype(np.int32)
             if self._options.mixes_images:
@@ -75,22 +107,53 @@ class Classification:
             return {name: np.concatenate([span[name] for span in spans]) for name in specs}
 
         specs = self._transform.stored_specs | _LABEL | self._draws
+        specs |= STEP_INPUTS if options.has_steps else {}
         stored = reads_at(tf.data.Dataset.counter(start, length), read, specs)
+        if options.has_steps:
+            return self._steps.for_training(store, stored, size, self._augment)
         return self._transform.on_host(store, stored, size, self._augment)
+
+    def training_images(self, store: Store, count: int) -> tuple[NDArray[Any], NDArray[Any]]:
+        """The first `count` training images after the validation steps, and their labels."""
+        indices = self._parts(store)[0][:count]
+        batch = next(iter(self._steps.unaugmented(store, indices).batch(len(indices))))
+        return batch["image"].numpy(), batch["label"].numpy()
+
+    def _parts(self, store: Store) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """The training split's samples that are trained on, and those that are held out."""
+        size, options = len(store.split("train")), self._options
+        held_out = held_out_samples(options, self._train_samples)
+        # A stand-in for the data is smaller than the plan says.
+        return divided(size, held_out if held_out < size else 0, options.held_out_from)
 
     def fitted(self, store: Store) -> Arrays:
         """The statistics that preprocessing takes from the training data, such as a mean image."""
         return self._transform.fitted(store)
 
     def from_files(self, contents: tf.Tensor, fitted: Arrays) -> tf.Tensor:
-        """The model's input for encoded images, as validation would make it."""
+        """The model's input for encoded images, as validation would make it.
+
+        With several views, each image's follow each other, and `pooled` joins their logits.
+        """
         spec = self._transform.sent_spec
+        if self._options.has_steps:
+            spec = tf.TensorSpec((len(self._view_weights), *spec.shape))
 
         def sent(content: tf.Tensor) -> tf.Tensor:
             image = tf.cast(self._transform.from_file(content, fitted), spec.dtype)
             return tf.ensure_shape(image, spec.shape)
 
         return self._transform.on_device(tf.map_fn(sent, contents, fn_output_signature=spec), None)
+
+    def pooled(self, logits: tf.Tensor) -> tf.Tensor:
+        """One row of float32 logits for each image, from a row for each of its views."""
+        logits, weights = tf.cast(logits, tf.float32), self._view_weights[:, None]
+        if len(weights) == 1:
+            return logits
+        views = tf.reshape(logits, (-1, len(weights), logits.shape[-1]))
+        if self._options.view_average == "logits":
+            return tf.reduce_sum(views * weights, 1)
+        return tf.reduce_logsumexp(tf.nn.log_softmax(views) + np.log(weights), 1)
 
     def input_piece(self, dtype: tf.DType) -> Piece:
         """The model's first step: augmented images as `x`, and their labels.
@@ -109,52 +172,92 @@ class Classification:
         return Piece("input", (), compute)
 
     def loss_piece(self) -> Piece:
-        """The model's last step: the sums and counts of cross-entropy and top-1 accuracy."""
+        """The model's last step: the sums and counts of the loss and of top-1 accuracy."""
 
         def compute(tensors: Tensors, call: Call) -> Tensors:
             logits, labels = tf.cast(tensors["x"], tf.float32), tensors["label"]
             samples, width = logits.shape
-            smoothing = self._options.label_smoothing
-            # The true class gets none of the smoothing mass, unlike in Keras.
-            targets = tf.one_hot(labels, width, 1 - smoothing, smoothing / (width - 1))
+            targets = tf.one_hot(labels, width, *self._target_levels(width))
             if "blend" in tensors:
                 targets = tensors["blend"] @ targets
-            correct = is_correct(logits, labels)
-            log_probabilities = tf.nn.log_softmax(logits)
+            loss = self._summed_loss(logits, targets, labels)
             if "auxiliary" in tensors:
-                auxiliary = tf.nn.log_softmax(tf.cast(tensors["auxiliary"], tf.float32))
-                log_probabilities += self._options.auxiliary_loss_weight * auxiliary
-            loss = -tf.reduce_sum(targets * log_probabilities)
+                auxiliary = self._summed_loss(
+                    tf.cast(tensors["auxiliary"], tf.float32), targets, labels
+                )
+                loss += self._options.auxiliary_loss_weight * auxiliary
             return {
                 "loss/sum": loss + samples * tensors[PENALTY] if PENALTY in tensors else loss,
                 "loss/count": tf.constant(samples, tf.float32),
-                "accuracy/sum": 100 * tf.reduce_sum(correct),
+                "accuracy/sum": 100 * tf.reduce_sum(is_correct(logits, labels)),
                 "accuracy/count": tf.constant(samples, tf.float32),
             }
 
         return Piece("loss", (), compute)
 
+    def _target_levels(self, width: int) -> tuple[float, float]:
+        """The target of the true class, and of each other one."""
+        smoothing = self._options.label_smoothing
+        if self._options.label_smoothing_over == "all_classes":
+            return 1 - smoothing + smoothing / width, smoothing / width
+        return 1 - smoothing, smoothing / (width - 1)
+
+    def _summed_loss(self, logits: tf.Tensor, targets: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+        if not (function := self._own_loss):
+            return -tf.reduce_sum(targets * tf.nn.log_softmax(logits))
+        losses = function(logits=logits, targets=targets, labels=labels)
+        if not (tf.is_tensor(losses) and losses.shape == labels.shape):
+            raise function.misuse("must return one loss for each sample, and not their mean or sum")
+        return tf.reduce_sum(tf.cast(losses, tf.float32))
+
+    def _try_own_loss(self, classes: int) -> None:
+        if self._own_loss:
+            with self._own_loss.on_trial(PieceGraph()):
+                logits = tf.compat.v1.placeholder(tf.float32, (3, classes))
+                self._summed_loss(logits, logits, tf.compat.v1.placeholder(tf.int32, (3,)))
+
     def evaluate(
         self, store: Store, predict: Predict, batch_size: int | None, peers: Peers = ALONE
     ) -> Evaluation:
-        """The top-1 accuracy and the confusion matrix over all validation images.
+        """The top-1 accuracy, the loss and the confusion matrix over the validation images.
 
         `predict` runs the model on batches, and `peers` are the workers that divide the images.
+        The loss is on the true labels, with no smoothing and no penalty.
         """
-        split, size = store.split("validation"), batch_size or self._transform.samples_per_read
-        first, end = (len(split) * rank // peers.size for rank in (peers.rank, peers.rank + 1))
-        stored = reads_at(
-            tf.data.Dataset.range(first, end, size),
-            lambda start: split.take(np.arange(start, min(start + size, end))),
-            self._transform.stored_specs | _LABEL,
-        )
+        options, count = self._options, len(store.split("validation"))
+        if options.validation_last_batch == "dropped":
+            count = count - count % options.global_batch_size or count
+        score = partial(self._score, store, predict, batch_size, peers)
+        confusion, loss = score("validation", np.arange(count))
+        # Nothing is padded, so raw_acc, Graphcore's accuracy with padding, is the same.
+        columns = dict.fromkeys(("val_acc", "raw_acc"), confusion.accuracy) | {"val_loss": loss}
+        if options.held_out and len(held_out := self._parts(store)[1]):
+            on_held_out, loss = score("train", held_out)
+            columns |= {"held_out_acc": on_held_out.accuracy, "held_out_loss": loss}
+        return Evaluation(columns, confusion.samples, confusion.details(store))
+
+    def _score(
+        self,
+        store: Store,
+        predict: Predict,
+        batch_size: int | None,
+        peers: Peers,
+        split: str,
+        indices: NDArray[np.int64],
+    ) -> tuple[Confusion, float]:
+        """The confusion matrix and the mean loss of some samples of a split."""
+        size = batch_size or self._transform.samples_per_read
+        first, end = (len(indices) * rank // peers.size for rank in (peers.rank, peers.rank + 1))
+        specs = self._transform.stored_specs | _LABEL
+        stored = reads_of(store.split(split).take, indices[first:end], size, specs)
         own_counts: Counter[tuple[int, int]] = Counter()
+        own_loss = 0.0
         for outputs in predict(self._transform.on_host(store, stored, size, augment=False)):
-            predicted = np.argmax(outputs["x"], axis=1)
-            own_counts.update(
-                zip(outputs["label"].numpy().tolist(), predicted.tolist(), strict=True)
+            logits, labels = self.pooled(outputs["x"]), outputs["label"]
+            guesses = np.argmax(logits, axis=1).tolist()
+            own_counts.update(zip(labels.numpy().tolist(), guesses, strict=True))
+            own_loss += float(
+                self._summed_loss(logits, tf.one_hot(labels, logits.shape[1]), labels)
             )
         confusion = Confusion.pooled(own_counts, peers)
-        # Nothing is padded, so raw_acc, Graphcore's accuracy with padding, is the same.
-        columns = dict.fromkeys(("val_acc", "raw_acc"), confusion.accuracy)
-        return Evaluation(columns, confusion.samples, confusion.details(store))
+        return confusion, sum(peers.exchange(own_loss)) / confusion.samples

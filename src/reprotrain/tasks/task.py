@@ -101,3 +101,6 @@ class FileTask(Task, Protocol):
 
         `fitted` is what the method of that name returned for the training data.
         """
+
+    def pooled(self, logits: tf.Tensor) -> tf.Tensor:
+        """One row of float32 logits for each file, from the model's output for `from_files`."""

@@ -36,7 +36,8 @@ def mix(options: Options, images: tf.Tensor, draws: tf.Tensor) -> tuple[tf.Tenso
 
     Each of the recipe's micro-batches is mixed within itself, however many `images` holds.
     """
-    (samples, height, width, _), size = images.shape, options.micro_batch_size
+    samples, height, width, _ = images.shape
+    size = min(options.micro_batch_size, samples)  # An epoch's last may be short.
     first = np.arange(samples) // size * size
     blend = tf.eye(samples)
 

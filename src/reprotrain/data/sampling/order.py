@@ -32,20 +32,59 @@ class StreamPart:
 WHOLE_STREAM = StreamPart()
 
 
+@dataclass(frozen=True)
+class EpochOrder:
+    """The order of `size` samples in each epoch, which takes `length` positions of the stream.
+
+    A shorter epoch drops the end of its order. A longer one repeats the start, as padding.
+    """
+
+    size: int
+    length: int
+    shuffle: bool = True
+    # The samples in a shuffle buffer. With None, all are shuffled at once.
+    buffer: int | None = None
+
+    def indices(self, seed: int, start: int, count: int) -> NDArray[np.int64]:
+        """The samples that stand at `count` stream positions from `start`."""
+        epochs, offsets = np.divmod(np.arange(start, start + count), self.length)
+        offsets %= self.size
+        if self.size == 1 or not self.shuffle:
+            return offsets
+        orders = ((n, _shuffled(seed, self.size, int(n), self.buffer)) for n in np.unique(epochs))
+        return np.concatenate([order[offsets[epochs == n]] for n, order in orders])
+
+
 def stream_indices(seed: int, size: int, start: int, count: int) -> NDArray[np.int64]:
     """The samples, of a split of `size`, that stand at `count` stream positions from `start`.
 
     The range may reach from one pass over the data into the next.
     """
-    passes, offsets = np.divmod(np.arange(start, start + count), size)
-    if size == 1:
-        return offsets
-    return np.concatenate(
-        [_shuffled(seed, size, int(n))[offsets[passes == n]] for n in np.unique(passes)]
-    )
+    return EpochOrder(size, size).indices(seed, start, count)
+
+
+def divided(size: int, held_out: int, where: str) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """The samples to train on, and `held_out` others from the "start", the "end" or at "random"."""
+    order = np.arange(size)
+    if held_out and where != "start":
+        order = order[::-1] if where == "end" else _sorted_by_chance(0, "held out", 0, size)
+    return np.sort(order[held_out:]), np.sort(order[:held_out])
 
 
 @lru_cache(maxsize=2)
-def _shuffled(seed: int, size: int, pass_number: int) -> NDArray[np.int64]:
+def _shuffled(seed: int, size: int, epoch: int, buffer: int | None) -> NDArray[np.int64]:
+    if buffer is None or buffer >= size:
+        return _sorted_by_chance(seed, "order", epoch * size, size)
+    # Each draw takes a random place of the buffer, and the next sample in file order fills that.
+    waiting, order = list(range(buffer)), []
+    places = random_words(seed, "buffer", epoch * size, size - buffer)[:, 0] % np.uint64(buffer)
+    for sample, place in enumerate(places.tolist(), buffer):
+        order.append(waiting[place])
+        waiting[place] = sample
+    rest = _sorted_by_chance(seed, "order", epoch * size, buffer)
+    return np.concatenate([order, np.array(waiting)[rest]])
+
+
+def _sorted_by_chance(seed: int, purpose: str, start: int, size: int) -> NDArray[np.int64]:
     # Sorting raw words, since Generator.permutation may change between NumPy releases.
-    return np.argsort(random_words(seed, "order", pass_number * size, size)[:, 0], kind="stable")
+    return np.argsort(random_words(seed, purpose, start, size)[:, 0], kind="stable")

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
+from numpy.typing import NDArray
 
 from reprotrain.data.sampling.order import StreamPart
 
@@ -35,6 +37,17 @@ def reads_at(
     options = tf.data.Options()
     options.autotune.enabled = False
     return positions.map(tf.autograph.experimental.do_not_convert(as_tensors)).with_options(options)
+
+
+def reads_of(
+    take: Callable[[NDArray[np.int64]], Mapping[str, Any]],
+    indices: NDArray[np.int64],
+    size: int,
+    specs: Mapping[str, tf.TensorSpec],
+) -> tf.data.Dataset:
+    """The dataset of the samples at `indices`, which `take` reads `size` at a time."""
+    starts = tf.data.Dataset.range(0, len(indices), size)
+    return reads_at(starts, lambda start: take(indices[start : start + size]), specs)
 
 
 def micro_batches(

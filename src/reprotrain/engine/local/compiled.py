@@ -42,20 +42,19 @@ class Compiled(LocalExecutor):
         update = [scalar, scalar, tf.TensorSpec((), tf.int64), totals]
         self._run_rule = compile_flat(self._trace_update, update, xla=True)
 
-    def run(
+    def _run_whole_batches(
         self, stream: Iterator[Tensors], done: int, rates: Sequence[float]
     ) -> list[UpdateResult]:
-        """Run the updates that follow `done` others, one for each learning rate in `rates`."""
         count = len(rates) * self._windows.per_update
         windows = parallel_map(self._windows.stage, [stream] * count, 1, _WINDOWS_AHEAD)
         try:
             if self._group:  # The workers' sums are combined between the two programs.
-                return super().run(windows, done, rates)
+                return super()._run_whole_batches(windows, done, rates)
             if self.loss_scale.dynamic:  # Each update's scale follows from the one before.
                 return [
                     self._run_alone(windows, n, [rate])[0] for n, rate in enumerate(rates, done)
                 ]
-            return self._run_alone(windows, done, rates) if rates else []
+            return self._run_alone(windows, done, rates)
         except tf.errors.InvalidArgumentError as error:
             if "unsupported op" not in error.message:
                 raise

@@ -2,7 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import groupby
 
 import numpy as np
 import tensorflow as tf
@@ -10,6 +12,7 @@ import tensorflow as tf
 from reprotrain.base.arrays import Arrays
 from reprotrain.engine.executor import UpdateResult
 from reprotrain.engine.group import Combiner, WorkerGroup
+from reprotrain.engine.local.short_batch import ShortBatch
 from reprotrain.engine.local.update import WeightUpdate
 from reprotrain.engine.local.variables import TrainingVariables, assign_variables, read_variables
 from reprotrain.engine.placement.layout import Layout
@@ -36,13 +39,25 @@ class LocalExecutor(ABC):
         self.combiner = (
             group.combiner(options, self._variables.for_combiner()) if group else Combiner()
         )
+        self._short_batch = (
+            ShortBatch(layout, self._variables, devices[0]) if program.short_batch else None
+        )
         self.loss_scale = LossScale.initial(options, layout.precision)
 
     def run(
         self, stream: Iterator[Tensors], done: int, rates: Sequence[float]
     ) -> list[UpdateResult]:
         """Run the updates that follow `done` others, one for each learning rate in `rates`."""
-        return [self._run_update(stream, number, rate) for number, rate in enumerate(rates, done)]
+        results: list[UpdateResult] = []
+        sizes_after = self._program.micro_batch_sizes
+        for sizes, span in groupby(enumerate(rates, done), lambda each: sizes_after(each[0])):
+            if sizes and self._short_batch:
+                short = partial(self._short_batch.accumulate, sizes)
+                results += (self._run_update(stream, n, rate, short) for n, rate in span)
+            else:
+                numbers, whole_rates = zip(*span, strict=True)
+                results += self._run_whole_batches(stream, numbers[0], whole_rates)
+        return results
 
     def weights(self) -> Arrays:
         """This worker's weights in float32, under names that no layout changes."""
@@ -70,9 +85,21 @@ class LocalExecutor(ABC):
     def _accumulate_gradients(self, stream: Iterator[Tensors], scale: float) -> dict[str, float]:
         """Add one update's gradients, times `scale`, to the sums. Return its summed metrics."""
 
-    def _run_update(self, stream: Iterator[Tensors], done: int, rate: float) -> UpdateResult:
+    def _run_whole_batches(
+        self, stream: Iterator[Tensors], done: int, rates: Sequence[float]
+    ) -> list[UpdateResult]:
+        accumulate = self._accumulate_gradients
+        return [self._run_update(stream, n, rate, accumulate) for n, rate in enumerate(rates, done)]
+
+    def _run_update(
+        self,
+        stream: Iterator[Tensors],
+        done: int,
+        rate: float,
+        accumulate: Callable[[Iterator[Tensors], float], dict[str, float]],
+    ) -> UpdateResult:
         scale = self._gradient_scale
-        totals = self._accumulate_gradients(stream, scale)
+        totals = accumulate(stream, scale)
         traffic_before = self._traffic()
         terms = self.combiner.before_update(done, totals["loss/count"], scale)
         applied = self._apply_update(rate, done, terms, scale)

@@ -1,6 +1,6 @@
 """The weight update, which follows once the gradients of all micro-batches are summed."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,12 +11,14 @@ from reprotrain.engine.local.flat_functions import TensorList, compile_flat
 from reprotrain.engine.local.variables import TrainingVariables
 from reprotrain.engine.program import Program
 from reprotrain.models.piece import Role, Tensors, Weight
+from reprotrain.optim.averaging import BEGUN, averaged
+from reprotrain.optim.parameter_groups import ParameterGroup
 from reprotrain.optim.precision import round_stochastically
-from reprotrain.optim.update_rules import RuleInputs, optimiser_for
+from reprotrain.optim.update_rules import RuleInputs
 
 
 class UpdateScalars(NamedTuple):
-    """The numbers that are the same for every weight in one update."""
+    """The numbers of one update that are the same for every weight of a group."""
 
     # The learning rate.
     rate: tf.Tensor
@@ -24,6 +26,33 @@ class UpdateScalars(NamedTuple):
     done: tf.Tensor
     # The number of terms in the loss: images, frames or label tokens.
     terms: tf.Tensor
+    # The momentum, where a schedule sets it.
+    momentum: tf.Tensor | None = None
+
+
+def group_scalars(program: Program, at: UpdateScalars) -> dict[str, UpdateScalars]:
+    """The numbers of an update as each trained weight's group has them, by the weight's name."""
+    scalars = {}
+    for group in (group for group in program.groups if not group.stated.frozen):
+        own = at._replace(rate=group.rate(at.rate, at.done), momentum=group.momentum(at.done))
+        scalars |= {weight.name: own for weight in group.weights}
+    return scalars
+
+
+def clipping_factor(
+    program: Program, gradients: Mapping[str, tf.Tensor], factor: tf.Tensor, done: tf.Tensor
+) -> tf.Tensor:
+    """`factor`, reduced so that the `gradients` times it have at most `gradient_clip_norm`."""
+    if not (limit := program.options.gradient_clip_norm):
+        return factor
+    squares = []
+    for group in program.groups:
+        learning = group.is_learning(done)
+        for gradient in (gradients[w.name] for w in group.learnt if w.name in program.trained):
+            with tf.device(gradient.device):
+                square = tf.reduce_sum(tf.square(gradient * factor))
+            squares.append(square if learning is None else tf.where(learning, square, 0.0))
+    return factor * limit / tf.maximum(tf.sqrt(tf.add_n(squares)), limit)
 
 
 def updated_weight(
@@ -38,28 +67,50 @@ def updated_weight(
 
     `mean` is its mean gradient, which is clipped, decayed and handed to the update rule. For a
     norm's moving statistic it is the batch's statistic, which enters a moving average. `at` has the
-    learning rate and the counts of this update.
+    learning rate of the weight's group, and the counts of this update.
     """
-    options = program.options
+    group = program.group_of(weight)
     if weight.role is Role.STATISTIC:
-        decay = options.BN_decay if weight.momentum is None else weight.momentum
+        decay = program.options.BN_decay if weight.momentum is None else weight.momentum
         if program.model.first_update_sets_statistics:
             decay *= tf.cast(at.done > 0, tf.float32)
-        return decay * value + (1 - decay) * mean, {}
-    optimiser, gradient, decayed = optimiser_for(options), mean, value
+        new, new_slots = decay * value + (1 - decay) * mean, Tensors()
+    else:
+        new, new_slots = _stepped(group, weight, value, slots, mean, at)
+    if (learning := group.is_learning(at.done)) is not None:
+        new = tf.where(learning, new, value)
+        new_slots = {name: tf.where(learning, s, slots[name]) for name, s in new_slots.items()}
+    if BEGUN not in slots:
+        return new, new_slots
+    new, averages = averaged(program.options, group.counts.iterations, at.done, value, new, slots)
+    return new, new_slots | averages
+
+
+def _stepped(
+    group: ParameterGroup,
+    weight: Weight,
+    value: tf.Tensor,
+    slots: Tensors,
+    gradient: tf.Tensor,
+    at: UpdateScalars,
+) -> tuple[tf.Tensor, Tensors]:
+    options, optimiser, decayed = group.options, group.optimiser, value
     if options.gradient_clip:
         gradient = tf.clip_by_value(gradient, -options.gradient_clip, options.gradient_clip)
-    if options.weight_decay and weight.role not in program.model.undecayed:
-        if optimiser.decouples_decay:
+    if options.weight_decay and weight.role not in group.undecayed:
+        if group.decouples_decay:
             decayed *= 1 - at.rate * options.weight_decay
         else:
             gradient += options.weight_decay * value
-    epochs_done = tf.cast(at.done, tf.int64) * options.global_batch_size // program.epoch_size
-    inputs = RuleInputs(weight.name, value, gradient, slots, at.rate, epochs_done, at.terms)
-    step, slots = optimiser.step(options, inputs)
+    epochs_done = tf.cast(at.done, tf.int64) * options.global_batch_size // group.epoch_size
+    own = {name: slots[name] for name in (*optimiser.initial_slots, *optimiser.counters)}
+    inputs = RuleInputs(
+        weight.name, value, gradient, own, at.rate, epochs_done, at.terms, at.done, at.momentum
+    )
+    step, own = optimiser.step(options, inputs)
     if not weight.shape:  # A counter's shape is (1,), which a scalar's step gets by broadcasting.
         step = tf.reshape(step, ())
-    return decayed - step, slots
+    return weight.constraint(decayed - step) if weight.constraint else decayed - step, own
 
 
 class WeightUpdate:
@@ -121,13 +172,16 @@ class WeightUpdate:
     def _trace_apply(
         self, gradient_factor: tf.Tensor, scalars: UpdateScalars, only_if: tf.Tensor | None = None
     ) -> TensorList:
-        for weight in self._program.model.weights:
-            if (total := self._variables.sums.get(weight.name)) is None:
+        program, sums = self._program, self._variables.sums
+        gradient_factor = clipping_factor(program, sums, gradient_factor, scalars.done)
+        at = group_scalars(program, scalars)
+        for weight in program.model.weights:
+            if (total := sums.get(weight.name)) is None:
                 continue
             with tf.device(total.device):
                 statistic = weight.role is Role.STATISTIC
-                factor = 1 / self._program.device_batches if statistic else gradient_factor
-                for variable, value in self._new_values(weight, total * factor, scalars):
+                factor = 1 / program.device_batches if statistic else gradient_factor
+                for variable, value in self._new_values(weight, total * factor, at[weight.name]):
                     stored = value if only_if is None else tf.where(only_if, value, variable)
                     variable.assign(stored, read_value=False)
                 total.assign(tf.zeros(weight.shape), read_value=False)

@@ -8,7 +8,6 @@ import tensorflow as tf
 from reprotrain.base.arrays import Arrays
 from reprotrain.engine.program import Program
 from reprotrain.models.piece import Role, Weight
-from reprotrain.optim.update_rules import optimiser_for
 
 # In a snapshot, recurrent state is named `carried/<replica group>/<name>`.
 CARRIED_STATE_PREFIX = "carried/"
@@ -35,14 +34,14 @@ class TrainingVariables:
         weights: Every weight, trained or frozen, by name.
         sums: For each trained weight, the sum over an update's micro-batches of its gradient or,
             for a norm's moving statistic, of the batch's statistic.
-        slots: For each weight with a gradient, the optimiser's state, by the slot's name.
+        slots: For each trained weight, the optimiser's state and any averages, by the slot's name.
         carried: For each replica group, the recurrent state that its next micro-batch starts from.
     """
 
     def __init__(
         self, program: Program, device_of: Mapping[str, str], storage: tf.DType, seed: int
     ) -> None:
-        self._program, self._optimiser = program, optimiser_for(program.options)
+        self._program = program
         self.weights: dict[str, tf.Variable] = {}
         self.sums: dict[str, tf.Variable] = {}
         self.slots: dict[str, dict[str, tf.Variable]] = {}
@@ -63,9 +62,8 @@ class TrainingVariables:
         if weight.name not in self._program.trained:
             return
         self.sums[weight.name] = tf.Variable(tf.zeros(weight.shape))
-        if not statistic:
-            slots = self._optimiser.first_slots(weight.shape, storage)
-            self.slots[weight.name] = {slot: tf.Variable(start) for slot, start in slots.items()}
+        slots = self._program.first_slots(weight, storage)
+        self.slots[weight.name] = {slot: tf.Variable(start) for slot, start in slots.items()}
 
     @property
     def persistent(self) -> dict[str, tf.Variable]:
@@ -80,14 +78,15 @@ class TrainingVariables:
 
     def for_combiner(self) -> WorkerVariables:
         """The variables that this worker combines with the other workers'."""
-        gradients = {name: self.sums[name] for name in self.slots}
+        learnt = {weight.name for group in self._program.groups for weight in group.learnt}
+        gradients = {name: total for name, total in self.sums.items() if name in learnt}
         statistics = {name: total for name, total in self.sums.items() if name not in gradients}
         return WorkerVariables(self.weights, gradients, statistics, self._reset_slots)
 
     def _reset_slots(self) -> None:
-        for slots in self.slots.values():
-            for name, slot in slots.items():
-                start = self._optimiser.initial_slots.get(name, 0)
+        for weight in (w for w in self._program.model.weights if w.name in self.slots):
+            for name, slot in self.slots[weight.name].items():
+                start = self._program.group_of(weight).optimiser.initial_slots.get(name, 0)
                 slot.assign(tf.constant(start, slot.dtype, slot.shape), read_value=False)
 
 

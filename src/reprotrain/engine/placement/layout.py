@@ -21,7 +21,6 @@ from reprotrain.engine.traced_pieces import TracedPieces, size_in_bytes
 from reprotrain.errors import InputError
 from reprotrain.models.piece import Role, Weight, weights_of
 from reprotrain.optim.precision import FULL_PRECISION, Precision, choose_precision
-from reprotrain.optim.update_rules import optimiser_for
 from reprotrain.recipes.options import Options
 from reprotrain.runs.run_json import ExecutorName, LayoutSummary, ShardSummary
 
@@ -120,7 +119,8 @@ class Layout:
         With `fusing`, it is the estimate for device batches that are so many times as large.
         """
         options = self.program.options
-        slots = len(optimiser_for(options).initial_slots)
+        slots = max(len(group.optimiser.initial_slots) for group in self.program.groups)
+        slots += len(options.weight_avg_ema) + bool(options.lookahead_every)
         # The weight and its optimiser state, then each stream's gradient and their sum.
         bytes_per_weight = (1 + slots) * self.precision.storage.size
         bytes_per_weight += (self.streams + 1) * _FLOAT32_BYTES

@@ -121,6 +121,7 @@ def _declared_weights(
             role,
             constant(0),
             momentum=momenta.get(id(variable)),
+            constraint=variable.constraint,
             under_seed=lambda seed: seeded(seed).weights[number].numpy().astype("float32"),
         )
 

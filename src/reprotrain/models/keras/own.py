@@ -1,6 +1,5 @@
 """The family of a user's own function, which returns pieces or a Keras model."""
 
-import inspect
 import logging
 import re
 from collections.abc import Callable
@@ -19,15 +18,15 @@ from reprotrain.models.family import Family, batch_tag
 from reprotrain.models.keras.adapter import keras_pieces, weight_names
 from reprotrain.models.piece import Model, Piece, Role, run_pieces
 from reprotrain.models.piece_graph import PieceGraph
-from reprotrain.own_code import blamed_on, is_own_model, load_function
+from reprotrain.own_code import blamed_on, is_own_model
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary
+from reprotrain.recipes.plug_ins import PlugIn
 from reprotrain.recipes.settings import Settings
 from reprotrain.recipes.unused import NoValue
 
 logger = logging.getLogger(__name__)
 
-_OFFERED_ARGUMENTS = ("input_shape", "classes", "options")
 _OPTIONS_LEFT_TO_THE_FUNCTION = ("model_size", "batch_norm", "group_norm", "groups", "dropout_rate")
 _REARRANGING_OPS = {"Identity", "Reshape", "Squeeze", "Cast"}
 
@@ -67,7 +66,8 @@ def build(options: Options, data: DataSummary) -> Model:
         made = keras_pieces(seeded, shape, options) if isinstance(made, keras.Model) else made
         model = _as_model(made, options)
         output = _traced_output(model, shape)
-    _check_logits(output, options.model, data.class_count)
+    if not options.task:  # The user's own decides what the model must give.
+        _check_logits(output, options.model, data.class_count)
     return model
 
 
@@ -114,33 +114,16 @@ def _caller(options: Options, data: DataSummary) -> Callable[[], Any]:
     """A function that calls the user's with the arguments that it takes, and builds the result."""
     # Importing the user's module may seed or draw, too.
     with _session(0):
-        function = load_function(options.model)
+        function = PlugIn.of("model", options)
     shape = _input_shape(options, data)
-    offered = dict(zip(_OFFERED_ARGUMENTS, (shape, data.class_count, options), strict=True))
-    arguments = {name: offered[name] for name in _wanted(function, options.model)}
 
     def call_function() -> Any:
-        made = function(**arguments)
+        made = function(input_shape=shape, classes=data.class_count, options=options)
         if isinstance(made, keras.Model) and not made.built:
             made(keras.Input(shape))
         return made
 
     return call_function
-
-
-def _wanted(function: Callable[..., Any], reference: str) -> list[str]:
-    """The names of the arguments on offer that the function has parameters for."""
-    parameters = inspect.signature(function).parameters
-    for name, parameter in parameters.items():
-        needed = parameter.default is parameter.empty and not str(parameter).startswith("*")
-        if needed and name not in _OFFERED_ARGUMENTS:
-            raise InputError(
-                f"{reference} needs {name}, but gets only {', '.join(_OFFERED_ARGUMENTS)}"
-            )
-    takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
-    # A Keras class passes its other keywords on to Keras, which refuses ours.
-    takes_all &= not inspect.isclass(function)
-    return [name for name in _OFFERED_ARGUMENTS if takes_all or name in parameters]
 
 
 def _traced_output(model: Model, image: tuple[int, ...]) -> tf.Tensor:
@@ -165,7 +148,7 @@ def _check_logits(output: tf.Tensor, reference: str, classes: int) -> None:
 def unread(options: Options, model: Model) -> dict[str, str]:
     """The options that the user's function cannot have read, each with the reason."""
     found = {}
-    if "options" not in _wanted(load_function(options.model), options.model):
+    if "options" not in PlugIn.of("model", options).wanted:
         found = dict.fromkeys(
             _OPTIONS_LEFT_TO_THE_FUNCTION, f"{options.model} has no options parameter"
         )

@@ -11,6 +11,8 @@ the fused op, which is faster on a CPU and is the only one that an IPU recognise
 
 from reprotrain.models.layers.attention import LINEAR, attend, feed_forward, join_heads, split_heads
 from reprotrain.models.layers.core import (
+    FLATTEN,
+    GELU,
     GLOBAL_AVERAGE,
     IDENTITY,
     RELU,
@@ -31,7 +33,9 @@ from reprotrain.models.layers.initialisers import (
     glorot_uniform,
     he_normal,
     normal,
+    torch_uniform,
     truncated_normal,
+    uniform,
     variance_scaling,
 )
 from reprotrain.models.layers.norms import Affine, BatchNorm, GaussianProxy, GroupNorm, LayerNorm
@@ -39,6 +43,8 @@ from reprotrain.models.layers.recurrent import Lstm, RecurrentState, Stabiliser,
 from reprotrain.models.piece import Layer, layer_piece, weights_of
 
 __all__ = [
+    "FLATTEN",
+    "GELU",
     "GLOBAL_AVERAGE",
     "IDENTITY",
     "LINEAR",
@@ -73,7 +79,9 @@ __all__ = [
     "scan",
     "split_heads",
     "swish",
+    "torch_uniform",
     "truncated_normal",
+    "uniform",
     "variance_scaling",
     "weights_of",
 ]

@@ -91,7 +91,7 @@ class Bias:
 
 
 class Dense:
-    """A fully connected layer with a bias, on the last axis. `bias` is the bias's first value."""
+    """A fully connected layer on the last axis. `bias` is the bias's first value, or None."""
 
     def __init__(
         self,
@@ -99,17 +99,15 @@ class Dense:
         width_in: int,
         width_out: int,
         initialiser: Initialiser = glorot_uniform,
-        bias: float = 0,
+        bias: float | None = 0,
     ) -> None:
-        self.weights = (
-            Weight(f"{name}/kernel", (width_in, width_out), Role.KERNEL, initialiser),
-            Weight(f"{name}/bias", (width_out,), Role.BIAS, constant(bias)),
-        )
+        kernel = Weight(f"{name}/kernel", (width_in, width_out), Role.KERNEL, initialiser)
+        self.weights = (kernel, *(() if bias is None else Bias(name, width_out, bias).weights))
 
     def __call__(self, x: tf.Tensor, call: Call) -> tf.Tensor:
-        kernel, bias = (call.read(weight, x.dtype) for weight in self.weights)
+        kernel, *bias = (call.read(weight, x.dtype) for weight in self.weights)
         if x.shape.rank == 2:
-            return tf.nn.bias_add(tf.matmul(x, kernel), bias)
+            return tf.nn.bias_add(tf.matmul(x, kernel), *bias) if bias else tf.matmul(x, kernel)
         # A batch of products would make a kernel gradient for each sample.
         rows = self(tf.reshape(x, (-1, x.shape[-1])), call)
         return tf.reshape(rows, (-1, *x.shape[1:-1], rows.shape[-1]))
@@ -208,4 +206,6 @@ def average_pool(padding: str, size: int = 3, stride: int = 2) -> Layer:
 
 IDENTITY = Chain()
 RELU = Apply(tf.nn.relu)
+GELU = Apply(tf.nn.gelu)
+FLATTEN = Apply(lambda x: tf.reshape(x, (-1, x.shape[1:].num_elements())))
 GLOBAL_AVERAGE = Apply(lambda x: tf.cast(tf.reduce_mean(tf.cast(x, tf.float32), [1, 2]), x.dtype))

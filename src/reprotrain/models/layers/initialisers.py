@@ -11,7 +11,7 @@ def constant(value: float) -> Initialiser:
 
 
 def variance_scaling(scale: float, mode: str) -> Initialiser:
-    """A truncated normal initialiser of variance `scale` over the "fan_in" or "fan_out"."""
+    """A truncated normal of variance `scale` over the "fan_in", "fan_out" or "fan_avg"."""
     return lambda seed: keras.initializers.VarianceScaling(scale, mode, seed=seed)
 
 
@@ -23,6 +23,16 @@ def truncated_normal(deviation: float) -> Initialiser:
 def normal(deviation: float) -> Initialiser:
     """A normal initialiser of this standard deviation."""
     return lambda seed: keras.initializers.RandomNormal(stddev=deviation, seed=seed)
+
+
+def uniform(bound: float) -> Initialiser:
+    """A uniform initialiser from -`bound` to `bound`."""
+    return lambda seed: keras.initializers.RandomUniform(-bound, bound, seed=seed)
+
+
+def torch_uniform(seed: int) -> keras.Initializer:
+    """PyTorch's default for a kernel: uniform within 1 / sqrt(fan-in)."""
+    return keras.initializers.VarianceScaling(1 / 3, "fan_in", "uniform", seed)
 
 
 def he_normal(seed: int) -> keras.Initializer:

@@ -17,20 +17,27 @@ _NORMAL_QUANTILES = [
 
 
 class Affine:
-    """A norm's scale and offset for each channel."""
+    """A norm's scale and offset for each channel. Without `scale`, that stays 1."""
 
     def __init__(
-        self, name: str, channels: int, *, initial_scale: float = 1, offset: bool = True
+        self,
+        name: str,
+        channels: int,
+        *,
+        initial_scale: float = 1,
+        offset: bool = True,
+        scale: bool = True,
     ) -> None:
         self.name, self.channels = name, channels
         gamma = Weight(f"{name}/gamma", (channels,), Role.NORM, constant(initial_scale))
         beta = Weight(f"{name}/beta", (channels,), Role.NORM, constant(0))
-        self.weights = (gamma, beta) if offset else (gamma,)
+        self._gamma, self._beta = gamma if scale else None, beta if offset else None
+        self.weights = tuple(filter(None, (self._gamma, self._beta)))
 
     def read(self, call: Call) -> tuple[tf.Tensor, tf.Tensor]:
-        """The scale gamma and the offset beta, which is zeros if there is none."""
-        gamma, *beta = map(call.read, self.weights)
-        return gamma, beta[0] if beta else tf.zeros(self.channels)
+        """The scale gamma and the offset beta, which are ones and zeros where it has none."""
+        gamma = call.read(self._gamma) if self._gamma else tf.ones(self.channels)
+        return gamma, call.read(self._beta) if self._beta else tf.zeros(self.channels)
 
 
 class BatchNorm:

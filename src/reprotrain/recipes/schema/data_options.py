@@ -29,7 +29,7 @@ from reprotrain.recipes.schema.fields import (
 
 _GRAPHCORE_CROP = ("graphcore",)
 _CNTK_CROP = ("side", "area")
-_REAL_DATA = (False,)
+_REAL_DATA, _PRESET = (False,), (True,)
 _FILES = ("files",)
 _DATASETS_OF_MEDIA_FILES = (*LARGE_IMAGES, *datasets.VIDEO)
 # Spelling is grapheme-to-phoneme conversion.
@@ -113,6 +113,7 @@ class DataOptions(Record):
             "means.",
             dataset=LARGE_IMAGES,
             crop=_GRAPHCORE_CROP,
+            uses_preset=_PRESET,
         ),
     ] = False
     raw_pixels: Annotated[
@@ -122,6 +123,7 @@ class DataOptions(Record):
             "Gives the model pixels from 0 to 255, with no mean subtracted and no standardisation.",
             kind=IMAGES,
             crop=_GRAPHCORE_CROP,
+            uses_preset=_PRESET,
         ),
     ] = False
     eight_bit_io: Annotated[
@@ -130,6 +132,7 @@ class DataOptions(Record):
             MATHS,
             "Truncates resized pixels to 8 bits before they are sent to the device.",
             dataset=LARGE_IMAGES,
+            uses_preset=_PRESET,
         ),
     ] = False
     train_with_valid_preprocessing: Annotated[
@@ -148,6 +151,7 @@ class DataOptions(Record):
             "Appends a fourth input channel of zeros to each image.",
             dataset=LARGE_IMAGES,
             crop=_GRAPHCORE_CROP,
+            uses_preset=_PRESET,
         ),
     ] = False
     validation_crop_share: Annotated[
@@ -157,6 +161,7 @@ class DataOptions(Record):
             MATHS,
             "Sets the share of an image's short side that the centre crop keeps in evaluation.",
             dataset=LARGE_IMAGES,
+            uses_preset=_PRESET,
         ),
     ] = 0.875
     resize_method: Annotated[
@@ -167,6 +172,7 @@ class DataOptions(Record):
             "Chooses the interpolation that resizes images. All but tf1_bilinear antialias.",
             dataset=LARGE_IMAGES,
             crop=_GRAPHCORE_CROP,
+            uses_preset=_PRESET,
         ),
     ] = "tf1_bilinear"
     crop: Annotated[
@@ -177,6 +183,7 @@ class DataOptions(Record):
             "Chooses Graphcore's image transforms, or CNTK's with a crop that is drawn by its "
             "side or by its area.",
             kind=IMAGES,
+            uses_preset=_PRESET,
         ),
     ] = "graphcore"
     crop_range: Annotated[
@@ -187,6 +194,7 @@ class DataOptions(Record):
             "Gives the least and the greatest share of an image's side or area that a random crop "
             "keeps.",
             crop=_CNTK_CROP,
+            uses_preset=_PRESET,
         ),
     ] = (0.8, 0.8)
     colour_jitter: Annotated[
@@ -196,6 +204,7 @@ class DataOptions(Record):
             "Varies the contrast, brightness and saturation of training images at random.",
             dataset=LARGE_IMAGES,
             crop=_CNTK_CROP,
+            uses_preset=_PRESET,
         ),
     ] = False
     pixel_mean: Annotated[
@@ -207,6 +216,7 @@ class DataOptions(Record):
             "value serves all three.",
             dataset=LARGE_IMAGES,
             crop=_CNTK_CROP,
+            uses_preset=_PRESET,
         ),
     ] = (124, 117, 104)
     pixel_scale: Annotated[
@@ -215,6 +225,7 @@ class DataOptions(Record):
             MATHS,
             "Multiplies the pixels by this factor, after the mean is subtracted.",
             crop=_CNTK_CROP,
+            uses_preset=_PRESET,
         ),
     ] = 1.0
     mixup_alpha: Annotated[
@@ -275,7 +286,11 @@ class DataOptions(Record):
     ] = False
     shuffle: Annotated[
         bool,
-        OptionInfo(MATHS, "Shuffles the words anew for each pass over the data.", kind=_SPELLING),
+        OptionInfo(
+            MATHS,
+            "Shuffles the samples anew for each epoch. Without it, they come in the stored order.",
+            kind=IMAGES + _SPELLING,
+        ),
     ] = True
     frames: Annotated[
         Frames,

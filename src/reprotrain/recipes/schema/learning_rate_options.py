@@ -7,7 +7,7 @@ values.
 
 from typing import Annotated, Literal
 
-from pydantic import NonNegativeFloat, PositiveFloat
+from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from reprotrain.base.documents import Record
 from reprotrain.recipes.schema.fields import (
@@ -17,9 +17,28 @@ from reprotrain.recipes.schema.fields import (
     Count,
     Exponent,
     OptionInfo,
+    Probability,
     Proportion,
 )
+from reprotrain.recipes.schema.parts import RatePoints, Time, name_or_plug_in
 
+SCHEDULE_NAMES = (
+    "constant",
+    "piecewise_constant",
+    "piecewise_linear",
+    "cosine",
+    "one_cycle",
+    "inverse_time",
+    "step_decay",
+    "stepped",
+    "exponential",
+    "polynomial_decay_lr",
+    "by_epoch",
+)
+PIECEWISE = ("piecewise_constant", "piecewise_linear")
+_ONE_CYCLE = ("one_cycle",)
+_INVERSE_TIME = ("inverse_time",)
+_STEP_DECAY = ("step_decay",)
 _BY_EPOCH = ("by_epoch",)
 _STEPPED = ("stepped",)
 _EXPONENTIAL = ("exponential",)
@@ -42,10 +61,81 @@ class LearningRateOptions(Record):
         OptionInfo(MATHS, "Sets the peak learning rate. It overrides base_learning_rate_exponent."),
     ] = None
     lr_schedule: Annotated[
-        Literal["stepped", "cosine", "exponential", "polynomial_decay_lr", "by_epoch"],
-        LOWER_CASE,
-        OptionInfo(MATHS, "Chooses the learning-rate schedule."),
+        Literal[SCHEDULE_NAMES] | str,  # type: ignore[valid-type]
+        name_or_plug_in("schedule", *SCHEDULE_NAMES),
+        OptionInfo(
+            MATHS, "Chooses the learning-rate schedule, or names your own as module:function."
+        ),
     ] = "stepped"
+    lr_changes: Annotated[
+        Literal["every_update", "every_epoch"],
+        LOWER_CASE,
+        OptionInfo(
+            MATHS,
+            "Says when the schedule is read. With every_epoch, the rate of an epoch's first update "
+            "holds throughout it.",
+        ),
+    ] = "every_update"
+    lr_points: Annotated[
+        RatePoints,
+        OptionInfo(
+            MATHS,
+            "Gives the factor on the peak rate at each of some times, which are in updates, in "
+            "epochs or in % of the run. The factor at 0 is 1 unless it is given.",
+            lr_schedule=PIECEWISE,
+        ),
+    ] = Field(default_factory=dict)
+    lr_decay_every: Annotated[
+        Time,
+        OptionInfo(
+            MATHS,
+            "Sets the unit of time of the decay, such as '1 update' or '30 epochs'.",
+            lr_schedule=_INVERSE_TIME + _STEP_DECAY,
+        ),
+    ] = "1 updates"
+    inverse_time_decay: Annotated[
+        PositiveFloat | None,
+        OptionInfo(
+            MATHS,
+            "Sets k in the factor 1 / (1 + k t)^p, where t counts lr_decay_every.",
+            lr_schedule=_INVERSE_TIME,
+        ),
+    ] = None
+    inverse_time_power: Annotated[
+        PositiveFloat,
+        OptionInfo(MATHS, "Sets p in the factor 1 / (1 + k t)^p.", lr_schedule=_INVERSE_TIME),
+    ] = 1.0
+    one_cycle_rise: Annotated[
+        float,
+        Field(gt=0, lt=1),
+        OptionInfo(
+            MATHS, "Sets the share of the run in which the rate rises.", lr_schedule=_ONE_CYCLE
+        ),
+    ] = 0.3
+    one_cycle_ends: Annotated[
+        tuple[Proportion, Proportion],
+        LISTED,
+        OptionInfo(
+            MATHS,
+            "Gives the first and the last rate, as shares of the peak rate.",
+            lr_schedule=_ONE_CYCLE,
+        ),
+    ] = (0.04, 4e-6)
+    one_cycle_shape: Annotated[
+        Literal["cosine", "linear"],
+        LOWER_CASE,
+        OptionInfo(MATHS, "Chooses the shape of the rise and the fall.", lr_schedule=_ONE_CYCLE),
+    ] = "cosine"
+    one_cycle_momentum: Annotated[
+        Annotated[tuple[Probability, Probability], LISTED] | None,
+        OptionInfo(
+            MATHS,
+            "Cycles the momentum, or Adam's first beta, too. It gives the value at both ends, and "
+            "that at the peak rate.",
+            lr_schedule=_ONE_CYCLE,
+            optimiser=("momentum", "RMSprop", "Adam", "AdamW", "Muon"),
+        ),
+    ] = None
     warmup_epochs: Annotated[
         NonNegativeFloat,
         OptionInfo(
@@ -73,9 +163,9 @@ class LearningRateOptions(Record):
         Proportion,
         OptionInfo(
             MATHS,
-            "Sets the factor on the learning rate at each of the drops that lr_drops or "
-            "lr_decay_epochs sets.",
-            lr_schedule=_EXPONENTIAL + _BY_EPOCH,
+            "Sets the factor on the learning rate at each of the drops that lr_decay_every, "
+            "lr_drops or lr_decay_epochs sets.",
+            lr_schedule=_STEP_DECAY + _EXPONENTIAL + _BY_EPOCH,
         ),
     ] = 0.97
     lr_drops: Annotated[

@@ -13,19 +13,33 @@ from reprotrain.base.documents import Record
 from reprotrain.recipes.schema.fields import (
     IMAGES,
     LISTED,
+    LOWER_CASE,
     MATHS,
     Count,
     Exponent,
     Names,
     OptionInfo,
     Probability,
-    any_case,
+    Proportion,
 )
+from reprotrain.recipes.schema.parts import WeightGroups, name_or_plug_in
 
+OPTIMISER_NAMES = (
+    "SGD",
+    "momentum",
+    "RMSprop",
+    "Adam",
+    "AdamW",
+    "Muon",
+    "LARS",
+    "cntk_momentum",
+    "FSAdaGrad",
+)
 _CNTK_MOMENTUM = ("cntk_momentum",)
 _FSADAGRAD = ("FSAdaGrad",)
 _CNTK = _CNTK_MOMENTUM + _FSADAGRAD
-_ADAMW = ("AdamW",)
+_ADAM = ("Adam", "AdamW")
+_MUON = ("Muon",)
 _LARS = ("LARS",)
 _RMSPROP = ("RMSprop",)
 
@@ -37,33 +51,58 @@ class OptimiserOptions(Record):
         Probability,
         OptionInfo(
             MATHS,
-            "Sets the share of each target that is spread evenly over the wrong classes.",
+            "Sets the share of each target that is spread evenly over the classes that "
+            "label_smoothing_over names.",
             kind=IMAGES,
         ),
     ] = 0.0
+    label_smoothing_over: Annotated[
+        Literal["wrong_classes", "all_classes"],
+        LOWER_CASE,
+        OptionInfo(
+            MATHS,
+            "Chooses who shares label_smoothing: the wrong classes, as in Graphcore's trainer, or "
+            "all classes, as in PyTorch and Keras.",
+            kind=IMAGES,
+        ),
+    ] = "wrong_classes"
     weight_decay: Annotated[
         NonNegativeFloat,
         OptionInfo(
             MATHS,
-            "Sets the factor of L2 weight decay. AdamW applies it to the weights directly, and "
-            "other optimisers add it to the gradient.",
+            "Sets the factor of weight decay. It is added to the gradient, except under AdamW or "
+            "decoupled_decay.",
         ),
     ]
+    decoupled_decay: Annotated[
+        bool,
+        OptionInfo(
+            MATHS,
+            "Multiplies each weight by 1 - rate * weight_decay, and leaves the gradient alone. "
+            "AdamW always does.",
+        ),
+    ] = False
     gradient_clip: Annotated[
         PositiveFloat | None,
         OptionInfo(MATHS, "Clips each value of an update's mean gradient to this magnitude."),
     ] = None
+    gradient_clip_norm: Annotated[
+        PositiveFloat | None,
+        OptionInfo(
+            MATHS, "Scales an update's mean gradient down to this norm, taken over all weights."
+        ),
+    ] = None
     optimiser: Annotated[
-        Literal["SGD", "momentum", "RMSprop", "LARS", "cntk_momentum", "FSAdaGrad", "AdamW"],
-        any_case("SGD", "momentum", "RMSprop", "LARS", "cntk_momentum", "FSAdaGrad", "AdamW"),
-        OptionInfo(MATHS, "Chooses the update rule."),
+        Literal[OPTIMISER_NAMES] | str,  # type: ignore[valid-type]
+        name_or_plug_in("optimiser", *OPTIMISER_NAMES),
+        OptionInfo(MATHS, "Chooses the update rule, or names your own as module:function."),
     ] = "SGD"
     momentum: Annotated[
         Probability,
         OptionInfo(
             MATHS,
             "Sets the share of the velocity that each update keeps.",
-            optimiser=("momentum", "RMSprop", "LARS", *_CNTK),
+            optimiser=("momentum", "RMSprop", "Muon", "LARS", *_CNTK),
         ),
     ] = 0.9
     momentum_time_constants: Annotated[
@@ -96,8 +135,19 @@ class OptimiserOptions(Record):
     ] = True
     nesterov: Annotated[
         bool,
-        OptionInfo(MATHS, "Uses Nesterov's form of momentum.", optimiser=_CNTK_MOMENTUM),
+        OptionInfo(
+            MATHS, "Uses Nesterov's form of momentum.", optimiser=("momentum", *_CNTK_MOMENTUM)
+        ),
     ] = False
+    folded_momentum: Annotated[
+        bool | None,
+        OptionInfo(
+            MATHS,
+            "Folds the learning rate into the velocity, as Caffe and Keras do and PyTorch does "
+            "not. Without it, RMSprop folds the rate and momentum does not.",
+            optimiser=("momentum", *_RMSPROP),
+        ),
+    ] = None
     variance_time_constant: Annotated[
         PositiveFloat,
         OptionInfo(
@@ -113,7 +163,7 @@ class OptimiserOptions(Record):
         OptionInfo(
             MATHS,
             "Gives the two decay rates of the moving means of the gradient and of its square.",
-            optimiser=_ADAMW,
+            optimiser=_ADAM,
         ),
     ] = (0.9, 0.999)
     adam_epsilon: Annotated[
@@ -121,9 +171,34 @@ class OptimiserOptions(Record):
         OptionInfo(
             MATHS,
             "Sets the constant that is added to the root of the mean squared gradient.",
-            optimiser=_ADAMW,
+            optimiser=_ADAM,
         ),
     ] = 1e-8
+    adam_epsilon_place: Annotated[
+        Literal["after_correction", "before_correction"],
+        LOWER_CASE,
+        OptionInfo(
+            MATHS,
+            "Says whether adam_epsilon is added after the bias correction, as in PyTorch, or "
+            "before it, as in TensorFlow and Keras.",
+            optimiser=_ADAM,
+        ),
+    ] = "after_correction"
+    muon_steps: Annotated[
+        int,
+        Field(gt=0, le=32),
+        OptionInfo(MATHS, "Sets the number of Newton-Schulz iterations.", optimiser=_MUON),
+    ] = 5
+    muon_scaling: Annotated[
+        Literal["aspect", "weight_norm"],
+        LOWER_CASE,
+        OptionInfo(
+            MATHS,
+            "Chooses between scaling the step by sqrt(max(1, outputs / inputs)), and rescaling "
+            "the weight to the norm sqrt(outputs) before each step.",
+            optimiser=_MUON,
+        ),
+    ] = "aspect"
     rmsprop_decay: Annotated[
         Probability | None,
         OptionInfo(
@@ -145,11 +220,29 @@ class OptimiserOptions(Record):
         PositiveFloat,
         OptionInfo(
             MATHS,
-            "Sets the constant that is added to the mean squared gradient, before its root is "
-            "taken.",
+            "Sets the constant that keeps the root of the mean squared gradient above 0.",
             optimiser=_RMSPROP,
         ),
     ] = 1e-3
+    rmsprop_epsilon_place: Annotated[
+        Literal["inside_root", "outside_root"],
+        LOWER_CASE,
+        OptionInfo(
+            MATHS,
+            "Says whether rmsprop_epsilon is added inside the root, as in TensorFlow and Keras 3, "
+            "or outside it, as in PyTorch and Keras 2.",
+            optimiser=_RMSPROP,
+        ),
+    ] = "inside_root"
+    rmsprop_start: Annotated[
+        NonNegativeFloat,
+        OptionInfo(
+            MATHS,
+            "Sets the first value of the mean squared gradient: 1 in TensorFlow 1, and 0 in "
+            "PyTorch and Keras.",
+            optimiser=_RMSPROP,
+        ),
+    ] = 1.0
     lars_eeta: Annotated[
         PositiveFloat,
         OptionInfo(
@@ -184,6 +277,32 @@ class OptimiserOptions(Record):
             optimiser=_LARS,
         ),
     ] = ("beta", "gamma", "bias")
+    lookahead_every: Annotated[
+        Count | None,
+        OptionInfo(
+            MATHS,
+            "Switches lookahead on, and sets the number of updates after which the slow weights "
+            "move and the fast ones restart from them. Checkpoints hold the slow weights.",
+        ),
+    ] = None
+    lookahead_keep: Annotated[
+        Proportion,
+        OptionInfo(MATHS, "Sets the share of the slow weights that each of their moves keeps."),
+    ] = 0.5
+    lookahead_power: Annotated[
+        NonNegativeFloat,
+        OptionInfo(
+            MATHS, "Multiplies lookahead_keep by the share of the run that is done, to this power."
+        ),
+    ] = 0.0
+    weight_groups: Annotated[
+        WeightGroups,
+        OptionInfo(
+            MATHS,
+            "Lists groups of weights, by name or role, that have their own update rule, rate, "
+            "decay, schedule or time of freezing. A weight is in the first group that it fits.",
+        ),
+    ] = ()
     variable_filter: Annotated[
         Names,
         OptionInfo(

@@ -185,6 +185,16 @@ class RunningOptions(Record):
             "saved and validated.",
         ),
     ] = ()
+    weight_avg_ema: Annotated[
+        tuple[Probability, ...],
+        LISTED,
+        Field(max_length=8),
+        OptionInfo(
+            RECORDS,
+            "Gives decay rates. For each, an exponential moving average that is taken at every "
+            "update is saved and validated.",
+        ),
+    ] = ()
     logs_per_epoch: Annotated[
         Count,
         OptionInfo(RECORDS, "Sets how many rows training.csv gets in each epoch."),

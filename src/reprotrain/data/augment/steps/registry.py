@@ -1,0 +1,111 @@
+"""Input steps by name, and checking a recipe's list of them."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import tensorflow as tf
+
+from reprotrain.data.augment.steps import erasing, geometry, pixel_values, policies
+from reprotrain.errors import InputError, unknown_name
+from reprotrain.own_code import load_function
+from reprotrain.recipes.plug_ins import PlugIn, is_plug_in
+from reprotrain.recipes.schema.parts import PRESET, InputStep
+from reprotrain.recipes.settings import Settings
+
+# A step that takes one of these is random, and so only for training.
+RANDOM_INPUTS = ("key", "image_key", "epoch")
+_OFFERED = ("image", *RANDOM_INPUTS, "statistics")
+
+
+def preset(image: tf.Tensor) -> tf.Tensor:
+    """Stands first in a list for the whole [preset](#presets) that the option `crop` chooses."""
+    return image
+
+
+# After one of these, pixels no longer run from 0 to 255.
+_RESCALING: tuple[Callable[..., Any], ...] = (
+    preset,
+    pixel_values.scale,
+    pixel_values.standardise,
+    pixel_values.standardise_channels,
+    pixel_values.subtract_mean_image,
+    pixel_values.standardise_each_image,
+)
+_ON_RAW_PIXELS: tuple[Callable[..., Any], ...] = (
+    pixel_values.colour_jitter,
+    policies.rand_augment,
+    policies.trivial_augment,
+)
+_OTHERS: tuple[Callable[..., Any], ...] = (
+    pixel_values.clip,
+    pixel_values.grey,
+    pixel_values.rgb,
+    geometry.pad,
+    geometry.crop,
+    geometry.resize,
+    geometry.resize_short_side,
+    geometry.mirror,
+    geometry.shift,
+    geometry.random_crop,
+    geometry.random_resized_crop,
+    geometry.random_mirror,
+    geometry.alternating_mirror,
+    geometry.random_shift,
+    geometry.random_affine,
+    erasing.cutout,
+    erasing.random_erasing,
+    pixel_values.random_brightness,
+    pixel_values.random_contrast,
+    pixel_values.random_saturation,
+    pixel_values.random_hue,
+    pixel_values.random_grey,
+)
+STEPS = {step.__name__: step for step in (*_RESCALING, *_OTHERS, *_ON_RAW_PIXELS)}
+# What other libraries call them.
+_SYNONYMS = {
+    "normalize": "standardise",
+    "normalise": "standardise",
+    "to_tensor": "scale",
+    "flip": "random_mirror",
+    "random_flip": "random_mirror",
+    "random_horizontal_flip": "random_mirror",
+    "translate": "random_shift",
+    "random_translation": "random_shift",
+    "random_rotation": "random_affine",
+    "random_zoom": "random_affine",
+    "center_crop": "crop",
+}
+
+
+def bound_steps(key: str, steps: Iterable[InputStep]) -> list[PlugIn]:
+    """The functions of a list of steps, with checked arguments. `key` is the list's option."""
+    bound: list[PlugIn] = []
+    for step in steps:
+        if step.name in _SYNONYMS:
+            raise InputError(f"{key}: unknown step {step.name!r}; see {_SYNONYMS[step.name]!r}")
+        if not (is_plug_in(step.name) or step.name in STEPS):
+            raise InputError(f"{key}: {unknown_name('step', step.name, STEPS)}")
+        if step.name == PRESET and (bound or key == "validation_views"):
+            raise InputError(f"{key}: {PRESET} can only be an image's first step")
+        rescaled = [each.name for each in bound if STEPS.get(each.name) in _RESCALING]
+        if rescaled and STEPS.get(step.name) in _ON_RAW_PIXELS:
+            raise InputError(
+                f"{key}: {step.name} needs pixels from 0 to 255, so it cannot follow {rescaled[0]}"
+            )
+        function = STEPS.get(step.name) or load_function(step.name, key)
+        bound.append(PlugIn(key, step.name, function, _OFFERED, step.arguments))
+    return bound
+
+
+def with_checked_steps(settings: Settings) -> Settings:
+    """The settings with every step's arguments checked, typed and named."""
+
+    def checked(key: str, steps: tuple[InputStep, ...]) -> tuple[InputStep, ...]:
+        functions = bound_steps(key, steps)
+        return tuple(InputStep.model_validate({f.name: f.plain_arguments}) for f in functions)
+
+    lists = [key for key in ("train_steps", "validation_steps") if settings.get(key)]
+    found: Settings = {key: checked(key, settings[key]) for key in lists}
+    if views := settings.get(key := "validation_views"):
+        found[key] = tuple(v.model_copy(update={"steps": checked(key, v.steps)}) for v in views)
+    return settings | found
