@@ -25,9 +25,9 @@ from reprotrain.errors import InputError
 from reprotrain.fingerprint import code_fingerprint
 from reprotrain.in_place import is_in_place
 from reprotrain.models.registry import family
+from reprotrain.plug_ins import plug_in_hash
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import Plan
-from reprotrain.recipes.plug_ins import plug_in_hash
 from reprotrain.recipes.schema.fields import Effect
 from reprotrain.runs.early_scores import EarlyScores
 from reprotrain.runs.events import Event, Listener, Notice, Validated, emit

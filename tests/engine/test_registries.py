@@ -1,7 +1,5 @@
 """Options are checked before TensorFlow loads, so the schema repeats the registries' names."""
 
-from typing import get_args
-
 import pytest
 
 from reprotrain.backends import BACKENDS
@@ -9,7 +7,7 @@ from reprotrain.engine.local.registry import EXECUTORS
 from reprotrain.engine.placement.pipeline_schedules import PIPELINE_SCHEDULES
 from reprotrain.optim.lr_schedules import LR_SCHEDULES
 from reprotrain.optim.update_rules import OPTIMISERS
-from reprotrain.recipes.options import Options
+from reprotrain.recipes.reference import option_choices
 
 REGISTRIES = {
     "device": BACKENDS,
@@ -22,4 +20,4 @@ REGISTRIES = {
 
 @pytest.mark.parametrize("key", REGISTRIES)
 def test_an_option_offers_exactly_what_its_registry_has(key):
-    assert {*get_args(Options.model_fields[key].annotation)} == {*REGISTRIES[key]}
+    assert {*option_choices(key)} == {*REGISTRIES[key]}

@@ -4,7 +4,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from reprotrain.engine.local.update import UpdateScalars, updated_weight
+from reprotrain.engine.local.update import (
+    UpdateScalars,
+    clipping_factor,
+    group_scalars,
+    updated_weight,
+)
 from reprotrain.engine.planning import make_plan, options_for
 from reprotrain.engine.program import Program
 from reprotrain.engine.starting_weights import starting_weights
@@ -13,11 +18,11 @@ from reprotrain.models.layers import constant
 from reprotrain.models.piece import Role, Weight, run_pieces
 from reprotrain.models.registry import family
 from reprotrain.optim.lr_schedules import learning_rate
-from reprotrain.optim.update_rules import OPTIMISERS
 from reprotrain.recipes.counts import derive_counts
 from reprotrain.recipes.options import OPTION_INFO, Options
 from reprotrain.recipes.schema.fields import Effect
 from reprotrain.recipes.schema.model_options import ModelOptions
+from reprotrain.recipes.schema.plug_in_options import PlugInOptions
 from reprotrain.recipes.settings import check_settings, overlay
 from reprotrain.recipes.unused import unused_settings
 from reprotrain.runs.tensor_files import write_arrays
@@ -37,11 +42,17 @@ def rule(program, store):
     """A kernel and a moving statistic after three updates on fixed numbers, in different epochs."""
     results = []
     for role in (Role.KERNEL, Role.STATISTIC):
-        weight, value = Weight("kernel", (2,), role, constant(0)), tf.constant([1.0, -2.0])
-        slots = OPTIMISERS[program.options.optimiser].first_slots((2,), tf.float32)
+        weight = Weight(name := "fc1/kernel", (2, 2), role, constant(0))
+        value, slots = tf.constant([[1.0, -2.0], [0.5, 3]]), program.first_slots(weight, tf.float32)
         for step, done in enumerate((1, 30, 60), 1):
             at = UpdateScalars(tf.constant(0.5), tf.constant(done), tf.constant(4.0))
-            gradient = tf.constant([0.3, 0.1]) * step
+            gradient, at = (
+                tf.constant([[0.3, 0.1], [0, 1]]) * step,
+                group_scalars(program, at)[name],
+            )
+            if program.options.gradient_clip_norm:
+                gradients = dict.fromkeys(program.trained, gradient)
+                gradient *= clipping_factor(program, gradients, 1.0, at.done)
             value, slots = updated_weight(program, weight, value, slots, gradient, at)
         results.append(value.numpy())
     return results
@@ -80,6 +91,22 @@ def loss_of_two_heads(program, store):
     return float(run_pieces([program.task.loss_piece()], {}, tensors).tensors["loss/sum"])
 
 
+def scores(program, store):
+    """The validation's metrics of a stand-in model, whose logits are an image's first pixels."""
+
+    def predict(batches):
+        for batch in batches:
+            inputs = run_pieces([program.task.input_piece(tf.float32)], {}, batch).tensors
+            yield inputs | {"x": inputs["x"][:, 0, :4, 0]}
+
+    return program.task.evaluate(store, predict, None).columns
+
+
+def second_epoch(program, store):
+    batch = next(program.stream(store, 1, done=program.epoch_size // program.samples))
+    return batch["image"].numpy()
+
+
 def evaluation(program, store):
     return validation_outputs(program, store, _initial(program))
 
@@ -88,6 +115,7 @@ _RESNET = {"model_size": 8, "micro_batch_size": 4, "epochs": 4, "warmup_epochs":
 _SMALL_NET = {"model": "tests.nets:small", "micro_batch_size": 8, "epochs": 1}
 _BY_EPOCH = {"lr_schedule": "by_epoch", "learning_rates": [0.1, 0.01], "learning_rate_epochs": [2]}
 _TIME_CONSTANTS = {"momentum_time_constants": [10, 20], "momentum_epochs": [1]}
+_VIEWS = [{}, {"steps": ["mirror"]}]
 _ON_FILES = _SMALL_NET | {"image_size": 16}
 
 
@@ -115,6 +143,38 @@ LIVE = [
         pixels(lr_schedule="polynomial_decay_lr"),
         {"poly_lr_decay_power": 1, "poly_lr_end_ratio": 0.1, "abs_end_learning_rate": 0.01},
     ),
+    (rates, pixels(lr_schedule="cosine"), {"lr_changes": "every_epoch"}),
+    (rates, pixels(lr_schedule="piecewise_linear", lr_points={0: 1}), {"lr_points": {"50%": 2}}),
+    (
+        rates,
+        pixels(lr_schedule="inverse_time", inverse_time_decay=1),
+        {"inverse_time_decay": 2, "inverse_time_power": 2, "lr_decay_every": "1 epoch"},
+    ),
+    (
+        rates,
+        pixels(lr_schedule="one_cycle"),
+        {"one_cycle_rise": 0.5, "one_cycle_ends": [0, 0], "one_cycle_shape": "linear"},
+    ),
+    (rule, pixels(lr_schedule="one_cycle", optimiser="Adam"), {"one_cycle_momentum": [0.9, 0.1]}),
+    (rule, pixels(optimiser="momentum", weight_decay=0.1), {"decoupled_decay": True}),
+    (rule, pixels(optimiser="Adam", adam_epsilon=0.1), {"adam_epsilon_place": "before_correction"}),
+    (rule, pixels(optimiser="Muon"), {"muon_steps": 1, "muon_scaling": "weight_norm"}),
+    (rule, pixels(), {"gradient_clip_norm": 0.1, "lookahead_every": 2}),
+    (rule, pixels(), {"weight_groups": [{"name": "head", "weights": "fc1", "rate_factor": 2}]}),
+    (rule, pixels(lookahead_every=1), {"lookahead_keep": 0.9, "lookahead_power": 2}),
+    (
+        rule,
+        pixels(optimiser="RMSprop", rmsprop_decay=0.5),
+        {"rmsprop_start": 0, "rmsprop_epsilon_place": "outside_root"},
+    ),
+    (inputs, pixels(), {"train_steps": ["mirror"], "shuffle": False, "shuffle_buffer": 8}),
+    (inputs, pixels(), {"held_out": 8}),
+    (inputs, pixels(held_out=8), {"held_out_from": "start"}),
+    (second_epoch, pixels(micro_batch_size=7), {"last_batch": "dropped"}),
+    (loss, pixels(label_smoothing=0.2), {"label_smoothing_over": "all_classes"}),
+    (scores, pixels(), {"validation_last_batch": "dropped", "validation_views": _VIEWS}),
+    (scores, pixels(validation_views=_VIEWS), {"view_average": "probabilities"}),
+    (scores, pixels(train_steps=[]), {"validation_steps": ["mirror"]}),
     (rates, pixels(**_BY_EPOCH), {"learning_rates": [0.1, 0.02], "learning_rate_epochs": [1]}),
     (rates, pixels(**_BY_EPOCH), {"learning_rate_samples": 8, "lr_decay_epochs": 1}),
     (rule, pixels(), {"optimiser": "momentum", "weight_decay": 0.1, "gradient_clip": 0.2}),
@@ -187,6 +247,8 @@ LISTED = {
 }
 # These choose the data, whose content is part of a run's identity.
 OF_THE_DATA = {"dataset", "generated_data"}
+# tests/test_plug_ins.py and the tests of the rules follow these.
+FOLLOWED_ELSEWHERE = {*PlugInOptions.model_fields, "folded_momentum"}
 
 
 @pytest.fixture(scope="module")
@@ -214,6 +276,7 @@ def is_same(a, b):
 
 def test_every_option_of_the_maths_is_covered():
     covered = {key for _, _, changes in LIVE for key in changes} | LISTED.keys() | OF_THE_DATA
+    covered |= FOLLOWED_ELSEWHERE
     assert covered == {key for key, info in OPTION_INFO.items() if info.effect is Effect.MATHS}
 
 

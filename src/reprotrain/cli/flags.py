@@ -1,11 +1,13 @@
 """The command line's parser, and the flags that it makes from the option schema."""
 
 import argparse
+import sys
 from collections.abc import Collection
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, get_args, get_origin
 
 from reprotrain.base.internals import parser_flags
+from reprotrain.cli.abbreviations import spelt_out
 from reprotrain.errors import InputError, quoted, unknown_name
 from reprotrain.recipes.options import OPTION_INFO, Options
 from reprotrain.recipes.reference import (
@@ -48,7 +50,7 @@ COMMON_OPTIONS = {
     "seed": "N",
     "logs_path": "DIR",
 }
-_HELP_COLUMN = 26
+_HELP_COLUMN, _MOST_CHOICES = 26, 4
 
 
 class FlagGroup(Protocol):
@@ -66,9 +68,17 @@ class Parser(argparse.ArgumentParser):
         """Every flag that the parser accepts."""
         return parser_flags(self)
 
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """Parse as argparse does, but settle an ambiguous abbreviation for the older flag."""
+        given = sys.argv[1:] if args is None else list(args)
+        end = given.index("--") if "--" in given else len(given)
+        if "--help-all" in self.flags:
+            given[:end] = [spelt_out(argument, self.flags) for argument in given[:end]]
+        return super().parse_known_args(given, namespace)
+
     def error(self, message: str) -> NoReturn:
         """Raise argparse's complaint as an input error."""
-        # argparse takes `--lr` for a prefix of several flags, none of which sets the rate.
+        # Another tool's flag may be a prefix of several of ours, which all mean other things.
         if message.startswith("ambiguous option: "):
             self._refuse_foreign_name(message.split()[2].partition("=")[0])
         raise InputError(f"{message} (see {self.prog} --help)")
@@ -151,7 +161,10 @@ def selection_from(arguments: argparse.Namespace) -> "Selection":
 def _short_help(key: str) -> str:
     """The first sentence of an option's help, with its choices."""
     sentence = OPTION_INFO[key].help.partition(". ")[0].removesuffix(".")
-    return f"{sentence}: {', '.join(choices)}" if (choices := option_choices(key)) else sentence
+    if not (choices := option_choices(key)):
+        return sentence
+    listed = choices if len(choices) <= _MOST_CHOICES else [*choices[:_MOST_CHOICES], "..."]
+    return f"{sentence.partition(', or ')[0]}: {', '.join(listed)}"
 
 
 def _add_flag(group: FlagGroup, name: str, key: str, help_text: str) -> argparse.Action:

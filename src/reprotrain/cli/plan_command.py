@@ -3,6 +3,7 @@
 import json
 import time
 from argparse import Namespace
+from textwrap import wrap
 from typing import TYPE_CHECKING
 
 from rich.console import Console
@@ -14,11 +15,14 @@ from reprotrain.data.known import KNOWN
 from reprotrain.data.prepare import describe, prepare_cached
 from reprotrain.data.request import DataRequest
 from reprotrain.data.store.reader import Store
+from reprotrain.recipes.departures import as_written
 from reprotrain.recipes.plan import Plan
-from reprotrain.recipes.schema.fields import Effect
+from reprotrain.recipes.reference import describe_preset
+from reprotrain.recipes.unused import acting_options
 from reprotrain.runs.run_json import LayoutSummary
 
 if TYPE_CHECKING:
+    from reprotrain.engine.program import Program
     from reprotrain.estimating import RunEstimate
 
 
@@ -35,6 +39,7 @@ def show_plan(arguments: Namespace) -> None:
     measured = store and _estimate(plan, store, began)
 
     from reprotrain.backends import backend_for
+    from reprotrain.report.outcome import departures_from_claim
 
     backend = backend_for(plan)
     summary, (replicas, devices, facts, remarks, advice) = backend.summary(), backend.describe()
@@ -44,14 +49,20 @@ def show_plan(arguments: Namespace) -> None:
         remarks.append(str(measured))
     if arguments.json:
         here = summary.model_dump() | facts
-        print(json.dumps(plan.model_dump(mode="json") | {"this_machine": here}, indent=2))
+        groups = {g.stated.name: [w.name for w in g.weights] for g in backend.program.groups}
+        more = {"this_machine": here} | ({"groups": groups} if plan.options.weight_groups else {})
+        print(json.dumps(plan.model_dump(mode="json") | more, indent=2))
         return
     console = Console(markup=False, emoji=False, highlight=False)
-    for part in (_headline(plan), _folding(plan, summary, replicas, devices), _shards(summary)):
+    update = [_update(backend.program)] if plan.counts.iterations else []
+    console.print("\n\n".join([_headline(plan), _maths(plan), *update]), end="\n\n", soft_wrap=True)
+    for part in (_folding(plan, summary, replicas, devices), _shards(summary)):
         console.print(part, end="\n")
         console.print()
     console.print(*remarks, sep="\n", soft_wrap=True)
-    for departure in plan.deviations:
+    for notice in plan.notices:
+        console.print(f"Noted: {notice}")
+    for departure in departures_from_claim(plan):
         console.print(f"{'Noted' if departure.comparable else 'Not comparable'}: {departure}")
     for key, reason in plan.unused.items():
         console.print(f"Unused: {key} ({reason})")
@@ -75,14 +86,48 @@ def _estimate(plan: Plan, store: Store, began: float) -> "RunEstimate":
 
 
 def _headline(plan: Plan) -> str:
-    options, counts = plan.options, plan.counts
-    maths = options.values(Effect.MATHS).items()
+    counts = plan.counts
     return (
         f"{plan.recipe or 'No recipe'}: {plan.model_label} on {plan.data.name}, "
         f"{plan.parameters:,} parameters, {counts.iterations:,} updates "
-        f"({counts.epochs:.4g} epochs)\n\n"
-        + "  ".join(f"{key}={json.dumps(v, separators=(',', ':'))}" for key, v in maths if v)
+        f"({counts.epochs:.4g} epochs)"
     )
+
+
+def _maths(plan: Plan) -> str:
+    """The options that act, as a recipe would write them. A list of steps has a line for each."""
+    lines = []
+    for key, value in acting_options(plan).items():
+        if key in ("train_steps", "validation_steps", "validation_views") and value:
+            lines += [f"{key}:", *(f"  - {as_written(step)}" for step in value)]
+        elif key != "weight_groups":  # The update shows them.
+            lines.append(f"{key}: {as_written(value)}")
+        if key == "crop":
+            lines[-1] += f"  # {describe_preset(plan.options)}"
+    return "\n".join(lines)
+
+
+def _update(program: "Program") -> str:
+    """The update as formulas, for each group of weights with its members."""
+    from reprotrain.optim.averaging import averaging_formulas
+
+    options = program.options
+    lines = ["Update t of T, from 0, where g is the mean gradient and lr0 the peak rate:"]
+    if limit := options.gradient_clip_norm:
+        lines.append(f"  g *= min(1, {limit:g} / the norm of all gradients)")
+    for group in (group for group in program.groups if group.weights):
+        if not options.weight_groups:
+            lines += (f"  {formula}" for formula in group.formulas())
+            continue
+        names = ", ".join(weight.name for weight in group.weights)
+        lines += wrap(
+            f"{group.stated.name}: {names}",
+            initial_indent="  ",
+            subsequent_indent=" " * 6,
+            width=100,
+        )
+        lines += (f"    {formula}" for formula in group.formulas())
+    return "\n".join([*lines, *(f"  {formula}" for formula in averaging_formulas(options))])
 
 
 def _folding(plan: Plan, layout: LayoutSummary, replicas: int, devices: int) -> Table:

@@ -15,6 +15,7 @@ from reprotrain.models.piece import Model, Role
 from reprotrain.models.registry import default_model, family
 from reprotrain.optim.lr_schedules import learning_rates
 from reprotrain.own_code import is_own_model, source_hash
+from reprotrain.plug_ins import PlugIn, plug_in_hash, with_checked_arguments
 from reprotrain.recipes.catalogue import Recipe, project_defaults
 from reprotrain.recipes.counts import Counts, derive_counts, epoch_samples
 from reprotrain.recipes.departures import (
@@ -26,10 +27,14 @@ from reprotrain.recipes.departures import (
 )
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary, Plan
-from reprotrain.recipes.plug_ins import PlugIn, plug_in_hash, with_checked_arguments
 from reprotrain.recipes.resolver import data_defaults, resolve_options
 from reprotrain.recipes.settings import Settings, overlay
-from reprotrain.recipes.unused import unhonoured_settings, unreached_options, unused_settings
+from reprotrain.recipes.unused import (
+    unhonoured_settings,
+    unreached_options,
+    unused_group_settings,
+    unused_settings,
+)
 from reprotrain.runs.tensor_files import arrays_hash
 
 _OF_AUGMENTATION = {
@@ -79,7 +84,7 @@ def make_plan(
         trained_weights=len(program.trained),
         shards=planned_shards(program),
         deviations=(*departures, *unhonoured),
-        unused=unused | unreached_options(options, counts),
+        unused=unused | unreached_options(options, counts) | unused_group_settings(options),
         init_hash=arrays_hash(start) if start else None,
         model_hash=source_hash(options.model) if is_own_model(options.model) else None,
         plug_in_hash=plug_in_hash(options),

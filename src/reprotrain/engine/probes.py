@@ -20,9 +20,9 @@ from reprotrain.engine.executor import Executor, UpdateResult
 from reprotrain.engine.local.update import UpdateScalars, group_scalars, updated_weight
 from reprotrain.engine.program import Program
 from reprotrain.engine.traced_pieces import RANDOM_KEYS
-from reprotrain.models.piece import Piece, Tensors, run_pieces
+from reprotrain.models.piece import Piece, Tensors, Weight, run_pieces
+from reprotrain.plug_ins import is_plug_in
 from reprotrain.recipes.plan import Plan
-from reprotrain.recipes.plug_ins import is_plug_in
 from reprotrain.recipes.precisions import FLOAT16, FloatFormat, float_formats
 from reprotrain.runs.folder import RunFolder
 from reprotrain.runs.run_json import LayoutSummary
@@ -123,7 +123,8 @@ class Prober:
         start, *gradients = numbers.astype(np.float32)
         # A large rate and a small gradient let the weight decay show.
         rate, terms = tf.constant(1.0), tf.constant(float(program.samples))
-        weights, results = {}, {}
+        weights: dict[str, Weight] = {}
+        results = {}
         for number, group in enumerate(reversed(program.groups)):
             # A user's rule may not fit the stand-in, and its code is in the run's identity.
             if not (group.stated.frozen or is_plug_in(group.options.optimiser)):

@@ -17,8 +17,8 @@ from reprotrain.engine.program import Program
 from reprotrain.errors import InputError, unknown_name
 from reprotrain.models.piece import Model
 from reprotrain.models.registry import FAMILIES, family
+from reprotrain.plug_ins import PlugIn
 from reprotrain.recipes.options import Options
-from reprotrain.recipes.plug_ins import PlugIn
 from reprotrain.recipes.settings import Settings, check_settings
 from reprotrain.runs.checkpoints import check_fit, read_any_weights, read_details
 from reprotrain.tasks.classification import Classification

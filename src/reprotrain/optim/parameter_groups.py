@@ -11,9 +11,15 @@ from numpy.typing import NDArray
 
 from reprotrain.errors import InputError, concerning
 from reprotrain.models.piece import Model, Role, Weight
-from reprotrain.optim.lr_schedules import cycled_momentum, learning_rates, schedule_formula
+from reprotrain.optim.lr_schedules import (
+    cycled_momentum,
+    learning_rates,
+    peak_rate,
+    schedule_formula,
+)
 from reprotrain.optim.update_rules import Optimiser, optimiser_for
 from reprotrain.recipes.counts import Counts, derive_counts, in_updates
+from reprotrain.recipes.departures import as_written
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.resolver import group_options
 from reprotrain.recipes.schema.parts import WeightGroup
@@ -107,10 +113,14 @@ class ParameterGroup:
             line = f"w *= 1 - {decay} lr" if self.decouples_decay else f"g += {decay} w"
             lines.append(line + (f", but not for {' or '.join(spared)} weights" if spared else ""))
         rate = f"lr = {schedule_formula(options)}"
-        if stated.rate_factor != 1:
+        if options.lr_schedule != "by_epoch":
+            rate += f"; lr0 = {peak_rate(options) * stated.rate_factor:g}"
+        elif stated.rate_factor != 1:
             rate += f", times {stated.rate_factor:g}"
         if warmup := self.counts.warmup_iterations:
-            rate += f", times t / W for the first W = {warmup:g} updates"
+            rate += f"; times t / {warmup:g} for the first {warmup:g} updates"
+        own = [key for key in stated.settings if key in RATE_OPTIONS and key != "abs_learning_rate"]
+        rate += "".join(f"; {key} = {as_written(stated.settings[key])}" for key in own)
         return [*lines, self.optimiser.formula(options), rate, *self._freezing()]
 
     def _freezing(self) -> Iterator[str]:

@@ -18,8 +18,8 @@ import tensorflow as tf
 
 from reprotrain.models.piece import Tensors
 from reprotrain.models.piece_graph import PieceGraph
+from reprotrain.plug_ins import PlugIn, is_plug_in
 from reprotrain.recipes.options import Options
-from reprotrain.recipes.plug_ins import PlugIn, is_plug_in
 
 _FSADAGRAD_LARGEST_FACTOR = 10
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
@@ -270,10 +270,11 @@ def _adam(options: Options, inputs: RuleInputs) -> tuple[tf.Tensor, Tensors]:
 
 def _adam_formula(options: Options) -> str:
     beta1, beta2 = _shown_momentum(options, options.adam_betas[0]), f"{options.adam_betas[1]:g}"
-    step = f"(m / (1 - {beta1}^t)) / (sqrt(s / (1 - {beta2}^t)) + {options.adam_epsilon:g})"
+    step = f"(m / (1 - {beta1}^n)) / (sqrt(s / (1 - {beta2}^n)) + {options.adam_epsilon:g})"
     if options.adam_epsilon_place == "before_correction":
-        step = f"sqrt(1 - {beta2}^t) / (1 - {beta1}^t) m / (sqrt(s) + {options.adam_epsilon:g})"
-    return f"m = {beta1} m + (1 - {beta1}) g; s = {beta2} s + (1 - {beta2}) g^2; w -= lr {step}"
+        step = f"sqrt(1 - {beta2}^n) / (1 - {beta1}^n) m / (sqrt(s) + {options.adam_epsilon:g})"
+    means = f"m = {beta1} m + (1 - {beta1}) g; s = {beta2} s + (1 - {beta2}) g^2"
+    return f"{means}; n += 1; w -= lr {step}"
 
 
 def _lars_formula(options: Options) -> str:

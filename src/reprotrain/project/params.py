@@ -18,10 +18,10 @@ from reprotrain.data.known import KNOWN
 from reprotrain.data.request import DataRequest
 from reprotrain.errors import InputError, concerning, unknown_name
 from reprotrain.own_code import is_own_model, source_hash
+from reprotrain.plug_ins import plug_in_hash
 from reprotrain.project.paths import BASELINES, PARAMS
 from reprotrain.recipes.catalogue import Catalogue, Recipe, project_defaults
 from reprotrain.recipes.options import OPTION_INFO
-from reprotrain.recipes.plug_ins import plug_in_hash
 from reprotrain.recipes.schema.fields import LISTED, Effect, Seed
 from reprotrain.recipes.settings import Settings, check_settings, overlay
 from reprotrain.runs.checkpoints import weights_file

@@ -23,12 +23,19 @@ from reprotrain.base.project_template import TEMPLATE_PARTS, template_folder
 from reprotrain.errors import InputError, RunError
 from reprotrain.project import paths
 from reprotrain.project.lock import holding_project
+from reprotrain.recipes.catalogue import DEFAULTS_FILE
 
 _README, _REQUIREMENTS = Path("README.md"), Path("requirements.txt")
 # The originals of every project that release 0.1.0 made, which kept none itself.
 _FIRST_ORIGINALS = Path(__file__).with_name("originals-0.1.0.zip")
 # The libraries whose version can change a run's numbers.
 _PINNED = ("tensorflow", "keras", "numpy", "pillow")
+_DEFAULTS = paths.CONFIGS / DEFAULTS_FILE
+_DEFAULTS_TEXT = """\
+# Your own models get only the augmentation that their recipe asks for. With `true`, or without this
+# file, their training images are also mirrored and cropped at random.
+augment_own_models: false
+"""
 _README_TEXT = """\
 # Experiments with reprotrain
 
@@ -95,13 +102,16 @@ def create_project(folder: Path) -> list[Path]:
     _require_room(folder, shipped)
     kept = [file for file in shipped if (folder / file).exists() or (folder / file).is_symlink()]
     new = {file: content for file, content in shipped.items() if file not in kept}
+    # Only a new project gets better defaults, which would change the maths of an old one's recipes.
+    is_new = paths.PARAMS in new and not (folder / _DEFAULTS).exists()
+    defaults = {_DEFAULTS: _DEFAULTS_TEXT.encode()} if is_new else {}
     originals = _read_originals(folder)
-    for file, content in new.items():
+    for file, content in (new | defaults).items():
         write_file(folder / file, content)
     _write_originals(folder, {f: originals[f] for f in originals if (folder / f).exists()} | new)
     # In a repository of the user's, what to commit is their choice.
     if not (folder / ".git").exists():
-        _first_commit(folder, [*new, paths.ORIGINALS])
+        _first_commit(folder, [*new, *defaults, paths.ORIGINALS])
     return kept
 
 

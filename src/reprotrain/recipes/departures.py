@@ -8,7 +8,9 @@ from pydantic_core import to_jsonable_python
 from reprotrain.base.documents import Record
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.precisions import is_as_precise
+from reprotrain.recipes.resolver import group_options
 from reprotrain.recipes.schema.fields import Effect
+from reprotrain.recipes.schema.learning_rate_options import PIECEWISE
 from reprotrain.recipes.worker_counts import replicas_fold
 
 # What a departure has as its `option` where it is about the data, or about the recipe as a whole.
@@ -17,6 +19,7 @@ DATA, WHOLE_RECIPE = "data", "it"
 # One can be traded for the other. Only their product matters, which `global_batch_size` carries.
 _FOLDABLE = ("replicas", "gradient_accumulation_count")
 _CHECKPOINT_CADENCE = {"ckpts_per_epoch", "epochs_per_ckpt", "ckpt_epochs_offset"}
+_SCHEDULES_WITHOUT_AN_END = ("constant", *PIECEWISE, "inverse_time", "step_decay", "by_epoch")
 
 
 class Departure(Record):
@@ -89,6 +92,25 @@ def worker_departures(options: Options) -> list[Departure]:
     name = f"the number of workers under {options.combining}"
     needed = options.replica_groups
     return [Departure(option=name, recipe=needed, actual=options.workers, comparable=False)]
+
+
+def only_ends_elsewhere(departure: Departure, options: Options) -> bool:
+    """Whether a departure is one of length that leaves every update as the recipe has it.
+
+    That holds where no rate, and no time of freezing, is a share of the run.
+    """
+    if departure.option not in ("epochs", "iterations") or departure.obstacle:
+        return False
+    if options.lookahead_every and options.lookahead_power:
+        return False
+    groups = options.weight_groups
+    times = [time for group in groups for time in (group.frozen_from, group.frozen_until) if time]
+    for each in (options, *(group_options(options, group) for group in groups)):
+        never_drops = each.lr_schedule == "stepped" and not each.learning_rate_schedule
+        if not (never_drops or each.lr_schedule in _SCHEDULES_WITHOUT_AN_END):
+            return False
+        times += [*each.lr_points, each.lr_decay_every]
+    return not any(time.endswith("%") for time in times)
 
 
 def _is_comparable(key: str, recipe: Options, actual: Options) -> bool:

@@ -5,7 +5,7 @@ from typing import Any, Literal, get_args, get_origin
 
 from reprotrain.recipes.options import OPTION_INFO, Options
 from reprotrain.recipes.schema.fields import Effect, IgnoredOption
-from reprotrain.recipes.settings import OLD_OPTION_NAMES
+from reprotrain.recipes.settings import COMMON_NAMES, OLD_OPTION_NAMES
 
 EFFECT_TITLES = {
     Effect.MATHS: "Options that change the maths",
@@ -61,7 +61,25 @@ def option_choices(key: str) -> list[str]:
     return [str(choice) for literal in literals for choice in get_args(literal)]
 
 
+def describe_preset(options: Options) -> str:
+    """What the preset that `crop` chooses does to a training image, in words."""
+    if options.crop == "graphcore" and options.large_images:
+        fixed, random = "subtract ImageNet's means", "crop 5% to 100% of the area, mirror half"
+        fixed = "standardise as for ImageNet" if options.normalise_input else fixed
+    elif options.crop == "graphcore":
+        fixed, random = "standardise each image", "mirror half, pad by 4 and crop"
+    else:
+        fixed = "subtract pixel_mean" if options.large_images else "subtract the mean image"
+        random = f"crop by {options.crop}, mirror half"
+    if options.train_with_valid_preprocessing:
+        random = "resize and keep the centre" if options.large_images else "no augmentation"
+    raw = options.raw_pixels and options.crop == "graphcore"
+    return f"{random}; {'pixels stay from 0 to 255' if raw else fixed}"
+
+
 def _describe_need(other: str, wanted: tuple[Any, ...]) -> str:
+    if other == "uses_preset":
+        return "to the preset"
     if isinstance(wanted[0], bool):
         return f"{'with' if wanted[0] else 'without'} {other}"
     wording = _NEED_WORDING.get(other, f"if {other} is")
@@ -80,6 +98,8 @@ def describe_default(key: str) -> str:
         return "derived" if key in ("dataset", "global_batch_size") else "by model"
     if isinstance(field.default, bool):
         return "on" if field.default else "off"
+    if field.default_factory:
+        return "none"
     if isinstance(field.default, tuple):
         return " ".join(map(str, field.default)) or "none"
     return "none" if field.default is None else str(field.default)
@@ -93,7 +113,10 @@ def reference_page() -> str:
         for key in (key for key, info in OPTION_INFO.items() if info.effect is effect):
             lines.append(f"| `{key}` | {describe_default(key)} | {describe_option(key)} |")
         lines.append("")
-    lines += ["## Older spellings\n", "| Old | New | Also sets, unless stated |", "|---|---|---|"]
+    lines += ["## Other tools' names\n", "| Also accepted | For |", "|---|---|"]
+    for name, alias in COMMON_NAMES.items():
+        lines.append(f"| `{name}` | {'The opposite of ' if alias.opposite else ''}`{alias.key}` |")
+    lines += ["\n## Older spellings\n", "| Old | New | Also sets, unless stated |", "|---|---|---|"]
     for name, alias in OLD_OPTION_NAMES.items():
         implied = ", ".join(f"`{key}` {value}" for key, value in alias.implies)
         lines.append(f"| `{name}` | `{alias.key}` | {implied} |")

@@ -1,14 +1,18 @@
 """From settings and a model's defaults to a full, consistent set of options."""
 
+from typing import TYPE_CHECKING
+
 from reprotrain.errors import InputError, concerning
 from reprotrain.recipes.batch import BatchConfig
 from reprotrain.recipes.options import Options
-from reprotrain.recipes.plan import DataSummary
 from reprotrain.recipes.schema.learning_rate_options import PIECEWISE
 from reprotrain.recipes.schema.parts import WeightGroup
 from reprotrain.recipes.schema.plug_in_options import PLUG_IN_OPTIONS
 from reprotrain.recipes.settings import Settings, check_settings, overlay
 from reprotrain.recipes.worker_counts import check_workers
+
+if TYPE_CHECKING:
+    from reprotrain.recipes.plan import DataSummary
 
 MAX_MICRO_BATCHES = 65_536
 # A mirrored digit is not that digit.
@@ -64,7 +68,7 @@ def group_options(options: Options, group: WeightGroup) -> Options:
     """The options under which one group's weights are updated."""
     stated = check_settings(group.settings, f"weight_groups: {group.name}")
     # An overlay drops the rivals of what is stated, and those return to their defaults.
-    values = overlay(dict(options), stated) | {"weight_groups": ()}
+    values: Settings = overlay(dict(options), stated) | {"weight_groups": ()}
     return _with_update_resolved(Options.model_construct(**values))
 
 
@@ -77,7 +81,7 @@ def _with_update_resolved(options: Options) -> Options:
     return options
 
 
-def data_defaults(data: DataSummary) -> Settings:
+def data_defaults(data: "DataSummary") -> Settings:
     """The defaults that follow from the data, whatever the model."""
     if not data.image_shape:
         return {"image_size": 224, "learning_rate_schedule": (0.3, 0.6, 0.8, 0.9)}

@@ -1,19 +1,25 @@
 """Stated options that a run does not read, and which of those it thereby fails to honour.
 
-`lars_eeta` under SGD has nothing to act on, and is merely unused. `shuffle: false` on images is
-unused too, but the images have an order, and it is not the stated one. That is a departure.
+`lars_eeta` under SGD has nothing to act on, and is merely unused. `mirror: false` on images is
+unused too, but the images are mirrored, which is not what it states. That is a departure.
 """
 
 from collections.abc import Callable, Mapping
 from enum import Enum, auto
 from typing import Any
 
+from pydantic_core import to_jsonable_python
+
 from reprotrain.recipes.counts import Counts
 from reprotrain.recipes.datasets import DataKind
 from reprotrain.recipes.departures import Departure, as_written
 from reprotrain.recipes.options import OPTION_INFO, Options
+from reprotrain.recipes.plan import Plan
+from reprotrain.recipes.resolver import group_options
 from reprotrain.recipes.schema.fields import Effect
-from reprotrain.recipes.settings import Settings
+from reprotrain.recipes.schema.input_options import InputOptions
+from reprotrain.recipes.schema.parts import PRESET
+from reprotrain.recipes.settings import Settings, check_settings
 
 
 class NoValue(Enum):
@@ -25,6 +31,16 @@ class NoValue(Enum):
 
 
 _NOTHING, _NOT_SETTABLE = NoValue.NOTHING_TO_ACT_ON, NoValue.NOT_SETTABLE
+_ADAM, _FOLDING = ("Adam", "AdamW"), ("LARS", "cntk_momentum")
+_NEUTRAL_BY_DEFAULT = (
+    "cutmix_lambda",
+    "quantization_bits",
+    "pixel_scale",
+    "lr_changes",
+    "validation_last_batch",
+    "replicas",
+    "gradient_accumulation_count",
+)
 
 
 def _has_pixels(options: Options) -> bool:
@@ -33,6 +49,16 @@ def _has_pixels(options: Options) -> bool:
 
 def _augments(options: Options) -> bool:
     return _has_pixels(options) and not options.train_with_valid_preprocessing
+
+
+def _if_set(key: str) -> Callable[[Options], Any]:
+    """For an option that asks for something which the run then lacks: the value that does not."""
+    return lambda _: Options.model_fields[key].get_default(call_default_factory=True)
+
+
+def _mirrors(options: Options) -> bool:
+    names = {step.name for step in options.acting_train_steps}
+    return _augments(options) and bool(names & {PRESET, "random_mirror", "alternating_mirror"})
 
 
 def _resizes(options: Options) -> bool:
@@ -52,7 +78,7 @@ def _final_rate(options: Options) -> Any:
 _IN_EFFECT: dict[str, Callable[[Options], Any]] = {
     # The data
     "shuffle": lambda o: True,
-    "mirror": lambda o: _augments(o) if _has_pixels(o) else _NOTHING,
+    "mirror": lambda o: _mirrors(o) if _has_pixels(o) else _NOTHING,
     "crop": lambda o: _NOT_SETTABLE if _augments(o) else _NOTHING,
     "crop_range": lambda o: _NOT_SETTABLE if _augments(o) else _NOTHING,
     "least_crop_area": lambda o: _NOT_SETTABLE if _augments(o) else _NOTHING,
@@ -86,13 +112,23 @@ _IN_EFFECT: dict[str, Callable[[Options], Any]] = {
     # The optimisation
     "global_batch_size": lambda o: o.global_batch_size,
     "label_smoothing": lambda o: 0,
-    "momentum": lambda o: o.adam_betas[0] if o.optimiser == "AdamW" else _NOTHING,
+    "momentum": lambda o: o.adam_betas[0] if o.optimiser in _ADAM else _NOTHING,
     "momentum_time_constants": lambda o: () if _has_momentum(o) else _NOTHING,
-    "nesterov": lambda o: False if _has_momentum(o) else _NOTHING,
-    "unit_gain": lambda o: o.optimiser == "AdamW" if _has_momentum(o) else _NOTHING,
+    "nesterov": lambda o: o.optimiser == "Muon" if _has_momentum(o) else _NOTHING,
+    "unit_gain": lambda o: o.optimiser in _ADAM if _has_momentum(o) else _NOTHING,
     "learning_rates": lambda o: (),
     "abs_end_learning_rate": _final_rate,
     "poly_lr_end_ratio": _final_rate,
+    "folded_momentum": lambda o: o.optimiser in _FOLDING if _has_momentum(o) else _NOTHING,
+    "one_cycle_momentum": lambda o: (
+        None if o.lr_schedule == "one_cycle" and _has_momentum(o) else _NOTHING
+    ),
+} | {
+    key: _if_set(key)
+    for key in (
+        *InputOptions.model_fields.keys() - {"view_average", "held_out_from", "shuffle_buffer"},
+        *("lr_points", "inverse_time_decay", "loss", "initialiser"),
+    )
 }
 
 
@@ -101,6 +137,41 @@ def unused_settings(settings: Settings, options: Options) -> dict[str, str]:
     idle = _idle_options(settings, options)
     reasons = {key: _why_unread(key, settings[key], options) or idle.get(key) for key in settings}
     return {key: reason for key, reason in sorted(reasons.items()) if reason}
+
+
+def unused_group_settings(options: Options) -> dict[str, str]:
+    """The options that a group of weights states and that have no effect, each with the reason."""
+    return {
+        f"{key} of the group {group.name}": reason
+        for group in options.weight_groups
+        for key, reason in unused_settings(
+            check_settings(group.settings, group.name), group_options(options, group)
+        ).items()
+    }
+
+
+def acting_options(plan: Plan) -> dict[str, Any]:
+    """The options of the maths that act on a run, as plain data.
+
+    One that only says that a feature is off, such as `mixup_alpha: 0`, does not.
+    """
+    options = plan.options
+    values = options.values(Effect.MATHS)
+    hidden = {*plan.unread, *_idle_options(values | {"rmsprop_decay": True}, options)}
+    if not options.uses_preset or (options.kind is DataKind.IMAGES and options.source != "files"):
+        hidden.add("image_size")
+    if options.batch_norm:
+        hidden.add("group_norm")
+    if "batch_norm" in plan.unread or options.replicas == 1:
+        hidden.add("BN_span")
+    if options.has_steps:
+        hidden.add("train_with_valid_preprocessing")
+    for key, value in values.items():
+        default = Options.model_fields[key].get_default(call_default_factory=True)
+        is_off = not value and value == to_jsonable_python(default, fallback=repr)
+        if is_off or value is None or (key in _NEUTRAL_BY_DEFAULT and value == default):
+            hidden.add(key)
+    return {key: value for key, value in values.items() if key not in hidden}
 
 
 def unreached_options(options: Options, counts: Counts) -> dict[str, str]:
@@ -130,7 +201,7 @@ def unhonoured_settings(
         in_effect = in_model[key] if key in in_model else _IN_EFFECT[key](options)
         if in_effect not in (stated, _NOTHING):
             # As a stored plan reads back.
-            value = list(stated) if isinstance(stated, tuple) else stated
+            value = to_jsonable_python(stated)
             departures.append(
                 Departure(
                     option=key,
@@ -160,6 +231,8 @@ def _why_unread(key: str, stated: Any, options: Options) -> str | None:
 def _unmet_need(other: str, wanted: tuple[Any, ...], actual: Any) -> str:
     *others, last = map(str, wanted)
     choices = f"{', '.join(others)} or {last}" if others else last
+    if other == "uses_preset":
+        return "it is an option of the preset, and train_steps takes the preset's place"
     if isinstance(actual, bool):
         return f"it applies only {'without' if actual else 'with'} {other}"
     # These three are properties of `Options`, whose names a user never sees.
@@ -189,6 +262,16 @@ def _idle_options(settings: Settings, options: Options) -> dict[str, str]:
             o.bfloat16,
             "bfloat16 overrides it",
         ),
+        (
+            "train_steps",
+            o.train_with_valid_preprocessing and o.validation_steps is not None,
+            "train_with_valid_preprocessing switches augmentation off",
+        ),
+        ("view_average", len(o.validation_views) < 2, "there are no validation_views to average"),
+        ("held_out_from", not o.held_out, "nothing is held_out"),
+        ("label_smoothing_over", not o.label_smoothing, "label_smoothing is 0"),
+        ("lookahead_keep lookahead_power", not o.lookahead_every, "lookahead_every is not set"),
+        ("decoupled_decay", not (o.weight_decay or o.weight_groups), "weight_decay is 0"),
         ("normalise_input", o.raw_pixels, "raw_pixels overrides it"),
         ("cutmix_version", o.cutmix_lambda == 1, "cutmix is off while cutmix_lambda is 1"),
         ("load_temporal_fix", not o.init_path, "there is no init_path to load from"),

@@ -14,7 +14,7 @@ from pydantic import Field
 
 from reprotrain.base.documents import Record
 from reprotrain.recipes.catalogue import Catalogue
-from reprotrain.recipes.departures import DATA, Departure, option_departures
+from reprotrain.recipes.departures import DATA, Departure, as_written, option_departures
 from reprotrain.recipes.options import OPTION_INFO, Options
 from reprotrain.recipes.plan import Plan
 from reprotrain.recipes.schema.fields import Effect
@@ -119,6 +119,8 @@ def pinned_departures(pinned: Mapping[str, Any], options: Options) -> list[Depar
     """How `options` differ from those that a claim lists under its own `options` key."""
     settings = check_settings(dict(pinned), "the claim's options")
     found = option_departures(options.model_copy(update=settings), options)
+    # A step's arguments are text in the claim, and typed in the plan.
+    found = [each for each in found if as_written(each.recipe) != as_written(each.actual)]
     found += [
         Departure(option=key, recipe=value, actual="unused", comparable=False)
         for key, value in settings.items()

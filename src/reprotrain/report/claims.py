@@ -15,6 +15,7 @@ from reprotrain.base.yaml_files import MAX_BYTES, named_entries, yaml_files
 from reprotrain.errors import InputError, unknown_name
 from reprotrain.recipes.catalogue import configs_folder
 from reprotrain.recipes.options import OPTION_INFO
+from reprotrain.recipes.plan import Plan
 from reprotrain.recipes.schema.fields import LISTED, LOWER_CASE, Count, Effect
 from reprotrain.recipes.settings import check_settings
 from reprotrain.report.bindings import shipped_bindings
@@ -28,6 +29,17 @@ _ORIGINS = {
     "baseline": "an accepted baseline, not published",
 }
 
+# The keys that may differ from epoch to epoch.
+_OF_AN_EPOCH = ("value", "band", "floor", "deviation", "margin", "rounding")
+
+
+def checkpoint_after(plan: Plan, epoch: int) -> int:
+    """The update at which a run of `plan` has, or would have, its checkpoint of that epoch."""
+    counts = plan.counts
+    if epoch * counts.train_samples // plan.global_batch_size == counts.iterations:
+        return counts.iterations
+    return epoch * counts.iterations_per_epoch
+
 
 def is_proportion(metric: str) -> bool:
     """Whether the metric is a percentage of examples, such as an accuracy or a recall."""
@@ -40,8 +52,8 @@ def is_percentage(metric: str) -> bool:
 
 
 def is_lower_better(metric: str) -> bool:
-    """Whether less of the metric is better, as for an error or a rank."""
-    return metric.endswith(("error", "rank"))
+    """Whether less of the metric is better, as for an error, a loss or a rank."""
+    return metric.endswith(("error", "loss", "rank"))
 
 
 def metric_range(metric: str) -> tuple[float, float]:
@@ -73,6 +85,11 @@ class Claim(Record):
     margin: NonNegativeFloat | None = None
     statistic: str
     weights: str = FINAL
+    # The epoch after which the figure was taken, and the figures after other epochs of those runs.
+    epoch: Count | None = None
+    at_epochs: Annotated[dict[Count, dict[str, Any]], Field(max_length=1000)] = Field(
+        default_factory=dict
+    )
     origin: Annotated[
         Literal["published", "plot", "measured", "target", "baseline"], LOWER_CASE
     ] = "published"
@@ -106,6 +123,10 @@ class Claim(Record):
             raise ValueError(f"band {list(self.band)} must go from low to high")
         if self.margin is not None and self.value is None:
             raise ValueError("a margin goes with a value, not with a band or a floor")
+        if self.at_epochs and not self.epoch:
+            raise ValueError("at_epochs needs epoch, which says when the main figure was taken")
+        if self.epoch and self.weights != FINAL:
+            raise ValueError("epoch names a checkpoint, so it cannot go with weights")
         if self.summary == "best_run" and "runs" not in self.model_fields_set:
             raise ValueError("summary = 'best_run' needs runs, the number that it is the best of")
         return self
@@ -124,7 +145,35 @@ class Claim(Record):
         printed = claim.origin in ("published", "plot") and isinstance(content.get("value"), str)
         if printed and claim.rounding is None:
             found["rounding"] = 10.0 ** int(Decimal(content["value"]).as_tuple().exponent)
+        shared = {key: value for key, value in content.items() if key not in _OF_AN_EPOCH}
+        shared.pop("at_epochs", None)
+        found["at_epochs"] = {}
+        for epoch, figure in claim.at_epochs.items():
+            where = f"{origin}: at_epochs: {epoch}"
+            if epoch == claim.epoch:
+                raise InputError(f"{where}: that is the epoch of the main figure")
+            if unknown := [key for key in figure if key not in _OF_AN_EPOCH]:
+                raise InputError(f"{where}: {unknown_name('key', unknown[0], _OF_AN_EPOCH)}")
+            checked = cls.parse(shared | figure, where)
+            found["at_epochs"][epoch] = checked.model_dump(
+                include=set(_OF_AN_EPOCH), exclude_none=True
+            )
         return claim.model_copy(update=found)
+
+    def at(self, epoch: int | None) -> Self:
+        """The claim with its figure for `epoch` as the main one, if it has such a figure."""
+        if epoch not in self.at_epochs:
+            return self
+        others = self.at_epochs | {
+            self.epoch: self.model_dump(include=set(_OF_AN_EPOCH), exclude_none=True)
+        }
+        figure = dict.fromkeys(_OF_AN_EPOCH) | others.pop(epoch)
+        return self.model_copy(update=figure | {"epoch": epoch, "at_epochs": others})
+
+    def epochs_within(self, plan: Plan) -> list[int]:
+        """The epochs that it has a figure for and that a run of `plan` reaches, in order."""
+        stated = filter(None, [self.epoch, *self.at_epochs])
+        return sorted(e for e in stated if checkpoint_after(plan, e) <= plan.counts.iterations)
 
     def _check_unit(self, origin: str) -> None:
         key = next(key for key in ("value", "band", "floor") if getattr(self, key) is not None)
@@ -169,7 +218,8 @@ class Claim(Record):
         return _ORIGINS[self.origin]
 
     def __str__(self) -> str:
-        return f"{self.target} ({self.origin_text})"
+        when = f" after epoch {self.epoch}" if self.epoch else ""
+        return f"{self.target}{when} ({self.origin_text})"
 
 
 def read_claims() -> dict[str, Claim]:

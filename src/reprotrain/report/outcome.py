@@ -7,10 +7,17 @@ from statistics import fmean
 
 import pandas as pd
 
-from reprotrain.recipes.departures import Departure
+from reprotrain.recipes.departures import Departure, only_ends_elsewhere
 from reprotrain.recipes.plan import Plan
 from reprotrain.report.bindings import Binding, binding_of, pinned_departures
-from reprotrain.report.claims import Claim, is_proportion, metric_range, scored_examples
+from reprotrain.report.claims import (
+    Claim,
+    checkpoint_after,
+    is_proportion,
+    metric_range,
+    read_claims,
+    scored_examples,
+)
 from reprotrain.report.intervals import (
     Interval,
     MeanEstimate,
@@ -26,6 +33,7 @@ from reprotrain.report.verdict import (
     judge_evaluation,
     judge_seeds,
 )
+from reprotrain.runs.checkpoints import Checkpoint
 from reprotrain.runs.folder import RunFolder
 from reprotrain.runs.run_json import Provenance, RunRecord
 from reprotrain.runs.scores import FINAL, VALIDATION_JSON, Score, Scores
@@ -76,6 +84,22 @@ class Outcome:
     # Why it was recorded as not comparable, where the recorded files do not show that.
     recorded_difference: str | None = None
 
+    def __post_init__(self) -> None:
+        # A claim with figures for several epochs is judged at the last one that the runs reach.
+        if self.claim and self.plan and (epochs := self.claim.epochs_within(self.plan)):
+            object.__setattr__(self, "claim", self.claim.at(epochs[-1]))
+
+    @property
+    def at_earlier_epochs(self) -> dict[int, "Outcome"]:
+        """The same runs beside each of the claim's figures for epochs before the judged one."""
+        if not (self.claim and self.plan):
+            return {}
+        claims = {epoch: self.claim.at(epoch) for epoch in self.claim.epochs_within(self.plan)[:-1]}
+        return {
+            epoch: replace(self, claim=claim.model_copy(update={"at_epochs": {}}))
+            for epoch, claim in claims.items()
+        }
+
     @property
     def finished(self) -> bool:
         """Whether every seed has a result."""
@@ -83,8 +107,8 @@ class Outcome:
 
     @property
     def weights(self) -> str:
-        """The weights that are judged: the final ones, or the average that the claim names."""
-        named = self.claim.weights if self.claim else FINAL
+        """The weights that are judged: the final ones, or those that the claim names."""
+        named = self._claimed_weights
         return named if all(run.scores and run.scores.of(named) for run in self.runs) else FINAL
 
     @property
@@ -157,6 +181,13 @@ class Outcome:
             listed = {(departure.option, str(departure.recipe)) for departure in found}
             pinned = pinned_departures(self.claim.options, self.plan.options)
             found += [d for d in pinned if (d.option, str(d.recipe)) not in listed]
+        if self.claim and self.claim.epochs_within(self.plan):
+            found = [
+                d.model_copy(update={"comparable": True})
+                if only_ends_elsewhere(d, self.plan.options)
+                else d
+                for d in found
+            ]
         return tuple(found)
 
     @property
@@ -169,8 +200,9 @@ class Outcome:
             found.append(f"the claim was withdrawn, since {self._binding.withdrawn}")
         if not ((claim := self.claim) and (score := next(iter(self.scores.values()), None))):
             return found
-        if self.weights != claim.weights:
-            found.append(f"the claim is for the weights {claim.weights}, which were not saved")
+        if self.weights != (named := self._claimed_weights):
+            what = f"after epoch {claim.epoch}" if claim.epoch else named
+            found.append(f"the claim is for the weights {what}, which were not saved")
         if self.metric != claim.metric:
             found.append(f"the claim is for {claim.metric}, which was not measured")
         if claim.summary == "best_epoch":
@@ -196,6 +228,10 @@ class Outcome:
             notes.append(f"it ran at precision {used} where the plan says {asked}")
         if any(p.trained_in_tf32 for run in self.runs for p in run.record.provenances):
             notes.append("its float32 products ran in TF32, which --strict-precision switches off")
+        for earlier in self.at_earlier_epochs.values():
+            if earlier.measured and earlier.is_comparable:
+                mean, verdict = earlier.measured.mean, earlier.verdict_text
+                notes.append(f"against {earlier.claim}, it has {mean:.2f}: {verdict}")
         return [*notes, self.claim.caveat] if self.claim and self.claim.caveat else notes
 
     @cached_property
@@ -257,15 +293,24 @@ class Outcome:
         return " ".join([*parts, self.judgement.reason, self.basis]).rstrip()
 
     @property
+    def _claimed_weights(self) -> str:
+        if not (self.claim and self.claim.epoch and self.plan):
+            return self.claim.weights if self.claim else FINAL
+        update = checkpoint_after(self.plan, self.claim.epoch)
+        return FINAL if update == self.plan.counts.iterations else Checkpoint.at(update).name
+
+    @property
     def _binding(self) -> Binding | None:
         return binding_of(self.plan.recipe, self.claim.source) if self.plan and self.claim else None
 
     @cached_property
     def _rate_ends_low(self) -> bool:
-        """Whether the last learning rate is at most a tenth of the highest one logged."""
+        """Whether the rate before the judged weights is at most a tenth of the highest logged."""
         if not (log := self.runs[0].folder.training_csv).is_file():
             return False
-        rates = pd.read_csv(log, usecols=["lr"])["lr"]
+        rows = pd.read_csv(log, usecols=["iteration", "lr"])
+        last = next((score.iteration for score in self.scores.values()), rows.iteration.max())
+        rates = rows.lr[rows.iteration <= last]
         return bool(rates.max() > 0 and rates.iloc[-1] <= _LOW_RATE * rates.max())
 
     def _unjudged(self, verdict: Verdict, reason: str) -> Judgement:
@@ -280,3 +325,8 @@ class Outcome:
             covers = "the choice of test examples (Wilson's), and no seed noise"
             return replace(judgement, interval=bounds, covers=covers)
         return judgement
+
+
+def departures_from_claim(plan: Plan) -> tuple[Departure, ...]:
+    """How a plan that is yet to run differs from what its recipe's claim, if any, is about."""
+    return Outcome("", plan, read_claims().get(plan.recipe or ""), (), (), "").departures

@@ -29,7 +29,7 @@ VERDICT = "verdict.json"
 _FLOPS_PER_SECOND = 1e11
 # Claims that agree in these are one claim, however much more one of them says.
 _FIGURE = {"metric", "lower_is_better", "value", "band", "floor", "deviation", "margin"}
-_IDENTITY = _FIGURE | {"weights", "origin"}
+_IDENTITY = _FIGURE | {"weights", "epoch", "origin"}
 
 
 class Costs(StoredRecord):
@@ -46,6 +46,7 @@ def record_page(folder: Path, claims: Mapping[str, Claim]) -> str:
         run["time"], run["commands"] = rough_duration(run["training_seconds"]), _commands(run)
         run["measured"] = fmean(run["values"].values()) if run["values"] else None  # Unrounded.
         run["other_claim"] = _other_claim(run, claims)
+        run["epoch"] = (run.get("claim") or {}).get("epoch")
         run["marks"] = ", ".join(mark for mark in ("suspicious", "provisional") if run.get(mark))
     # A shortened run is no attempt at its recipe's claim.
     attempts = {
@@ -158,6 +159,7 @@ def _other_claim(run: Mapping[str, Any], claims: Mapping[str, Claim]) -> Claim |
     if not run.get("claim"):
         return None
     judged, current = Claim(**run["claim"]), claims.get(run["recipe"])
+    current = current and current.at(judged.epoch)
     if current and judged.model_dump(include=_IDENTITY) == current.model_dump(include=_IDENTITY):
         return None
     return judged
@@ -167,6 +169,8 @@ def _commands(run: Mapping[str, Any]) -> str:
     """The commands that repeat an entry. In a curriculum `a+b`, `b` starts from `a`."""
     steps, seeds = (run["recipe"] or "").split("+"), " ".join(run["values"])
     starts = ["", *(f" --name {b} --start-from {a}" for a, b in pairwise(steps))]
+    if epoch := (run.get("claim") or {}).get("epoch"):
+        seeds += f" --epochs {epoch}"
     added = (
         f"reprotrain add {s}{start} --seeds {seeds}" for s, start in zip(steps, starts, strict=True)
     )

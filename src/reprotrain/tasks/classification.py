@@ -21,10 +21,10 @@ from reprotrain.data.sampling.tf_data import reads_at, reads_of
 from reprotrain.data.store.reader import Store
 from reprotrain.models.piece import PENALTY, Call, Piece, Tensors
 from reprotrain.models.piece_graph import PieceGraph
+from reprotrain.plug_ins import PlugIn
 from reprotrain.recipes.counts import epoch_samples, held_out_samples
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary
-from reprotrain.recipes.plug_ins import PlugIn
 from reprotrain.tasks.label_metrics import Confusion, is_correct
 from reprotrain.tasks.task import ALONE, Evaluation, Peers, Predict
 

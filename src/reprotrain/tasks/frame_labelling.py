@@ -18,7 +18,7 @@ from reprotrain.data.store.reader import SequenceSplit, Store
 from reprotrain.models.piece import Call, Piece, Tensors
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary
-from reprotrain.tasks.label_metrics import Confusion, labelling_loss
+from reprotrain.tasks.label_metrics import Confusion, labelling_loss, summed_cross_entropy
 from reprotrain.tasks.task import ALONE, Evaluation, Peers, Predict
 
 _VALIDATION_FRAMES = 8192
@@ -126,7 +126,7 @@ class FrameLabelling:
     def evaluate(
         self, store: Store, predict: Predict, batch_size: int | None, peers: Peers = ALONE
     ) -> Evaluation:
-        """The frame error rate, with each utterance read whole."""
+        """The frame error rate and the loss, with each utterance read whole."""
         rows = SequenceSplit(store, "validation")
         longest = int(rows.samples.max())
         capacity = max(batch_size or _VALIDATION_FRAMES, longest)
@@ -143,11 +143,14 @@ class FrameLabelling:
 
         groups = groups_within(rows.samples, capacity)[peers.rank :: peers.size]
         own_counts: Counter[tuple[int, int]] = Counter()
+        own_loss = 0.0
         for outputs in predict(map(batch, groups)):
             labels, guesses = outputs["label"].numpy(), np.argmax(outputs["x"], axis=1)
             own_counts.update(zip(labels[labels >= 0].tolist(), guesses.tolist(), strict=False))
+            own_loss += summed_cross_entropy(outputs["x"].numpy()[labels >= 0], labels[labels >= 0])
         confusion = Confusion.pooled(own_counts, peers)
-        columns = {"val_frame_error": 100 - confusion.accuracy}
+        loss = sum(peers.exchange(own_loss)) / confusion.samples
+        columns = {"val_frame_error": 100 - confusion.accuracy, "val_loss": loss}
         return Evaluation(columns, confusion.samples, confusion.details(store))
 
 

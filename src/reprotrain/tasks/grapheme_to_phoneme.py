@@ -19,7 +19,7 @@ from reprotrain.data.store.reader import SequenceSplit, Store
 from reprotrain.models.piece import Piece, Tensors
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary
-from reprotrain.tasks.label_metrics import labelling_loss
+from reprotrain.tasks.label_metrics import labelling_loss, summed_cross_entropy
 from reprotrain.tasks.task import ALONE, Evaluation, Peers, Predict
 
 Symbols = Sequence[int]
@@ -90,7 +90,7 @@ class GraphemeToPhoneme:
     def evaluate(
         self, store: Store, predict: Predict, batch_size: int | None, peers: Peers = ALONE
     ) -> Evaluation:
-        """The word and phoneme errors of greedy decoding, and the teacher-forced token error."""
+        """The word and phoneme errors of greedy decoding, and teacher-forced error and loss."""
         rows, end = SequenceSplit(store, "validation"), store.manifest.classes.index(END_TOKEN)
         steps = int(rows.samples.max())
         tokens = max(batch_size or _VALIDATION_TOKENS, steps)
@@ -103,19 +103,22 @@ class GraphemeToPhoneme:
             return {name: tf.constant(array) for name, array in arrays.items()}
 
         groups = groups_within(rows.samples, tokens)[peers.rank :: peers.size]
-        wrong, labels, decoded = 0, 0, []
+        wrong, labels, loss, decoded = 0, 0, 0.0, []
         for tensors in predict(batch(group.tolist()) for group in groups):
             outputs = {name: tensor.numpy() for name, tensor in tensors.items()}
             real = outputs["mask"] > 0
             wrong += int((outputs["x"].argmax(1) != outputs["label"])[real].sum())
             labels += int(real.sum())
+            loss += summed_cross_entropy(outputs["x"][real], outputs["label"][real])
             columns = (outputs[name].tolist() for name in ("words", "decoded", "limits"))
             for word, symbols, limit in zip(*columns, strict=False):
                 decoded.append((word, symbols[: min(limit, [*symbols, end].index(end))]))
-        wrongs, counts, parts = zip(*peers.exchange([wrong, labels, decoded]), strict=True)
+        reports = peers.exchange([wrong, labels, loss, decoded])
+        wrongs, counts, losses, parts = zip(*reports, strict=True)
         guesses = dict(chain.from_iterable(parts))
         errors = _decoding_errors(rows, guesses)
         errors["val_token_error"] = 100 * sum(wrongs) / sum(counts)
+        errors["val_loss"] = sum(losses) / sum(counts)
         return Evaluation(errors, int(rows.samples[list(guesses)].sum()), {})
 
 

@@ -5,7 +5,10 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
+from numpy.typing import NDArray
+from scipy.special import log_softmax
 
 from reprotrain.data.store.reader import Store
 from reprotrain.models.piece import Call, Piece, Tensors
@@ -49,6 +52,12 @@ def is_correct(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
     # As floats, since a GPU would copy 32-bit integers to the host to compare them.
     guesses = tf.cast(tf.argmax(logits, 1, tf.int32), tf.float32)
     return tf.cast(tf.equal(guesses, tf.cast(labels, tf.float32)), tf.float32)
+
+
+def summed_cross_entropy(logits: NDArray[Any], labels: NDArray[Any]) -> float:
+    """The cross-entropy of each row of logits and its label, summed."""
+    chosen = log_softmax(logits.astype(np.float64), axis=1)[np.arange(len(labels)), labels]
+    return -float(chosen.sum())
 
 
 def labelling_loss() -> Piece:

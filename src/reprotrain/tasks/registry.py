@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 from reprotrain.errors import InputError
 from reprotrain.own_code import is_own_model
+from reprotrain.plug_ins import PlugIn
 from reprotrain.recipes.datasets import DataKind
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary
-from reprotrain.recipes.plug_ins import PlugIn
 from reprotrain.tasks.classification import Classification
 from reprotrain.tasks.frame_labelling import FrameLabelling
 from reprotrain.tasks.grapheme_to_phoneme import GraphemeToPhoneme

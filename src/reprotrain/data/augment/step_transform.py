@@ -18,9 +18,9 @@ from reprotrain.data.augment.transform import Sample, Transform
 from reprotrain.data.sampling.tf_data import reads_of
 from reprotrain.data.store.reader import Store
 from reprotrain.errors import InputError
+from reprotrain.plug_ins import PlugIn
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary
-from reprotrain.recipes.plug_ins import PlugIn
 from reprotrain.recipes.schema.parts import PRESET
 
 # What training adds to a sample for the steps, beside its `draws`.
@@ -208,8 +208,9 @@ class StepTransform:
             reads = sent.map(_unconverted(after_preset))
         threads = min(self._options.pipeline_num_parallel, usable_cores())
         # Small images take less time than handing them to another thread does.
-        threads = None if self._data.image_shape and threads <= 2 else threads
-        return reads.unbatch().map(_unconverted(one), threads, True if threads else None)
+        if self._data.image_shape and threads <= 2:
+            return reads.unbatch().map(_unconverted(one))
+        return reads.unbatch().map(_unconverted(one), threads, deterministic=True)
 
     def _decoded(self, content: tf.Tensor) -> tf.Tensor:
         image = tf.io.decode_image(

@@ -32,7 +32,7 @@ class UpdateScalars(NamedTuple):
 
 def group_scalars(program: Program, at: UpdateScalars) -> dict[str, UpdateScalars]:
     """The numbers of an update as each trained weight's group has them, by the weight's name."""
-    scalars = {}
+    scalars: dict[str, UpdateScalars] = {}
     for group in (group for group in program.groups if not group.stated.frozen):
         own = at._replace(rate=group.rate(at.rate, at.done), momentum=group.momentum(at.done))
         scalars |= {weight.name: own for weight in group.weights}

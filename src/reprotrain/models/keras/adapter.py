@@ -68,7 +68,7 @@ def _check_fits(model: keras.Model, shape: tuple[int, ...], options: Options) ->
             f"{options.model} ends in a sigmoid; give a logit or a softmax for each class"
         )
     found = list(filter(_takes_pixels, keras_layers_within(model)))
-    if found and not options.raw_pixels:
+    if found and options.uses_preset and not options.raw_pixels:
         logger.warning(
             "%s of %s expects pixels from 0 to 255, but they are standardised; set raw_pixels",
             found[0].name,

@@ -19,9 +19,9 @@ from reprotrain.models.keras.adapter import keras_pieces, weight_names
 from reprotrain.models.piece import Model, Piece, Role, run_pieces
 from reprotrain.models.piece_graph import PieceGraph
 from reprotrain.own_code import blamed_on, is_own_model
+from reprotrain.plug_ins import PlugIn
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary
-from reprotrain.recipes.plug_ins import PlugIn
 from reprotrain.recipes.settings import Settings
 from reprotrain.recipes.unused import NoValue
 

@@ -18,7 +18,7 @@ def cifar10_quick(input_shape: tuple[int, ...], classes: int) -> Model:
     # On even sides, "SAME" pools start at pixel 0 and leave out what lies beyond, as Caffe's do.
     largest, mean = layers.max_pool("SAME"), layers.average_pool("SAME")
     features = 64 * math.prod(math.ceil(side / 8) for side in sides)
-    parts = {
+    parts: dict[str, Layer] = {
         "conv1": Chain(conv("conv1", channels, 32, 1e-4), largest, RELU),
         "conv2": Chain(conv("conv2", 32, 32, 0.01), RELU, mean),
         "conv3": Chain(conv("conv3", 32, 64, 0.01), RELU, mean),

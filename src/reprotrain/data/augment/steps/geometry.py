@@ -83,7 +83,7 @@ def random_resized_crop(
     key: tf.Tensor,
     size: Size,
     area: PositiveRange = (0.08, 1),
-    aspect: PositiveRange = (3 / 4, 4 / 3),
+    aspect: PositiveRange = (0.75, 4 / 3),
     method: Interpolation = "bilinear",
     antialias: bool = True,
 ) -> tf.Tensor:

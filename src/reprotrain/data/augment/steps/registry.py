@@ -8,17 +8,17 @@ import tensorflow as tf
 from reprotrain.data.augment.steps import erasing, geometry, pixel_values, policies
 from reprotrain.errors import InputError, unknown_name
 from reprotrain.own_code import load_function
-from reprotrain.recipes.plug_ins import PlugIn, is_plug_in
+from reprotrain.plug_ins import PlugIn, is_plug_in
 from reprotrain.recipes.schema.parts import PRESET, InputStep
 from reprotrain.recipes.settings import Settings
 
 # A step that takes one of these is random, and so only for training.
 RANDOM_INPUTS = ("key", "image_key", "epoch")
-_OFFERED = ("image", *RANDOM_INPUTS, "statistics")
+OFFERED_TO_STEPS = ("image", *RANDOM_INPUTS, "statistics")
 
 
 def preset(image: tf.Tensor) -> tf.Tensor:
-    """Stands first in a list for the whole [preset](#presets) that the option `crop` chooses."""
+    """Stands first in a list for the whole chain that the option `crop` chooses."""
     return image
 
 
@@ -93,7 +93,7 @@ def bound_steps(key: str, steps: Iterable[InputStep]) -> list[PlugIn]:
                 f"{key}: {step.name} needs pixels from 0 to 255, so it cannot follow {rescaled[0]}"
             )
         function = STEPS.get(step.name) or load_function(step.name, key)
-        bound.append(PlugIn(key, step.name, function, _OFFERED, step.arguments))
+        bound.append(PlugIn(key, step.name, function, OFFERED_TO_STEPS, step.arguments))
     return bound
 
 
