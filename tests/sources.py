@@ -2,6 +2,8 @@
 
 import io
 import struct
+from functools import cache
+from itertools import repeat
 
 import numpy as np
 from PIL import Image
@@ -88,3 +90,42 @@ def replace_in(path, old, new):
 
 def resave_as_windows_does(path):
     path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b" \r\n\r\n"))
+
+
+PETS = ("cat", "dog", "great dane")
+# The number, label and split of each of 18 images: 12 to train on, and 6 to validate on.
+SAMPLES = [(n, PETS[n % 3], "train" if n < 12 else "val") for n in range(18)]
+
+
+@cache
+def numbered_image(number):
+    return image_bytes(noise(number, 8, 8))
+
+
+def laid_out(place, samples=SAMPLES):
+    """The files of the samples. `place` is a format with the fields `n`, `label` and `split`."""
+    return {
+        place.format(n=n, label=label, split=split): numbered_image(n)
+        for n, label, split in samples
+    }
+
+
+def listed(line, header="", split=None):
+    """A text with a line for each sample of a split. `k` is the number of its class, from 0."""
+    lines = [
+        line.format(n=n, label=label, split=own, k=n % 3)
+        for n, label, own in SAMPLES
+        if split in (None, own)
+    ]
+    return "\n".join([header, *lines] if header else lines) + "\n"
+
+
+def stored_as(store):
+    """The number, label and split of each of the images of `numbered_image` that a store has."""
+    numbers, found = {numbered_image(n): n for n in range(40)}, []
+    for name, split in {"train": "train", "validation": "val"}.items():
+        if sum(store.manifest.class_sizes[name]):
+            samples = stored_samples(store, name)
+            labels = (store.manifest.classes[label] for label in samples["label"])
+            found += zip(map(numbers.get, samples["image"]), labels, repeat(split))
+    return sorted(found)

@@ -11,7 +11,7 @@ from reprotrain import InputError
 from reprotrain.data.known import KNOWN
 from reprotrain.data.prepare import prepare, prepare_cached
 from reprotrain.data.request import DataRequest
-from reprotrain.data.sources.idx import parse_idx
+from reprotrain.data.sources.packed.idx import parse_idx
 from reprotrain.data.store.reader import Store
 from tests.sources import cifar_records, idx_bytes, stored_pixels, write_cifar10, write_idx
 

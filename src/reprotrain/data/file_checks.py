@@ -3,14 +3,16 @@
 import hashlib
 import io
 import logging
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-import numpy as np
-from PIL import Image, UnidentifiedImageError
+from PIL import Image, PngImagePlugin, TiffImagePlugin, UnidentifiedImageError
+from PIL.ImageFile import ImageFile
 
 from reprotrain.data.samples import EncodedImage
+from reprotrain.data.viewing import FULL_16_BITS, ValueRange, as_viewed, needs_correction
 from reprotrain.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -21,11 +23,18 @@ T = TypeVar("T")
 MAX_FILE_BYTES = 2**28
 MAX_PIXELS = 2**26
 MAX_ASPECT_RATIO = 100
+FINGERPRINT_BYTES = 16
 # Pillow hands some other formats to outside programs.
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM")
-# What TensorFlow decodes to the same RGB as Pillow. Anything else is stored as an RGB PNG.
+FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "AVIF", "JPEG2000", "TIFF", "PPM")
+# What TensorFlow decodes to the same RGB as Pillow. Anything else is stored as a PNG.
 _KEPT = {("JPEG", "RGB"), ("JPEG", "L"), ("MPO", "RGB"), ("PNG", "RGB"), ("PNG", "L")}
 _JPEG_START, _JPEG_SCAN, _JPEG_END = b"\xff\xd8", b"\xff\xda", b"\xff\xd9"
+_HEIC = re.compile(rb"....ftyp(hei[cmsx]|hev[cx]|m[is]f1)", re.DOTALL)
+# A JPEG is decoded at down to an eighth of its size, but no smaller than this.
+_DRAFT_SIZE = (32, 32)
+_LARGEST_KEPT_PROFILE = 2**20
+# A printer's or scanner's colour profile is larger than the 1 MB that Pillow allows by default.
+PngImagePlugin.MAX_TEXT_CHUNK = 2**25
 
 
 class CheckedImage(NamedTuple):
@@ -34,8 +43,14 @@ class CheckedImage(NamedTuple):
     image: bytes
     label: int
     boxes: bytes
-    # SHA-256 of the label, the boxes and the file as it came.
+    # SHA-256 of the label, the boxes, the file as it came, and any corrections to its pixels.
     digest: bytes
+    # A hash of the pixels alone, which copies of an image share.
+    fingerprint: bytes = b""
+    # What was done to show the pixels as a viewer does.
+    corrections: tuple[str, ...] = ()
+    # The least and greatest value of an image that has more than 8 bits.
+    extremes: ValueRange | None = None
 
 
 class UnreadableFile(NamedTuple):
@@ -44,15 +59,21 @@ class UnreadableFile(NamedTuple):
     problem: str
 
 
-def check_image(image: EncodedImage) -> CheckedImage | UnreadableFile:
-    """Decode an image once, and return it ready to store, or else what is wrong with it."""
+def check_image(
+    image: EncodedImage, pixel_range: ValueRange | None = None, upright: bool = True
+) -> CheckedImage | UnreadableFile:
+    """Decode an image once, and return it ready to store, or else what is wrong with it.
+
+    `pixel_range` has the values of black and white for an image of more than 8 bits. Without it,
+    they follow from the image's own values. Its orientation is applied if `upright` is set.
+    """
     try:
         content = image.content
         if isinstance(content, Path):
             content = read_plain_file(content, MAX_FILE_BYTES)
-        stored = _decodable(content)
+        return _checked(image, content, pixel_range, upright)
     except UnidentifiedImageError:
-        return UnreadableFile(f"{image.where} is not an image in one of {', '.join(_FORMATS)}")
+        return UnreadableFile(f"{image.where} is not an image in one of {', '.join(FORMATS)}")
     except Image.DecompressionBombError:  # Pillow's own limit is above ours, and is met first.
         return UnreadableFile(
             f"{image.where} is unreadable: it is over the limit of {MAX_PIXELS:,} pixels"
@@ -61,9 +82,6 @@ def check_image(image: EncodedImage) -> CheckedImage | UnreadableFile:
         return UnreadableFile(
             f"{image.where} is unreadable: {getattr(error, 'strerror', None) or error}"
         )
-    digest = hashlib.sha256(f"{image.label} {image.boxes.hex()} ".encode())
-    digest.update(content)
-    return CheckedImage(stored, image.label, image.boxes, digest.digest())
 
 
 def read_plain_file(path: Path, limit: int) -> bytes:
@@ -73,40 +91,97 @@ def read_plain_file(path: Path, limit: int) -> bytes:
     return path.read_bytes()
 
 
-def _decodable(content: bytes) -> bytes:
-    """An image file in a form that TensorFlow can decode: as it came, or else as an RGB PNG."""
-    if not content:
-        raise ValueError("it is empty")
-    with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
-        width, height = image.size
-        if width * height > MAX_PIXELS or max(image.size) > MAX_ASPECT_RATIO * min(image.size):
-            raise ValueError(
-                f"it is {width} x {height}; the limits are {MAX_PIXELS:,} pixels and "
-                f"sides of {MAX_ASPECT_RATIO} to 1"
-            )
-        # Pillow passes a JPEG whose last scan has no end marker, and TensorFlow may not.
-        unfinished = content.startswith(_JPEG_START) and (
-            content.rfind(_JPEG_END) < content.rfind(_JPEG_SCAN)
-        )
+def _checked(
+    source: EncodedImage, content: bytes, pixel_range: ValueRange | None, upright: bool
+) -> CheckedImage:
+    digest = hashlib.sha256(f"{source.label} {source.boxes.hex()} ".encode())
+    digest.update(content)
+    # Pillow passes a JPEG whose last scan has no end marker, and TensorFlow may not.
+    unfinished = content.startswith(_JPEG_START) and (
+        content.rfind(_JPEG_END) < content.rfind(_JPEG_SCAN)
+    )
+    with _opened(content) as image:
         if unfinished and content.endswith(bytes(16)):
             raise ValueError("it is truncated, and filled up with zeros")
-        if (image.format, image.mode) in _KEPT and not unfinished:
-            image.draft(None, (1, 1))  # An eighth of the size still reads all of a JPEG's data.
-            image.load()
+        if not unfinished and _can_be_kept(image, upright):
+            image.draft(None, _DRAFT_SIZE)  # That still reads all of a JPEG's data.
+            fingerprint = _fingerprint(image)
             if image.format == "PNG":
                 Image.open(io.BytesIO(content)).verify()  # TensorFlow insists on the checksums.
-            return content
-        if image.mode == "F":
-            raise ValueError("its pixels are floating-point numbers")
-        # Pillow would clip 16-bit greys to white.
-        narrow = _top_byte(image) if image.mode.startswith("I") else image
-        encoded = io.BytesIO()
-        narrow.convert("RGBA").convert("RGB").save(encoded, "PNG", compress_level=1)
-        return encoded.getvalue()
+            return CheckedImage(content, source.label, source.boxes, digest.digest(), fingerprint)
+        view = as_viewed(image, content, pixel_range, upright)
+        # A photo that was only turned would grow tenfold as a PNG.
+        photo = image.format in ("JPEG", "MPO") and bool(view.corrections)
+        stored = _encoded(view.image, photo)
+    # Other pixels from the same file are other data.
+    digest.update(" ".join(view.corrections).encode())
+    if view.window not in (None, FULL_16_BITS):
+        digest.update(repr(view.window).encode())
+    return CheckedImage(
+        stored,
+        source.label,
+        source.boxes,
+        digest.digest(),
+        _fingerprint(view.image),
+        view.corrections,
+        view.extremes,
+    )
 
 
-def _top_byte(image: Image.Image) -> Image.Image:
-    return Image.fromarray((np.clip(np.asarray(image), 0, 2**16 - 1) >> 8).astype(np.uint8))
+def _opened(content: bytes) -> ImageFile:
+    """An image that is within our limits, and has not been decoded yet."""
+    if not content:
+        raise ValueError("it is empty")
+    if content.startswith(b"version https://git-lfs"):
+        raise ValueError("it is only a pointer of Git LFS; run `git lfs pull`")
+    if content.startswith((b"II*\0", b"MM\0*")):
+        _check_bands(content)
+    try:
+        image = Image.open(io.BytesIO(content), formats=FORMATS)
+    except UnidentifiedImageError:
+        if _HEIC.match(content):
+            raise ValueError("it is HEIC; convert it to JPEG or PNG") from None
+        raise
+    width, height = image.size
+    if width * height > MAX_PIXELS or max(image.size) > MAX_ASPECT_RATIO * min(image.size):
+        raise ValueError(
+            f"it is {width} x {height}; the limits are {MAX_PIXELS:,} pixels and "
+            f"sides of {MAX_ASPECT_RATIO} to 1"
+        )
+    return image
+
+
+def _check_bands(tiff: bytes) -> None:
+    """Refuse a TIFF of many bands, which Pillow would call no TIFF or cut to its first bands."""
+    tags, stream = TiffImagePlugin.ImageFileDirectory_v2(tiff[:8]), io.BytesIO(tiff)
+    stream.seek(tags.next)
+    tags.load(stream)
+    if (bands := tags.get(TiffImagePlugin.SAMPLESPERPIXEL, 1)) > 4:
+        raise ValueError(f"it is a TIFF of {bands} bands; save one or three of them as an image")
+
+
+def _can_be_kept(image: ImageFile, upright: bool) -> bool:
+    """Whether TensorFlow decodes the file as it is, and to what a viewer shows."""
+    return (
+        (image.format, image.mode) in _KEPT
+        and len(image.info.get("icc_profile") or b"") <= _LARGEST_KEPT_PROFILE
+        and not needs_correction(image, upright)
+    )
+
+
+def _encoded(image: Image.Image, as_jpeg: bool) -> bytes:
+    image.info.clear()  # Its orientation and transparency have been applied.
+    file = io.BytesIO()
+    if as_jpeg:
+        image.save(file, "JPEG", quality=95, subsampling=0)
+    else:
+        image.save(file, "PNG", compress_level=1)
+    return file.getvalue()
+
+
+def _fingerprint(image: Image.Image) -> bytes:
+    pixels = (image if image.mode == "RGB" else image.convert("RGB")).tobytes()
+    return hashlib.sha256(repr(image.size).encode() + pixels).digest()[:FINGERPRINT_BYTES]
 
 
 def readable_only(

@@ -13,6 +13,7 @@ from PIL import Image
 
 from reprotrain.data.file_checks import UnreadableFile, check_image
 from reprotrain.data.samples import EncodedImage
+from reprotrain.data.viewing import ValueRange
 from reprotrain.errors import InputError
 
 PathLike = str | os.PathLike[str]
@@ -20,30 +21,33 @@ Images = PathLike | Iterable[PathLike] | NDArray[np.uint8]
 _Encoders = tuple[pd.Index, list[Callable[[], bytes]]]
 
 
-def encoded_images(images: Images) -> _Encoders:
+def encoded_images(images: Images, pixel_range: ValueRange | None = None) -> _Encoders:
     """Each image's file name or position, and for each a function that returns a file's bytes.
 
     Every image is checked here, but none is held in memory until its function is called.
+    `pixel_range` is that of the training data's manifest, for files of more than 8 bits.
     """
-    return _from_arrays(images) if isinstance(images, np.ndarray) else _from_files(images)
+    if isinstance(images, np.ndarray):
+        return _from_arrays(images)
+    return _from_files(images, pixel_range)
 
 
-def _from_files(images: PathLike | Iterable[PathLike]) -> _Encoders:
+def _from_files(images: PathLike | Iterable[PathLike], pixel_range: ValueRange | None) -> _Encoders:
     given = [images] if isinstance(images, str | os.PathLike) else list(images)
     if not all(isinstance(file, str | os.PathLike) for file in given):
         raise InputError("images must be paths of files, or one uint8 array that holds them all")
     files = [Path(file).expanduser() for file in given]
     for file in files:  # So that a bad one is named before the wait for TensorFlow.
-        _content(file)
+        _content(file, pixel_range)
     return pd.Index([os.fspath(file) for file in given], name="file"), [
-        partial(_content, f) for f in files
+        partial(_content, f, pixel_range) for f in files
     ]
 
 
-def _content(file: Path) -> bytes:
+def _content(file: Path, pixel_range: ValueRange | None) -> bytes:
     if file.is_dir():
         raise InputError(f"{file} is a folder; name the images in it, as in {file / '*.jpg'}")
-    checked = check_image(EncodedImage(str(file), 0, file))
+    checked = check_image(EncodedImage(str(file), 0, file), pixel_range)
     if isinstance(checked, UnreadableFile):
         raise InputError(checked.problem)
     return checked.image

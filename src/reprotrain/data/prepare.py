@@ -1,6 +1,9 @@
 """Preparation: read a source, write it into a store, and identify its content."""
 
-from collections.abc import Callable, Sequence
+import logging
+from collections.abc import Callable, Iterator, Sequence, Sized
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from filelock import FileLock
@@ -11,15 +14,20 @@ from reprotrain.base.documents import digest
 from reprotrain.data.download import cache_folder, download
 from reprotrain.data.known import KNOWN, KnownDataset, known_dataset
 from reprotrain.data.request import DataRequest
-from reprotrain.data.samples import PixelDataset, SequenceDataset, SourceDataset
+from reprotrain.data.samples import EncodedDataset, PixelDataset, SequenceDataset, SourceDataset
 from reprotrain.data.sources.captioned_clips import video_dataset
-from reprotrain.data.sources.numpy_arrays import dataset_from_arrays
-from reprotrain.data.sources.registry import read_source, request_stamp
+from reprotrain.data.sources.opening import (
+    READERS_VERSION,
+    OpenedSource,
+    open_source,
+    request_stamp,
+)
+from reprotrain.data.sources.packed.numpy_arrays import dataset_from_arrays
 from reprotrain.data.sources.synthetic import moving_shapes, noise_dataset
+from reprotrain.data.store.file_writer import write_image_files
 from reprotrain.data.store.reader import MANIFEST, Manifest, Store
 from reprotrain.data.store.writer import (
     pixels_hash,
-    write_image_files,
     write_pixels,
     write_sequences,
 )
@@ -27,11 +35,14 @@ from reprotrain.errors import InputError
 from reprotrain.recipes.datasets import DataKind
 from reprotrain.recipes.plan import DataSummary
 
+logger = logging.getLogger(__name__)
+
 
 def prepare(request: DataRequest, folder: Path) -> Store:
     """Write the prepared data to `folder`, which stays as it was if the source is bad."""
     request.check()
-    return _write(_read(request), request, folder)
+    with open_request(request) as opened:
+        return write_store(opened.dataset, request, folder, opened.encodings)
 
 
 def prepare_cached(request: DataRequest) -> Store:
@@ -67,8 +78,8 @@ def prepare_arrays(
     split = {"validation_share": validation_share, "split_seed": split_seed}
     request = DataRequest.parse(split, "the arrays")
     dataset = dataset_from_arrays(train, validation, classes, request)
-    key = digest([pixels_hash(dataset), dataset.classes])
-    return _cached(key, lambda folder: _write(dataset, request, folder))
+    key = digest([pixels_hash(dataset), dataset.classes, READERS_VERSION])
+    return _cached(key, lambda folder: write_store(dataset, request, folder))
 
 
 def find_cached(summary: DataSummary) -> Store:
@@ -95,35 +106,61 @@ def _cached(key: str, write: Callable[[Path], Store]) -> Store:
     """The store that the user's cache holds under `key`, which `write` makes if it is missing."""
     folder = cache_folder() / "prepared" / key[:16]
     if (folder / MANIFEST).is_file():
-        return Store(folder)
+        return _with_warning(Store(folder))
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_name(f".{folder.name}.lock")):  # A job's workers all come at once.
         return Store(folder) if (folder / MANIFEST).is_file() else write(folder)
 
 
-def _write(dataset: SourceDataset, request: DataRequest, folder: Path) -> Store:
+def write_store(
+    dataset: SourceDataset,
+    request: DataRequest,
+    folder: Path,
+    encodings: dict[str, str] | None = None,
+) -> Store:
+    """Write a dataset to `folder`. `encodings` has those of its text files that are not UTF-8."""
     with replacing_folder(folder) as partial:
         if isinstance(dataset, PixelDataset):
             manifest = write_pixels(partial, dataset)
         elif isinstance(dataset, SequenceDataset):
             manifest = write_sequences(partial, dataset)
         else:
-            manifest = write_image_files(partial, dataset, request.skip_broken)
-        _identified(manifest, request).save(partial / MANIFEST)
-    return Store(folder)
+            dataset = replace(dataset, upright=False) if _is_imagenet(dataset) else dataset
+            manifest = write_image_files(partial, dataset, request.skip_broken, request.window)
+        found: dict[str, object] = {"encodings": encodings or {}}
+        if request.generated_data:  # Its one example stands in for both splits.
+            found["leaked_images"] = None
+        _identified(manifest.model_copy(update=found), request).save(partial / MANIFEST)
+    return _with_warning(Store(folder))
 
 
-def _read(request: DataRequest) -> SourceDataset:
-    if request.path:
-        return read_source(request.path, request)
-    known = known_dataset(request.dataset or "")
-    if request.generated_data:
-        return noise_dataset(known)
-    if known.drawn:
+def _is_imagenet(dataset: EncodedDataset) -> bool:
+    """Whether a dataset has ImageNet's numbers of classes and of validation images."""
+    known, images = KNOWN["imagenet"], dataset.validation
+    count = len(images) if isinstance(images, Sized) else None
+    return (len(dataset.classes), count) == (known.class_count, known.validation_samples)
+
+
+def _with_warning(store: Store) -> Store:
+    if note := store.manifest.leakage_note:
+        logger.warning("%s", note)
+    return store
+
+
+@contextmanager
+def open_request(request: DataRequest) -> Iterator[OpenedSource]:
+    """The requested dataset, from its source or else as a known one. It lasts for the block."""
+    known = None if request.path else known_dataset(request.dataset or "")
+    if known and request.generated_data:
+        yield OpenedSource(noise_dataset(known), "generated", "generated_data is set", {})
+    elif known and known.drawn:
         counts = {"train": known.train_samples, "validation": known.validation_samples}
         train, validation = (moving_shapes(*split) for split in counts.items())
-        return video_dataset(train, validation, lax=False)
-    return read_source(known.embedded or download(known), request)
+        yield OpenedSource(video_dataset(train, validation, lax=False), "drawn", "it is drawn", {})
+    else:
+        path = (known.embedded or download(known)) if known else request.path
+        with open_source(Path(path or ""), request) as opened:
+            yield opened
 
 
 def _identified(manifest: Manifest, request: DataRequest) -> Manifest:

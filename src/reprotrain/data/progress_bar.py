@@ -18,7 +18,7 @@ def with_progress(items: Iterable[T], title: str) -> Iterator[T]:
 
     Both go to standard error, since a command that prints JSON may prepare data too.
     """
-    total = len(items) if isinstance(items, Sized) else None
+    total = (len(items) or None) if isinstance(items, Sized) else None
     if sys.stderr.isatty():
         yield from track(items, title, total, console=Console(stderr=True), transient=True)
         return

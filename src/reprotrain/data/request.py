@@ -11,6 +11,17 @@ from reprotrain.base.documents import Record
 from reprotrain.data.known import KNOWN
 from reprotrain.errors import InputError, unknown_name
 from reprotrain.recipes.datasets import OWN_NAMES
+from reprotrain.recipes.schema.data_options import (
+    ColumnName,
+    Encoding,
+    FormatArguments,
+    FormatName,
+    HeldOutSplit,
+    LabelFiles,
+    LabelPattern,
+    PixelRange,
+    PixelShape,
+)
 from reprotrain.recipes.schema.fields import LOWER_CASE, HeldOutShare, Seed
 
 logger = logging.getLogger(__name__)
@@ -29,6 +40,18 @@ class DataRequest(Record):
     split_seed: Seed = 0
     skip_broken: bool = False
     label_offset: NonNegativeInt | None = None
+    validate_on: HeldOutSplit | None = None
+    format: FormatName | None = None
+    format_arguments: FormatArguments | None = None
+    encoding: Encoding | None = None
+    label_files: LabelFiles = ()
+    image_column: ColumnName | None = None
+    label_column: ColumnName | None = None
+    split_column: ColumnName | None = None
+    image_folder: str | None = None
+    label_pattern: LabelPattern | None = None
+    pixel_range: PixelRange = ()
+    pixel_shape: PixelShape = ()
 
     @property
     def path(self) -> Path | None:
@@ -36,6 +59,11 @@ class DataRequest(Record):
         if self.data_dir and not self.generated_data:
             return Path(self.data_dir).expanduser()
         return None
+
+    @property
+    def window(self) -> tuple[float, float] | None:
+        """The stated values of black and white in images of more than 8 bits, or None."""
+        return (self.pixel_range[0], self.pixel_range[1]) if self.pixel_range else None
 
     def share_to_hold_out(
         self, has_validation: bool, default: float = DEFAULT_VALIDATION_SHARE

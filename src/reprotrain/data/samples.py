@@ -1,7 +1,8 @@
 """A dataset as a source's reader returns it: pixel arrays, image files or sequences."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from fractions import Fraction
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -38,6 +39,8 @@ class PixelDataset:
     train: LabelledImages
     validation: LabelledImages
     classes: tuple[str, ...]
+    # The values that became black and white, if the source's were not bytes.
+    pixel_range: tuple[float, float] | None = None
 
 
 class EncodedImage(NamedTuple):
@@ -49,6 +52,33 @@ class EncodedImage(NamedTuple):
     content: bytes | Path
     # Rows of top, left, bottom and right as shares of the image, in little-endian float32.
     boxes: bytes = b""
+    # Its path within the source. An image inside a shard has the shard's path, `#` and its place.
+    path: str = ""
+
+
+@dataclass(frozen=True)
+class ImageStream:
+    """A split whose images are read anew on each pass. Its length lets a bar show the time left."""
+
+    images: Callable[[], Iterable[EncodedImage]]
+    # 0 where only reading the images would tell.
+    count: int = 0
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __iter__(self) -> Iterator[EncodedImage]:
+        return iter(self.images())
+
+
+class HoldOut(NamedTuple):
+    """How a validation split is taken from a source that has none: its share, and the seed."""
+
+    share: Fraction
+    seed: int
 
 
 @dataclass(frozen=True)
@@ -58,6 +88,10 @@ class EncodedDataset:
     train: Iterable[EncodedImage]
     validation: Iterable[EncodedImage]
     classes: tuple[str, ...]
+    # Set if the split is ours, and may be drawn again to keep copies of an image together.
+    hold_out: HoldOut | None = None
+    # Whether EXIF's orientation is applied. ImageNet's published numbers and its boxes ignore it.
+    upright: bool = True
 
 
 class SequenceRow(NamedTuple):

@@ -13,7 +13,7 @@ from contextlib import suppress
 from reprotrain.base.atomic import replacing_folder
 from reprotrain.base.documents import StoredRecord
 from reprotrain.data.request import DataRequest
-from reprotrain.data.sources.registry import request_stamp
+from reprotrain.data.sources.opening import request_stamp
 from reprotrain.data.store.reader import MANIFEST
 from reprotrain.project import paths
 

@@ -22,6 +22,14 @@ SPEECH = ("an4", "speech")
 SPELLING = ("cmudict", "spelling")
 VIDEO = ("webvid", "msr-vtt", "moving-shapes", "video")
 
+# The options that say how to read a source. With the three that name the data, they are the fields
+# of `DataRequest`.
+SOURCE_SETTINGS = (
+    *("validation_share", "split_seed", "validate_on", "skip_broken", "format", "format_arguments"),
+    *("encoding", "label_files", "image_column", "label_column", "split_column", "image_folder"),
+    *("label_pattern", "label_offset", "pixel_range", "pixel_shape"),
+)
+
 # What batches and epochs count.
 SAMPLE_NAMES = {
     DataKind.IMAGES: "images",

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from reprotrain.data.request import DataRequest
-from reprotrain.data.sources.registry import request_stamp
+from reprotrain.data.sources.opening import request_stamp
 from reprotrain.data.store.reader import SequenceSplit
 from reprotrain.errors import InputError
 from tests.sequence_sources import htk_bytes, write_an4, write_speech

@@ -7,7 +7,7 @@ import tensorflow as tf
 from reprotrain import InputError
 from reprotrain.data.prepare import prepare
 from reprotrain.data.request import DataRequest
-from reprotrain.data.sources.registry import request_stamp
+from reprotrain.data.sources.opening import request_stamp
 from tests.sources import image_bytes, noise, stored_samples, write_classes, write_files
 
 CLEAN = {"train/cat/1.jpg": 1, "train/dog/2.jpg": 2, "train/dog/3.jpg": 3, "val/dog/4.jpg": 4}
@@ -115,7 +115,7 @@ def test_the_store_keeps_the_bytes_under_one_sorted_class_map(prepared):
 )
 def test_other_forms_read_like_clean_folders(prepared, files):
     store, clean = prepared(files), prepared(CLEAN)
-    assert store.manifest == clean.manifest
+    assert store.manifest.model_copy(update={"encodings": {}}) == clean.manifest
     assert (
         stored_samples(store, "train")["image"] == stored_samples(clean, "train")["image"]
     ).all()
@@ -129,8 +129,9 @@ def test_other_forms_read_like_clean_folders(prepared, files):
         (FLAT | {"val.txt": "5.jpg dog\n"}, "line 1: '5.jpg dog' does not give a class"),
         (FLAT | {"val/4.png": 5, "val.txt": "4.jpg dog\n"}, r"no label for .*4\.png"),
         (FLAT | {"val/10.jpg": 5, "val.txt": "dog\ncat\n"}, "sort otherwise as numbers"),
-        ({k.replace("val/dog", "val/images"): v for k, v in CLEAN.items()}, "no validation class"),
-        ({f"seg_{k}": v for k, v in (CLEAN | {"val/cat/5.jpg": 5}).items()}, "look like splits"),
+        ({k.replace("val/dog", "val/images"): v for k, v in CLEAN.items()}, "labels are unknown"),
+        (FLAT | {"val/4.jpg": 4, "val/a/5.jpg": 5, "val/b/6.jpg": 6}, "no validation class"),
+        ({f"{top}/{name}/1.jpg": 1 for top in "ab" for name in "xy"}, "look like splits"),
         (FLAT | {"val.txt": "4.jpg 2\n"}, "line 1: label 2 is outside 0 to 1; label_offset"),
         (CLEAN | {"classes.txt": "cat\nbird"}, "'dog' is not in the list"),
         (LOOSE, "needs two classes"),
@@ -224,7 +225,10 @@ def test_a_changed_source_is_noticed_without_reading_an_image(tmp_path, source):
 def test_real_jpegs_take_their_labels_from_the_list_of_synsets(prepared, test_data):
     source = test_data / "data/imagenet-sample"
     store = prepared(source)
-    samples = [stored_samples(store, split) for split in ("train", "validation")]
-    labels = {i: label for s in samples for i, label in zip(s["image"], s["label"], strict=True)}
+    labels = {
+        path: label
+        for split in ("train", "validation")
+        for path, label in zip(store.paths(split), store.split(split).labels, strict=True)
+    }
     rows = [line.split(",") for line in (source / "labels.csv").read_text().splitlines()[1:]]
-    assert labels == {(source / row[0]).read_bytes(): int(row[2]) for row in rows}
+    assert labels == {row[0]: int(row[2]) for row in rows}

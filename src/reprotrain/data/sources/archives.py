@@ -15,7 +15,8 @@ _ARCHIVE_SUFFIXES = (".tar", ".tar.gz", ".tgz")
 _READ_ERRORS = (OSError, EOFError, zlib.error, tarfile.TarError)
 
 
-def _plain_name(name: str) -> str:
+def plain_file_name(name: str) -> str:
+    """A file's name in lower case and without `.gz`, as its dataset's authors wrote it."""
     # Some unpackers turn `train-images-idx3-ubyte` into `train-images.idx3-ubyte`.
     return name.lower().removesuffix(".gz").replace(".idx", "-idx")
 
@@ -32,21 +33,21 @@ def _files(path: Path, wanted: set[str]) -> list[Path]:
     return [
         Path(entry.path)
         for entry in found
-        if (_plain_name(entry.name) in wanted or _is_archive(entry.name)) and entry.is_file()
+        if (plain_file_name(entry.name) in wanted or _is_archive(entry.name)) and entry.is_file()
     ]
 
 
 class SourceFiles:
     """Those files of a source that have one of the `wanted` names. Nothing is unpacked to disk."""
 
-    def __init__(self, path: Path, wanted: set[str]) -> None:
+    def __init__(self, path: Path, wanted: set[str], files: list[Path] | None = None) -> None:
         self.path = path
         self._loose: dict[str, list[Path]] = {}
         self._packed: dict[str, tuple[str, bytes]] = {}
-        files = _files(path, wanted)
+        files = files or _files(path, wanted)
         for file in files:
-            if _plain_name(file.name) in wanted:
-                self._loose.setdefault(_plain_name(file.name), []).append(file)
+            if plain_file_name(file.name) in wanted:
+                self._loose.setdefault(plain_file_name(file.name), []).append(file)
         if not self._loose:
             for archive in (file for file in files if _is_archive(file.name)):
                 self._packed.update(_read_archive(archive, wanted))
@@ -63,11 +64,16 @@ class SourceFiles:
         file, *others = self._loose[name]
         if elsewhere := [other for other in others if other.parent != file.parent]:
             raise InputError(f"both {file} and {elsewhere[0]} exist; point data_dir at one folder")
-        try:
-            with file.open("rb") as stream:
-                return str(file), _content(str(file), stream)
-        except _READ_ERRORS as error:
-            raise InputError(f"{file} is truncated or unreadable: {error}") from None
+        return str(file), read_gunzipped(file)
+
+
+def read_gunzipped(file: Path) -> bytes:
+    """The content of a file, which is uncompressed if it is gzipped."""
+    try:
+        with file.open("rb") as stream:
+            return _content(str(file), stream)
+    except _READ_ERRORS as error:
+        raise InputError(f"{file} is truncated or unreadable: {error}") from None
 
 
 def _content(where: str, stream: IO[bytes]) -> bytes:
@@ -84,7 +90,7 @@ def _read_archive(archive: Path, wanted: set[str]) -> Iterator[tuple[str, tuple[
     try:
         with tarfile.open(archive) as tar:
             for member in tar:
-                name = _plain_name(PurePosixPath(member.name).name)
+                name = plain_file_name(PurePosixPath(member.name).name)
                 if name in wanted and member.isfile() and (stream := tar.extractfile(member)):
                     where = f"{archive}:{member.name}"
                     yield name, (where, _content(where, stream))

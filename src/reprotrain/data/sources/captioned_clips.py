@@ -12,6 +12,7 @@ from reprotrain.base.startup import require_extra
 from reprotrain.data.file_checks import UnreadableFile, read_plain_file, readable_only
 from reprotrain.data.request import DataRequest
 from reprotrain.data.samples import SequenceDataset, SequenceRow
+from reprotrain.data.sources.reading import Reading, Source
 from reprotrain.data.sources.user_files import (
     find_named,
     numbered_lines,
@@ -20,6 +21,7 @@ from reprotrain.data.sources.user_files import (
     read_plain_pickle,
     read_text,
     visible_entries,
+    walk_files,
 )
 from reprotrain.data.video_files import MAX_FILE_BYTES, count_frames
 from reprotrain.errors import InputError
@@ -50,6 +52,17 @@ def _webvid_tables(root: Path) -> list[Path]:
     if not (folders[0] and folders[1] and folders[0].is_dir()):
         return []
     return [Path(e.path) for e in visible_entries(folders[0]) if e.name.lower().endswith(".csv")]
+
+
+def find_videos(source: Source) -> Reading | None:
+    """The reading of a source that has WebVid's or MSR-VTT's layout."""
+    if not (roots := find_video_roots(source.path)):
+        return None
+    return Reading(
+        f"there are clips and their captions in {source.listed(f'{root}/' for root in roots)}",
+        lambda: (entry.path for root in roots for entry in walk_files(root)),
+        lambda: read_videos(roots, source.request),
+    )
 
 
 def find_video_roots(path: Path) -> list[Path]:

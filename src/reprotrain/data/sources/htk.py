@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from reprotrain.data.request import DataRequest
 from reprotrain.data.samples import SequenceDataset, SequenceRow
+from reprotrain.data.sources.reading import Reading, Source
 from reprotrain.data.sources.user_files import numbered_lines, read_text, visible_entries
 from reprotrain.errors import InputError, quoted
 from reprotrain.recipes.datasets import DataKind
@@ -133,6 +134,19 @@ def files_ending(folder: Path, suffix: str) -> list[Path]:
     """The files in `folder` whose names end with `suffix` in any letter case."""
     found = visible_entries(folder) if folder.is_dir() else []
     return [Path(entry.path) for entry in found if entry.name.lower().endswith(suffix)]
+
+
+def find_speech(source: Source) -> Reading | None:
+    """The reading of a source that has script files."""
+    if not (scripts := find_scripts(source.path)):
+        return None
+
+    def files() -> Iterator[Path]:
+        yield from (f for end in (".scp", ".list", ".mlf") for f in files_ending(source.path, end))
+        yield from dict.fromkeys(u.file for script in scripts for u in read_script(script))
+
+    why = f"utterances are listed in {source.listed(scripts)}"
+    return Reading(why, files, lambda: read_speech(scripts, source.request))
 
 
 def find_scripts(path: Path) -> list[Path]:

@@ -2,25 +2,33 @@
 
 import logging
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from reprotrain.base.randomness import derive_seed
+from reprotrain.data.copies import held_out_positions, shuffling_key
 from reprotrain.data.request import DataRequest
-from reprotrain.data.samples import EncodedDataset, EncodedImage
-from reprotrain.data.sources.user_files import find_named, numbered_lines, read_text
+from reprotrain.data.samples import EncodedDataset, EncodedImage, HoldOut, ImageStream
+from reprotrain.data.sources.class_names import (
+    checked_label,
+    class_numbers,
+    classes_of,
+    find_class_list,
+    is_number,
+    read_class_list,
+    warn_of_doubtful_classes,
+)
+from reprotrain.data.sources.reading import Reading, Source
+from reprotrain.data.sources.split_names import chosen_splits
 from reprotrain.errors import InputError, quoted
 
 logger = logging.getLogger(__name__)
 
-
-TRAIN_NAMES = ("train", "training")
-VALIDATION_NAMES = ("val", "valid", "validation")
-# A test set often has no labels, so it is validated on only where there is no validation set.
-TEST_NAMES = ("test", "testing")
-_CLASS_LISTS = ("classes.txt", "synsets.txt")
+# Given the class number of each wanted path, it yields those images in any order.
+ImageLoader = Callable[[Mapping[str, int]], Iterable[EncodedImage]]
 
 
 class LabelledFile(NamedTuple):
@@ -33,14 +41,49 @@ class LabelledFile(NamedTuple):
     origin: str = ""
 
 
-def read_class_list(folders: Iterable[Path]) -> tuple[str, ...]:
-    """The names in a classes.txt or synsets.txt in one of `folders`, if there is such a file."""
-    if not (path := find_named(folders, _CLASS_LISTS)):
-        return ()
-    names = tuple(line for _, line in numbered_lines(read_text(path)))
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise InputError(f"{path} names the class {quoted(repeated[0])} twice")
-    return names
+@dataclass
+class LabelledSplits:
+    """A source's labelled images, by the names in `split_names`, and how they were found."""
+
+    splits: dict[str, list[LabelledFile]]
+    why: str = ""
+    # The folders in which a list of classes would count, nearest first.
+    enclosing: list[Path] = field(default_factory=list)
+    # The classes in order, where the source states them other than by such a list.
+    classes: tuple[str, ...] = ()
+    # The tables and lists that were read.
+    lists: list[Path] = field(default_factory=list)
+    # What was left out. These become warnings when the images are read.
+    notes: list[str] = field(default_factory=list)
+    # The value of `format` that asks for this reading.
+    format: str = "table"
+
+    def reading(self, source: Source) -> Reading:
+        """The reading of `source` in which each path is a file of its own."""
+
+        def files() -> Iterator[str | Path]:
+            yield from (*self.lists, *find_class_list(self.enclosing))
+            yield from (file.path for split in self.splits.values() for file in split)
+
+        return Reading(self.why, files, partial(self.dataset, source))
+
+    def dataset(self, source: Source, load: ImageLoader | None = None) -> EncodedDataset:
+        """The dataset of these images. `load` gets them, if they are not files of their own."""
+        for note in self.notes:
+            logger.warning("%s", note)
+        train, scored = chosen_splits([s for s in self.splits if self.splits[s]], source.request)
+        return dataset_from_files(
+            self.splits[train],
+            self.splits[scored] if scored else [],
+            read_class_list(self.enclosing) or self.classes,
+            source.request,
+            load or partial(_loose_files, source.relative),
+        )
+
+
+def _loose_files(name: Callable[[str], str], labels: Mapping[str, int]) -> Iterator[EncodedImage]:
+    for path, label in labels.items():
+        yield EncodedImage(path, label, Path(path), path=name(path))
 
 
 def dataset_from_files(
@@ -48,118 +91,70 @@ def dataset_from_files(
     validation: Sequence[LabelledFile],
     listed_classes: tuple[str, ...],
     request: DataRequest,
+    load: ImageLoader | None = None,
 ) -> EncodedDataset:
     """The dataset of these files, with one numbering of the classes for both splits.
 
     `listed_classes` gives that numbering, unless it is empty. If `validation` is empty, a share of
     each class is held out.
     """
-    classes = listed_classes or _sorted_classes(train, validation)
+    counts = [Counter(file.label for file in files) for files in (train, validation)]
+    classes = listed_classes or classes_of(*counts)
     if len(classes) < 2:
         raise InputError(f"{request.path}: a classifier needs two classes; found {list(classes)}")
-    splits = [_numbered(files, classes, request.label_offset) for files in (train, validation)]
-    trained, validated = ({label for label, _ in split} for split in splits)
+    if train and train[0].origin and not listed_classes:
+        warn_of_doubtful_classes(classes, len(train) + len(validation))
+    splits = [numbered_files(files, classes, request.label_offset) for files in (train, validation)]
+    trained, validated = (set(split.values()) for split in splits)
     if share := request.share_to_hold_out(has_validation=bool(validation)):
         splits = _held_out(splits[0], share, request)
-        logger.warning("%s has no validation set; holding out %d", request.path, len(splits[1]))
     elif not trained & validated:
         raise InputError(
             f"{request.path}: no validation class, such as {quoted(classes[min(validated)])}, is "
             f"among the training classes, such as {quoted(classes[min(trained)])}"
         )
-    elif unseen := validated - trained:
+    if splits[0] and (unseen := set(splits[1].values()) - set(splits[0].values())):
         logger.warning("no training image is of the class %r", classes[min(unseen)])
-    return EncodedDataset(_ImageFiles(splits[0]), _ImageFiles(splits[1]), classes)
+    load = load or partial(_loose_files, str)
+    train_images, validation_images = (
+        ImageStream(partial(load, split), len(split)) if split else () for split in splits
+    )
+    hold_out = HoldOut(share, request.split_seed) if 0 < share < 1 else None
+    return EncodedDataset(train_images, validation_images, classes, hold_out)
 
 
-def _sorted_classes(
-    train: Sequence[LabelledFile], validation: Sequence[LabelledFile]
-) -> tuple[str, ...]:
-    names = {file.label for file in train}
-    folded = Counter(map(str.casefold, names))
-    if alike := sorted(name for name in names if folded[name.casefold()] > 1):
-        logger.warning("%s differ only in letter case, and are separate classes", alike[:2])
-    names |= {file.label for file in validation if folded[file.label.casefold()] != 1}
-    return in_class_order(names)
-
-
-def in_class_order(names: Collection[str]) -> tuple[str, ...]:
-    """Class names in sorted order: as numbers if all of them are numbers, and else as text."""
-    return tuple(sorted(names, key=int if all(map(_is_number, names)) else str))
-
-
-def _is_number(label: str) -> bool:
-    return label.isdecimal() and len(label) < 10
-
-
-def _numbered(
+def numbered_files(
     files: Sequence[LabelledFile], classes: tuple[str, ...], offset: int | None
-) -> list[tuple[int, str]]:
-    """The class number and the path of each file.
+) -> dict[str, int]:
+    """The class number of each file, by its path.
 
     Whether labels are names or numbers is decided for a whole split, since a name may be a number.
     """
-    by_name = {name.casefold(): n for n, name in enumerate(classes)}
-    by_name |= {name: n for n, name in enumerate(classes)}
-    if all(file.origin and _is_number(file.label) for file in files) and (
-        offset is not None or any(file.label not in by_name for file in files)
-    ):
-        return [
-            (checked_label(int(file.label), offset or 0, len(classes), file.origin), file.path)
+    labels = {file.label for file in files}
+    numbers = class_numbers(labels, classes)
+    are_numbers = all(map(is_number, labels)) and all(file.origin for file in files)
+    if are_numbers and (offset is not None or len(numbers) < len(labels)):
+        return {
+            file.path: checked_label(int(file.label), offset or 0, len(classes), file.origin)
             for file in files
-        ]
-    numbered = []
-    for path, label, origin in files:
-        if (number := by_name.get(label, by_name.get(label.casefold()))) is None:
-            raise InputError(
-                f"{origin or path}: the class {quoted(label)} is not in the list of classes"
-            )
-        numbered.append((number, path))
-    return numbered
-
-
-def checked_label(number: int, offset: int, class_count: int, where: str) -> int:
-    """The class number, counted from 0, of a label that is counted from `offset`."""
-    if not 0 <= number - offset < class_count:
+        }
+    if unknown := next((file for file in files if file.label not in numbers), None):
         raise InputError(
-            f"{where}: label {number} is outside {offset} to {offset + class_count - 1}; "
-            "label_offset is the number of the first class"
+            f"{unknown.origin or unknown.path}: the class {quoted(unknown.label)} is not in the "
+            "list of classes"
         )
-    return number - offset
+    return {file.path: numbers[file.label] for file in files}
 
 
 def _held_out(
-    files: list[tuple[int, str]], share: Fraction, request: DataRequest
-) -> list[list[tuple[int, str]]]:
-    """The training and the validation split of files that come as class number and path."""
+    labels: dict[str, int], share: Fraction, request: DataRequest
+) -> list[dict[str, int]]:
+    """The training and the validation split of these files, before any copies are known."""
     if share == 1:
-        return [[], files]
-    if len(files) == 1:
+        return [{}, labels]
+    if len(labels) == 1:
         raise InputError(f"{request.path} has one image, which cannot be split")
-    # By file name alone, so that a folder and a table of the same files split alike.
-    files.sort(key=lambda f: (f[0], derive_seed(request.split_seed, Path(f[1]).name), f[1]))
-    held_out = held_out_positions(len(files), share)
-    train = [file for position, file in enumerate(files) if position not in held_out]
-    return [train, [files[position] for position in sorted(held_out)]]
-
-
-def held_out_positions(total: int, share: Fraction) -> set[int]:
-    """Evenly spaced positions that make up `share` of `total`: at least one, and never all.
-
-    Among samples that are sorted by class, they take the same share of each class.
-    """
-    count = min(max(round(share * total), 1), total - 1)
-    return {(2 * number + 1) * total // (2 * count) for number in range(count)}
-
-
-class _ImageFiles:
-    """A split's files as `EncodedImage`s. Its length lets the progress bar show the time left."""
-
-    def __init__(self, files: Sequence[tuple[int, str]]) -> None:
-        self._files = files
-
-    def __len__(self) -> int:
-        return len(self._files)
-
-    def __iter__(self) -> Iterator[EncodedImage]:
-        return (EncodedImage(path, label, Path(path)) for label, path in self._files)
+    paths = sorted(labels, key=lambda path: shuffling_key(labels[path], path, request.split_seed))
+    positions = held_out_positions(len(paths), share)
+    logger.warning("%s has no validation set; holding out %d", request.path, len(positions))
+    return [labels, {paths[n]: labels.pop(paths[n]) for n in sorted(positions)}]

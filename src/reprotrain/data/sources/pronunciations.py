@@ -12,6 +12,7 @@ import numpy as np
 from reprotrain.base.randomness import derive_seed
 from reprotrain.data.request import DataRequest
 from reprotrain.data.samples import END_TOKEN, START_TOKEN, SequenceDataset, SequenceRow
+from reprotrain.data.sources.reading import Reading, Source
 from reprotrain.data.sources.user_files import numbered_lines, read_text, visible_entries
 from reprotrain.errors import InputError, quoted
 from reprotrain.recipes.datasets import DataKind
@@ -28,6 +29,17 @@ class Pronunciation(NamedTuple):
     where: str
     letters: tuple[str, ...]
     phonemes: tuple[str, ...]
+
+
+def find_spelling(source: Source) -> Reading | None:
+    """The reading of a source that has a pronouncing dictionary, whose vocabulary is beside it."""
+    if not (files := find_dictionaries(source.path)):
+        return None
+    return Reading(
+        f"there are pronunciations in {source.listed(files)}",
+        lambda: find_dictionaries(source.root),
+        lambda: read_pronunciations(files, source.request),
+    )
 
 
 def find_dictionaries(path: Path) -> list[Path]:

@@ -1,27 +1,90 @@
-"""Recognising a source's format, to read the source or to notice that its files have changed."""
+"""The registry of readers, and choosing the one that fits a source.
 
-import hashlib
-import os
-from collections.abc import Iterable
-from pathlib import Path
-from typing import Protocol
+A reader is a function from a `Source` to a `Reading`, or to None if it does not fit. To add a
+format, write one and give it a line in `READERS`.
+"""
 
-from reprotrain.base.documents import digest
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable
+from typing import NamedTuple, Protocol
+
+from reprotrain.data.known import KNOWN
 from reprotrain.data.request import DataRequest
-from reprotrain.data.samples import EncodedDataset, PixelDataset, SourceDataset
+from reprotrain.data.samples import PixelDataset
 from reprotrain.data.sources.archives import SourceFiles
-from reprotrain.data.sources.captioned_clips import find_video_roots, read_videos
-from reprotrain.data.sources.cifar import CIFAR_10, CIFAR_100
-from reprotrain.data.sources.class_folders import holds_images, read_folders
-from reprotrain.data.sources.htk import find_scripts, read_script, read_speech
-from reprotrain.data.sources.idx import IdxReader
-from reprotrain.data.sources.image_table import find_tables, read_table_rows, read_tables
-from reprotrain.data.sources.map_files import find_maps, read_map_lines, read_maps
-from reprotrain.data.sources.pronunciations import find_dictionaries, read_pronunciations
-from reprotrain.data.sources.tfrecords import find_shards, read_shards
-from reprotrain.data.sources.user_files import visible_entries, walk_files
-from reprotrain.errors import InputError
-from reprotrain.recipes.datasets import LARGE_IMAGES, DataKind, kind_of
+from reprotrain.data.sources.captioned_clips import find_videos
+from reprotrain.data.sources.htk import find_speech
+from reprotrain.data.sources.layouts.class_folders import find_class_folders
+from reprotrain.data.sources.layouts.file_names import find_file_names
+from reprotrain.data.sources.layouts.listed_images import find_listed_images
+from reprotrain.data.sources.layouts.map_files import find_map_files
+from reprotrain.data.sources.own_reader import find_own_reading
+from reprotrain.data.sources.packed.array_files import find_array_files
+from reprotrain.data.sources.packed.cifar import CIFAR_10, CIFAR_100
+from reprotrain.data.sources.packed.idx import IdxReader, find_idx
+from reprotrain.data.sources.packed.parquet import find_parquet
+from reprotrain.data.sources.packed.pixel_rows import find_pixel_rows
+from reprotrain.data.sources.packed.tfrecords import find_tfrecords
+from reprotrain.data.sources.packed.webdataset import find_webdataset
+from reprotrain.data.sources.pronunciations import find_spelling
+from reprotrain.data.sources.reading import NoFitError, Reading, Source
+from reprotrain.data.sources.split_names import split_named
+from reprotrain.data.sources.unpacking import ARCHIVE_SUFFIXES, TAR_SUFFIXES
+from reprotrain.errors import InputError, unknown_name
+from reprotrain.recipes.datasets import LARGE_IMAGES, OWN_PIXELS, DataKind, kind_of
+
+
+class Reader(NamedTuple):
+    """A format's line in the registry."""
+
+    find: Callable[[Source], Reading | None]
+    # What it looks for, for messages.
+    marks: str
+    # The datasets that come in this format. Asking for one decides between readers that fit.
+    datasets: tuple[str, ...] = LARGE_IMAGES
+    # The settings that only some readers take. Stating one rules out the readers that do not.
+    settings: tuple[str, ...] = ()
+    # Later formats that are not tried if this one fits, since it accounts for their files.
+    replaces: tuple[str, ...] = ()
+    kind: DataKind = DataKind.IMAGES
+
+
+_COLUMNS = ("image_column", "label_column", "split_column")
+# The formats in which each image is a file of its own.
+LOOSE_IMAGES = ("table", "folders", "file-names")
+# A download may have a cover and a few examples beside its archive.
+_FEW_IMAGES = 20
+_PIXELS = (OWN_PIXELS,)
+READERS = {
+    "speech": Reader(find_speech, "*.scp", replaces=LOOSE_IMAGES, kind=DataKind.SPEECH),
+    "spelling": Reader(find_spelling, "cmudict*, *.dict or *.ctf", kind=DataKind.SPELLING),
+    "video": Reader(
+        find_videos, "the layouts of WebVid and MSR-VTT", replaces=LOOSE_IMAGES, kind=DataKind.VIDEO
+    ),
+    "map-files": Reader(find_map_files, "train_map.txt", replaces=LOOSE_IMAGES),
+    "tfrecords": Reader(find_tfrecords, "TFRecord shards"),
+    "parquet": Reader(find_parquet, "Parquet or Arrow", settings=_COLUMNS),
+    "webdataset": Reader(find_webdataset, "WebDataset shards", settings=("label_column",)),
+    "cifar-10": Reader(CIFAR_10.find, CIFAR_10.files[0], ("cifar-10", *_PIXELS)),
+    "cifar-100": Reader(CIFAR_100.find, CIFAR_100.files[0], ("cifar-100", *_PIXELS)),
+    "idx": Reader(
+        find_idx, "IDX files", ("mnist", "fashion-mnist", "fashion-mnist-sample", *_PIXELS)
+    ),
+    "arrays": Reader(
+        find_array_files, ".npz, .npy, .mat or HDF5", _PIXELS, (*_COLUMNS[:2], "pixel_shape")
+    ),
+    "pixel-rows": Reader(
+        find_pixel_rows, "rows of pixels", _PIXELS, (*_COLUMNS[1:], "pixel_shape")
+    ),
+    "table": Reader(
+        find_listed_images,
+        "tables or lists of images",
+        settings=(*_COLUMNS, "label_files", "image_folder", "label_pattern"),
+        replaces=LOOSE_IMAGES,
+    ),
+    "folders": Reader(find_class_folders, "folders of images"),
+    "file-names": Reader(find_file_names, "labels in files' names", settings=("label_pattern",)),
+}
 
 
 class PixelReader(Protocol):
@@ -35,108 +98,92 @@ class PixelReader(Protocol):
         """The dataset in `source`."""
 
 
+# The formats that are read straight from a tar archive, when their dataset is asked for.
 PIXEL_READERS: dict[str, PixelReader] = {
     "cifar-10": CIFAR_10,
     "cifar-100": CIFAR_100,
     "idx": IdxReader(),
 }
 
-# How to find a source's files, how to read them, and what marks them.
-_SEQUENCE_READERS = {
-    DataKind.SPEECH: (find_scripts, read_speech, "*.scp"),
-    DataKind.SPELLING: (find_dictionaries, read_pronunciations, "cmudict*, *.dict or *.ctf"),
-    DataKind.VIDEO: (find_video_roots, read_videos, "the layouts of WebVid and MSR-VTT"),
-}
+
+def _candidates(request: DataRequest) -> dict[str, Reader]:
+    """The readers that the request's format, dataset and settings leave to be tried."""
+    if request.format_arguments:
+        raise InputError("format_arguments are for a reader of your own, format: module:function")
+    if request.format and request.format not in READERS:
+        raise InputError(unknown_name("format", request.format, READERS))
+    keys = sorted({key for reader in READERS.values() for key in reader.settings})
+    stated = [key for key in keys if getattr(request, key)]
+    readers = {
+        name: reader
+        for name, reader in READERS.items()
+        if request.format in (None, name)
+        and (not request.dataset or kind_of(request.dataset) is reader.kind)
+        and set(stated) <= set(reader.settings)
+    }
+    if not readers:
+        given = [key for key in ("dataset", "format") if getattr(request, key)] + stated
+        raise InputError(f"no reader takes these settings together: {', '.join(given)}")
+    return readers
 
 
-def read_source(path: Path, request: DataRequest) -> SourceDataset:
-    """The dataset at `path`, in whichever format it has. Of several, the one asked for is read."""
-    if not path.exists():
-        raise InputError(f"data_dir {path} does not exist")
-    for kind, (find, read, looked_for) in _SEQUENCE_READERS.items():
-        asked = request.dataset and kind_of(request.dataset) is kind
-        if (asked or not request.dataset) and (found := find(path)):
-            return read(found, request)
-        if asked:
-            raise InputError(f"{path} holds no {kind} data; looked for {looked_for}")
-    if maps := find_maps(path):
-        return read_maps(maps, request)
-    if request.dataset in (None, *LARGE_IMAGES) and (listed := _listed_images(path, request)):
-        return listed
-    images_first = request.dataset in LARGE_IMAGES and holds_images(path)
-    if not images_first and (pixels := _pixel_dataset(path, request.dataset)):
-        return pixels
-    if listed := _listed_images(path, request):
-        return listed
-    if holds_images(path):
-        return read_folders(path, request)
-    markers = ", ".join(f"{reader.files[0]} ({name})" for name, reader in PIXEL_READERS.items())
-    raise InputError(
-        f"{path} holds no data that reprotrain reads; looked for {markers}, "
-        "TFRecord shards, labels.csv or train.csv, train_map.txt, folders of images, "
-        + ", ".join(looked_for for *_, looked_for in _SEQUENCE_READERS.values())
-    )
-
-
-def _listed_images(path: Path, request: DataRequest) -> EncodedDataset | None:
-    if tables := find_tables(path):
-        return read_tables(tables, request)
-    return read_shards(path, shards, request) if (shards := find_shards(path)) else None
-
-
-def _pixel_dataset(path: Path, expected: str | None) -> PixelDataset | None:
-    source = SourceFiles(path, {name for reader in PIXEL_READERS.values() for name in reader.files})
-    present = [name for name, reader in PIXEL_READERS.items() if reader.files[0] in source]
-    if len(present) > 1 and expected not in present:
-        raise InputError(f"{path} holds {' and '.join(present)} data; point data_dir at one")
-    if not present:
-        return None
-    return PIXEL_READERS[expected if expected in present else present[0]].read(source)
-
-
-def files_stamp(paths: Iterable[str | Path]) -> str:
-    """A hash of the files' paths, sizes and times of change. Their content is not read."""
-    stamp = hashlib.sha256()
-    for path in paths:
+def choose_reading(source: Source) -> tuple[str, Reading] | None:
+    """The one format that fits a source and its reading, or None if it must be unpacked first."""
+    request = source.request
+    if not source.path.exists():
+        raise InputError(f"data_dir {source.path} does not exist")
+    if request.format and ":" in request.format:
+        return request.format, find_own_reading(source)
+    readers = _candidates(request)
+    fitting, problems, replaced = dict[str, Reading](), list[InputError](), set[str]()
+    # Those that are not for the dataset asked for are tried only if none of the others fits.
+    for name in sorted(readers, key=lambda name: not _is_for(readers[name], request)):
+        if name in replaced or (fitting and _is_outranked(name, fitting, request)):
+            continue
         try:
-            stat = os.stat(path)  # noqa: PTH116 (a Path for each of a million files is slow)
-            state = f"{stat.st_size} {stat.st_mtime_ns}"
-        except (OSError, ValueError):
-            state = "absent"
-        stamp.update(os.fsencode(f"{path} {state}\n"))
-    return stamp.hexdigest()
+            if reading := readers[name].find(source):
+                fitting[name] = reading
+                replaced.update(readers[name].replaces)
+        except NoFitError as problem:
+            problems.append(problem)
+    if len(fitting) > 1:
+        ways = "; or ".join(f"format: {name}, since {found.why}" for name, found in fitting.items())
+        raise InputError(f"{source.path} can be read in {len(fitting)} ways. Set {ways}")
+    if _is_packed(source, fitting):
+        return None
+    if fitting:
+        return fitting.popitem()
+    raise problems[0] if problems else InputError(_nothing_fits(source, readers))
 
 
-def request_stamp(request: DataRequest) -> str:
-    """A hash that changes whenever the request, or any file of its source, does."""
-    settings = request.model_dump(exclude={"data_dir"}, exclude_defaults=True)
-    if not (path := request.path):
-        return digest(settings)
-    # A table's paths start from its own folder, even if it is a link to a file elsewhere.
-    absolute = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
-    return digest([settings, _source_stamp(absolute)])
+def _is_packed(source: Source, fitting: Collection[str]) -> bool:
+    """Whether the source's data is in its archives, and these are not left over from unpacking."""
+    if not (archives := source.files_ending(*ARCHIVE_SUFFIXES)):
+        return False
+    if fitting:  # CIFAR or MNIST is asked for, and may be in its own archive beside other images.
+        known = KNOWN.get(source.request.dataset or "")
+        is_asked_for = bool(known and known.image_shape and source.files_ending(*TAR_SUFFIXES))
+        return is_asked_for and set(fitting) <= set(LOOSE_IMAGES)
+    loose = sum(len(folder.names) for folder in source.images.folders()) if source.is_folder else 0
+    return loose < _FEW_IMAGES or any(split_named(archive.name) for archive in archives)
 
 
-def _lists_stamp(lists: list[Path]) -> str:
-    """The stamp of tables or map files, and of the text files beside them, such as a class list."""
-    beside = (
-        entry.path for entry in visible_entries(lists[0].parent) if entry.name.endswith(".txt")
+def _is_for(reader: Reader, request: DataRequest) -> bool:
+    return request.dataset in (None, *reader.datasets)
+
+
+def _is_outranked(name: str, fitting: Iterable[str], request: DataRequest) -> bool:
+    has_better = any(_is_for(READERS[other], request) for other in fitting)
+    return has_better and not _is_for(READERS[name], request)
+
+
+def _nothing_fits(source: Source, readers: dict[str, Reader]) -> str:
+    kinds = {reader.kind for reader in readers.values()}
+    wanted = "data that reprotrain reads" if DataKind.IMAGES in kinds else f"{kinds.pop()} data"
+    suffixes = Counter(file.suffix.lower() or "other" for file in source.other_files)
+    held = ", ".join(f"{count:,} {suffix}" for suffix, count in suffixes.most_common(4))
+    return (
+        f"{source.path} holds no {wanted}; looked for "
+        + ", ".join(reader.marks for reader in readers.values())
+        + (f". Its files are {held}: convert or unpack them, or write a reader" if held else "")
     )
-    return files_stamp([*lists, *beside])
-
-
-def _source_stamp(path: Path) -> list[str]:
-    if maps := find_maps(path):
-        files = dict.fromkeys(line.file for map_file in maps for line in read_map_lines(map_file))
-        return [_lists_stamp(maps), files_stamp(files)]
-    if tables := find_tables(path):
-        # A table may point anywhere.
-        listed = (row.path for table in tables for row in read_table_rows(table))
-        return [_lists_stamp(tables), files_stamp(listed)]
-    if scripts := find_scripts(path):
-        archives = dict.fromkeys(u.file for script in scripts for u in read_script(script))
-        return [files_stamp(entry.path for entry in visible_entries(path)), files_stamp(archives)]
-    if path.is_dir():
-        return [files_stamp(entry.path for entry in walk_files(path))]
-    # A dictionary's vocabulary is beside it.
-    return [files_stamp(find_dictionaries(path.parent) if find_dictionaries(path) else [path])]

@@ -4,25 +4,34 @@ Folders come with the clutter of operating systems and notebooks, and text comes
 spreadsheets save it.
 """
 
-import codecs
 import csv
 import io
 import os
 import pickle
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from reprotrain.errors import InputError
+import charset_normalizer
+
+from reprotrain.errors import InputError, quoted
 
 MAX_FOLDER_DEPTH = 16
 _CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}
-_IMAGE_NAME = re.compile(r"\.(jpe?g|jpe|jfif|png|bmp|gif|webp|tiff?|p[pg]m)$", re.IGNORECASE)
+# HEIC cannot be read, but is listed so that a phone's photos are refused and not passed over.
+IMAGE_SUFFIX = r"\.(?:jpe?g|jpe|jfif|png|bmp|gif|webp|avif|jp2|tiff?|p[bgnp]m|hei[cf])"
+_IMAGE_NAME = re.compile(f"{IMAGE_SUFFIX}$", re.IGNORECASE)
 
 MAX_TEXT_BYTES = 2**30
-_DELIMITERS = ",;\t|"
+DELIMITERS = ",;\t|"
+# What editors and spreadsheets write. Windows-1252 is Excel's plain "CSV" on Windows.
+_USUAL_ENCODINGS = ("utf_8", "utf_16", "cp1252")
+# The encoding that the user stated, and the files that were read in one other than UTF-8.
+_decoding: ContextVar[tuple[str | None, dict[Path, str]]] = ContextVar("decoding")
 
 
 def is_image_name(name: str) -> bool:
@@ -69,24 +78,61 @@ def find_named(folders: Iterable[Path], names: Iterable[str]) -> Path | None:
     return next((Path(held[name.lower()]) for name in names if name.lower() in held), None)
 
 
-def decode_text(content: bytes) -> str:
-    """The text in `content`: UTF-16 if it has that mark, else UTF-8, else Windows-1252."""
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return content.decode("utf-16", errors="replace")
+@contextmanager
+def decoding_as(encoding: str | None) -> Iterator[dict[Path, str]]:
+    """A block in which text is read in `encoding`, or else in the usual one that fits.
+
+    It yields the files that are read in an encoding other than UTF-8, each with that encoding.
+    """
+    unusual = dict[Path, str]()
+    token = _decoding.set((encoding, unusual))
     try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return content.decode("cp1252", errors="replace")  # Excel's plain "CSV" on Windows.
+        yield unusual
+    finally:
+        _decoding.reset(token)
+
+
+def _decoded(content: bytes, encodings: tuple[str, ...]) -> tuple[str, str]:
+    """The text in `content`, and the name of its encoding."""
+    if stated := _decoding.get((None, {}))[0]:
+        return content.decode(stated).removeprefix("\ufeff"), stated
+    # A table is no prose, so the least of it is judged as such: an encoding fits if it decodes.
+    match = charset_normalizer.from_bytes(
+        content,
+        cp_isolation=list(encodings),
+        steps=1,
+        chunk_size=1,
+        threshold=10,
+        preemptive_behaviour=False,
+    ).best()
+    if match is None:
+        raise UnicodeError(f"it is in none of {', '.join(encodings).replace('_', '-')}")
+    return str(match), match.encoding.replace("_", "-")
+
+
+def decode_text(content: bytes, encodings: tuple[str, ...] = _USUAL_ENCODINGS) -> str:
+    """The text in `content`, in the stated encoding or else in the first of these that fits."""
+    try:
+        return _decoded(content, encodings)[0]
+    except UnicodeError as error:
+        raise InputError(f"{quoted(content)} is not text: {error}. Set encoding") from None
 
 
 def read_text(path: Path) -> str:
-    """The text of a file, decoded by `decode_text`, without the padding that old tools append."""
+    """The text of a file, without the padding that old tools append."""
     try:
         if path.stat().st_size > MAX_TEXT_BYTES:
             raise InputError(f"{path} is larger than the limit of {MAX_TEXT_BYTES:,} bytes")
-        return decode_text(path.read_bytes()).rstrip("\x1a\0")
+        text, encoding = _decoded(path.read_bytes(), _USUAL_ENCODINGS)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
+    except UnicodeError as error:
+        raise InputError(
+            f"{path} is not text: {error}. Save it as UTF-8, or set encoding to the one it has"
+        ) from None
+    if not encoding.startswith("utf-8"):
+        _decoding.get((None, {}))[1][path] = encoding
+    return text.rstrip("\x1a\0")
 
 
 def numbered_lines(text: str) -> list[tuple[int, str]]:
@@ -112,7 +158,7 @@ def opening_rows(
 
     The table's delimiter is the one under which its reader recognises a header.
     """
-    for delimiter in _DELIMITERS:
+    for delimiter in DELIMITERS:
         yield delimiter, islice(numbered_rows(path, text, delimiter), count)
 
 

@@ -3,6 +3,7 @@
 This store holds a dataset. Finished runs have another, in `runs/run_store.py`.
 """
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+from pydantic import Field
 
 from reprotrain.base.documents import StoredRecord
 from reprotrain.data.samples import LabelledImages
@@ -26,13 +28,35 @@ SAMPLES_COLUMN = "samples"
 class Manifest(StoredRecord):
     """What a store holds: a summary, the class names, and each split's samples per class.
 
-    It says nothing about the source's files, so equal content gives an equal manifest.
+    Equal content gives an equal summary, whatever files it came in.
     """
 
     summary: DataSummary
     classes: tuple[str, ...]
     class_sizes: dict[str, tuple[int, ...]]
     skipped_images: int = 0
+    # Validation images whose pixels are those of a training image. None if they were not counted.
+    leaked_images: int | None = None
+    # Images that repeat an earlier one of their own split.
+    repeated_images: int = 0
+    # The number of images that had each correction, such as being turned upright.
+    corrected_images: dict[str, int] = Field(default_factory=dict)
+    # The values that became black and white, in images of more than 8 bits.
+    pixel_range: tuple[float, float] | None = None
+    # Each text file of the source that was not read as UTF-8, with its encoding.
+    encodings: dict[str, str] = Field(default_factory=dict)
+
+    @property
+    def leakage_note(self) -> str | None:
+        """A sentence on the validation images that are trained on too, if there are any."""
+        if not (leaked := self.leaked_images):
+            return None
+        total = self.summary.validation_samples
+        some = f"all {total:,}" if leaked == total > 1 else f"{leaked:,} of {total:,}"
+        return (
+            f"{some} validation images {'is' if leaked == 1 else 'are'} also among the training "
+            "images, so the score overstates how well the model does on new ones"
+        )
 
 
 def split_file(folder: Path, name: str) -> Path:
@@ -52,6 +76,7 @@ class ImageFileSplit:
         self._order = np.argsort(np.frombuffer(digests, f"S{DIGEST_BYTES}", len(table)))
         self._images, self._boxes = BinaryColumn(table["image"]), BinaryColumn(table["boxes"])
         self.labels: NDArray[np.int32] = table["label"].to_numpy()[self._order]
+        self._table = table
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -61,6 +86,12 @@ class ImageFileSplit:
         rows = self._order[indices]
         images, boxes = self._images.take(rows), self._boxes.take(rows)
         return {"image": images, "boxes": boxes, "label": self.labels[indices]}
+
+    def paths(self) -> list[str] | None:
+        """Each image's path within its source. Release 0.1.0 kept none."""
+        if "path" not in self._table.column_names:
+            return None
+        return [os.fsdecode(path) for path in self._table["path"].take(self._order).to_pylist()]
 
 
 class Store:
@@ -88,6 +119,14 @@ class Store:
                 raise self._damaged(name, error) from None
         images = batches[0]["image"].values.to_numpy().reshape(-1, *shape)
         return LabelledImages(images, batches[0]["label"].to_numpy())
+
+    def paths(self, name: str) -> list[str] | None:
+        """The path of each image of `split(name)` within its source, in that split's order.
+
+        It is None for arrays of pixels, and for data that release 0.1.0 prepared.
+        """
+        split = self.split(name)
+        return split.paths() if isinstance(split, ImageFileSplit) else None
 
     def _damaged(self, split: str, error: Exception) -> InputError:
         path = split_file(self.folder, split)

@@ -5,40 +5,25 @@ that hash. The data is named as a user's own here; a known dataset is recognised
 """
 
 import hashlib
-import logging
 import math
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
-from PIL.Image import DecompressionBombWarning
 
-from reprotrain.base.cores import parallel_map
-from reprotrain.data.file_checks import UnreadableFile, check_image, readable_only
+from reprotrain.data.copies import count_copies, pixel_fingerprints
 from reprotrain.data.progress_bar import with_progress
-from reprotrain.data.samples import EncodedDataset, PixelDataset, SequenceDataset, SequenceRow
-from reprotrain.data.store.reader import DIGEST_BYTES, SAMPLES_COLUMN, Manifest, split_file
+from reprotrain.data.samples import PixelDataset, SequenceDataset, SequenceRow
+from reprotrain.data.store.reader import SAMPLES_COLUMN, Manifest, split_file
 from reprotrain.errors import InputError
 from reprotrain.recipes.datasets import OWN_IMAGES, OWN_PIXELS, DataKind
 from reprotrain.recipes.plan import DataSummary
 
-logger = logging.getLogger(__name__)
-
-
 T = TypeVar("T")
 
 _BYTES_PER_BATCH = 2**23
-_IMAGE_FILE_SCHEMA = pa.schema(
-    {
-        "image": pa.binary(),
-        "label": pa.int32(),
-        "boxes": pa.binary(),
-        "digest": pa.binary(DIGEST_BYTES),
-    }
-)
 
 
 def write_pixels(folder: Path, dataset: PixelDataset) -> Manifest:
@@ -54,7 +39,13 @@ def write_pixels(folder: Path, dataset: PixelDataset) -> Manifest:
         path = str(split_file(folder, name))
         with pa.ipc.new_file(path, table.schema, options=options) as writer:
             writer.write_table(table)
-    return _image_manifest(dataset.classes, sizes, pixels_hash(dataset), (height, width, channels))
+    shape = (height, width, channels)
+    manifest = image_manifest(dataset.classes, sizes, pixels_hash(dataset), shape)
+    leaked, repeated = count_copies(
+        pixel_fingerprints(dataset.train.images), pixel_fingerprints(dataset.validation.images)
+    )
+    found = {"leaked_images": leaked, "repeated_images": repeated}
+    return manifest.model_copy(update=found | {"pixel_range": dataset.pixel_range})
 
 
 def pixels_hash(dataset: PixelDataset) -> str:
@@ -65,37 +56,6 @@ def pixels_hash(dataset: PixelDataset) -> str:
         content.update(split.labels.astype("<i4").data)
         content.update(np.ascontiguousarray(split.images).data)
     return content.hexdigest()
-
-
-def write_image_files(folder: Path, dataset: EncodedDataset, skip_broken: bool) -> Manifest:
-    """Check a dataset of image files, write it into `folder`, and return its manifest.
-
-    The content hash is of each split's sorted digests, so the files' names and order do not count.
-    """
-    content, sizes, skipped = hashlib.sha256(), {}, list[UnreadableFile]()
-    for name, images in {"train": dataset.train, "validation": dataset.validation}.items():
-        digests, sizes[name] = [], [0] * len(dataset.classes)
-        checked = parallel_map(check_image, with_progress(images, f"Preparing {name} images"))
-        readable = readable_only(checked, skipped if skip_broken else None)
-        with (
-            pa.ipc.new_file(str(split_file(folder, name)), _IMAGE_FILE_SCHEMA) as writer,
-            # An image that Pillow warns of is over our own size limit too, and is refused.
-            warnings.catch_warnings(action="ignore", category=DecompressionBombWarning),
-        ):
-            for batch in in_batches(readable, lambda image: len(image.image)):
-                writer.write_batch(
-                    pa.record_batch(list(zip(*batch, strict=True)), _IMAGE_FILE_SCHEMA)
-                )
-                for image in batch:
-                    digests.append(image.digest)
-                    sizes[name][image.label] += 1
-        if not digests and (name == "validation" or images):
-            raise InputError(f"the {name} split has no readable image")
-        content.update(len(digests).to_bytes(8) + b"".join(sorted(digests)))
-    manifest = _image_manifest(dataset.classes, sizes, content.hexdigest(), image_shape=None)
-    if skipped:
-        logger.warning("skipped %d broken images in all", len(skipped))
-    return manifest.model_copy(update={"skipped_images": len(skipped)})
 
 
 def in_batches(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
@@ -111,12 +71,13 @@ def in_batches(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list
         yield batch
 
 
-def _image_manifest(
+def image_manifest(
     classes: tuple[str, ...],
     sizes: dict[str, list[int]],
     content_hash: str,
     image_shape: tuple[int, int, int] | None,
 ) -> Manifest:
+    """The manifest of a user's own images. `sizes` has each split's images per class."""
     summary = DataSummary(
         name=OWN_PIXELS if image_shape else OWN_IMAGES,
         match="none",

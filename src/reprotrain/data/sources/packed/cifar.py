@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from reprotrain.data.samples import LabelledImages, PixelDataset, numbered_classes
-from reprotrain.data.sources.archives import SourceFiles
+from reprotrain.data.sources.archives import SourceFiles, plain_file_name
+from reprotrain.data.sources.reading import Reading, Source, shallowest
 from reprotrain.data.sources.user_files import decode_text, numbered_lines
 from reprotrain.errors import InputError
 
@@ -26,6 +27,27 @@ class CifarReader:
     def files(self) -> tuple[str, ...]:
         """The names of the files that it may read, the first of which marks the format."""
         return (*self.train_files, self.test_file, self.class_file)
+
+    def find(self, source: Source) -> Reading | None:
+        """The reading of a source that has this dataset's files, plain or gzipped."""
+        marks = shallowest(
+            f for f in source.other_files if plain_file_name(f.name) == self.files[0]
+        )
+        if not marks:
+            return None
+        files = [
+            file
+            for file in source.other_files
+            if file.parent == marks[0].parent and plain_file_name(file.name) in self.files
+        ]
+
+        def read() -> PixelDataset:
+            if elsewhere := [mark for mark in marks if mark.parent != marks[0].parent]:
+                raise InputError(f"both {marks[0]} and {elsewhere[0]} exist; point data_dir at one")
+            source.request.share_to_hold_out(has_validation=True)
+            return self.read(SourceFiles(marks[0].parent, set(self.files), files))
+
+        return Reading(f"there are CIFAR's records in {source.listed(files)}", lambda: files, read)
 
     def read(self, source: SourceFiles) -> PixelDataset:
         """The dataset in `source`, with the test set as its validation split."""

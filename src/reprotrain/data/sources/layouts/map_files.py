@@ -10,6 +10,7 @@ import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,16 +25,22 @@ from reprotrain.data.samples import (
     CNTK_BORDER_GREY,
     EncodedDataset,
     EncodedImage,
+    ImageStream,
     LabelledImages,
     PixelDataset,
     numbered_classes,
 )
-from reprotrain.data.sources.labelled_files import checked_label, read_class_list
+from reprotrain.data.sources.class_names import (
+    MAX_CLASSES,
+    checked_label,
+    find_class_list,
+    read_class_list,
+)
+from reprotrain.data.sources.reading import Reading, Source
 from reprotrain.data.sources.user_files import find_named, numbered_lines, read_text
 from reprotrain.errors import InputError
 from reprotrain.recipes.datasets import LARGE_IMAGES
 
-MAX_CLASSES = 2**16
 _TRAIN_MAP, _VALIDATION_MAPS = "train_map.txt", ("val_map.txt", "test_map.txt")
 _CIFAR_SIDE, _IMAGES_TRIED = 32, 16
 # CNTK also allows a key before the path. Spreadsheets add quotes, and write 3 as 3.0.
@@ -49,6 +56,19 @@ class MapLine(NamedTuple):
     member: str
     label: int
     origin: str
+
+
+def find_map_files(source: Source) -> Reading | None:
+    """The reading of a source that has a training map and a validation map."""
+    if not (maps := find_maps(source.path)):
+        return None
+
+    def files() -> Iterator[str | Path]:
+        yield from (*maps, *find_class_list([maps[0].parent]))
+        yield from dict.fromkeys(line.file for path in maps for line in read_map_lines(path))
+
+    why = f"the images are listed in {source.listed(maps)}"
+    return Reading(why, files, partial(read_maps, maps, source.request))
 
 
 def find_maps(path: Path) -> list[Path]:
@@ -92,15 +112,20 @@ def read_maps(maps: list[Path], request: DataRequest) -> PixelDataset | EncodedD
     )
     if request.dataset not in LARGE_IMAGES and _is_converted_cifar(train):
         return PixelDataset(_pixels(train), _pixels(validation), classes)
-    return EncodedDataset(_images(train), _images(validation), classes)
+    streams = [
+        ImageStream(partial(_images, lines, f"{maps[0].parent}/"), len(lines))
+        for lines in (train, validation)
+    ]
+    return EncodedDataset(streams[0], streams[1], classes)
 
 
-def _images(lines: Iterable[MapLine]) -> Iterator[EncodedImage]:
+def _images(lines: Iterable[MapLine], folder: str = "") -> Iterator[EncodedImage]:
     with ExitStack() as stack:
         archives: dict[str, zipfile.ZipFile] = {}
         for file, member, label, origin in lines:
+            path = file.removeprefix(folder)
             if not member:
-                yield EncodedImage(f"{origin}: {file}", label, Path(file))
+                yield EncodedImage(f"{origin}: {file}", label, Path(file), path=path)
                 continue
             where = f"{origin}: {file}@/{member}"
             try:
@@ -111,7 +136,7 @@ def _images(lines: Iterable[MapLine]) -> Iterator[EncodedImage]:
                 content = archives[file].read(member)
             except _ZIP_ERRORS as error:
                 raise InputError(f"{where} is unreadable: {error}") from None
-            yield EncodedImage(where, label, content)
+            yield EncodedImage(where, label, content, path=f"{path}@/{member}")
 
 
 def _is_converted_cifar(lines: list[MapLine]) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +11,26 @@ import numpy as np
 from reprotrain.base.startup import load_tensorflow
 from reprotrain.data.known import KNOWN
 from reprotrain.data.request import DataRequest
-from reprotrain.data.samples import EncodedDataset, EncodedImage, numbered_classes
-from reprotrain.data.sources.labelled_files import checked_label, read_class_list
+from reprotrain.data.samples import EncodedDataset, EncodedImage, ImageStream, numbered_classes
+from reprotrain.data.sources.class_names import checked_label, find_class_list, read_class_list
+from reprotrain.data.sources.reading import Reading, Source
 from reprotrain.data.sources.user_files import subfolders, visible_entries
 from reprotrain.errors import InputError
 
 _SHARD = re.compile(r"(train|validation)-(\d+)-of-(\d+)(\.tfrecords?)?", re.IGNORECASE)
 _SHARD_FOLDERS = ("imagenet-data", "train", "validation", "val")
 _BOX_EDGES = ("ymin", "xmin", "ymax", "xmax")
+
+
+def find_tfrecords(source: Source) -> Reading | None:
+    """The reading of a source that has TFRecord shards."""
+    if not (shards := find_shards(source.path)):
+        return None
+    return Reading(
+        f"there are TFRecord shards, {source.listed(shards)}",
+        lambda: [*shards, *find_class_list([source.path])],
+        partial(read_shards, source.path, shards, source.request),
+    )
 
 
 def find_shards(folder: Path) -> list[Path]:
@@ -36,10 +49,10 @@ def read_shards(folder: Path, shards: list[Path], request: DataRequest) -> Encod
     # The script keeps 0 for a background class.
     offset = 1 if request.label_offset is None else request.label_offset
     train, validation = (
-        _images(_whole_split(folder, shards, name), offset, len(classes))
+        ImageStream(partial(_images, _whole_split(folder, shards, name), offset, len(classes)))
         for name in ("train", "validation")
     )
-    return EncodedDataset(train, validation, classes)
+    return EncodedDataset(train, validation, classes, upright=False)
 
 
 def _whole_split(folder: Path, shards: list[Path], split: str) -> list[Path]:
@@ -64,7 +77,8 @@ def _images(shards: list[Path], offset: int, class_count: int) -> Iterator[Encod
             # Unlike tf.data, this runs no op, so training can still set up its devices.
             for record in tf.compat.v1.io.tf_record_iterator(str(shard)):
                 features = tf.train.Example.FromString(record).features.feature
-                yield _image(f"{shard}, record {number}", features, offset, class_count)
+                image = _image(f"{shard}, record {number}", features, offset, class_count)
+                yield image._replace(path=f"{shard.name}#{number}")
                 number += 1
         except (tf.errors.OpError, DecodeError) as error:
             raise InputError(f"{shard}, record {number} is truncated or damaged: {error}") from None

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from reprotrain.base.randomness import random_words
+from reprotrain.data.copies import held_out_positions, held_out_with_copies, pixel_fingerprints
 from reprotrain.data.request import DataRequest
 from reprotrain.data.samples import LabelledImages, PixelDataset, numbered_classes
-from reprotrain.data.sources.labelled_files import held_out_positions, in_class_order
-from reprotrain.data.sources.map_files import MAX_CLASSES
+from reprotrain.data.sources.class_names import MAX_CLASSES, in_class_order
 from reprotrain.errors import InputError, concerning, quoted
 
 logger = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ def dataset_from_arrays(
         with concerning(split):
             splits.append(LabelledImages(images[split], _class_numbers(labels[split], names)))
     if validation is None:
-        splits = _hold_out(splits[0], request)
+        splits = hold_out_pixels(splits[0], request)
     elif request.validation_share:
         logger.warning("validation_share is unused, since there are validation arrays")
     return PixelDataset(splits[0], splits[1], names)
@@ -172,9 +172,14 @@ def _class_numbers(labels: NDArray[Any], classes: tuple[str, ...]) -> NDArray[np
     return labels.astype(np.int32)
 
 
-def _hold_out(whole: LabelledImages, request: DataRequest) -> list[LabelledImages]:
-    """The training and the validation split, each in the arrays' own order."""
+def hold_out_pixels(whole: LabelledImages, request: DataRequest) -> list[LabelledImages]:
+    """The training and the validation split, each in the arrays' own order.
+
+    Copies of an image stay on one side.
+    """
     share = request.share_to_hold_out(has_validation=False)
+    if share == 1 and request.path:
+        return [LabelledImages(whole.images[:0], whole.labels[:0]), whole]
     if share == 1 or len(whole) == 1:
         raise InputError(
             "no image would be left to train on; give more images, a validation_share below 1, "
@@ -184,7 +189,12 @@ def _hold_out(whole: LabelledImages, request: DataRequest) -> list[LabelledImage
     by_class = np.lexsort((shuffle, whole.labels))
     held_out = np.zeros(len(whole), bool)
     held_out[by_class[list(held_out_positions(len(whole), share))]] = True
-    logger.warning("the arrays have no validation set; holding out %d", held_out.sum())
+    prints = pixel_fingerprints(whole.images)
+    if np.isin(prints[held_out], prints[~held_out]).any():
+        together = held_out_with_copies(by_class, whole.labels, prints, share)
+        held_out = held_out if together is None else together
+    subject = f"{request.path} has" if request.path else "the arrays have"
+    logger.warning("%s no validation set; holding out %d", subject, held_out.sum())
     return [
         LabelledImages(whole.images[side], whole.labels[side]) for side in (~held_out, held_out)
     ]

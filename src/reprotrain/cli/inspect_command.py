@@ -1,0 +1,140 @@
+"""The `inspect` command: how a source is read and what it holds, without TensorFlow."""
+
+import io
+import json
+import statistics
+from argparse import Namespace
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from reprotrain.base.atomic import write_file
+from reprotrain.cli.flags import checked_options
+from reprotrain.data.contact_sheet import View, draw_contact_sheet
+from reprotrain.data.download import cache_folder
+from reprotrain.data.inspection import SPLITS, Inspection, inspect_source
+from reprotrain.data.known import KNOWN
+from reprotrain.data.request import DataRequest
+from reprotrain.data.store.reader import Manifest
+from reprotrain.errors import InputError
+
+_MOST_CLASS_ROWS, _MOST_WARNINGS = 30, 20
+# With fewer validation images than this, one of them moves a score by more than a point.
+_FEW_TO_VALIDATE = 100
+_UNEVEN_CLASSES = 3
+
+
+def inspect(arguments: Namespace) -> None:
+    """Print how a source is read and what it holds, and draw its contact sheet."""
+    options = checked_options(arguments)
+    is_known = arguments.source.lower() in KNOWN and not Path(arguments.source).exists()
+    settings = {key: value for key, value in options.items() if key in DataRequest.model_fields}
+    request = DataRequest(**settings | {"dataset" if is_known else "data_dir": arguments.source})
+    with inspect_source(request, arguments.all) as found:
+        sheet = _save_sheet(found, arguments.sheet or _usual_sheet(arguments.source), views={})
+        if arguments.json:
+            print(json.dumps(_as_data(found) | {"contact_sheet": sheet and str(sheet)}))
+        else:
+            lines = [*_lines(arguments.source, found), *([f"Contact sheet: {sheet}"] * bool(sheet))]
+            print("\n".join(map(_printable, lines)))
+        broken = found.store.manifest.skipped_images if found.store else 0
+    if broken and not request.skip_broken:
+        raise InputError(
+            f"{broken:,} of the images cannot be read, so preparing would refuse this source. Mend "
+            "them, or set skip_broken (--skip-broken)"
+        )
+
+
+def _usual_sheet(source: str) -> Path:
+    """A file in the cache. One in the current folder could become an image of the source."""
+    return cache_folder() / "sheets" / f"{Path(source).resolve().name}.png"
+
+
+def _save_sheet(found: Inspection, path: Path, views: Mapping[str, View]) -> Path | None:
+    if not found.store:
+        return None
+    if path.suffix.lower() != ".png":
+        raise InputError(f"--sheet is {path}; it must end in .png")
+    draw_contact_sheet(found.store, views).save(content := io.BytesIO(), "PNG")
+    write_file(path, content.getvalue())
+    return path
+
+
+def _printable(line: str) -> str:
+    """A line in which no file's or class's name can steer the terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
+
+
+def _as_data(found: Inspection) -> dict[str, Any]:
+    described = {key: getattr(found, key) for key in ("format", "why", "classes", "class_sizes")}
+    if found.store:
+        manifest = found.store.manifest
+        described |= manifest.model_dump(exclude={"format_version", "summary", *described})
+        described |= {
+            "opened_images": found.sizes.total(),
+            "grey_images": found.grey_images,
+            "sizes": {f"{w}x{h}": count for (w, h), count in found.sizes.most_common()},
+        }
+    return described | {"encodings": found.encodings, "warnings": found.warnings}
+
+
+def _lines(source: str, found: Inspection) -> Iterator[str]:
+    yield f"{source} is read as format: {found.format}, since {found.why}."
+    for file, encoding in found.encodings.items():
+        yield f"{file} is read in the encoding {encoding}."
+    if found.store:
+        yield from ("", *_class_table(found), "", *_findings(found, found.store.manifest))
+    for warning in found.warnings[:_MOST_WARNINGS]:
+        yield f"Warning: {warning}"
+    if more := len(found.warnings[_MOST_WARNINGS:]):
+        yield f"There are {more:,} more warnings, which --json prints."
+
+
+def _class_table(found: Inspection) -> Iterator[str]:
+    counts = [found.class_sizes[split] for split in SPLITS]
+    rows = [(name[:40], *(f"{c[n]:,}" for c in counts)) for n, name in enumerate(found.classes)]
+    if len(rows) > _MOST_CLASS_ROWS:
+        rows[_MOST_CLASS_ROWS - 1 :] = [(f"({len(rows) - _MOST_CLASS_ROWS + 1:,} more)", "", "")]
+    total = (f"All {len(found.classes):,} classes", *(f"{sum(c):,}" for c in counts))
+    width = max(len(row[0]) for row in (*rows, total))
+    for name, train, validation in (("Class", *SPLITS), *rows, total):
+        yield f"{name:{width}} {train:>10} {validation:>11}".rstrip()
+
+
+def _findings(found: Inspection, manifest: Manifest) -> Iterator[str]:
+    train, validation = (found.class_sizes[split] for split in SPLITS)
+    opened, summary = found.sizes.total(), manifest.summary
+    if summary.match != "none":
+        yield f"Recognised: {summary.name}, by its {summary.match}."
+    if found.is_sampled:
+        yield (
+            f"Opened: a sample of {opened:,} images, which the rest is about. --all opens each of "
+            f"the {sum(train) + sum(validation):,}."
+        )
+    by_area = sorted(found.sizes.elements(), key=lambda size: size[0] * size[1])
+    least, middle, most = (
+        f"{width} x {height}"
+        for width, height in (by_area[0], by_area[len(by_area) // 2], by_area[-1])
+    )
+    sizes = f"all {least}" if len(found.sizes) == 1 else f"{least} to {most}, typically {middle}"
+    grey = found.grey_images
+    yield f"Sizes: {sizes}; {grey:,} grey and {opened - grey:,} in colour."
+    if manifest.corrected_images:
+        corrections = (f"{count:,} {how}" for how, count in manifest.corrected_images.items())
+        yield f"Corrected: {', '.join(corrections)}."
+    if manifest.pixel_range:
+        black, white = manifest.pixel_range
+        yield f"Range: {black:g} is black and {white:g} is white; pixel_range sets others."
+    yield (
+        f"Duplicates: {manifest.repeated_images:,} within a split, and "
+        f"{manifest.leaked_images or 0:,} in validation that are also trained on."
+    )
+    yield f"Skipped: {manifest.skipped_images:,} that cannot be read."
+    if 0 < sum(validation) < _FEW_TO_VALIDATE:
+        points = f"{100 / sum(validation):.3g} points"
+        yield f"Few to validate on: one of {sum(validation)} images is worth {points} of accuracy."
+    if any(train) and max(train) >= _UNEVEN_CLASSES * max(min(train), 1):
+        yield (
+            f"Uneven classes: from {min(train):,} to {max(train):,} training images, typically "
+            f"{statistics.median_low(train):,}."
+        )

@@ -1,0 +1,160 @@
+"""Class names: their list and order, spellings that look alike, and labels that are no class."""
+
+import logging
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+
+from reprotrain.data.sources.user_files import find_named, numbered_lines, read_text
+from reprotrain.errors import InputError, quoted
+
+logger = logging.getLogger(__name__)
+
+MAX_CLASSES = 2**16
+CLASS_LISTS = ("classes.txt", "synsets.txt")
+# What spreadsheets and pandas write in place of a value.
+_NO_VALUE = re.compile(r"(#(N/A|NA|VALUE!|REF!|NAME\?|DIV/0!|NULL!|NUM!)|N/A|<NA>|NaN|null)?", re.I)
+# Cyrillic and Greek letters that are drawn like Latin ones.
+_LATIN_TWINS = str.maketrans("\u0430\u0441\u0435\u0456\u043e\u0440\u0445\u0443\u03bf", "aceiopxyo")
+
+
+def find_class_list(folders: Iterable[Path]) -> list[Path]:
+    """The first classes.txt or synsets.txt in one of `folders`, or no file."""
+    return [path] if (path := find_named(folders, CLASS_LISTS)) else []
+
+
+def read_class_list(folders: Iterable[Path]) -> tuple[str, ...]:
+    """The names in a classes.txt or synsets.txt in one of `folders`, if there is such a file."""
+    if not (found := find_class_list(folders)):
+        return ()
+    names = tuple(line for _, line in numbered_lines(read_text(found[0])))
+    counts = Counter(map(tidied, names))
+    if repeated := [name for name, count in counts.items() if count > 1]:
+        raise InputError(f"{found[0]} names the class {quoted(repeated[0])} twice")
+    return tuple(counts)
+
+
+def is_number(label: str) -> bool:
+    """Whether a label is a whole number that could count classes."""
+    return label.isdecimal() and len(label) < 10
+
+
+def is_missing(label: str) -> bool:
+    """Whether a label is empty, or is what a program writes for a missing value."""
+    return bool(_NO_VALUE.fullmatch(label))
+
+
+def label_text(value: object) -> str:
+    """A table's or an array's label as text. Spreadsheets write whole numbers as 3.0."""
+    if isinstance(value, list):
+        return "|".join(map(label_text, value))
+    return "" if value is None else re.sub(r"^(-?\d+)[.,]0+$", r"\1", str(value).strip())
+
+
+def tidied(name: str) -> str:
+    """A name with its accents composed, its spaces plain, and no invisible characters."""
+    return " ".join(re.sub("[\u200b\u200e\u200f\u2060\ufeff\xad]", "", _composed(name)).split())
+
+
+def _composed(name: str) -> str:
+    return unicodedata.normalize("NFC", name)
+
+
+def likeness(name: str) -> str:
+    """What spellings that look alike share, such as `Tabby_cat` and `tabby cat`, or 01 and 1."""
+    plain = unicodedata.normalize("NFKC", tidied(name)).casefold().translate(_LATIN_TWINS)
+    if is_number(plain):
+        return str(int(plain))
+    return re.sub(r"(?<=\w)[ _\u2010-\u2015-]+(?=\w)", " ", plain.replace("\u2019", "'"))
+
+
+def in_class_order(names: Collection[str]) -> tuple[str, ...]:
+    """Class names in sorted order: as numbers if all of them are numbers, and else as text."""
+    return tuple(sorted(names, key=int if all(map(is_number, names)) else str))
+
+
+def classes_of(train: Mapping[str, int], validation: Mapping[str, int]) -> tuple[str, ...]:
+    """The sorted classes of these labels, which come with their counts.
+
+    Spellings that look alike are one class, under the spelling that training has most often.
+    """
+    spellings = defaultdict[str, list[str]](list)
+    for name in sorted({*train, *validation}, key=lambda n: (train.get(n, 0), n), reverse=True):
+        spellings[likeness(name)].append(name)
+    for names in spellings.values():
+        shown = list(dict.fromkeys(map(tidied, names)))
+        if len({name.casefold() for name in shown}) < len(shown) and _is_a_letter(shown[0]):
+            raise InputError(
+                f"the classes {quoted(shown[0])} and {quoted(shown[1])} differ only in letter "
+                "case. List both in a classes.txt to keep them apart, or one to join them"
+            )
+        if len(shown) > 1:
+            logger.warning(
+                "%s look alike, and are read as one class; a classes.txt can keep them apart",
+                " and ".join(map(repr, shown)),
+            )
+    return tuple(map(tidied, in_class_order([names[0] for names in spellings.values()])))
+
+
+def _is_a_letter(name: str) -> bool:
+    """Whether a class is a character, as in `A` or `Letter_A`, whose case may be the point."""
+    return bool(re.search(r"(^|[\W_])[^\W\d_]$", name))
+
+
+def class_numbers(labels: Iterable[str], classes: tuple[str, ...]) -> dict[str, int]:
+    """The number of each label that names one of the classes, exactly or else by its looks."""
+    exact = {name: number for number, name in enumerate(classes)}
+    alike = defaultdict[str, list[int]](list)
+    for name, number in exact.items():
+        alike[likeness(name)].append(number)
+    numbers = {}
+    for label in labels:
+        if tidied(label) in exact:
+            numbers[label] = exact[tidied(label)]
+        elif len(found := alike[likeness(label)]) == 1:
+            numbers[label] = found[0]
+    return numbers
+
+
+def checked_label(number: int, offset: int, class_count: int, where: str) -> int:
+    """The class number, counted from 0, of a label that is counted from `offset`."""
+    if not 0 <= number - offset < class_count:
+        raise InputError(
+            f"{where}: label {number} is outside {offset} to {offset + class_count - 1}; "
+            "label_offset is the number of the first class"
+        )
+    return number - offset
+
+
+def warn_of_doubtful_classes(classes: tuple[str, ...], images: int) -> None:
+    """Warn if a table's labels seem to be lists of labels, or captions or measurements."""
+    if example := _several_labels(classes):
+        logger.warning(
+            "images seem to have several labels, as in %s. Each combination is read as a class "
+            "of its own, %d in all",
+            quoted(example),
+            len(classes),
+        )
+    elif images >= 10 and len(classes) > 0.75 * images:
+        logger.warning(
+            "%d images have %d different labels, so these may be no classes; see label_column",
+            images,
+            len(classes),
+        )
+
+
+def _several_labels(classes: tuple[str, ...]) -> str | None:
+    """A class that seems to be a list of labels, since its parts recur in other classes."""
+    for separator in (r"\s*[|;,+/]\s*", " "):
+        parts = {name: set(re.split(separator, re.sub(r"[\[\]'\"]", "", name))) for name in classes}
+        uses = Counter(part for own in parts.values() for part in own)
+        for name, own in parts.items():
+            recurring = [part for part in own if uses[part] > 1]
+            if len(own) > 1 and separator != " " and recurring:
+                return name
+            # Names have spaces too, so here every part must recur, and one be a class by itself.
+            if len(own) > 1 and len(recurring) == len(own) and own & parts.keys():
+                return name
+    return None

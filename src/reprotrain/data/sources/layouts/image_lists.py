@@ -1,0 +1,204 @@
+"""Parsing a file that lists images: a table as spreadsheets save it, lines of words, or JSON.
+
+Such a file is recognised by what it holds, which is a column whose cells name images.
+"""
+
+import json
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from reprotrain.data.sources.class_names import label_text
+from reprotrain.data.sources.columns import (
+    IMAGE_COLUMNS,
+    LABEL_COLUMNS,
+    Column,
+    column_named,
+    plain_name,
+)
+from reprotrain.data.sources.split_names import is_only_a_split
+from reprotrain.data.sources.user_files import (
+    DELIMITERS,
+    IMAGE_SUFFIX,
+    is_image_name,
+    numbered_lines,
+    numbered_rows,
+    read_text,
+)
+from reprotrain.errors import InputError
+
+LIST_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".lst", ".list", ".json", ".jsonl", ".parquet")
+OPENING_CHARACTERS = 2**18
+_OPENING_ROWS = 50
+# Lines of words are split at every space, or else only into a path and what follows it.
+_WORDS, _PATH_AND_REST = " ", ""
+_PATH_FIRST = re.compile(rf"(.*?{IMAGE_SUFFIX}|\S+)(?:\s+(.*))?", re.IGNORECASE)
+_NUMBER = re.compile(r"-?\d+([.,]\d+)?")
+
+_Row = tuple[int, list[str]]
+
+
+class ImageList(NamedTuple):
+    """The cells of a file that lists images. Without a header, the columns' names are empty."""
+
+    path: Path
+    columns: list[Column]
+    # Each row's line, or its number among the records of JSON or Parquet.
+    lines: list[int]
+    unit: str = "line"
+
+
+def parse_image_list(
+    path: Path, names_image: Callable[[str], bool], stated: Sequence[str] = ()
+) -> ImageList | None:
+    """The list in a file, or None if it has neither a usual header nor cells that name images.
+
+    `stated` has the names of the columns that the user asked for, which mark the header.
+    """
+    if path.suffix.lower() == ".parquet":
+        return _from_records(path, _parquet_records(path))
+    text = read_text(path)
+    if path.suffix.lower() in (".json", ".jsonl"):
+        return _from_records(path, _json_records(path, text))
+    known = (*IMAGE_COLUMNS, *LABEL_COLUMNS, *map(plain_name, stated))
+    openings = {}
+    for delimiter in (*DELIMITERS, _WORDS, _PATH_AND_REST):
+        with suppress(InputError):
+            opening = _rows(path, text[:OPENING_CHARACTERS], delimiter)
+            openings[delimiter] = list(islice(opening, _OPENING_ROWS))
+    fits = {d: _fit(rows, names_image, known) for d, rows in openings.items()}
+    if not any(fits[delimiter := max(fits, key=fits.__getitem__)][:3]):
+        return None
+    header, first_line = _header(openings[delimiter], names_image, known)
+    # Tables that were joined repeat their header.
+    rows = [
+        (n, row) for n, row in _rows(path, text, delimiter) if n >= first_line and row != header
+    ]
+    width = len(header) or max((len(row) for _, row in rows), default=0)
+    if not header and delimiter in tuple(DELIMITERS) and rows:
+        width = len(rows[0][1])
+    if long := next((line for line, row in rows if any(row[width:])), None):
+        raise InputError(
+            f"{path}, line {long}: the row has too many cells; quote one that holds {delimiter!r}"
+        )
+    columns: list[Column] = [
+        (header[n] if header else "", [row[n] if n < len(row) else "" for _, row in rows])
+        for n in range(width)
+    ]
+    return ImageList(path, columns, [line for line, _ in rows])
+
+
+def _rows(path: Path, text: str, delimiter: str) -> Iterator[_Row]:
+    if delimiter not in (_WORDS, _PATH_AND_REST):
+        return (row for row in numbered_rows(path, text, delimiter) if row[1][0][:2] != "# ")
+    split = _words if delimiter == _WORDS else _path_and_rest
+    return ((n, split(line)) for n, line in numbered_lines(text) if not line.startswith("#"))
+
+
+def _words(line: str) -> list[str]:
+    return [word.strip('"') for word in re.findall(r'"[^"]*"|\S+', line)]
+
+
+def _path_and_rest(line: str) -> list[str]:
+    match = _PATH_FIRST.fullmatch(line)
+    return [part.strip('"') for part in match.groups() if part] if match else [line]
+
+
+def _fit(
+    rows: list[_Row], names_image: Callable[[str], bool], known: Sequence[str]
+) -> tuple[int, int, bool, bool, bool]:
+    """How well a delimiter splits a file's opening rows. The best one has the greatest value."""
+    found = [cells for _, cells in rows if any(map(names_image, cells))]
+    suffixed = [cells for _, cells in rows if len(cells) > 1 and any(map(is_image_name, cells))]
+    headers = [cells for _, cells in rows if _is_usual_header(cells, known) and len(cells) > 1]
+    widths = {len(cells) for cells in (*found, *headers[:1])}
+    # In `a.jpg apple pie`, the second word belongs to the label.
+    is_tidy = bool(headers) or all(
+        _NUMBER.fullmatch(cell) or is_only_a_split(cell) for cells in found for cell in cells[2:]
+    )
+    return len(found), 0 if found else len(suffixed), bool(headers), len(widths) == 1, is_tidy
+
+
+def _is_usual_header(cells: list[str], known: Sequence[str]) -> bool:
+    return column_named(cells, known) is not None and not any(map(is_image_name, cells))
+
+
+def _header(
+    rows: list[_Row], names_image: Callable[[str], bool], known: Sequence[str]
+) -> tuple[list[str], int]:
+    """The header, which may be missing or lie under a title, and the line of the first data."""
+    is_data = [any(is_image_name(c) or names_image(c) for c in cells) for _, cells in rows]
+    first = is_data.index(True) if any(is_data) else len(rows)
+    least = min(2, max(sum(map(bool, cells)) for _, cells in rows[min(first, len(rows) - 1) :]))
+    titled = [row for row in rows[: first + 1] if sum(map(bool, row[1])) >= least]
+    if usual := [row for row in titled if _is_usual_header(row[1], known) and least > 1]:
+        line, cells = max(usual, key=lambda row: sum(plain_name(c) in known for c in row[1]))
+        if first == len(rows) or (line < rows[first][0] and len(cells) >= len(rows[first][1]) - 1):
+            return cells, line + 1
+    if first == len(rows):
+        return [], 0
+    seen = {(n, cell) for _, cells in rows[first:] for n, cell in enumerate(cells) if cell}
+    # A row above whose label recurs, or that is one id, is data too: its image is missing.
+    while first and (seen & set(enumerate(above := rows[first - 1][1])) or _is_an_id(above, least)):
+        first -= 1
+    line, cells = rows[first - 1]
+    if first and len(cells) == len(rows[first][1]) and sum(map(bool, cells)) >= least:
+        return cells, line + 1
+    return [], rows[first][0]
+
+
+def _is_an_id(cells: list[str], width: int) -> bool:
+    return width == len(cells) == 1 and bool(re.fullmatch(r"\S*\d\S*", cells[0]))
+
+
+def _parquet_records(path: Path) -> list[Any]:
+    try:
+        with pq.ParquetFile(path) as file:
+            plain = [
+                f.name for f in file.schema_arrow if not re.search("binary|struct", str(f.type))
+            ]
+            return list(file.read(plain).to_pylist())
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(f"{path} is not a readable Parquet file: {error}") from None
+
+
+def _json_records(path: Path, text: str) -> list[Any]:
+    """The records of JSON lines, a JSON list, or a mapping between images and labels or splits."""
+    try:
+        if path.suffix.lower() == ".jsonl":
+            return [json.loads(line) for line in text.split("\n") if line.strip()]
+        content = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not JSON: {error}") from None
+    if not isinstance(content, dict):
+        return content if isinstance(content, list) else []
+    records = []
+    for key, value in content.items():
+        if isinstance(value, dict):
+            records.append({"path": key} | value)
+        elif not isinstance(value, list) or is_image_name(key):
+            records.append({"path": key, "label": value})
+        elif is_only_a_split(key):
+            records += [_as_record(item) | {"split": key} for item in value]
+        else:
+            records += [{"path": item, "label": key} for item in value if isinstance(item, str)]
+    return records
+
+
+def _as_record(item: Any) -> dict[str, Any]:
+    if isinstance(item, list):
+        return dict(zip(("path", "label"), item, strict=False))
+    return item if isinstance(item, dict) else {"path": item}
+
+
+def _from_records(path: Path, items: list[Any]) -> ImageList | None:
+    records = list(map(_as_record, items))
+    names = dict.fromkeys(name for record in records[:_OPENING_ROWS] for name in record)
+    columns: list[Column] = [(n, [label_text(record.get(n)) for record in records]) for n in names]
+    return ImageList(path, columns, list(range(1, len(records) + 1)), "record") if names else None

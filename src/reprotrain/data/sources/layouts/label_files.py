@@ -1,0 +1,165 @@
+"""Which of a source's files are its lists of images, and refusing one that would lie unused."""
+
+import re
+from collections import Counter
+from pathlib import Path
+
+from reprotrain.data.sources.class_names import CLASS_LISTS
+from reprotrain.data.sources.labelled_files import LabelledSplits
+from reprotrain.data.sources.layouts.image_index import ImageIndex
+from reprotrain.data.sources.layouts.image_lists import LIST_SUFFIXES, OPENING_CHARACTERS
+from reprotrain.data.sources.layouts.image_table import (
+    ImageTable,
+    has_usual_name,
+    read_image_table,
+    speaks_of_labels,
+)
+from reprotrain.data.sources.reading import NoFitError, Source
+from reprotrain.data.sources.split_names import (
+    TEST,
+    TRAIN,
+    UNLABELLED,
+    VALIDATION,
+    split_of_file,
+    words_of,
+)
+from reprotrain.data.sources.user_files import is_image_name, numbered_lines, read_text
+from reprotrain.errors import InputError
+
+# Files that name images for another purpose.
+_OTHER_PURPOSE = re.compile(
+    r"submi(ssion|t)s?|predictions?|preds|results?|b?box(es)?|landmarks?|keypoints?|readme|logs?"
+    r"|licen[cs]es?|attributions?|credits?|history|checksums?|md|sha"
+)
+_UNREAD_TABLES = (".xlsx", ".xls", ".ods", ".mat", ".npy", ".pkl", ".pickle", ".feather")
+_UNREAD_TEXT = (".xml", ".yaml", ".yml")
+# More lists than this in one folder describe an image each, as those of a detector do.
+_MOST_LISTS_IN_A_FOLDER = 1000
+
+
+def _candidates(source: Source, index: ImageIndex, suffixes: tuple[str, ...]) -> list[Path]:
+    files = source.files_ending(*suffixes)
+    in_folder = Counter(file.parent for file in files)
+    return [
+        file
+        for file in files
+        if file.name.lower() not in CLASS_LISTS
+        and not any(map(_OTHER_PURPOSE.fullmatch, words_of(file.stem)))
+        and (
+            has_usual_name(file)
+            or (in_folder[file.parent] <= _MOST_LISTS_IN_A_FOLDER and not index.has_name(file.stem))
+        )
+    ]
+
+
+def _list_files(source: Source, index: ImageIndex) -> list[Path]:
+    """The files that may be the source's lists, with those of its training images first."""
+    if not source.is_folder:
+        return source.files_ending(*LIST_SUFFIXES)
+    files = [source.root / name for name in source.request.label_files]
+    splits = {file: split_of_file(source.relative(file)) for file in files}
+    if not files:
+        files = _candidates(source, index, LIST_SUFFIXES)
+        splits = {file: split_of_file(source.relative(file)) for file in files}
+        joint = [file for file in files if "trainval" in "".join(words_of(file.stem))]
+        parts = {splits[file] for file in files if file not in joint}
+        files = [file for file in files if file not in joint or not {TRAIN, VALIDATION} <= parts]
+    order = [TRAIN, None, VALIDATION, TEST]
+    return sorted(
+        (f for f in files if splits[f] != UNLABELLED), key=lambda f: order.index(splits[f])
+    )
+
+
+def read_lists(source: Source, index: ImageIndex) -> list[ImageTable]:
+    """The source's tables and lists that give its images labels or splits."""
+    tables = list[ImageTable]()
+    is_chosen = not source.is_folder or bool(source.request.label_files)
+    for file in _list_files(source, index):
+        like = next((table for table in tables if table.label_column is not None), None)
+        try:
+            table = read_image_table(file, source, index, like)
+        except InputError:
+            is_unscored = split_of_file(source.relative(file)) == TEST and _has_validation(tables)
+            if is_unscored and source.request.validate_on != TEST:
+                continue
+            if is_chosen or has_usual_name(file) or _names_images(file, index):
+                raise
+            continue
+        if table and (table.label_column is not None or any(row.split for row in table.rows)):
+            tables.append(table)
+        elif source.request.label_files:
+            raise InputError(_not_a_list(file))
+    return tables
+
+
+def _has_validation(tables: list[ImageTable]) -> bool:
+    return any(row.split == VALIDATION for table in tables for row in table.rows)
+
+
+def _not_a_list(file: Path) -> str:
+    return (
+        f"{file} needs a header with a column of the images' paths or ids and one of their labels, "
+        "or else just those two columns. Set image_column, label_column or image_folder if it has "
+        "them under other names or the images are elsewhere"
+    )
+
+
+def _names_images(file: Path, index: ImageIndex) -> bool:
+    """Whether the opening of a text file has the names of two or more of the source's images."""
+    try:
+        words = re.findall(r"[\w.-]+", read_text(file)[:OPENING_CHARACTERS])
+    except InputError:
+        return speaks_of_labels(file)
+    names = {word for word in words if is_image_name(word) or not re.fullmatch(r"[\d.-]+", word)}
+    return sum(map(index.has_name, names)) > 1
+
+
+def refuse_unused_lists(source: Source, index: ImageIndex, unlisted: LabelledSplits | None) -> None:
+    """Refuse a source none of whose files could be read as a list, if one seems to be meant so.
+
+    `unlisted` is the source's reading by its folders or names, which would pass over that file.
+    """
+    if not source.is_folder:
+        if source.files_ending(*LIST_SUFFIXES):
+            raise NoFitError(_not_a_list(source.path))
+        return
+    counts = {len(files) for files in unlisted.splits.values()} if unlisted else set()
+    counts.add(sum(len(folder.names) for folder in source.images.folders()))
+    for file in _candidates(source, index, (*LIST_SUFFIXES, *_UNREAD_TABLES, *_UNREAD_TEXT)):
+        is_unread = file.suffix.lower() in _UNREAD_TABLES
+        if not speaks_of_labels(file) or not max(counts):
+            continue
+        if not (is_unread or has_usual_name(file) or _is_about_each_image(file, index, counts)):
+            continue
+        if (
+            unlisted
+            and file.suffix.lower() in LIST_SUFFIXES
+            and _is_only_facts(file, source, index)
+        ):
+            continue
+        remedy = f"Save {file} as a CSV of paths and labels" if is_unread else _not_a_list(file)
+        if not unlisted:
+            raise NoFitError(remedy)
+        raise InputError(
+            f"{source.path} can be read in two ways: {unlisted.why}, but {source.relative(file)} "
+            f"seems to give labels or splits, and would lie unused. Set format: "
+            f"{unlisted.format} to pass over it. {remedy}"
+        )
+
+
+def _is_only_facts(file: Path, source: Source, index: ImageIndex) -> bool:
+    """Whether a file without labels or splits is a sound table all the same, as of sizes."""
+    try:
+        return not has_usual_name(file) and bool(read_image_table(file, source, index))
+    except InputError:
+        return False
+
+
+def _is_about_each_image(file: Path, index: ImageIndex, counts: set[int]) -> bool:
+    """Whether a file names images, or has a line for each of them and perhaps a header."""
+    if _names_images(file, index):
+        return True
+    if file.suffix.lower() in (".json", *_UNREAD_TEXT):
+        return False
+    lines = len(numbered_lines(read_text(file)))
+    return bool({lines, lines - 1} & counts)

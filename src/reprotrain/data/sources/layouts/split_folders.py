@@ -1,0 +1,195 @@
+"""Finding the folder of each split, however the splits are named, wrapped, doubled or nested."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+from typing import NamedTuple
+
+from reprotrain.data.sources.reading import ImageFolder, NoFitError, Source
+from reprotrain.data.sources.split_names import (
+    TEST,
+    TEST_NAMES,
+    TRAIN,
+    TRAIN_NAMES,
+    UNLABELLED,
+    VALIDATION,
+    VALIDATION_NAMES,
+    is_only_a_split,
+    split_named,
+    words_of,
+)
+
+_PLAIN_NAMES = (*TRAIN_NAMES, *VALIDATION_NAMES, *TEST_NAMES)
+_IMAGES_NAME = re.compile(r"(jpeg|jpg|png|all|raw)?[ _-]?(images?|imgs?)|jpe?gs", re.IGNORECASE)
+_ANNOTATION_WORD = re.compile(r"annotations?|masks?|trimaps?|segmentations?|labels?|gt|thumbnails")
+# How cameras and exports name the parts of one collection.
+_BATCH_NAME = re.compile(
+    r"(images?|imgs?|part|batch|fold|chunk|shard)[ _-]?\d+|\d{3}[A-Z_][A-Z0-9_]{4}|\d{4}-\d\d-\d\d"
+)
+_REMEDY = "To take them for classes all the same, set format: folders"
+
+
+class SplitFolders(NamedTuple):
+    """The folder of each split. A source without splits has only that of `train`."""
+
+    folders: dict[str, ImageFolder]
+    # The folder that holds the splits, and then the folders that only wrap it.
+    enclosing: list[Path]
+    notes: list[str]
+
+
+def is_annotation(name: str) -> bool:
+    """Whether a folder's name speaks of masks or the like. Among classes, it may still be one."""
+    return any(map(_ANNOTATION_WORD.fullmatch, words_of(name)))
+
+
+def annotations_in(folder: ImageFolder) -> list[str]:
+    """The names of the folders of masks and the like, where they lie beside one of `images`."""
+    has_images = any(map(_IMAGES_NAME.fullmatch, folder.children))
+    return list(filter(is_annotation, folder.children)) if has_images else []
+
+
+def find_split_folders(source: Source) -> SplitFolders:
+    """The folders of a source's splits, each of which holds class folders or else images."""
+    notes = list[str]()
+    top = _unwrapped(source.images, source, notes)
+    below_root = Path(source.relative(top.path))
+    enclosing = [source.root / path for path in (below_root, *below_root.parents)]
+    folders = _by_split(top, source, notes) or _splits_within_classes(top)
+    if not folders:
+        return SplitFolders({TRAIN: top}, enclosing, notes)
+    train = _unwrapped(folders[TRAIN], source, notes)
+    classes = {name.casefold() for name in train.children}
+    for split, folder in folders.items():
+        # A held-out split may have a single class, whose folder is then no wrapper.
+        is_one_class = any(name.casefold() in classes for name in folder.children)
+        if split != TRAIN and not is_one_class:
+            folder = _unwrapped(folder, source, notes)
+            folders[split] = _without_wrapper(folder, classes)
+    return SplitFolders(folders | {TRAIN: _without_wrapper(train, set())}, enclosing, notes)
+
+
+def _unwrapped(folder: ImageFolder, source: Source, notes: list[str]) -> ImageFolder:
+    """The first folder, from this one down, that does more than hold another."""
+    while True:
+        children, masks = {}, annotations_in(folder)
+        for name, child in folder.children.items():
+            if name in masks:
+                notes.append(f"{source.relative(child.path)} is not read: it seems to hold masks")
+            elif _is_a_copy_of_its_siblings(child, folder):
+                notes.append(f"{source.relative(child.path)} is not read: it repeats its folder")
+            else:
+                children[name] = child
+        (only, *more) = children.values() or [folder]
+        if more or only is folder or not only.children:
+            return ImageFolder(folder.path, folder.names, children)
+        folder = only
+
+
+def _without_wrapper(folder: ImageFolder, classes: set[str]) -> ImageFolder:
+    """The images of `val/images/` or `train/train/`, whose inner folder is not a class."""
+    if len(folder.children) == 1:
+        ((name, only),) = folder.children.items()
+        names_no_class = _IMAGES_NAME.fullmatch(name) or split_named(name) or name == "unknown"
+        if names_no_class and name.casefold() not in classes and not folder.names:
+            return only
+    return folder
+
+
+def _is_a_copy_of_its_siblings(child: ImageFolder, parent: ImageFolder) -> bool:
+    """Whether an archive was unpacked twice: into `parent`, and into its folder `child`."""
+    if not 2 <= len(child.children) == len(parent.children) - 1:
+        return False
+    if child.children.keys() != parent.children.keys() - {child.name}:
+        return False
+    return all(
+        [f.names for f in inner.folders()] == [f.names for f in parent.children[name].folders()]
+        for name, inner in child.children.items()
+    )
+
+
+def _by_split(top: ImageFolder, source: Source, notes: list[str]) -> dict[str, ImageFolder]:
+    """The children of `top` by their splits, or nothing if they are not splits."""
+    named = defaultdict[str, list[ImageFolder]](list)
+    for name, child in top.children.items():
+        if (split := split_named(name)) and not is_annotation(name):
+            named[split].append(child)
+    if not (trains := named.get(TRAIN)):
+        return {}
+    # A folder called `train` or `bullet train` may be a class, as it would be among vehicles.
+    plain = {s for s, found in named.items() if any(is_only_a_split(f.name) for f in found)}
+    has_partner = TRAIN in plain and bool(plain & {VALIDATION, TEST})
+    has_classes = any(train.children for train in trains) and (TRAIN in plain or len(named) > 1)
+    if not (has_partner or has_classes or all(map(split_named, top.children))):
+        return {}
+    folders = {s: _one_of(found, s, source) for s, found in named.items() if s != UNLABELLED}
+    if unread := [c.path for c in top.children.values() if c not in folders.values()]:
+        origin = source.relative(folders[TRAIN].path)
+        notes.append(f"{source.listed(unread)} is not read: training images come from {origin}")
+    return folders
+
+
+def _one_of(folders: list[ImageFolder], split: str, source: Source) -> ImageFolder:
+    by_name = {folder.name.lower(): folder for folder in folders}
+    if plain := next((name for name in _PLAIN_NAMES if name in by_name), None):
+        return by_name[plain]
+    labelled = [folder for folder in folders if folder.children] or folders[:1]
+    if len(labelled) > 1:
+        raise NoFitError(
+            f"{source.path}: {source.listed(f.path for f in labelled)} could each be the {split} "
+            f"split. Call the one to read {split}, or list the images in a table"
+        )
+    return labelled[0]
+
+
+def _splits_within_classes(top: ImageFolder) -> dict[str, ImageFolder]:
+    """The splits of `cat/train`, `cat/test`, `dog/train` and so on, or nothing."""
+    splits = defaultdict[str, ImageFolder](lambda: ImageFolder(top.path))
+    for label, folder in top.children.items():
+        named = {split_named(name): child for name, child in folder.children.items()}
+        is_plain = all(map(is_only_a_split, folder.children)) and not folder.names
+        if TRAIN not in named or len(named) < len(folder.children) or not is_plain:
+            return {}
+        if len(named[TRAIN].children) > 1:  # These are whole datasets, side by side.
+            return {}
+        for split, child in named.items():
+            splits[split or ""].children[label] = child
+    splits.pop(UNLABELLED, None)
+    return dict(splits) if len(top.children) > 1 else {}
+
+
+def require_classes(folder: ImageFolder, source: Source) -> None:
+    """Refuse to take the children of `folder` for classes, if they seem to be something else."""
+    children = list(folder.children.values())
+    found = f"{source.path}: {source.listed(child.path for child in children)}"
+    if all(map(split_named, folder.children)):
+        raise NoFitError(
+            f"{found} look like splits rather than classes, but none holds training images in a "
+            f"folder for each class. {_REMEDY}"
+        )
+    for child in children:
+        splits = {split_named(name) for name in child.children}
+        copies = sum(name in folder.children for name in child.children.keys() - {child.name}) > 1
+        if copies or (TRAIN in splits and splits & {VALIDATION, TEST}):
+            raise NoFitError(
+                f"{found} are not all classes: {source.relative(child.path)} holds a dataset of "
+                f"its own. Point data_dir at it, or move it away. {_REMEDY}"
+            )
+    if len(set.intersection(*(set(child.children) for child in children))) > 1:
+        raise NoFitError(
+            f"{found} hold folders of the same names, so they look like splits rather than "
+            f"classes. Call them train and val, or give a CSV. {_REMEDY}"
+        )
+    if any(map(_IMAGES_NAME.fullmatch, folder.children)) or all(
+        map(_BATCH_NAME.fullmatch, folder.children)
+    ):
+        raise NoFitError(
+            f"{found} do not look like classes. Put each class in a folder of its own, or give a "
+            f"CSV of paths and labels. {_REMEDY}"
+        )
+    deep = [child for child in children if len(child.children) >= len(children) and not child.names]
+    if len(deep) == sum(bool(child.children) for child in children) == 1:
+        raise NoFitError(
+            f"{found} could be the classes, and so could the folders in "
+            f"{source.relative(deep[0].path)}. For those, point data_dir at it. {_REMEDY}"
+        )

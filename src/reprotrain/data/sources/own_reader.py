@@ -1,0 +1,119 @@
+"""A user's own reader, named by `format: module:function`.
+
+The function takes the source's path and its `format_arguments`, and yields each image with its
+label, and perhaps its split:
+
+    def read(folder: Path, level: int = 1):
+        yield folder / "a.jpg", "cat", "train"
+"""
+
+import inspect
+import io
+import os
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from reprotrain.base.documents import first_problem
+from reprotrain.data.samples import EncodedDataset, EncodedImage
+from reprotrain.data.sources.class_names import is_missing, label_text
+from reprotrain.data.sources.labelled_files import LabelledFile, LabelledSplits
+from reprotrain.data.sources.reading import Reading, Source
+from reprotrain.data.sources.split_names import TEST, TRAIN, VALIDATION, split_named
+from reprotrain.data.sources.unpacking import scratch_folder
+from reprotrain.errors import InputError, quoted, unknown_name
+from reprotrain.own_code import blamed_on, load_function, source_hash
+
+
+def find_own_reading(source: Source) -> Reading:
+    """The reading by the user's function. It depends on that code and on all the source's files."""
+    reference = source.request.format or ""
+
+    def files() -> Iterator[str | Path]:
+        yield from source.other_files
+        yield from source.images.images() if source.is_folder else ()
+
+    read = partial(_read, reference, source)
+    return Reading(f"format names {reference}", files, read, code=source_hash(reference))
+
+
+def checked_arguments(function: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments after a function's first, converted to the types of their annotations."""
+    parameters = list(inspect.signature(function, eval_str=True).parameters.values())[1:]
+    named = {p.name: p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+    any_other = next((p for p in parameters if p.kind is p.VAR_KEYWORD), None)
+    if missing := [n for n, p in named.items() if p.default is p.empty and n not in given]:
+        raise InputError(f"format_arguments needs a value for {missing[0]}")
+    checked = {}
+    for name, value in given.items():
+        if not (parameter := named.get(name, any_other)):
+            raise InputError(f"format_arguments: {unknown_name('argument', name, named)}")
+        kind = Any if parameter.annotation is parameter.empty else parameter.annotation
+        # In a tuple, since pydantic takes no configuration for a model or dataclass itself.
+        adapter = TypeAdapter(tuple[kind], config=ConfigDict(arbitrary_types_allowed=True))  # type: ignore[valid-type]
+        try:
+            (checked[name],) = adapter.validate_python((value,))
+        except ValidationError as error:
+            problem = first_problem(error)
+            raise InputError(f"format_arguments: {name} = {quoted(value)}: {problem}") from None
+    return checked
+
+
+def _read(reference: str, source: Source) -> EncodedDataset:
+    function, found = load_function(reference), LabelledSplits({}, enclosing=[source.root])
+    # Images that come as bytes or pixels wait on disk, so that memory does not grow with them.
+    scratch, seen = scratch_folder(source), set[str]()
+    with blamed_on(reference):
+        arguments = checked_arguments(function, source.request.format_arguments or {})
+        for number, sample in enumerate(function(source.path, **arguments)):
+            origin = f"{reference}, sample {number}"
+            image, label, split = _checked_sample(sample, origin)
+            if isinstance(image, str | os.PathLike):
+                path = os.path.normpath(image if Path(image).exists() else source.root / image)
+            else:
+                (scratch / f"#{number}").write_bytes(_as_file(image, origin))
+                path = str(scratch / f"#{number}")
+            if path in seen:
+                raise InputError(f"{origin}: {path} was yielded already")
+            seen.add(path)
+            found.splits.setdefault(split, []).append(LabelledFile(path, label, origin))
+
+    def load(labels: Mapping[str, int]) -> Iterator[EncodedImage]:
+        for path, label in labels.items():
+            name = source.relative(path.removeprefix(f"{scratch}/"))
+            yield EncodedImage(f"{reference}: {name}", label, Path(path), path=name)
+
+    return found.dataset(source, load)
+
+
+def _checked_sample(sample: object, origin: str) -> tuple[Any, str, str]:
+    if not (isinstance(sample, tuple | list) and len(sample) in (2, 3)):
+        raise InputError(
+            f"{origin}: expected (image, label) or (image, label, split), got {quoted(sample)}"
+        )
+    image, label, split = (*sample, TRAIN)[:3]
+    if np.ndim(label) or is_missing(label_text(label)):
+        raise InputError(f"{origin}: the label is {quoted(label)}; expected a name or a number")
+    if not (known := split_named(str(split))):
+        raise InputError(f"{origin}: {unknown_name('split', split, (TRAIN, VALIDATION, TEST))}")
+    return image, label_text(label), known
+
+
+def _as_file(image: object, origin: str) -> bytes:
+    if isinstance(image, bytes):
+        return image
+    if isinstance(image, np.ndarray) and image.ndim in (2, 3):
+        image = Image.fromarray(image[..., 0] if image.shape[2:] == (1,) else image)
+    if not isinstance(image, Image.Image):
+        raise InputError(
+            f"{origin}: the image is {quoted(image)}; expected a path, a file's bytes, an array "
+            "or an image of Pillow"
+        )
+    form = "TIFF" if image.mode in ("I", "F", "CMYK") else "PNG"
+    image.save(file := io.BytesIO(), form, exif=image.getexif())
+    return file.getvalue()

@@ -1,0 +1,1 @@
+"""Sources that pack many images into each file: arrays, records and shards."""

@@ -1,0 +1,230 @@
+"""Reading images from Parquet or Arrow shards, as Hugging Face's datasets are published and saved.
+
+The small columns are read first, for the classes and the splits. The images then pass through a
+few at a time.
+"""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from reprotrain.data.request import DataRequest
+from reprotrain.data.samples import EncodedDataset, EncodedImage
+from reprotrain.data.sources.class_names import (
+    checked_label,
+    find_class_list,
+    is_missing,
+    label_text,
+)
+from reprotrain.data.sources.columns import (
+    IMAGE_COLUMNS,
+    LABEL_COLUMNS,
+    Column,
+    column_named,
+    find_split_column,
+    guess_labels,
+    split_in_cell,
+    stated_column,
+)
+from reprotrain.data.sources.labelled_files import LabelledFile, LabelledSplits
+from reprotrain.data.sources.reading import NoFitError, Reading, Source
+from reprotrain.data.sources.split_names import (
+    TEST,
+    TRAIN,
+    UNLABELLED,
+    split_named,
+    split_of_file,
+)
+from reprotrain.errors import InputError, concerning, quoted
+
+_ROWS_AT_ONCE = 32
+_BUFFER_BYTES = 2**20
+_NUMBERED_SHARD = re.compile(r"(.*?)\d+-of-(\d+)")
+
+
+def find_parquet(source: Source) -> Reading | None:
+    """The reading of a source with Parquet or Arrow files that hold images' bytes."""
+    files = [f for f in source.files_ending(".parquet", ".arrow") if f.name[:6] != "cache-"]
+    if not (shards := [file for file in files if _image_columns(_schema(file))]):
+        return None
+    return Reading(
+        f"there are images' bytes in {source.listed(shards)}",
+        lambda: [*shards, *find_class_list([shards[0].parent, source.root])],
+        partial(_read, shards, source),
+    )
+
+
+@contextmanager
+def _reading(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, pa.ArrowException) as error:
+        raise NoFitError(
+            f"{file} is not a readable Parquet or Arrow file; its download may be unfinished, or "
+            f"it may be a pointer of Git LFS ({error})"
+        ) from None
+
+
+def _schema(file: Path) -> pa.Schema:
+    with _reading(file), pa.OSFile(str(file)) as stream:
+        if file.suffix.lower() == ".parquet":
+            return pq.read_schema(stream)
+        return pa.ipc.open_stream(stream).schema
+
+
+def _batches(file: Path, columns: list[str]) -> Iterator[pa.RecordBatch]:
+    with _reading(file), pa.OSFile(str(file)) as stream:
+        if file.suffix.lower() != ".parquet":
+            yield from (batch.select(columns) for batch in pa.ipc.open_stream(stream))
+            return
+        # Without a buffer, Arrow would read each group of rows whole.
+        shard = pq.ParquetFile(stream, buffer_size=_BUFFER_BYTES, pre_buffer=False)
+        for group in range(shard.num_row_groups):
+            yield from shard.iter_batches(_ROWS_AT_ONCE, [group], columns, use_threads=False)
+
+
+def _image_columns(schema: pa.Schema) -> list[str]:
+    """The columns of bytes, and those of Hugging Face's pairs of `bytes` and `path`."""
+    return [f.name for f in schema if re.match(r"(large_)?binary|struct<.*bytes: ", str(f.type))]
+
+
+def _image_column(schema: pa.Schema, request: DataRequest) -> str:
+    names = _image_columns(schema)
+    if (position := stated_column(names, request, "image_column")) is None:
+        position = column_named(names, IMAGE_COLUMNS) if names[1:] else 0
+    if position is None:
+        raise InputError(f"the images could be in any of {quoted(names)}; set image_column to one")
+    return names[position]
+
+
+def _class_names(schema: pa.Schema) -> dict[str, tuple[str, ...]]:
+    """The names that Hugging Face keeps for the numbers in each column of labels."""
+    with suppress(ValueError, KeyError, TypeError, AttributeError):
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        return {
+            column: tuple(map(str, feature["names"]))
+            for column, feature in features.items()
+            if "names" in feature
+        }
+    return {}
+
+
+def _require_one_whole_set(shards: list[Path], source: Source) -> None:
+    """Refuse several variants of a dataset side by side, and a set with a missing shard."""
+    homes, numbered = dict[tuple[str, ...], Path](), defaultdict[tuple[Path, str, int], int](int)
+    for shard in shards:
+        folders = Path(source.relative(shard)).parts[:-1]
+        homes.setdefault(
+            tuple(f for f in folders if not (split_named(f) or "=" in f)), shard.parent
+        )
+        if source.is_folder and (match := _NUMBERED_SHARD.match(shard.name)):
+            numbered[shard.parent, match[1], int(match[2])] += 1
+    if len(homes) > 1:
+        raise InputError(
+            f"{source.path} holds several sets of shards, in {source.listed(homes.values())}; "
+            "point data_dir at one"
+        )
+    for (folder, start, promised), count in numbered.items():
+        if count != promised:
+            raise InputError(
+                f"{folder} has {count} shards named {start}*; their names promise {promised}"
+            )
+
+
+def _read(shards: list[Path], source: Source) -> EncodedDataset:
+    _require_one_whole_set(shards, source)
+    request, schema = source.request, _schema(shards[0])
+    found = LabelledSplits({}, enclosing=[shards[0].parent, source.root])
+    splits = {shard: split_of_file(source.relative(shard)) or TRAIN for shard in shards}
+    label_name, unlabelled = None, 0
+    for shard in sorted(shards, key=lambda shard: splits[shard] != TRAIN):
+        columns, names = _small_columns(shard, schema := _schema(shard)), _class_names(schema)
+        with concerning(str(shard)):
+            split_at = find_split_column(columns, request)
+            label_name = label_name or _label_column(columns, split_at, list(names), request)
+        classes, origin, start = names.get(label_name, ()), str(shard), source.relative(shard)
+        found.classes = found.classes or _distinct(classes)
+        labels = dict(columns).get(label_name)
+        if labels is None and splits[shard] not in (TEST, UNLABELLED):
+            raise InputError(f"{shard} has no column {quoted(label_name)}")
+        own_classes = _distinct(classes)
+        for row, label in enumerate(labels or ()):
+            cell = columns[split_at][1][row] if split_at is not None else ""
+            split = split_in_cell(columns[split_at or 0][0], cell) if cell else splits[shard]
+            if not split:
+                raise InputError(f"{shard}, row {row}: unknown split {quoted(cell)}")
+            # Hugging Face writes -1 where it withholds a label.
+            if is_missing(label) or (label == "-1" and (classes or split in (TEST, UNLABELLED))):
+                unlabelled += 1
+                continue
+            if classes and label.isdecimal():
+                label = own_classes[checked_label(int(label), 0, len(classes), origin)]
+            found.splits.setdefault(split, []).append(LabelledFile(f"{start}#{row}", label, origin))
+    if unlabelled:
+        found.notes.append(f"left out {unlabelled:,} images that have no label")
+    return found.dataset(source, partial(_images, shards, source))
+
+
+def _distinct(classes: tuple[str, ...]) -> tuple[str, ...]:
+    """The names, with its number after each that an earlier class has too."""
+    first = {name: number for number, name in reversed(list(enumerate(classes)))}
+    return tuple(name if first[name] == n else f"{name} ({n})" for n, name in enumerate(classes))
+
+
+def _small_columns(shard: Path, schema: pa.Schema) -> list[Column]:
+    cells = {
+        f.name: list[str]()
+        for f in schema
+        if not re.search("binary|struct|list<.*(float|double)", str(f.type))
+    }
+    for batch in _batches(shard, list(cells)) if cells else ():
+        for name, column in cells.items():
+            column += map(label_text, batch[name].to_pylist())
+    return list(cells.items())
+
+
+def _label_column(
+    columns: list[Column], split: int | None, with_names: list[str], request: DataRequest
+) -> str:
+    names = [name for name, _ in columns]
+    if (position := stated_column(names, request, "label_column")) is None:
+        position = column_named(names, LABEL_COLUMNS)
+    if position is not None:
+        return names[position]
+    if len(with_names) > 1:
+        raise InputError(f"the labels could be in any of {quoted(with_names)}; set label_column")
+    guess = with_names or guess_labels([c for n, c in enumerate(columns) if n != split])
+    if not guess or guess[0] not in names:
+        raise InputError(
+            f"none of the columns {quoted(names)} seems to be labels; set label_column"
+        )
+    return guess[0]
+
+
+def _images(
+    shards: list[Path], source: Source, labels: Mapping[str, int]
+) -> Iterator[EncodedImage]:
+    wanted = {path.rpartition("#")[0] for path in labels}
+    for shard in (shard for shard in shards if source.relative(shard) in wanted):
+        with concerning(str(shard)):
+            column = _image_column(_schema(shard), source.request)
+        cells = (cell for batch in _batches(shard, [column]) for cell in batch[0])
+        for row, cell in enumerate(cells):
+            if (path := f"{source.relative(shard)}#{row}") not in labels:
+                continue
+            content, name = cell.as_py(), None
+            if isinstance(content, dict):
+                content, name = content["bytes"], content.get("path")
+            yield EncodedImage(
+                f"{shard}, row {row}",
+                labels[path],
+                content or (shard.parent / name if name else b""),
+                path=f"{path} ({name})" if name else path,
+            )

@@ -1,0 +1,190 @@
+"""Reading tables in which each row has an image's pixels: a column for each, or all in one cell."""
+
+import math
+import re
+from collections import Counter, defaultdict
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reprotrain.data.request import DataRequest
+from reprotrain.data.samples import PixelDataset
+from reprotrain.data.sources.class_names import find_class_list, label_text, read_class_list
+from reprotrain.data.sources.columns import (
+    LABEL_COLUMNS,
+    Column,
+    column_named,
+    find_split_column,
+    guess_labels,
+    split_in_cell,
+    stated_column,
+)
+from reprotrain.data.sources.packed.pixel_splits import RawSplit, dataset_from_raw
+from reprotrain.data.sources.reading import NoFitError, Reading, Source, shallowest
+from reprotrain.data.sources.split_names import TRAIN, split_of_file
+from reprotrain.data.sources.user_files import (
+    is_image_name,
+    numbered_rows,
+    opening_rows,
+    read_text,
+)
+from reprotrain.errors import InputError, concerning, quoted
+
+_LEAST_PIXELS = 64
+_ROWS_BEFORE_DATA = 20
+_OPENING_CHARACTERS = 2**20
+_NUMBER = re.compile(r"-?\d+([.,]\d*)?(e[-+]?\d+)?", re.IGNORECASE)
+_MOST_FILES = 16
+
+
+class _PixelTable(NamedTuple):
+    """How a table of pixels is written."""
+
+    path: Path
+    delimiter: str
+    first_line: int
+    # Empty names, if there is no header.
+    header: list[str]
+    # The columns of the pixels, or the one column that has them all.
+    pixels: list[int]
+
+
+def find_pixel_rows(source: Source) -> Reading | None:
+    """The reading of a source whose tables have a row of pixels for each image."""
+    files = shallowest(source.files_ending(".csv", ".tsv"))[:_MOST_FILES]
+    tables = [table for file in files if (table := _layout(file, source.request))]
+    labelled = [table for table in tables if len(table.pixels) < len(table.header)]
+    if tables and not labelled:
+        raise NoFitError(f"{tables[0].path} has rows of pixels, but no column of labels")
+    if not labelled:
+        return None
+    return Reading(
+        f"there are rows of pixels in {source.listed(table.path for table in labelled)}",
+        lambda: [*(table.path for table in labelled), *find_class_list([files[0].parent])],
+        partial(_read, labelled, source),
+    )
+
+
+def _layout(file: Path, request: DataRequest) -> _PixelTable | None:
+    with suppress(InputError):
+        text = read_text(file)[:_OPENING_CHARACTERS]
+        for delimiter, rows in opening_rows(file, text, _ROWS_BEFORE_DATA):
+            above = list[str]()
+            for line, cells in rows:
+                packed = [n for n, cell in enumerate(cells) if _are_pixels(_unpacked(cell))]
+                # pandas names columns 0, 1, 2 and so on, unless it is told otherwise.
+                is_header = not above and _counts_up(cells)
+                if (packed or _are_pixels(cells)) and not is_header:
+                    header = above if len(above) == len(cells) else [""] * len(cells)
+                    pixels = packed[:1] or _pixel_columns(header, request)
+                    return _PixelTable(file, delimiter, line, header, pixels) if pixels else None
+                above = cells if sum(map(bool, cells)) > 1 else above
+    return None
+
+
+def _unpacked(cell: str) -> list[str]:
+    return cell.strip("[]").replace(", ", " ").split()
+
+
+def _are_pixels(cells: list[str]) -> bool:
+    numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in cells)
+    return numbers >= max(_LEAST_PIXELS, len(cells) - 4) and not any(map(is_image_name, cells))
+
+
+def _counts_up(cells: list[str]) -> bool:
+    numbers = [int(cell) for cell in cells if cell.isdecimal()]
+    return len(numbers) > 1 and numbers[1:-1] == list(
+        range(numbers[1], numbers[1] + len(numbers) - 2)
+    )
+
+
+def _pixel_columns(header: list[str], request: DataRequest) -> list[int]:
+    """The columns that are named alike but for their numbers; without a header, all but one."""
+    width = len(header)
+    if not any(header):
+        size = math.prod(request.pixel_shape) if request.pixel_shape else math.isqrt(width) ** 2
+        label = stated_column(header, request, "label_column") or 0
+        return [n for n in range(width) if n != label or size == width]
+    forms = [re.sub(r"\d+", "0", name) for name in header]
+    ((form, count),) = Counter(forms).most_common(1)
+    return [n for n in range(width) if forms[n] == form] if count >= _LEAST_PIXELS else []
+
+
+def _read(tables: list[_PixelTable], source: Source) -> PixelDataset:
+    splits, label_name = dict[str, RawSplit](), None
+    tables = sorted(tables, key=lambda t: split_of_file(source.relative(t.path)) != TRAIN)
+    for table in tables:
+        images, columns = _cells(table)
+        with concerning(str(table.path)):
+            split_at = find_split_column(columns, source.request)
+            labels = _labels(table, columns, split_at, source.request, label_name)
+        if not labels:  # A competition's test images.
+            continue
+        label_name, rows = labels[0], defaultdict[str, list[int]](list)
+        whole = (source.is_folder and split_of_file(source.relative(table.path))) or TRAIN
+        for row in range(len(images)):
+            cell = columns[split_at][1][row] if split_at is not None else ""
+            if not (split := split_in_cell(columns[split_at or 0][0], cell) if cell else whole):
+                raise InputError(f"{table.path}: unknown split {quoted(cell)}")
+            rows[split].append(row)
+        for split, own in rows.items():
+            if split in splits:
+                raise InputError(
+                    f"both {splits[split].where} and {table.path} have rows of pixels for the "
+                    f"{split} split; point data_dir at one"
+                )
+            texts = [label_text(labels[1][row]) for row in own]
+            splits[split] = RawSplit(str(table.path), images[own], texts)
+    return dataset_from_raw(splits, read_class_list([tables[0].path.parent]), source.request)
+
+
+def _labels(
+    table: _PixelTable,
+    columns: list[Column],
+    split: int | None,
+    request: DataRequest,
+    earlier: str | None,
+) -> Column | None:
+    """The column of the labels. `earlier` is its name in the training table, if this is another."""
+    if earlier and earlier not in table.header:
+        return None
+    if (position := stated_column(table.header, request, "label_column")) is None:
+        position = table.header.index(earlier) if earlier else None
+    if position is None:
+        position = column_named(table.header, LABEL_COLUMNS)
+    if position is not None:
+        return columns[position]
+    guess = guess_labels([c for n, c in enumerate(columns) if c[1] and n != split])
+    if not guess and earlier is None:
+        raise InputError(
+            "it has rows of pixels, but no column seems to be labels; set label_column"
+        )
+    return guess or (None if any(table.header) else columns[0])
+
+
+def _cells(table: _PixelTable) -> tuple[NDArray[Any], list[Column]]:
+    """The pixels of each row, and every column, of which those of pixels are left empty."""
+    others = {n: list[str]() for n in set(range(len(table.header))) - set(table.pixels)}
+    images = list[NDArray[Any]]()
+    for line, cells in numbered_rows(table.path, read_text(table.path), table.delimiter):
+        if line < table.first_line or cells == table.header:
+            continue
+        where = f"{table.path}, line {line}"
+        if len(cells) != len(table.header):
+            raise InputError(f"{where}: the row has {len(cells)} cells, not {len(table.header)}")
+        texts = [cells[n] for n in table.pixels]
+        texts = texts if texts[1:] else _unpacked(texts[0])
+        try:
+            values = np.array(" ".join(texts).replace(",", ".").split(" "), np.float32)
+        except ValueError as error:
+            raise InputError(f"{where}: a pixel is not a number ({error})") from None
+        if images and len(values) != len(images[0]):
+            raise InputError(f"{where}: the row has {len(values)} pixels, not {len(images[0])}")
+        images.append(values)
+        for n, column in others.items():
+            column.append(cells[n])
+    return np.stack(images), [(name, others.get(n, ())) for n, name in enumerate(table.header)]

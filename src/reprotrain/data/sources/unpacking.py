@@ -1,0 +1,139 @@
+"""Unpacking zip and tar archives into the cache for as long as they are read, within limits."""
+
+import lzma
+import os
+import shutil
+import tarfile
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path, PureWindowsPath
+
+from reprotrain.base.atomic import PARTIAL_SUFFIX, remove_abandoned_partials
+from reprotrain.data.download import cache_folder
+from reprotrain.data.sources.reading import Source
+from reprotrain.data.sources.user_files import decode_text, subfolders, visible_entries
+from reprotrain.errors import InputError, quoted
+
+TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+ARCHIVE_SUFFIXES = (".zip", *TAR_SUFFIXES)
+ARCHIVE_ERRORS = (
+    *(OSError, EOFError, zlib.error, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile),
+    *(RuntimeError, NotImplementedError),  # zipfile's, for a password and for an unknown method.
+)
+# Archives may unpack to this many times their size, or to `_ALWAYS_ALLOWED` bytes if that is more.
+MAX_GROWTH, _ALWAYS_ALLOWED = 100, 2**28
+MAX_MEMBERS = 2_000_000
+MAX_NESTING = 3
+_ZIP_NAME_IS_UTF8 = 0x800
+
+
+class Allowance:
+    """What some archives, with any inside them, may still unpack to."""
+
+    def __init__(self, archives: list[Path], on_disk: bool = True) -> None:
+        self._limit = max(MAX_GROWTH * sum(a.stat().st_size for a in archives), _ALWAYS_ALLOWED)
+        self._free = shutil.disk_usage(cache_folder()).free if on_disk else self._limit
+        self._bytes = self._members = 0
+
+    def take(self, archive: Path, name: str, size: int) -> None:
+        """Count a member before it is unpacked, and refuse it if it is too much or leads out."""
+        path = PureWindowsPath(name)  # This knows both kinds of slash, and drives.
+        if path.root or (path.drive and name[2:3] in "/\\") or ".." in path.parts:
+            raise InputError(f"{archive}: {quoted(name)} would be unpacked out of its folder")
+        self._bytes, self._members = self._bytes + size, self._members + 1
+        if self._members > MAX_MEMBERS:
+            raise InputError(f"{archive} has more than the limit of {MAX_MEMBERS:,} files")
+        if self._bytes > self._limit:
+            raise InputError(
+                f"{archive} unpacks to more than the limit of {self._limit:,} bytes, which is "
+                f"{MAX_GROWTH} times its size or else 256 MiB. If you trust it, unpack it yourself"
+            )
+        if self._bytes > self._free:
+            raise InputError(
+                f"{archive} unpacks to more than the {self._free:,} bytes that are free in "
+                f"{cache_folder()}; unpack it elsewhere, or set REPROTRAIN_CACHE"
+            )
+
+
+def tar_members(
+    archive: Path, allowance: Allowance
+) -> Iterator[tuple[tarfile.TarFile, tarfile.TarInfo]]:
+    """Each member of a tar archive in turn, once its header has been found within the limits."""
+    try:
+        with tarfile.open(archive) as tar:
+            while member := tar.next():
+                allowance.take(archive, member.name, member.size)
+                yield tar, member
+    except ARCHIVE_ERRORS as error:
+        raise InputError(f"{archive} is truncated or unreadable: {error}") from None
+
+
+def scratch_folder(source: Source) -> Path:
+    """An empty folder in the cache, which lasts until `source.cleanup` is closed."""
+    (home := cache_folder() / "unpacked").mkdir(parents=True, exist_ok=True)
+    remove_abandoned_partials(home)
+    # Under such a name, the next unpacking removes it if this process is killed.
+    scratch = tempfile.TemporaryDirectory(f".{os.getpid()}{PARTIAL_SUFFIX}", ".", home)
+    return Path(source.cleanup.enter_context(scratch))
+
+
+def unpackings(source: Source) -> Iterator[Source]:
+    """The source with each archive as a folder; then with those in them unpacked, and so on."""
+    scratch, allowance = scratch_folder(source), Allowance(source.files_ending(*ARCHIVE_SUFFIXES))
+    for depth in range(MAX_NESTING):
+        folder = scratch / str(depth) / source.path.resolve().name
+        folder.mkdir(parents=True)
+        archives = set(source.files_ending(*ARCHIVE_SUFFIXES))
+        # The other files are linked last, so that nothing is ever unpacked through a link.
+        for archive in sorted(archives):
+            target = folder / _without_suffix(source.relative(archive))
+            is_zip = archive.suffix.lower() == ".zip"
+            (_unzip if is_zip else _untar)(
+                archive, target if source.is_folder else folder, allowance
+            )
+        for file in (*source.other_files, *(source.images.images() if source.is_folder else ())):
+            place = folder / source.relative(file)
+            if file not in archives and not os.path.lexists(place):
+                place.parent.mkdir(parents=True, exist_ok=True)
+                place.symlink_to(Path(file).absolute())
+        while len(visible_entries(folder)) == 1 and subfolders(folder):
+            folder = subfolders(folder)[0]
+        yield (source := Source(folder, source.request, source.cleanup))
+    raise InputError(
+        f"{source.request.path} has archives within archives, more than {MAX_NESTING} deep"
+    )
+
+
+def _without_suffix(name: str) -> str:
+    suffix = next(suffix for suffix in ARCHIVE_SUFFIXES if name.lower().endswith(suffix))
+    return name[: -len(suffix)]
+
+
+def _untar(archive: Path, target: Path, allowance: Allowance) -> None:
+    for tar, member in tar_members(archive, allowance):
+        try:
+            tar.extract(member, target, set_attrs=False, filter="data")
+        except (tarfile.FilterError, KeyError):
+            raise InputError(
+                f"{archive}: {quoted(member.name)} is a device, or a link out of its folder"
+            ) from None
+        except ARCHIVE_ERRORS as error:
+            raise InputError(f"{archive} is truncated or unreadable: {error}") from None
+
+
+def _unzip(archive: Path, target: Path, allowance: Allowance) -> None:
+    try:
+        with zipfile.ZipFile(archive) as opened:
+            # zipfile reads no more of a member than its stated size, so all is checked first.
+            for member in opened.infolist():
+                allowance.take(archive, member.filename, member.file_size)
+            for member in opened.infolist():
+                if not member.flag_bits & _ZIP_NAME_IS_UTF8:  # macOS writes UTF-8 all the same.
+                    written = member.filename.encode("cp437")
+                    member.filename = decode_text(written, ("utf_8", "cp437"))
+                member.filename = member.filename.replace("\\", "/")
+                opened.extract(member, target)
+    except ARCHIVE_ERRORS as error:
+        raise InputError(f"{archive} is truncated or unreadable: {error}") from None

@@ -1,0 +1,188 @@
+"""Writing image files into a store. Each is decoded once, and only a few are in memory at a time.
+
+Two things are known only when every image has been seen: the range of values in deep images, and
+which images are copies. In the few sources where either matters, the splits are written again.
+"""
+
+import hashlib
+import logging
+import os
+import warnings
+from array import array
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from reprotrain.base.cores import parallel_map
+from reprotrain.data.copies import (
+    as_fingerprints,
+    count_copies,
+    held_out_with_copies,
+    shuffling_key,
+)
+from reprotrain.data.file_checks import CheckedImage, UnreadableFile, check_image, readable_only
+from reprotrain.data.progress_bar import with_progress
+from reprotrain.data.samples import EncodedDataset, EncodedImage, HoldOut
+from reprotrain.data.store.reader import DIGEST_BYTES, Manifest, split_file
+from reprotrain.data.store.writer import image_manifest, in_batches
+from reprotrain.data.viewing import ValueRange, window_for
+from reprotrain.errors import InputError, quoted
+
+logger = logging.getLogger(__name__)
+
+_SPLITS = ("train", "validation")
+_SCHEMA = pa.schema(
+    {
+        "image": pa.binary(),
+        "label": pa.int32(),
+        "boxes": pa.binary(),
+        "digest": pa.binary(DIGEST_BYTES),
+        "path": pa.binary(),  # A file's name need not be UTF-8.
+    }
+)
+# A row's share of a batch's bytes beside its image, so that tiny images make small batches too.
+_ROW_BYTES = 2**12
+
+
+class _Written:
+    """What is kept of each image that was written, in a few dozen bytes, and of those skipped."""
+
+    def __init__(self, skip_broken: bool, window: ValueRange | None, upright: bool) -> None:
+        self._skip_broken = skip_broken
+        self._check = partial(check_image, pixel_range=window, upright=upright)
+        self.labels, self.digests, self.prints = array("i"), bytearray(), bytearray()
+        self.corrections = Counter[str]()
+        self.skipped = list[UnreadableFile]()
+        self.first_problem_by_class = dict[int, str]()
+        # The windows that deep images would have chosen for themselves, and their joint extremes.
+        self.own_windows = set[ValueRange]()
+        self.extremes: ValueRange | None = None
+
+    def write(self, path: Path, images: Iterable[EncodedImage]) -> int:
+        """Write the images to the Arrow file at `path`, and return how many are readable."""
+        before = len(self.labels)
+        with pa.ipc.new_file(str(path), _SCHEMA) as writer, warnings.catch_warnings():
+            # Pillow warns of images over our own size limit, and of damaged tags that we pass over.
+            warnings.filterwarnings("ignore", module="PIL")
+            for batch in in_batches(self._rows(images), lambda row: len(row[0]) + _ROW_BYTES):
+                writer.write_batch(pa.record_batch(list(zip(*batch, strict=True)), _SCHEMA))
+        return len(self.labels) - before
+
+    def _rows(
+        self, images: Iterable[EncodedImage]
+    ) -> Iterator[tuple[bytes, int, bytes, bytes, bytes]]:
+        for source, result in parallel_map(lambda i: (i, self._check(i)), images):
+            if isinstance(result, UnreadableFile):
+                self.first_problem_by_class.setdefault(source.label, result.problem)
+            for image in readable_only([result], self.skipped if self._skip_broken else None):
+                self._note(image)
+                path = os.fsencode(source.path or source.where)
+                yield image.image, image.label, image.boxes, image.digest, path
+
+    def _note(self, image: CheckedImage) -> None:
+        self.labels.append(image.label)
+        self.digests += image.digest
+        self.prints += image.fingerprint
+        self.corrections.update(image.corrections)
+        if image.extremes:
+            values = (*image.extremes, *(self.extremes or ()))
+            self.extremes = min(values), max(values)
+            if len(self.own_windows) < 2:
+                self.own_windows.add(window_for(image.extremes))
+
+
+def write_image_files(
+    folder: Path, dataset: EncodedDataset, skip_broken: bool, pixel_range: ValueRange | None = None
+) -> Manifest:
+    """Check a dataset of image files, write it into `folder`, and return its manifest.
+
+    The content hash is of each split's sorted digests, so the files' names and order do not count.
+    `pixel_range` has the values of black and white in images of more than 8 bits. Without it, one
+    range is chosen for all of them, so that a dark image stays darker than a bright one.
+    """
+    written = _Written(skip_broken, pixel_range, dataset.upright)
+    counts = [
+        written.write(split_file(folder, name), with_progress(images, f"Preparing {name} images"))
+        for name, images in zip(_SPLITS, (dataset.train, dataset.validation), strict=True)
+    ]
+    window = written.extremes and (pixel_range or window_for(written.extremes))
+    if not pixel_range and len(written.own_windows) > 1:
+        return write_image_files(folder, dataset, skip_broken, window)
+    labels, prints = np.array(written.labels, np.int32), as_fingerprints(written.prints)
+    _require_every_class(dataset.classes, labels, written.first_problem_by_class)
+    held_out = np.arange(len(labels)) >= counts[0]
+    if dataset.hold_out and (not counts[1] or count_copies(prints[~held_out], prints[held_out])[0]):
+        held_out = _split_again(folder, dataset.hold_out, labels, prints, held_out)
+    digests = np.frombuffer(written.digests, f"S{DIGEST_BYTES}")
+    content, sizes = hashlib.sha256(), {}
+    for name, side in zip(_SPLITS, (~held_out, held_out), strict=True):
+        if not side.any() and (name == "validation" or dataset.train):
+            raise InputError(f"the {name} split has no readable image")
+        content.update(int(side.sum()).to_bytes(8) + np.sort(digests[side]).tobytes())
+        sizes[name] = np.bincount(labels[side], minlength=len(dataset.classes)).tolist()
+    for label in written.first_problem_by_class if dataset.train else ():
+        if not sizes["train"][label]:
+            logger.warning("no training image of the class %r is left", dataset.classes[label])
+    if written.skipped:
+        logger.warning("skipped %d broken images in all", len(written.skipped))
+    leaked, repeated = count_copies(prints[~held_out], prints[held_out])
+    return image_manifest(dataset.classes, sizes, content.hexdigest(), None).model_copy(
+        update={
+            "skipped_images": len(written.skipped),
+            "leaked_images": leaked,
+            "repeated_images": repeated,
+            "corrected_images": dict(sorted(written.corrections.items())),
+            "pixel_range": window,
+        }
+    )
+
+
+def _require_every_class(
+    classes: tuple[str, ...], labels: NDArray[np.int32], problems: dict[int, str]
+) -> None:
+    if vanished := problems.keys() - set(np.unique(labels).tolist()):
+        label = min(vanished)
+        raise InputError(
+            f"no image of the class {quoted(classes[label])} can be read: {problems[label]}"
+        )
+
+
+def _batches(files: Iterable[Path]) -> Iterator[pa.RecordBatch]:
+    for path in files:
+        with pa.OSFile(str(path)) as file:  # Not mapped, so that memory does not grow with it.
+            reader = pa.ipc.open_file(file)
+            yield from map(reader.get_batch, range(reader.num_record_batches))
+
+
+def _split_again(
+    folder: Path,
+    hold_out: HoldOut,
+    labels: NDArray[np.int32],
+    prints: NDArray[np.bytes_],
+    as_it_is: NDArray[np.bool_],
+) -> NDArray[np.bool_]:
+    """Move images between the written splits to keep copies together; return which are held out."""
+    files = [split_file(folder, name) for name in _SPLITS]
+    paths = (os.fsdecode(path) for batch in _batches(files) for path in batch["path"].to_pylist())
+    shuffle = np.fromiter((shuffling_key(0, path, hold_out.seed)[1] for path in paths), np.int64)
+    order = np.lexsort((prints, shuffle, labels))
+    held_out = held_out_with_copies(order, labels, prints, hold_out.share)
+    if held_out is None:
+        return as_it_is
+    earlier, start = [file.rename(file.with_suffix(".earlier")) for file in files], 0
+    with ExitStack() as stack:
+        writers = [stack.enter_context(pa.ipc.new_file(str(file), _SCHEMA)) for file in files]
+        for batch in _batches(earlier):
+            side, start = held_out[start : start + len(batch)], start + len(batch)
+            for writer, rows in zip(writers, (~side, side), strict=True):
+                if rows.any():
+                    writer.write_batch(batch.filter(rows))
+    for file in earlier:
+        file.unlink()
+    return held_out
