@@ -35,6 +35,7 @@ def prepared(folder, content, **request):
         pytest.param(
             image_bytes(ORANGE, "JPEG", progressive=True), (250, 120, 10), id="progressive"
         ),
+        pytest.param(image_bytes(ORANGE, "AVIF", quality=100), (250, 120, 10), id="AVIF"),
         pytest.param(image_bytes(ORANGE, "GIF"), (250, 120, 10), id="palette"),
         pytest.param(image_bytes(ORANGE, "WEBP"), (250, 120, 10), id="WebP"),
         pytest.param(image_bytes(ORANGE[..., 1], "JPEG"), (120,) * 3, id="grey JPEG"),

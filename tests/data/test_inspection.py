@@ -49,16 +49,18 @@ def test_a_broken_image_is_named_and_fails_the_command(tmp_path, capsys):
     main(["inspect", str(source), "--skip-broken"])
 
 
-def test_a_large_source_is_counted_whole_and_its_sample_shows_a_leak(tmp_path, monkeypatch):
+def test_a_large_source_is_counted_whole_with_its_leak(tmp_path, monkeypatch):
     monkeypatch.setattr(inspection, "MOST_IMAGES", 5)
     monkeypatch.setattr(inspection, "_LEAST_OF_A_CLASS", 0)
-    files = laid_out("train/{label}/{n}.jpg") | laid_out("val/{label}/x{n}.jpg", SAMPLES[::-1])
+    files = laid_out("train/{label}/{n}.jpg") | laid_out("val/{label}/x{n}.jpg", SAMPLES[:12])
+    files |= laid_out("val/{label}/{n}.jpg", [(n + 20, c, s) for n, c, s in SAMPLES[12:]])
     request = DataRequest(data_dir=str(write_files(tmp_path, files)))
     with inspection.inspect_source(request) as found:
         assert found.class_sizes == {"train": (6, 6, 6), "validation": (6, 6, 6)}
-        assert (found.is_sampled, found.store.manifest.leaked_images) == (True, 5)
+        assert (found.sizes.total(), found.leaked_images) == (10, 12)
+        assert found.warnings[-1].startswith("12 of 18 validation images")
     with inspection.inspect_source(request, everything=True) as found:
-        assert (found.is_sampled, found.store.manifest.leaked_images) == (False, 18)
+        assert (found.sizes.total(), found.leaked_images) == (36, 12)
 
 
 def test_the_sheet_has_a_row_for_each_class_and_view(read):

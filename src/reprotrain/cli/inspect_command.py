@@ -71,6 +71,8 @@ def _as_data(found: Inspection) -> dict[str, Any]:
         manifest = found.store.manifest
         described |= manifest.model_dump(exclude={"format_version", "summary", *described})
         described |= {
+            "leaked_images": found.leaked_images,
+            "repeated_images": found.repeated_images,
             "opened_images": found.sizes.total(),
             "grey_images": found.grey_images,
             "sizes": {f"{w}x{h}": count for (w, h), count in found.sizes.most_common()},
@@ -108,8 +110,8 @@ def _findings(found: Inspection, manifest: Manifest) -> Iterator[str]:
         yield f"Recognised: {summary.name}, by its {summary.match}."
     if found.is_sampled:
         yield (
-            f"Opened: a sample of {opened:,} images, which the rest is about. --all opens each of "
-            f"the {sum(train) + sum(validation):,}."
+            f"Opened: {opened:,} of {sum(train) + sum(validation):,} images. The others count "
+            "below only as duplicates, if their files are equal; --all opens every one."
         )
     by_area = sorted(found.sizes.elements(), key=lambda size: size[0] * size[1])
     least, middle, most = (
@@ -126,8 +128,8 @@ def _findings(found: Inspection, manifest: Manifest) -> Iterator[str]:
         black, white = manifest.pixel_range
         yield f"Range: {black:g} is black and {white:g} is white; pixel_range sets others."
     yield (
-        f"Duplicates: {manifest.repeated_images:,} within a split, and "
-        f"{manifest.leaked_images or 0:,} in validation that are also trained on."
+        f"Duplicates: {found.repeated_images:,} within a split, and "
+        f"{found.leaked_images:,} in validation that are also trained on."
     )
     yield f"Skipped: {manifest.skipped_images:,} that cannot be read."
     if 0 < sum(validation) < _FEW_TO_VALIDATE:

@@ -8,13 +8,15 @@ import os
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
+from reprotrain.data.copies import Fingerprints, as_fingerprints, count_copies
+from reprotrain.data.file_checks import FINGERPRINT_BYTES
 from reprotrain.data.prepare import open_request, write_store
 from reprotrain.data.request import DataRequest
 from reprotrain.data.samples import (
@@ -23,11 +25,11 @@ from reprotrain.data.samples import (
     LabelledImages,
     SequenceDataset,
 )
-from reprotrain.data.store.reader import Store
+from reprotrain.data.store.reader import Store, leakage_note
 
 SPLITS = ("train", "validation")
 # A split of more images or bytes than this is sampled.
-MOST_IMAGES, MOST_BYTES = 3000, 2**27
+MOST_IMAGES, MOST_BYTES = 2000, 2**26
 # Each class has at least this many images in a sample, so that the contact sheet shows it.
 _LEAST_OF_A_CLASS, _CLASSES_KEPT = 4, 40
 _BYTES_HASHED = 2**10
@@ -47,6 +49,10 @@ class Inspection:
     store: Store | None = None
     # Each split's images per class, whether they were opened or not.
     class_sizes: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    # Validation images that are trained on too, and images that repeat one of their own split.
+    # Those that were not opened count if their files are equal.
+    leaked_images: int = 0
+    repeated_images: int = 0
     # Of the opened images: the number of each width and height, and the number that are grey.
     sizes: Counter[tuple[int, int]] = field(default_factory=Counter)
     grey_images: int = 0
@@ -67,17 +73,16 @@ def inspect_source(request: DataRequest, everything: bool = False) -> Iterator[I
     request.check()
     with tempfile.TemporaryDirectory() as folder:
         with _collected_warnings() as warnings, open_request(request) as opened:
-            dataset, counts = opened.dataset, None
+            dataset = opened.dataset
             found = Inspection(
                 opened.format, opened.why, dataset.classes, opened.encodings, warnings
             )
             if isinstance(dataset, EncodedDataset) and not everything:
-                dataset, counts = _sampled(dataset)
+                dataset = _sampled(dataset, found)
             if not isinstance(dataset, SequenceDataset):
                 lenient = request.model_copy(update={"skip_broken": True})
                 store = write_store(dataset, lenient, Path(folder, "store"), opened.encodings)
                 found.store, found.classes = store, store.manifest.classes
-                found.class_sizes = counts or store.manifest.class_sizes
                 _measure(found, store)
         yield found
 
@@ -100,53 +105,77 @@ def _collected_warnings() -> Iterator[list[str]]:
         logger.propagate = propagated
 
 
-def _sampled(dataset: EncodedDataset) -> tuple[EncodedDataset, dict[str, tuple[int, ...]] | None]:
-    """The dataset itself if it is small; else a sample, and each whole split's images per class."""
-    (train, in_train), (validation, in_validation) = map(
-        _sample, (dataset.train, dataset.validation)
-    )
-    if len(train) + len(validation) == in_train.total() + in_validation.total():
-        return replace(dataset, train=train, validation=validation), None
-    counts = {
-        split: tuple(counted[label] for label in range(len(dataset.classes)))
-        for split, counted in zip(SPLITS, (in_train, in_validation), strict=True)
-    }
-    return replace(dataset, train=train, validation=validation), counts
+class _Sample:
+    """Some of a split's images, chosen by a hash of their content, and a tally of all of them."""
+
+    def __init__(self, images: Iterable[EncodedImage]) -> None:
+        self.counts, self.images = Counter[int](), list[EncodedImage]()
+        # A hash of each image's middle, with its file or else a hash of the whole.
+        self._marks = list[tuple[bytes, Path | bytes]]()
+        heap, size = list[tuple[bytes, int, int, EncodedImage]](), 0
+        for position, image in enumerate(images):
+            key, length = _middle_hash_and_size(content := image.content)
+            if length:
+                self._marks.append((key, content if isinstance(content, Path) else _hash(content)))
+            self.counts[image.label] += 1
+            if self.counts[image.label] <= _LEAST_OF_A_CLASS and image.label < _CLASSES_KEPT:
+                self.images.append(image)
+                continue
+            heapq.heappush(heap, (key, position, length, image))
+            size += length
+            while len(heap) > MOST_IMAGES or size > MOST_BYTES:
+                size -= heapq.heappop(heap)[2]
+        self.images += [entry[3] for entry in heap]
+        self.keys = Counter(key for key, _ in self._marks)
+
+    def suspects(self, keys: Counter[bytes]) -> Fingerprints:
+        """The hash of each whole file whose middle is that of another, by the tally `keys`."""
+        wholes = (whole for key, whole in self._marks if keys[key] > 1)
+        hashes = (_hash(w.read_bytes()) if isinstance(w, Path) else w for w in wholes)
+        return as_fingerprints(b"".join(hashes))
 
 
-def _sample(images: Iterable[EncodedImage]) -> tuple[list[EncodedImage], Counter[int]]:
-    """The images whose content has the greatest hashes, and the number of all in each class.
-
-    Copies of a file have one hash, so they are sampled together and a leak shows.
-    """
-    counts, firsts, size = Counter[int](), [], 0
-    heap = list[tuple[bytes, int, int, EncodedImage]]()
-    for position, image in enumerate(images):
-        counts[image.label] += 1
-        if counts[image.label] <= _LEAST_OF_A_CLASS and image.label < _CLASSES_KEPT:
-            firsts.append(image)
-            continue
-        key, length = _hash_and_size(image.content)
-        heapq.heappush(heap, (key, position, length, image))
-        size += length
-        while len(heap) > MOST_IMAGES or size > MOST_BYTES:
-            size -= heapq.heappop(heap)[2]
-    return firsts + [entry[3] for entry in heap], counts
+def _sampled(dataset: EncodedDataset, found: Inspection) -> EncodedDataset:
+    """A sample of a large dataset, whose counts as a whole go into `found`."""
+    train, validation = samples = _Sample(dataset.train), _Sample(dataset.validation)
+    if any(len(sample.images) < sample.counts.total() for sample in samples):
+        for split, sample in zip(SPLITS, samples, strict=True):
+            found.class_sizes[split] = tuple(sample.counts[n] for n in range(len(dataset.classes)))
+        keys = train.keys + validation.keys
+        copies = [sample.suspects(keys) for sample in samples]
+        if dataset.hold_out:  # Our own split will keep them together.
+            copies = [np.concatenate(copies), copies[0][:0]]
+        found.leaked_images, found.repeated_images = count_copies(*copies)
+    return replace(dataset, train=train.images, validation=validation.images)
 
 
-def _hash_and_size(content: bytes | Path) -> tuple[bytes, int]:
+def _hash(content: bytes) -> bytes:
+    return hashlib.sha256(content).digest()[:FINGERPRINT_BYTES]
+
+
+def _middle_hash_and_size(content: bytes | Path) -> tuple[bytes, int]:
     """A hash of the middle of a file, which is quick to read, and the file's size."""
-    try:
-        if isinstance(content, Path) and not content.is_file():
-            raise OSError
-        with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as file:
-            file.seek((size := file.seek(0, os.SEEK_END)) // 2)
-            return hashlib.sha256(file.read(_BYTES_HASHED)).digest(), size
-    except (OSError, ValueError):
-        return b"\xff" * 32, 0  # A missing file is always in the sample.
+    with suppress(OSError, ValueError):
+        if isinstance(content, bytes) or content.is_file():
+            with (
+                io.BytesIO(content) if isinstance(content, bytes) else content.open("rb", 0) as file
+            ):
+                file.seek((size := file.seek(0, os.SEEK_END)) // 2)
+                return _hash(b"%d %b" % (size, file.read(_BYTES_HASHED))), size
+    return b"\xff" * FINGERPRINT_BYTES, 0  # A missing file is always in the sample.
 
 
 def _measure(found: Inspection, store: Store) -> None:
+    manifest = store.manifest
+    found.class_sizes = found.class_sizes or manifest.class_sizes
+    found.repeated_images = max(found.repeated_images, manifest.repeated_images)
+    found.leaked_images = max(found.leaked_images, manifest.leaked_images or 0)
+    if found.is_sampled:  # Preparing has warned of the sample's leak, and not the source's.
+        found.warnings[:] = [text for text in found.warnings if text != manifest.leakage_note]
+        if found.leaked_images:
+            found.warnings.append(
+                leakage_note(found.leaked_images, sum(found.class_sizes["validation"]))
+            )
     for name in SPLITS:
         if not sum(store.manifest.class_sizes[name]):
             continue

@@ -5,10 +5,13 @@ import os
 import unicodedata
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from reprotrain import InputError
 from reprotrain.data.request import DataRequest
 from reprotrain.data.sources.opening import request_stamp
+from reprotrain.data.sources.user_files import decode_text
 from reprotrain.recipes.datasets import SOURCE_SETTINGS
 from reprotrain.recipes.options import Options
 from tests.sources import (
@@ -60,6 +63,10 @@ WITH_SPLITS = {
     | laid_out("masks/{split}/{label}/{n}.jpg", [(n + 20, c, s) for n, c, s in SAMPLES]),
     "masks in each split": laid_out("{split}/images/{label}/{n}.jpg")
     | laid_out("{split}/masks/{label}/{n}.jpg", [(n + 20, c, s) for n, c, s in SAMPLES]),
+    "masks in each class": laid_out("{split}/{label}/images/{n}.jpg")
+    | laid_out("{split}/{label}/masks/{n}.jpg", [(n + 20, c, s) for n, c, s in SAMPLES]),
+    "two splits in one folder": laid_out("train_val/{split}/{label}/{n}.jpg")
+    | {"test/cat/1.jpg": 30, "test/dog/2.jpg": 31},
     "other spellings": splits("train/{label}/{n}.jpg", "val/ {label}/{n}.jpg"),
     "no suffixes": laid_out("{split}/{label}/download{n}"),
     "harmless files": CLEAN
@@ -149,9 +156,11 @@ WITHOUT_SPLITS = {
     "an unlabelled test table": laid_out("train_images/{n}.jpg")
     | laid_out("test_images/{n}.jpg", UNLABELLED)
     | {"train.csv": listed("{n}.jpg,{k},{label}", "image_id,site,label")}
-    | {"test.csv": "image_id,site\n20.jpg,0\n21.jpg,0\n22.jpg,1\n23.jpg,1"},
+    | {"test.csv": "image_id,site,sex\n20.jpg,0,m\n21.jpg,0,w\n22.jpg,2,m\n23.jpg,2,m"},
     "a phone's export": laid_out("{label}/IMG_{n}.JPG")
     | {"cat/IMG_0.MOV": "x", "cat/IMG_0.AAE": "x", "dog/IMG_1.JPG.json": '{"title": "IMG_1.JPG"}'},
+    "a class named like a split": laid_out("{label} test/{n}.jpg")
+    | {"labels.csv": listed("{label} test/{n}.jpg,{label}", "path,label")},
     "sizes beside folders": POOLED | {"metadata.csv": listed("{n}.jpg,{k},8", "file,width,height")},
 }
 
@@ -330,6 +339,16 @@ def test_an_encoding_is_named_and_can_be_stated(read, warned):
     assert ("кот" in stated.classes, stated.encodings) == (True, {"labels.csv": "cp1251"})
     with pytest.raises(InputError, match=r"labels\.csv is not text.*position 31"):
         read(files, encoding="utf-8")
+
+
+def test_a_stated_encoding_leaves_the_names_of_folders_alone(read):
+    files = laid_out("{label}é/{n}.jpg")
+    assert read(files, encoding="cp1251").manifest.classes[0] == "caté"
+
+
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\0\ufeff")))
+def test_any_unicode_text_is_decoded_as_it_was_written(text):
+    assert [decode_text(text.encode(e)) for e in ("utf-8", "utf-8-sig", "utf-16")] == [text] * 3
 
 
 def test_paths_come_in_the_order_of_the_split(read):

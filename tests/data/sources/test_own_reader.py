@@ -6,6 +6,7 @@ from reprotrain import InputError
 from reprotrain.data.request import DataRequest
 from reprotrain.data.sources.opening import request_stamp
 from reprotrain.own_code import working_in
+from tests.processes import ROOT
 from tests.sources import SAMPLES, laid_out, listed, stored_as, stored_pixels, write_files
 
 READERS = """
@@ -84,3 +85,12 @@ def test_the_fingerprint_follows_the_code_its_arguments_and_the_files(source):
     stamps.append(stamp())
     (source / "index").write_text("cat")
     assert len({*stamps, stamp()}) == 4
+
+
+def test_the_reader_in_the_manual_works(read, tmp_path):
+    code = (ROOT / "docs/data.md").read_text().split("```python\n")[1].partition("```")[0]
+    files = laid_out("scans/{split}/{n}_front.png")
+    files |= {f"scans/{split}/{n}_front.txt": label for n, label, split in SAMPLES}
+    with working_in(write_files(tmp_path, files | {"readers.py": code})):
+        store = read("scans", format="readers:by_patient", format_arguments={"held_out": ["val"]})
+    assert stored_as(store) == SAMPLES

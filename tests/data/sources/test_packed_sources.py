@@ -233,6 +233,13 @@ ARRAYS = {
         },
         GREY,
     ),
+    "tabs, and labels as NumPy writes them": (
+        {
+            f"{split}.tsv": pixel_rows(rows, "", "{k:.18e}\t{pixels}", "\t")
+            for split, rows in ROWS.items()
+        },
+        GREY,
+    ),
     "pixels in one cell": (
         {"a.csv": pixel_rows(slice(18), "emotion,pixels,Usage", "{k},{pixels},{split}", " ")},
         GREY,
@@ -254,6 +261,12 @@ def test_the_classes_of_arrays_are_the_labels_that_occur(read):
     arrays = {"X": np.moveaxis(PIXELS, 0, -1), "y": np.resize([1, 2, 10], (18, 1))}
     manifest = read({"train.mat": saved(scipy.io.savemat, arrays)}).manifest
     assert (manifest.classes, manifest.summary.validation_samples) == (("1", "2", "10"), 2)
+
+
+def test_arrays_may_all_be_for_validation(read):
+    store = read({"test.npz": saved(np.savez, x=PIXELS, y=LABELS)}, validation_share=1)
+    assert store.manifest.summary.train_samples == 0
+    np.testing.assert_array_equal(store.split("validation").images, PIXELS)
 
 
 def test_rows_of_colour_need_their_shape(read):
@@ -283,6 +296,11 @@ def with_header(name, **fields):
     for field, value in fields.items():
         setattr(member, field, value)
     return member.tobuf() + bytes(1024)
+
+
+def test_a_link_within_an_archive_is_its_file(read):
+    link = with_header("val/cat/x.jpg", type=tarfile.SYMTYPE, linkname="../../train/cat/0.jpg")
+    assert read({"a.tar": link[:512] + tar(CLEAN)}).manifest.leaked_images == 1
 
 
 def claiming(size):

@@ -47,19 +47,19 @@ def is_missing(label: str) -> bool:
 
 
 def label_text(value: object) -> str:
-    """A table's or an array's label as text. Spreadsheets write whole numbers as 3.0."""
+    """A table's or an array's label as text. Programs write whole numbers as 3.0 or 3.0e+00."""
     if isinstance(value, list):
         return "|".join(map(label_text, value))
-    return "" if value is None else re.sub(r"^(-?\d+)[.,]0+$", r"\1", str(value).strip())
+    text = "" if value is None else str(value).strip()
+    if re.fullmatch(r"-?\d(\.\d+)?[eE]\+0\d", text) and float(text).is_integer():
+        return str(int(float(text)))
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", text)
 
 
 def tidied(name: str) -> str:
     """A name with its accents composed, its spaces plain, and no invisible characters."""
-    return " ".join(re.sub("[\u200b\u200e\u200f\u2060\ufeff\xad]", "", _composed(name)).split())
-
-
-def _composed(name: str) -> str:
-    return unicodedata.normalize("NFC", name)
+    visible = re.sub("[\0\u200b\u200e\u200f\u2060\ufeff\xad]", "", name)
+    return " ".join(unicodedata.normalize("NFC", visible).split())
 
 
 def likeness(name: str) -> str:
@@ -67,7 +67,10 @@ def likeness(name: str) -> str:
     plain = unicodedata.normalize("NFKC", tidied(name)).casefold().translate(_LATIN_TWINS)
     if is_number(plain):
         return str(int(plain))
-    return re.sub(r"(?<=\w)[ _\u2010-\u2015-]+(?=\w)", " ", plain.replace("\u2019", "'"))
+    return (
+        re.sub(r"(?<=\w)[ _\u2010-\u2015-]+(?=\w)", " ", plain.replace("\u2019", "'")).rstrip(".")
+        or plain
+    )
 
 
 def in_class_order(names: Collection[str]) -> tuple[str, ...]:

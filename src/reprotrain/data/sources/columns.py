@@ -18,6 +18,8 @@ LABEL_COLUMNS = (
     *("label", "class", "classname", "synset", "category", "target", "labels", "labelname"),
     *("classlabel", "categoryname", "classid", "labelid", "categoryid", "classindex", "cls"),
 )
+# The name of the labels that several columns give together.
+ONE_HOT = "one-hot columns"
 _SPLIT_COLUMNS = ("split", "set", "subset", "partition")
 _FLAG = re.compile(r"is(\w+?)(?:image|set)?")
 _TRUE, _FALSE = {"1", "true", "yes", "y", "t"}, {"0", "false", "no", "n", "f", ""}
@@ -87,7 +89,7 @@ def guess_labels(columns: Sequence[Column]) -> Column | None:
     columns = [(name, list(map(label_text, cells))) for name, cells in columns]
     flags = [(name, cells) for name, cells in columns if name and _are_flags(cells)]
     if len(flags) > 1:
-        return "one-hot columns", _one_hot(flags)
+        return ONE_HOT, _one_hot(flags)
     fitting = [column for column in columns if _could_be_classes(*column)]
     if any(not is_same_partition(fitting[0][1], cells) for _, cells in fitting[1:]):
         raise InputError(

@@ -135,7 +135,7 @@ def choose_reading(source: Source) -> tuple[str, Reading] | None:
     if request.format and ":" in request.format:
         return request.format, find_own_reading(source)
     readers = _candidates(request)
-    fitting, problems, replaced = dict[str, Reading](), list[InputError](), set[str]()
+    fitting, problems, replaced = dict[str, Reading](), dict[str, InputError](), set[str]()
     # Those that are not for the dataset asked for are tried only if none of the others fits.
     for name in sorted(readers, key=lambda name: not _is_for(readers[name], request)):
         if name in replaced or (fitting and _is_outranked(name, fitting, request)):
@@ -145,7 +145,7 @@ def choose_reading(source: Source) -> tuple[str, Reading] | None:
                 fitting[name] = reading
                 replaced.update(readers[name].replaces)
         except NoFitError as problem:
-            problems.append(problem)
+            problems[name] = problem
     if len(fitting) > 1:
         ways = "; or ".join(f"format: {name}, since {found.why}" for name, found in fitting.items())
         raise InputError(f"{source.path} can be read in {len(fitting)} ways. Set {ways}")
@@ -153,7 +153,10 @@ def choose_reading(source: Source) -> tuple[str, Reading] | None:
         return None
     if fitting:
         return fitting.popitem()
-    raise problems[0] if problems else InputError(_nothing_fits(source, readers))
+    if not problems:
+        raise InputError(_nothing_fits(source, readers))
+    # Where there are image files, what is wrong with those is the more likely to be the point.
+    raise problems[min(problems, key=lambda name: name not in LOOSE_IMAGES)]
 
 
 def _is_packed(source: Source, fitting: Collection[str]) -> bool:

@@ -2,6 +2,7 @@
 
 import lzma
 import os
+import posixpath
 import shutil
 import tarfile
 import tempfile
@@ -86,7 +87,7 @@ def unpackings(source: Source) -> Iterator[Source]:
         folder = scratch / str(depth) / source.path.resolve().name
         folder.mkdir(parents=True)
         archives = set(source.files_ending(*ARCHIVE_SUFFIXES))
-        # The other files are linked last, so that nothing is ever unpacked through a link.
+        # The other files are linked last, so that nothing is unpacked through a link.
         for archive in sorted(archives):
             target = folder / _without_suffix(source.relative(archive))
             is_zip = archive.suffix.lower() == ".zip"
@@ -112,15 +113,25 @@ def _without_suffix(name: str) -> str:
 
 
 def _untar(archive: Path, target: Path, allowance: Allowance) -> None:
+    """Unpack a tar archive. A link becomes a second name of its file, so none can lead out."""
+    links = {}
     for tar, member in tar_members(archive, allowance):
-        try:
-            tar.extract(member, target, set_attrs=False, filter="data")
-        except (tarfile.FilterError, KeyError):
-            raise InputError(
-                f"{archive}: {quoted(member.name)} is a device, or a link out of its folder"
-            ) from None
-        except ARCHIVE_ERRORS as error:
-            raise InputError(f"{archive} is truncated or unreadable: {error}") from None
+        if member.issym() or member.islnk():
+            start = posixpath.dirname(member.name) if member.issym() else ""
+            links[member.name] = posixpath.normpath(posixpath.join(start, member.linkname))
+            allowance.take(archive, links[member.name], 0)
+        elif member.isfile() and (content := tar.extractfile(member)):
+            try:
+                (target / member.name).parent.mkdir(parents=True, exist_ok=True)
+                with (target / member.name).open("wb") as file:
+                    shutil.copyfileobj(content, file)
+            except ARCHIVE_ERRORS as error:
+                raise InputError(f"{archive} is truncated or unreadable: {error}") from None
+    for name, original in links.items():
+        if not (target / original).is_file() or (target / name).exists():
+            raise InputError(f"{archive}: {quoted(name)} is a link to no file; unpack it yourself")
+        (target / name).parent.mkdir(parents=True, exist_ok=True)
+        (target / name).hardlink_to(target / original)
 
 
 def _unzip(archive: Path, target: Path, allowance: Allowance) -> None:
@@ -130,7 +141,8 @@ def _unzip(archive: Path, target: Path, allowance: Allowance) -> None:
             for member in opened.infolist():
                 allowance.take(archive, member.filename, member.file_size)
             for member in opened.infolist():
-                if not member.flag_bits & _ZIP_NAME_IS_UTF8:  # macOS writes UTF-8 all the same.
+                # macOS writes UTF-8 without saying so.
+                if not (member.flag_bits & _ZIP_NAME_IS_UTF8 or member.filename.isascii()):
                     written = member.filename.encode("cp437")
                     member.filename = decode_text(written, ("utf_8", "cp437"))
                 member.filename = member.filename.replace("\\", "/")

@@ -118,6 +118,12 @@ def decode_text(content: bytes, encodings: tuple[str, ...] = _USUAL_ENCODINGS) -
         raise InputError(f"{quoted(content)} is not text: {error}. Set encoding") from None
 
 
+def decode_name(name: str) -> str:
+    """A file's name as text, though an old archive may have left it in another encoding."""
+    is_sound = not re.search("[\udc80-\udcff]", name)
+    return name if is_sound else decode_text(os.fsencode(name))
+
+
 def read_text(path: Path) -> str:
     """The text of a file, without the padding that old tools append."""
     try:

@@ -175,6 +175,7 @@ def _split_again(
     held_out = held_out_with_copies(order, labels, prints, hold_out.share)
     if held_out is None:
         return as_it_is
+    logger.warning("to keep copies of an image together, %d are held out instead", held_out.sum())
     earlier, start = [file.rename(file.with_suffix(".earlier")) for file in files], 0
     with ExitStack() as stack:
         writers = [stack.enter_context(pa.ipc.new_file(str(file), _SCHEMA)) for file in files]

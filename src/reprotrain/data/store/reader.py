@@ -49,14 +49,17 @@ class Manifest(StoredRecord):
     @property
     def leakage_note(self) -> str | None:
         """A sentence on the validation images that are trained on too, if there are any."""
-        if not (leaked := self.leaked_images):
-            return None
-        total = self.summary.validation_samples
-        some = f"all {total:,}" if leaked == total > 1 else f"{leaked:,} of {total:,}"
-        return (
-            f"{some} validation images {'is' if leaked == 1 else 'are'} also among the training "
-            "images, so the score overstates how well the model does on new ones"
-        )
+        leaked, total = self.leaked_images, self.summary.validation_samples
+        return leakage_note(leaked, total) if leaked else None
+
+
+def leakage_note(leaked: int, total: int) -> str:
+    """A sentence which says that `leaked` of `total` validation images are trained on too."""
+    some = f"all {total:,}" if leaked == total > 1 else f"{leaked:,} of {total:,}"
+    return (
+        f"{some} validation images {'is' if leaked == 1 else 'are'} also among the training "
+        "images, so the score overstates how well the model does on new ones"
+    )
 
 
 def split_file(folder: Path, name: str) -> Path:

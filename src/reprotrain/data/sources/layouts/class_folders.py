@@ -20,7 +20,7 @@ from reprotrain.data.sources.layouts.split_folders import find_split_folders, re
 from reprotrain.data.sources.reading import ImageFolder, NoFitError, Reading, Source
 from reprotrain.data.sources.split_names import TRAIN, VALIDATION
 from reprotrain.data.sources.user_files import (
-    decode_text,
+    decode_name,
     find_named,
     is_image_name,
     numbered_lines,
@@ -120,20 +120,16 @@ def _require_class_folders(train: ImageFolder, source: Source, notes: list[str])
 def _has_classes(held_out: ImageFolder, train: ImageFolder) -> bool:
     """Whether a held-out split's folders are classes, and not one wrapper of unlabelled images."""
     known = class_numbers(
-        map(_class_name, held_out.children), tuple(map(_class_name, train.children))
+        map(decode_name, held_out.children), tuple(map(decode_name, train.children))
     )
     return len(held_out.children) > 1 or bool(known)
-
-
-def _class_name(folder_name: str) -> str:
-    return decode_text(os.fsencode(folder_name), ("utf_8", "cp1252"))
 
 
 def _label_by_subfolder(
     folder: ImageFolder, source: Source, notes: list[str]
 ) -> list[LabelledFile]:
     """The images below `folder`, each with the name of its folder there. The rest is noted."""
-    labels = {_class_name(name): child for name, child in folder.children.items()}
+    labels = {child: decode_name(name) for name, child in folder.children.items()}
     inside = os.path.join(folder.path, "")  # noqa: PTH118
     others = (str(file) for file in source.other_files)
     left_out = [p for p in others if p.startswith(inside) and "/" in p.removeprefix(inside)]
@@ -145,7 +141,7 @@ def _label_by_subfolder(
             f"({', '.join(f'{count:,} {kind}' for kind, count in kinds.most_common(5))}), such as "
             f"{source.relative(left_out[0])}"
         )
-    return [LabelledFile(path, label) for label, child in labels.items() for path in child.images()]
+    return [LabelledFile(path, label) for child, label in labels.items() for path in child.images()]
 
 
 def _add_flat_validation(

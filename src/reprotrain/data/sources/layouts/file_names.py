@@ -1,6 +1,5 @@
 """Reading labels from the names of image files, as in `cat.1.jpg` or `great_dane_12.jpg`."""
 
-import os
 import re
 from collections import Counter
 
@@ -9,7 +8,7 @@ from reprotrain.data.sources.labelled_files import LabelledFile, LabelledSplits
 from reprotrain.data.sources.layouts.split_folders import find_split_folders
 from reprotrain.data.sources.reading import NoFitError, Reading, Source
 from reprotrain.data.sources.split_names import TEST, TRAIN, is_only_a_split, words_of
-from reprotrain.data.sources.user_files import decode_text
+from reprotrain.data.sources.user_files import decode_name
 from reprotrain.errors import InputError, quoted
 
 # Words, and then a running number, which Windows puts in brackets.
@@ -60,10 +59,7 @@ def label_by_name(source: Source) -> LabelledSplits | None:
 
 
 def _label_in(path: str, pattern: re.Pattern[str]) -> str:
-    name = path.rpartition("/")[2]
-    if not name.isascii():
-        name = tidied(decode_text(os.fsencode(name), ("utf_8", "cp1252")))
-    match = pattern.search(name)
+    match = pattern.search(tidied(decode_name(path.rpartition("/")[2])))
     return (match and match[1]) or ""
 
 

@@ -9,8 +9,8 @@ from functools import cached_property
 from pathlib import Path
 
 from reprotrain.data.sources.class_names import label_text, likeness
-from reprotrain.data.sources.layouts.split_folders import annotations_in, is_annotation
-from reprotrain.data.sources.reading import ImageFolder, Source
+from reprotrain.data.sources.layouts.split_folders import is_annotation, without_masks
+from reprotrain.data.sources.reading import Source
 from reprotrain.data.sources.split_names import TRAIN, split_named
 from reprotrain.data.sources.user_files import is_image_name
 from reprotrain.errors import InputError, quoted
@@ -46,11 +46,7 @@ class ImageIndex:
 
     def images(self) -> Iterator[str]:
         """The path of each image, but for the masks and the like beside a folder of images."""
-        waiting = [self._searched.images]
-        for folder in waiting:
-            masks = annotations_in(folder)
-            waiting += [child for name, child in folder.children.items() if name not in masks]
-            yield from ImageFolder(folder.path, folder.names).images()
+        return without_masks(self._searched.images, []).images()
 
     @cached_property
     def _by_key(self) -> dict[str, list[str]]:
@@ -61,9 +57,9 @@ class ImageIndex:
 
     @cached_property
     def _names_recur_in_splits(self) -> bool:
-        return any(len(set(map(self.split_of, p))) > 1 for p in self._by_key.values() if p[1:])
+        return any(len(set(map(self._split_of, p))) > 1 for p in self._by_key.values() if p[1:])
 
-    def split_of(self, path: str) -> str | None:
+    def _split_of(self, path: str) -> str | None:
         """The split that the outermost of an image's folders speaks of, if any does."""
         folders = self._source.relative(path).split("/")[:-1]
         return next(filter(None, map(split_named, folders)), None)
@@ -102,7 +98,7 @@ class ImageIndex:
             lambda path: likeness(label) in map(likeness, self._folders(path)),
             lambda path: not any(map(is_annotation, self._folders(path))),
             lambda path: path.startswith(f"{table.parent}/"),
-            lambda path: self.split_of(path) == (split or TRAIN),
+            lambda path: self._split_of(path) == (split or TRAIN),
             lambda path: _stem(path).endswith(f"/{_stem(cell)}"),
         ]
         for hint in hints:
@@ -120,11 +116,11 @@ class ImageIndex:
         if not (paths and self._names_recur_in_splits):
             return paths
         own = split if split in self._splits else TRAIN
-        return [path for path in paths if self.split_of(path) in (own, None)]
+        return [path for path in paths if self._split_of(path) in (own, None)]
 
     @cached_property
     def _splits(self) -> set[str | None]:
-        return {self.split_of(f"{f.path}/") for f in self._searched.images.folders() if f.names}
+        return {self._split_of(f"{f.path}/") for f in self._searched.images.folders() if f.names}
 
     def _folders(self, path: str) -> list[str]:
         return self._searched.relative(path).split("/")[:-1]

@@ -12,6 +12,7 @@ from reprotrain.data.sources.class_names import is_missing, label_text
 from reprotrain.data.sources.columns import (
     IMAGE_COLUMNS,
     LABEL_COLUMNS,
+    ONE_HOT,
     Column,
     column_named,
     find_split_column,
@@ -99,8 +100,8 @@ def read_image_table(
     with concerning(str(path)):
         is_stated = not request.split_column or not whole or _has(others, request.split_column)
         split_at = find_split_column(others, request) if is_stated else None
-        unlabelled = whole == TEST and not _has(others, request.label_column or "")
-        labels, is_guessed = _labels(others, images, split_at, request, like, unlabelled)
+        is_test = bool(like) and whole == TEST
+        labels, is_guessed = _labels(others, images, split_at, request, like, is_test)
     rows = []
     for number, cell in enumerate(listing.columns[images][1]):
         origin, split = f"{path}, {listing.unit} {listing.lines[number]}", whole or ""
@@ -115,7 +116,7 @@ def read_image_table(
             image = index.locate(cell, path, label, split) or index.plain_path(cell, path)
         except InputError as error:
             raise InputError(f"{origin}: {error}") from None
-        rows.append(ImageTableRow(os.path.normpath(image), label, origin, split))
+        rows.append(ImageTableRow(_normalised(image), label, origin, split))
     rivals = [
         name
         for name, cells in others
@@ -123,6 +124,12 @@ def read_image_table(
     ]
     is_guessed = is_guessed and bool((labels and labels[0]) or not speaks_of_labels(path))
     return ImageTable(path, rows, labels[0] if labels else None, is_guessed, rivals)
+
+
+def _normalised(path: str) -> str:
+    """A path without `.` and `..`, unless those lead elsewhere since a folder is a link."""
+    short = os.path.normpath(path)
+    return path if "/../" in path and os.path.realpath(path) != os.path.realpath(short) else short
 
 
 def _has(columns: Sequence[Column], name: str) -> bool:
@@ -166,11 +173,11 @@ def _labels(
     split: int | None,
     request: DataRequest,
     like: ImageTable | None,
-    unlabelled: bool,
+    is_test: bool,
 ) -> tuple[Column | None, bool]:
     """The column of the labels, if there is one, and whether it was chosen only for its values."""
     names = [name for name, _ in columns]
-    if unlabelled or request.label_pattern:
+    if request.label_pattern or (is_test and not _has(columns, request.label_column or "")):
         return None, False
     if (position := stated_column(names, request, "label_column")) is None:
         known = [plain_name(like.label_column)] if like and like.label_column else []
@@ -185,8 +192,7 @@ def _labels(
             return rest[0], True
     if not any(names):
         rest = [(f"{n + 1}", c[1]) for n, c in enumerate(columns) if any(c is r for r in rest)]
-    guess = guess_labels(rest)
-    # A test table may have only a patient's age or the like.
-    if like and like.label_column and guess and guess[0] != like.label_column:
+    # A test table without the training table's column may have only a patient's age or the like.
+    if is_test and any(names) and like and like.label_column not in ("", ONE_HOT):
         return None, False
-    return guess, True
+    return guess_labels(rest), True

@@ -34,7 +34,7 @@ _OTHER_PURPOSE = re.compile(
 _UNREAD_TABLES = (".xlsx", ".xls", ".ods", ".mat", ".npy", ".pkl", ".pickle", ".feather")
 _UNREAD_TEXT = (".xml", ".yaml", ".yml")
 # More lists than this in one folder describe an image each, as those of a detector do.
-_MOST_LISTS_IN_A_FOLDER = 1000
+_MOST_LISTS_IN_A_FOLDER, _MOST_UNREAD_IN_A_FOLDER = 1000, 10
 
 
 def _candidates(source: Source, index: ImageIndex, suffixes: tuple[str, ...]) -> list[Path]:
@@ -125,9 +125,11 @@ def refuse_unused_lists(source: Source, index: ImageIndex, unlisted: LabelledSpl
         return
     counts = {len(files) for files in unlisted.splits.values()} if unlisted else set()
     counts.add(sum(len(folder.names) for folder in source.images.folders()))
+    alike = Counter((file.parent, file.suffix) for file in source.other_files)
     for file in _candidates(source, index, (*LIST_SUFFIXES, *_UNREAD_TABLES, *_UNREAD_TEXT)):
         is_unread = file.suffix.lower() in _UNREAD_TABLES
-        if not speaks_of_labels(file) or not max(counts):
+        is_one_of_many = is_unread and alike[file.parent, file.suffix] > _MOST_UNREAD_IN_A_FOLDER
+        if is_one_of_many or not speaks_of_labels(file) or not max(counts):
             continue
         if not (is_unread or has_usual_name(file) or _is_about_each_image(file, index, counts)):
             continue

@@ -22,6 +22,7 @@ from reprotrain.data.sources.layouts.image_table import (
     has_usual_name,
 )
 from reprotrain.data.sources.layouts.label_files import read_lists, refuse_unused_lists
+from reprotrain.data.sources.layouts.split_folders import find_split_folders
 from reprotrain.data.sources.reading import NoFitError, Reading, Source
 from reprotrain.data.sources.split_names import TRAIN
 from reprotrain.data.sources.unpacking import ARCHIVE_SUFFIXES
@@ -68,7 +69,14 @@ def label_by_lists(source: Source) -> LabelledSplits | None:
     has_usual_table = any(has_usual_name(file) and file.parent == source.root for file in lists)
     if unlisted and unlisted.lists and not (is_asked_for or has_usual_table):
         return None  # ImageNet's layout, whose label file belongs to the reading of its folders.
-    tables = read_lists(source, index)
+    try:
+        tables = read_lists(source, index)
+    except InputError as error:
+        if is_asked_for or not unlisted:
+            raise
+        raise InputError(
+            f"{error}. Or set format: {unlisted.format}, since {unlisted.why}"
+        ) from None
     if not tables:
         refuse_unused_lists(source, index, unlisted)
         return None
@@ -145,8 +153,15 @@ def _combined(
         paths |= dict.fromkeys(path for path, (_, split) in by_place.items() if split == TRAIN)
         found.classes = classes_of(Counter(file.label for file in unlisted.splits[TRAIN]), {})
         found.why += f"; for the training images, {unlisted.why}"
+        numbered = labels and all(is_number(row.label) for row in labels.values())
+        if numbered and not (names or all(map(is_number, found.classes))):
+            found.notes.append(
+                "the listed labels are taken to number the classes in sorted order, unless a "
+                "classes.txt gives another; label_offset is the number of the first"
+            )
+    in_folders = _splits_of_folders(source) if paths.keys() - splits.keys() else {}
     for path in paths:
-        split = splits[path].split if path in splits else index.split_of(path) or TRAIN
+        split = splits[path].split if path in splits else in_folders.get(path, TRAIN)
         if row := labels.get(path):
             file = LabelledFile(path, names.get(row.label, row.label), row.origin)
         elif path in by_place:
@@ -156,8 +171,20 @@ def _combined(
         else:
             continue
         found.splits.setdefault(split, []).append(file)
-    found.notes = _notes(tables, found, source, index)
+    found.notes += _notes(tables, found, source, index)
     return found
+
+
+def _splits_of_folders(source: Source) -> dict[str, str]:
+    """The split of each image that lies in the folder of a held-out split."""
+    folders = {}
+    with suppress(NoFitError):
+        folders = find_split_folders(source).folders if source.is_folder else {}
+    return {
+        os.path.normpath(path): split
+        for split in folders.keys() - {TRAIN}
+        for path in folders[split].images()
+    }
 
 
 def _no_label(row: ImageTableRow, unlisted: LabelledSplits | None) -> str:

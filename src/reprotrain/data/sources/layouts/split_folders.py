@@ -43,22 +43,32 @@ def is_annotation(name: str) -> bool:
     return any(map(_ANNOTATION_WORD.fullmatch, words_of(name)))
 
 
-def annotations_in(folder: ImageFolder) -> list[str]:
-    """The names of the folders of masks and the like, where they lie beside one of `images`."""
-    has_images = any(map(_IMAGES_NAME.fullmatch, folder.children))
-    return list(filter(is_annotation, folder.children)) if has_images else []
+def without_masks(folder: ImageFolder, masks: list[str]) -> ImageFolder:
+    """A tree without the masks and the like beside any `images/`. Their paths go into `masks`."""
+    has_images, children = any(map(_IMAGES_NAME.fullmatch, folder.children)), {}
+    for name, child in folder.children.items():
+        if has_images and is_annotation(name):
+            masks.append(child.path)
+        else:
+            children[name] = without_masks(child, masks)
+    return ImageFolder(folder.path, folder.names, children)
 
 
 def find_split_folders(source: Source) -> SplitFolders:
     """The folders of a source's splits, each of which holds class folders or else images."""
     notes = list[str]()
-    top = _unwrapped(source.images, source, notes)
+    top = _unwrapped(without_masks(source.images, masks := list[str]()), source, notes)
+    if masks:
+        notes.append(f"{source.listed(masks)} is not read: it seems to hold masks")
     below_root = Path(source.relative(top.path))
     enclosing = [source.root / path for path in (below_root, *below_root.parents)]
     folders = _by_split(top, source, notes) or _splits_within_classes(top)
     if not folders:
         return SplitFolders({TRAIN: top}, enclosing, notes)
     train = _unwrapped(folders[TRAIN], source, notes)
+    if {TRAIN, VALIDATION} == set(map(split_named, train.children)):  # `train_val/` has both.
+        folders |= _by_split(train, source, notes)
+        train = folders[TRAIN]
     classes = {name.casefold() for name in train.children}
     for split, folder in folders.items():
         # A held-out split may have a single class, whose folder is then no wrapper.
@@ -72,11 +82,9 @@ def find_split_folders(source: Source) -> SplitFolders:
 def _unwrapped(folder: ImageFolder, source: Source, notes: list[str]) -> ImageFolder:
     """The first folder, from this one down, that does more than hold another."""
     while True:
-        children, masks = {}, annotations_in(folder)
+        children = {}
         for name, child in folder.children.items():
-            if name in masks:
-                notes.append(f"{source.relative(child.path)} is not read: it seems to hold masks")
-            elif _is_a_copy_of_its_siblings(child, folder):
+            if _is_a_copy_of_its_siblings(child, folder):
                 notes.append(f"{source.relative(child.path)} is not read: it repeats its folder")
             else:
                 children[name] = child
@@ -120,7 +128,8 @@ def _by_split(top: ImageFolder, source: Source, notes: list[str]) -> dict[str, I
     plain = {s for s, found in named.items() if any(is_only_a_split(f.name) for f in found)}
     has_partner = TRAIN in plain and bool(plain & {VALIDATION, TEST})
     has_classes = any(train.children for train in trains) and (TRAIN in plain or len(named) > 1)
-    if not (has_partner or has_classes or all(map(split_named, top.children))):
+    are_all_splits = all(map(split_named, top.children)) and source.request.format != "folders"
+    if not (has_partner or has_classes or are_all_splits):
         return {}
     folders = {s: _one_of(found, s, source) for s, found in named.items() if s != UNLABELLED}
     if unread := [c.path for c in top.children.values() if c not in folders.values()]:

@@ -38,7 +38,7 @@ _LEAST_PIXELS = 64
 _ROWS_BEFORE_DATA = 20
 _OPENING_CHARACTERS = 2**20
 _NUMBER = re.compile(r"-?\d+([.,]\d*)?(e[-+]?\d+)?", re.IGNORECASE)
-_MOST_FILES = 16
+_MOST_FILES = _MOST_OTHER_COLUMNS = 16
 
 
 class _PixelTable(NamedTuple):
@@ -76,6 +76,7 @@ def _layout(file: Path, request: DataRequest) -> _PixelTable | None:
             above = list[str]()
             for line, cells in rows:
                 packed = [n for n, cell in enumerate(cells) if _are_pixels(_unpacked(cell))]
+                packed = packed if cells[1:] and "\t" not in "".join(cells) else []
                 # pandas names columns 0, 1, 2 and so on, unless it is told otherwise.
                 is_header = not above and _counts_up(cells)
                 if (packed or _are_pixels(cells)) and not is_header:
@@ -92,7 +93,9 @@ def _unpacked(cell: str) -> list[str]:
 
 def _are_pixels(cells: list[str]) -> bool:
     numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in cells)
-    return numbers >= max(_LEAST_PIXELS, len(cells) - 4) and not any(map(is_image_name, cells))
+    return numbers >= max(_LEAST_PIXELS, len(cells) - _MOST_OTHER_COLUMNS) and not any(
+        map(is_image_name, cells)
+    )
 
 
 def _counts_up(cells: list[str]) -> bool:
@@ -111,7 +114,10 @@ def _pixel_columns(header: list[str], request: DataRequest) -> list[int]:
         return [n for n in range(width) if n != label or size == width]
     forms = [re.sub(r"\d+", "0", name) for name in header]
     ((form, count),) = Counter(forms).most_common(1)
-    return [n for n in range(width) if forms[n] == form] if count >= _LEAST_PIXELS else []
+    if count < _LEAST_PIXELS or width - count > _MOST_OTHER_COLUMNS:
+        return []
+    pixels = (n for n in range(width) if forms[n] == form)
+    return sorted(pixels, key=lambda n: list(map(int, re.findall(r"\d{1,9}", header[n]))))
 
 
 def _read(tables: list[_PixelTable], source: Source) -> PixelDataset:
