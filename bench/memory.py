@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from bench.sources import write_jpegs
+from bench.sources import write_jpegs, write_parquet
 from bench.workload import Contender
 
 _PAIRS = 3
@@ -88,11 +88,12 @@ def over_epochs() -> None:
 
 
 def preparation(folder: Path) -> None:
-    """Print the time and memory that preparing 3,000 and 30,000 JPEGs takes."""
-    rows = {}
-    for count in (3_000, 30_000):
-        with Contender("preparation", source=write_jpegs(folder / str(count), count)) as contender:
-            rows[f"{count:,} JPEGs"] = contender.ask()
-    table = pd.DataFrame(rows).T
-    table.loc["ratio"] = table.iloc[1] / table.iloc[0]
-    print(f"\nPreparation\n{table.round(2).to_string()}", flush=True)
+    """Print the time and memory that preparing 3,000 and 30,000 JPEGs takes, in two formats."""
+    for name, write in {"folders": write_jpegs, "Parquet": write_parquet}.items():
+        rows = {}
+        for count in (3_000, 30_000):
+            with Contender("preparation", source=write(folder / f"{name}{count}", count)) as one:
+                rows[f"{count:,} JPEGs"] = one.ask()
+        table = pd.DataFrame(rows).T
+        table.loc["ratio"] = table.iloc[1] / table.iloc[0]
+        print(f"\nPreparation of {name}\n{table.round(2).to_string()}", flush=True)

@@ -8,6 +8,7 @@ from pathlib import Path
 from reprotrain.base.console import show_warnings
 from reprotrain.cli.flags import Parser, add_option_flag, add_option_flags
 from reprotrain.errors import exit_on_error
+from reprotrain.recipes.datasets import SOURCE_SETTINGS
 
 # The module and function that carry out each command.
 _HANDLERS = {
@@ -25,6 +26,7 @@ _HANDLERS = {
     "predict": "run_commands:predict",
     "export": "run_commands:export",
     "plan": "plan_command:show_plan",
+    "inspect": "inspect_command:inspect",
     "doctor": "doctor_command:examine",
     "benchmark": "benchmark_command:benchmark",
     "schedule": "schedule_command:schedule",
@@ -76,6 +78,15 @@ def build_parsers() -> tuple[Parser, dict[str, Parser]]:
         resolving.add_argument("--config-path", type=Path, metavar="FILE", help="A recipe file")
         add_option_flags(resolving)
 
+    inspect = command("inspect", "Show how a source of data is read, with a contact sheet")
+    inspect.add_argument("source", metavar="SOURCE", help="A folder, file or known dataset")
+    inspect.add_argument("--sheet", type=Path, metavar="FILE", help="A PNG [one in the cache]")
+    inspect.add_argument("--all", action="store_true", help="Open every image of a large source")
+    inspect.add_argument("--json", action="store_true", help="Print one JSON object")
+    reading = inspect.add_argument_group("How to read the source")
+    for key in ("dataset", *SOURCE_SETTINGS):
+        add_option_flag(reading, key)
+
     validate = command("validate", "Score a finished run's checkpoints")
     validate.add_argument("run", type=Path, metavar="RUN")
     add_option_flag(validate, "workers")
@@ -86,7 +97,7 @@ def build_parsers() -> tuple[Parser, dict[str, Parser]]:
     for rereading in (validate, verify):
         add_option_flag(rereading, "device")
         source = rereading.add_argument_group("The data, if it is not in the project or the cache")
-        for key in ("data_dir", "validation_share", "split_seed", "skip_broken", "label_offset"):
+        for key in ("data_dir", *SOURCE_SETTINGS):
             add_option_flag(source, key)
 
     remove = command("remove", "Take experiments out of params.yaml and the outputs")
