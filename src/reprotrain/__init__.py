@@ -19,12 +19,14 @@ from reprotrain.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from reprotrain.api import load_run, make_plan, train, validate
+    from reprotrain.comparing import compare
     from reprotrain.models import layers
     from reprotrain.models.piece import Call, Model, Piece, Role, Weight
     from reprotrain.project.project import Project
     from reprotrain.recipes.batch import BatchConfig
     from reprotrain.recipes.plan import Plan
     from reprotrain.report.outcome import Outcome
+    from reprotrain.report.studies.comparison import Comparison
     from reprotrain.report.verdict import Verdict
     from reprotrain.run import Run
     from reprotrain.runs import events
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
 __all__ = [
     "BatchConfig",
     "Call",
+    "Comparison",
     "InputError",
     "Model",
     "Outcome",
@@ -43,6 +46,7 @@ __all__ = [
     "RunError",
     "Verdict",
     "Weight",
+    "compare",
     "events",
     "layers",
     "load_run",
@@ -53,11 +57,13 @@ __all__ = [
 
 _NAMES_BY_MODULE = {
     "api": ("load_run", "make_plan", "train", "validate"),
+    "comparing": ("compare",),
     "models.piece": ("Call", "Model", "Piece", "Role", "Weight"),
     "project.project": ("Project",),
     "recipes.batch": ("BatchConfig",),
     "recipes.plan": ("Plan",),
     "report.outcome": ("Outcome",),
+    "report.studies.comparison": ("Comparison",),
     "report.verdict": ("Verdict",),
     "run": ("Run",),
 }

@@ -20,6 +20,7 @@ _HANDLERS = {
     "check": "project_commands:check",
     "accept": "project_commands:accept",
     "record": "project_commands:record",
+    "compare": "compare_command:compare",
     "train": "run_commands:train",
     "validate": "run_commands:validate",
     "verify": "run_commands:verify",
@@ -107,6 +108,15 @@ def build_parsers() -> tuple[Parser, dict[str, Parser]]:
 
     check = command("check", "Exit with 1 unless every claim is reproduced")
     check.add_argument("experiments", nargs="*", metavar="EXPERIMENT", help="[all]")
+
+    compare = command("compare", "Say whether A is better than B, worse or equivalent")
+    compare.add_argument("a", metavar="A", help="An experiment, or the folder of one or of a run")
+    compare.add_argument("b", metavar="B", help="The same, to compare A against")
+    compare.add_argument("--metric", metavar="NAME", help="A column of validation.csv [A's own]")
+    compare.add_argument(
+        "--margin", type=float, metavar="X", help="The largest difference that is equivalent"
+    )
+    compare.add_argument("--json", action="store_true", help="Print one JSON object")
 
     accept = command("accept", "Make an experiment's result the baseline for its later runs")
     accept.add_argument("experiment", metavar="EXPERIMENT")

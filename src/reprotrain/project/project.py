@@ -32,6 +32,7 @@ from reprotrain.recipes.settings import plain_values
 from reprotrain.report.claims import read_claims
 from reprotrain.report.outcome import Outcome
 from reprotrain.report.reproductions import Costs, judge_again, write_record
+from reprotrain.report.studies.comparison import Comparison, compare_outcomes
 from reprotrain.report.tables import summary_csv
 from reprotrain.run import Run
 from reprotrain.runs.folder import RunFolder
@@ -180,6 +181,12 @@ class Project:
         with working_in(self.root):
             require_reproduced(outcomes)
         return outcomes
+
+    def compare(
+        self, a: str, b: str, *, metric: str | None = None, margin: float | None = None
+    ) -> Comparison:
+        """Return experiment `a` against experiment `b`, as `reprotrain.compare` describes it."""
+        return compare_outcomes(self.outcome(a), self.outcome(b), metric, margin)
 
     def summary(self) -> pd.DataFrame:
         """Return a row for each experiment, with the columns of reports/summary.csv."""

@@ -1,0 +1,108 @@
+"""`compare`: finding the two experiments or runs that a caller names, and comparing them."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from reprotrain.api import load_run
+from reprotrain.errors import InputError, quoted, unknown_name
+from reprotrain.project import paths
+from reprotrain.project.project import Project
+from reprotrain.report.claims import read_claims
+from reprotrain.report.outcome import FinishedRun, Outcome, finished_run
+from reprotrain.report.reproductions import VERDICT
+from reprotrain.report.studies.comparison import (
+    STARTING_WEIGHTS,
+    Comparison,
+    compare_outcomes,
+    differing_options,
+)
+from reprotrain.run import PathLike, Run
+from reprotrain.runs.folder import RunFolder
+
+Side = Outcome | Run | PathLike | Sequence[Run | PathLike]
+
+
+def compare(
+    a: Side, b: Side, *, metric: str | None = None, margin: float | None = None
+) -> Comparison:
+    """Say whether `a` is better than `b`, worse or equivalent, or that their seeds cannot tell.
+
+    Two experiments of one study, given by name, get Holm's correction over that study.
+
+    Args:
+        a: The name of an experiment of the project in the current folder, an experiment's folder,
+            an `Outcome`, a run or its folder, or a list of runs that differ only in their seeds.
+        b: The same, to compare `a` against.
+        metric: A column of validation.csv; by default the one that `a` is judged by.
+        margin: The largest difference that counts as equivalent, in the metric's unit. For an
+            accuracy or an error it defaults to three binomial deviations of the test set.
+
+    Raises:
+        InputError: A side has no result, or the two were scored on different test sets.
+
+    Example:
+        >>> plain, smooth = (
+        ...     [train("fashion_resnet8", label_smoothing=x, seed=seed) for seed in (1, 2, 3)]
+        ...     for x in (0, 0.1)
+        ... )
+        >>> print(compare(smooth, plain))
+    """
+    names = Project().experiments if paths.PARAMS.is_file() else []
+    if isinstance(a, str) and isinstance(b, str) and a in names and b in names:
+        return Project().compare(a, b, metric=metric, margin=margin)
+    return compare_outcomes(_outcome_of(a, names), _outcome_of(b, names), metric, margin)
+
+
+def _outcome_of(side: Side, experiments: Sequence[str]) -> Outcome:
+    if isinstance(side, Outcome):
+        return side
+    if isinstance(side, str) and side in experiments:
+        return Project().outcome(side)
+    if isinstance(side, str | os.PathLike):
+        folder = Path(side).expanduser()
+        if not folder.is_dir():
+            hint = (
+                f" and {unknown_name('experiment', str(side), experiments)}" if experiments else ""
+            )
+            raise InputError(f"there is no folder {side}{hint}")
+        seeds = sorted(folder.glob("seed-*"), key=lambda path: (len(path.name), path))
+        return _outcome_of_runs(str(side), [load_run(path) for path in seeds or [folder]])
+    items = [side] if isinstance(side, Run) else side
+    if not (isinstance(items, Sequence) and items):
+        raise InputError(f"a comparison takes experiments, runs or folders, not {quoted(side)}")
+    runs = [item if isinstance(item, Run) else load_run(item) for item in items]
+    others = f" and {len(runs) - 1} more" if runs[1:] else ""
+    return _outcome_of_runs(runs[0].path.name + others, runs)
+
+
+def _outcome_of_runs(name: str, runs: Sequence[Run]) -> Outcome:
+    """The outcome of just these runs, which must be the seeds of one experiment."""
+    plan, by_seed = runs[0].plan, dict[int, Run]()
+    for run in runs:
+        unlike = [key for key in differing_options(plan, run.plan) if key != STARTING_WEIGHTS]
+        if unlike or run.plan.data != plan.data:
+            raise InputError(
+                f"{runs[0].path} and {run.path} are not seeds of one experiment: they differ in "
+                f"{unlike[0] if unlike else 'their data'}"
+            )
+        if run.seed in by_seed:
+            raise InputError(
+                f"{by_seed[run.seed].path} and {run.path} both have seed {run.seed}, which would "
+                "count one run twice"
+            )
+        by_seed[run.seed] = run
+    claim = read_claims().get(plan.recipe or "")
+    outcome = Outcome(name, plan, claim, tuple(by_seed), (), command="", recorded=True)
+    return replace(outcome, runs=tuple(map(_finished, runs)))
+
+
+def _finished(run: Run) -> FinishedRun:
+    if (run.path.parent / VERDICT).is_file():  # The record keeps only the CSVs.
+        found = next((each for each in run.outcome.runs if each.record.seed == run.seed), None)
+    else:
+        found = finished_run(run.plan, RunFolder(run.path), run.validation_folder)
+    if not found:
+        raise InputError(f"{run.path} has not been trained and validated to the end")
+    return found

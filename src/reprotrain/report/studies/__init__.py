@@ -1,0 +1,1 @@
+"""Whether one experiment is better than another: the test, a comparison, and a study of several."""

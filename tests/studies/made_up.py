@@ -1,0 +1,72 @@
+"""Made-up results on top of the recorded quickstart runs, so that no test here has to train."""
+
+import shutil
+from dataclasses import replace
+from functools import cache
+
+from reprotrain.base.atomic import write_file
+from reprotrain.data.request import DataRequest
+from reprotrain.project import paths
+from reprotrain.project.params import read_params
+from reprotrain.project.scaffold import create_project
+from reprotrain.report.claims import read_claims
+from reprotrain.report.reproductions import recorded_outcome
+from reprotrain.runs.folder import RunFolder
+from tests.processes import ROOT
+from tests.projects import write_params
+
+RECORD = ROOT / "reports/reproductions"
+
+
+@cache
+def _quickstart():
+    return recorded_outcome(RECORD / "quickstart", read_claims())
+
+
+def made_up(name, values, metric="val_acc", examples=2000, **options):
+    """An outcome whose seeds, from 1, end at these values, and whose plan has these options."""
+    outcome = _quickstart()
+    runs = []
+    for seed, value in enumerate(values, 1):
+        run = outcome.runs[seed % 3]
+        shift = value - run.scores.rows[-1].metrics["val_acc"]
+        rows = [
+            row.model_copy(
+                update={"metrics": {metric: row.metrics["val_acc"] + shift}, "samples": examples}
+            )
+            for row in run.scores.rows
+        ]
+        rows[-1] = rows[-1].model_copy(update={"metrics": {metric: value}})
+        scores = run.scores.model_copy(update={"rows": tuple(rows)})
+        runs.append(replace(run, record=run.record.changed(seed=seed), scores=scores))
+    plan = outcome.plan.model_copy(
+        update={"options": outcome.plan.options.model_copy(update=options)}
+    )
+    seeds = tuple(range(1, len(values) + 1))
+    return replace(outcome, name=name, plan=plan, seeds=seeds, runs=tuple(runs))
+
+
+def empty_project(folder):
+    """A project with no experiment, and only the recipes of the quickstart."""
+    create_project(folder)
+    for file in folder.glob("configs/*/*.yml"):  # Every command would parse them.
+        if file.name != "quickstart.yml":
+            file.unlink()
+    write_params(folder, datasets={}, experiments={})
+    return folder
+
+
+def pretend_to_run(name, values):
+    """Write the outputs that `dvc repro` would, for an experiment of the current project."""
+    params = read_params()
+    assert params.datasets[params.experiment(name).dataset] == DataRequest(
+        dataset="fashion-mnist-sample"
+    )
+    outcome = made_up(name, values, **params.experiment(name).overrides)
+    outcome.plan.save(paths.plan_file(name))
+    write_file(paths.ENTRIES / name, params.entry_hash(name))
+    for run in outcome.runs:
+        folder = RunFolder(paths.run_folder(name, run.record.seed))
+        folder.begin(outcome.plan, run.record)
+        shutil.copyfile(run.folder.training_csv, folder.training_csv)
+        run.scores.write(paths.validation_folder(name, run.record.seed))
