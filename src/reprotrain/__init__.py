@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from reprotrain.recipes.plan import Plan
     from reprotrain.report.outcome import Outcome
     from reprotrain.report.studies.comparison import Comparison
+    from reprotrain.report.studies.study import Study
     from reprotrain.report.verdict import Verdict
     from reprotrain.run import Run
     from reprotrain.runs import events
@@ -44,6 +45,7 @@ __all__ = [
     "Role",
     "Run",
     "RunError",
+    "Study",
     "Verdict",
     "Weight",
     "compare",
@@ -64,6 +66,7 @@ _NAMES_BY_MODULE = {
     "recipes.plan": ("Plan",),
     "report.outcome": ("Outcome",),
     "report.studies.comparison": ("Comparison",),
+    "report.studies.study": ("Study",),
     "report.verdict": ("Verdict",),
     "run": ("Run",),
 }

@@ -15,6 +15,7 @@ _HANDLERS = {
     "init": "project_commands:init",
     "recipes": "project_commands:recipes",
     "add": "project_commands:add",
+    "add --vary": "study_command:add_study",
     "remove": "project_commands:remove",
     "clean": "project_commands:clean",
     "check": "project_commands:check",
@@ -57,14 +58,26 @@ def build_parsers() -> tuple[Parser, dict[str, Parser]]:
     )
 
     add = command(
-        "add", "Write an experiment into params.yaml", "RECIPE [--data-dir DIR] [OPTIONS]"
+        "add",
+        "Write an experiment, or a study of several, into params.yaml",
+        "RECIPE [--vary KEY=A,B,C] [--data-dir DIR] [OPTIONS]",
     )
     add.add_argument("config", metavar="RECIPE")
-    add.add_argument("--name", help="The experiment's name [the recipe's]")
-    add.add_argument("--seeds", nargs="+", metavar="N", help="One run for each [0]")
+    add.add_argument("--name", help="The experiment's or study's name [the recipe's]")
+    add.add_argument(
+        "--seeds", nargs="+", metavar="N", help="One run for each [0; in a study 1 2 3]"
+    )
     add.add_argument(
         "--start-from", metavar="EXPERIMENT", help="Lay RECIPE over this one, from its weights"
     )
+    study = add.add_argument_group("a study")
+    study.add_argument(
+        "--vary", action="append", metavar="KEY=A,B,C", help="Try these values; repeat for a grid"
+    )
+    study.add_argument(
+        "--one-at-a-time", action="store_true", help="Change one option from its first value"
+    )
+    study.add_argument("--dry-run", action="store_true", help="Only show the runs and their cost")
     add_option_flags(add)
 
     recipe_usage = "[--config NAME] [--config-path FILE] [OPTIONS]"
@@ -101,7 +114,7 @@ def build_parsers() -> tuple[Parser, dict[str, Parser]]:
         for key in ("data_dir", *SOURCE_SETTINGS):
             add_option_flag(source, key)
 
-    remove = command("remove", "Take experiments out of params.yaml and the outputs")
+    remove = command("remove", "Take experiments or studies out of params.yaml and the outputs")
     remove.add_argument("experiments", nargs="+", metavar="EXPERIMENT")
     clean = command("clean", "Show and free the runs and outputs that nothing refers to")
     clean.add_argument("--dry-run", action="store_true", help="Only show them")
@@ -174,5 +187,6 @@ def main(argv: Sequence[str] | None = None) -> None:
         arguments, leftovers = parser.parse_known_args(argv)
         if leftovers:
             commands[arguments.command].reject(leftovers)
-        module, _, function = _HANDLERS[arguments.command].partition(":")
+        name = "add --vary" if getattr(arguments, "vary", None) else arguments.command
+        module, _, function = _HANDLERS[name].partition(":")
         getattr(importlib.import_module(f"reprotrain.cli.{module}"), function)(arguments)

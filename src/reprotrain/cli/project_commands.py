@@ -9,9 +9,12 @@ from rich.filesize import decimal
 from rich.table import Column, Table
 
 from reprotrain.cli.flags import checked_options
+from reprotrain.errors import InputError
 from reprotrain.project.outcomes import require_reproduced
+from reprotrain.project.params import read_params
 from reprotrain.project.project import Project
 from reprotrain.project.scaffold import create_project, upgrade_project
+from reprotrain.project.studies.study_results import answers, studies_among
 from reprotrain.recipes.catalogue import Catalogue
 from reprotrain.report.claims import read_claims
 
@@ -40,6 +43,8 @@ def recipes(arguments: Namespace) -> None:
 
 def add(arguments: Namespace) -> None:
     """Write an experiment into params.yaml, and print how it departs from its recipe."""
+    if vars(arguments).get("one_at_a_time") or vars(arguments).get("dry_run"):
+        raise InputError("--one-at-a-time and --dry-run are for a study, which needs --vary")
     added = Project().add(
         arguments.config,
         name=arguments.name,
@@ -51,10 +56,10 @@ def add(arguments: Namespace) -> None:
 
 
 def remove(arguments: Namespace) -> None:
-    """Take experiments out of the project."""
-    Project().remove(*arguments.experiments)
+    """Take experiments or studies out of the project."""
+    gone = Project().remove(*arguments.experiments)
     print(
-        f"Removed {', '.join(arguments.experiments)}. "
+        f"Removed {', '.join(dict.fromkeys([*arguments.experiments, *gone]))}. "
         "Finished runs stay in the store until `reprotrain clean`."
     )
 
@@ -75,8 +80,9 @@ def clean(arguments: Namespace) -> None:
 def check(arguments: Namespace) -> None:
     """Print the experiments' verdicts, and fail unless every claim is reproduced."""
     outcomes = Project().outcomes(*arguments.experiments)
-    print(*outcomes, sep="\n")
-    require_reproduced(outcomes)
+    params = read_params()
+    print(*answers(outcomes, studies_among(params, outcomes)), sep="\n")
+    require_reproduced(outcomes, params.variants)
 
 
 def accept(arguments: Namespace) -> None:

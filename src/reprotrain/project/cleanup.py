@@ -42,17 +42,21 @@ class Cleanup:
     notes: list[str] = field(default_factory=list)
 
 
-def remove_experiments(names: Collection[str]) -> None:
-    """Take experiments out of params.yaml, dvc.lock and the outputs. The store keeps their runs."""
+def remove_experiments(names: Collection[str]) -> list[str]:
+    """Take experiments and studies out of params.yaml, dvc.lock and the outputs.
+
+    It returns the experiments that went. The store keeps their runs.
+    """
     require_project()
     with holding_project():
         keep_finished_runs()
-        remove_entries(names)
-        forget_stages(lambda kind, key: kind in _EXPERIMENTS_STAGES and key in names)
+        gone = remove_entries(names)
+        forget_stages(lambda kind, key: kind in _EXPERIMENTS_STAGES and key in gone)
         for folder in _BY_EXPERIMENT:
             for path in folder.glob("[!.]*"):
-                if path.name in names:
+                if path.name in gone:
                     _delete(path)
+    return gone
 
 
 def clean(dry_run: bool = False) -> Cleanup:

@@ -1,9 +1,9 @@
-"""Adding experiments to params.yaml and removing them, with the user's comments and order kept."""
+"""Adding entries to params.yaml and removing them, with the user's comments and order kept."""
 
 import io
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -18,12 +18,20 @@ from reprotrain.base.yaml_files import read_mapping
 from reprotrain.data.prepare import describe
 from reprotrain.data.request import DataRequest
 from reprotrain.errors import InputError, unknown_name
-from reprotrain.project.params import Experiment, Params, check_name, check_overrides, read_params
+from reprotrain.project.params import (
+    Experiment,
+    Params,
+    StudyEntry,
+    check_name,
+    check_overrides,
+    plain_options,
+    read_params,
+)
 from reprotrain.project.paths import DVC_LOCK, PARAMS
-from reprotrain.recipes.catalogue import Catalogue
 from reprotrain.recipes.departures import Departure
-from reprotrain.recipes.settings import check_settings, overlay
-from reprotrain.selection import Selection, select
+from reprotrain.recipes.plan import DataSummary
+from reprotrain.recipes.settings import Settings, check_settings, overlay
+from reprotrain.selection import Selection
 
 
 class AddedExperiment(NamedTuple):
@@ -53,21 +61,9 @@ def add_from_recipe(
     params, origin = read_params(), f"adding {recipe}"
     name = name or as_name(f"{start_from}-{recipe}" if start_from else recipe)
     _require_free_name(params, name)  # Before the slow part.
-    selection = select(recipe, check_settings(options, origin))
-    if start_from:
-        selection = _next_step(selection, params, start_from)
-    overrides = {k: v for k, v in selection.overrides.items() if k not in DataRequest.model_fields}
-    if seeds is None:
-        seeds = [overrides.pop("seed", selection.settings.get("seed", 0))]
-    request = selection.data_request
-    data = describe(request)
-    entry = {
-        "recipe": selection.recipe and selection.recipe.name,
-        "dataset": f"generated-{data.name}" if request.generated_data else data.name,
-        "seeds": list(seeds),
-        "overrides": check_overrides(overrides, origin),
-    }
-    experiment = Experiment.parse(entry, origin)
+    selection = selection_for(params, recipe, check_settings(options, origin), start_from)
+    data = describe(request := selection.data_request)
+    experiment = entry_for(params, selection, data, seeds, start_from, origin)
     if start_from:  # Its weights do not exist yet.
         selection = replace(selection, overrides=selection.overrides | {"init_path": None})
     found = selection.plan(data, download=False).deviations
@@ -76,11 +72,42 @@ def add_from_recipe(
     return AddedExperiment(name, tuple(departures))
 
 
+def selection_for(
+    params: Params, recipe: str, overrides: Settings, start_from: str | None
+) -> Selection:
+    """Return a recipe under `overrides`, laid over the experiment that it starts from, if any."""
+    selection = Selection(params.catalogue.recipe(recipe), overrides)
+    return _next_step(selection, params, start_from) if start_from else selection
+
+
+def entry_for(
+    params: Params,
+    selection: Selection,
+    data: DataSummary,
+    seeds: Iterable[int] | None,
+    start_from: str | None,
+    origin: str,
+) -> Experiment:
+    """Return the checked entry of params.yaml for a selection, whose data is `data`."""
+    overrides = {k: v for k, v in selection.overrides.items() if k not in DataRequest.model_fields}
+    if seeds is None:
+        seeds = [overrides.pop("seed", selection.settings.get("seed", 0))]
+    request = selection.data_request.model_copy(update={"dataset": data.name})
+    wanted = f"generated-{data.name}" if request.generated_data else data.name
+    entry = {
+        "recipe": selection.recipe and selection.recipe.name,
+        "dataset": _dataset_name(params, wanted, request),
+        "seeds": list(seeds),
+        "overrides": check_overrides(overrides, origin),
+    }
+    return Experiment.parse(entry, origin)
+
+
 def _next_step(step: Selection, params: Params, name: str) -> Selection:
     """Return `step` laid over the recipe, overrides and data of the experiment `name`."""
     earlier = params.experiment(name)
     assert step.recipe
-    recipe = Catalogue().recipe("+".join(filter(None, [earlier.recipe, step.recipe.name])))
+    recipe = params.catalogue.recipe("+".join(filter(None, [earlier.recipe, step.recipe.name])))
     layered = overlay(earlier.overrides, step.recipe.settings)
     inherited = {key: value for key, value in layered.items() if key not in step.recipe.settings}
     if "data_dir" not in step.overrides:
@@ -90,8 +117,9 @@ def _next_step(step: Selection, params: Params, name: str) -> Selection:
 
 def _require_free_name(params: Params, name: str) -> None:
     check_name(name, "the experiment's name")
-    if name in params.experiments:
-        raise InputError(f"{PARAMS} already has an experiment {name!r}; give this one another name")
+    if name in params.experiments or name in params.studies:
+        kind = "a study" if name in params.studies else "an experiment"
+        raise InputError(f"{PARAMS} already has {kind} {name!r}; give this one another name")
 
 
 def as_name(text: str) -> str:
@@ -106,43 +134,83 @@ def add_experiment(
 
     A new dataset is named `experiment.dataset`, with a number added if that name is taken.
     """
+    _require_free_name(read_params(), name)
+    write_entries({name: experiment}, request, start_from)
+
+
+def write_entries(
+    experiments: Mapping[str, Experiment],
+    request: DataRequest,
+    start_from: str | None = None,
+    studies: Mapping[str, Sequence[str]] | None = None,
+) -> None:
+    """Write new experiments on one dataset into params.yaml, and add members to `studies`."""
     params = read_params()
-    _require_free_name(params, name)
-    dataset = _dataset_name(params, experiment.dataset, request)
-
     with _edited(PARAMS) as document:
-        if dataset not in params.datasets:
-            _section(document, "datasets")[dataset] = request.model_dump(exclude_defaults=True)
-        _section(document, "experiments")[name] = {
-            "recipe": experiment.recipe,
-            "dataset": dataset,
-            "seeds": _inline(experiment.seeds),
-            "overrides": {
-                key: _inline(value) if isinstance(value, tuple) else value
-                for key, value in experiment.overrides.items()
-            },
-        }
-        if start_from:
-            _section(document, "start_from")[name] = start_from
+        for name, experiment in experiments.items():
+            dataset = _dataset_name(params, experiment.dataset, request)
+            if dataset not in params.datasets:
+                _section(document, "datasets")[dataset] = request.model_dump(exclude_defaults=True)
+            overrides = plain_options(experiment.overrides)
+            _section(document, "experiments")[name] = {
+                "recipe": experiment.recipe,
+                "dataset": dataset,
+                "seeds": _inline(experiment.seeds),
+                "overrides": {
+                    key: _inline(value) if isinstance(value, list) else value
+                    for key, value in overrides.items()
+                },
+            }
+            if start_from:
+                _section(document, "start_from")[name] = start_from
+        for name, members in (studies or {}).items():
+            earlier = params.studies[name].experiments if name in params.studies else ()
+            study = _section(_section(document, "studies"), name)
+            study["experiments"] = list(dict.fromkeys([*earlier, *members]))
 
 
-def remove_entries(names: Collection[str]) -> None:
-    """Take experiments out of params.yaml. Their entries need not be valid."""
+def remove_entries(names: Collection[str]) -> list[str]:
+    """Take experiments and studies out of params.yaml, and return the experiments that went.
+
+    A study takes along those of its experiments that no other study has, and goes itself when
+    fewer than two are left. The entries need not be valid.
+    """
     read_mapping(PARAMS)  # This refuses a file that is too large or deep for ruamel to parse.
     with _edited(PARAMS) as document:
         experiments, start_from = (_section(document, s) for s in ("experiments", "start_from"))
+        studies = document.get("studies") or {}
         for name in names:
-            if name not in experiments:
-                known = map(str, experiments)
+            if name not in experiments and name not in studies:
+                known = map(str, [*experiments, *studies])
                 raise InputError(f"{PARAMS}: {unknown_name('experiment', name, known)}")
+        members = {name: _members(entry) for name, entry in studies.items()}
+        shared = {each for name in members if name not in names for each in members[name]}
+        own = {each for name in names for each in members.get(name, ())} - shared
+        gone = [name for name in experiments if name in names or name in own]
         for later, earlier in start_from.items():
-            if earlier in names and later not in names:
+            if earlier in gone and later not in gone:
                 raise InputError(f"{PARAMS}: {later} starts from {earlier}; remove both or neither")
-        for name in names:
+        for name in gone:
             experiments.pop(name, None)
             start_from.pop(name, None)
+        for name, listed in members.items():
+            left = [each for each in listed if each not in gone]
+            if name in names or (left != listed and len(left) < 2):
+                del studies[name]
+            elif left != listed:
+                studies[name]["experiments"] = left
         for section in ("experiments", "start_from"):
             _section(document, section)
+        if not studies:
+            document.pop("studies", None)
+    return gone
+
+
+def _members(study: Any) -> list[str]:
+    """The experiments that a study's entry lists, or none if it is not valid."""
+    with suppress(InputError):
+        return list(StudyEntry.parse(study, "").experiments)
+    return []
 
 
 def forget_stages(is_gone: Callable[[str, str], bool]) -> None:

@@ -1,7 +1,7 @@
 """The outcomes of a project's experiments: judging, accepting and recording them."""
 
 import shutil
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from reprotrain.base.atomic import replacing_folder, write_file
@@ -28,10 +28,17 @@ def project_outcome(params: Params, name: str) -> Outcome:
     return Baseline.load(baseline).applied_to(outcome) if baseline.is_file() else outcome
 
 
-def require_reproduced(outcomes: Iterable[Outcome]) -> None:
-    """Raise a `RunError` that names each outcome that has a claim and does not reproduce it."""
-    passing = (Verdict.REPRODUCED, Verdict.NO_CLAIM)
-    if short := [outcome for outcome in outcomes if outcome.verdict not in passing]:
+def require_reproduced(outcomes: Iterable[Outcome], variants: Collection[str] = ()) -> None:
+    """Raise a `RunError` that names each outcome that has a claim and does not reproduce it.
+
+    The experiments in `variants` belong to studies, and so depart from their recipes on purpose.
+    """
+
+    def passes(outcome: Outcome) -> bool:
+        is_varied = outcome.name in variants and outcome.verdict is Verdict.NOT_COMPARABLE
+        return is_varied or outcome.verdict in (Verdict.REPRODUCED, Verdict.NO_CLAIM)
+
+    if short := [outcome for outcome in outcomes if not passes(outcome)]:
         raise RunError("; ".join(map(_shortfall, short)))
 
 

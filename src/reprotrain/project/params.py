@@ -1,15 +1,15 @@
-"""params.yaml: the user's datasets and experiments."""
+"""params.yaml: the user's datasets, experiments and studies."""
 
 import logging
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import BeforeValidator, Field, PositiveFloat, field_validator
 
 from reprotrain.base.documents import Record, digest
 from reprotrain.base.hub import is_hub_name, is_pretrained, local_files
@@ -21,7 +21,7 @@ from reprotrain.own_code import is_own_model, source_hash
 from reprotrain.plug_ins import plug_in_hash
 from reprotrain.project.paths import BASELINES, PARAMS
 from reprotrain.recipes.catalogue import Catalogue, Recipe, project_defaults
-from reprotrain.recipes.options import OPTION_INFO
+from reprotrain.recipes.options import OPTION_INFO, Options
 from reprotrain.recipes.schema.fields import LISTED, Effect, Seed
 from reprotrain.recipes.settings import Settings, check_settings, overlay
 from reprotrain.runs.checkpoints import weights_file
@@ -30,6 +30,8 @@ from reprotrain.runs.folder import file_checksum
 logger = logging.getLogger(__name__)
 
 MAX_SEEDS = 1000
+MAX_VARIANTS = 64
+MAX_NAME_LENGTH = 100
 # Names become folders, command arguments and parts of DVC's dotted keys.
 _NAME = re.compile(r"(?!(?i:true|false|null)$)[A-Za-z][A-Za-z0-9_-]{0,99}")
 _MAY_BE_BLANK = BeforeValidator(lambda value: value or {})
@@ -53,20 +55,38 @@ class Experiment(Record):
         return seeds
 
 
+class StudyEntry(Record):
+    """An entry under `studies` in params.yaml: experiments that are compared with each other."""
+
+    experiments: Annotated[tuple[str, ...], LISTED, Field(min_length=2, max_length=MAX_VARIANTS)]
+    # What they are compared by. The defaults are those of `reprotrain compare`.
+    metric: str | None = None
+    margin: PositiveFloat | None = None
+
+    @field_validator("experiments")
+    @classmethod
+    def _distinct(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        if len(set(names)) < len(names):
+            raise ValueError("an experiment is listed twice")
+        return names
+
+
 class _Sections(Record):
     datasets: Annotated[dict[str, Any], _MAY_BE_BLANK]
     experiments: Annotated[dict[str, Any], _MAY_BE_BLANK]
     start_from: Annotated[dict[str, str], _MAY_BE_BLANK]
+    studies: Annotated[dict[str, Any], _MAY_BE_BLANK] = Field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Params:
-    """The three sections of params.yaml, checked."""
+    """The sections of params.yaml, checked."""
 
     datasets: dict[str, DataRequest]
     experiments: dict[str, Experiment]
     # Experiment -> the experiment from whose weights it starts.
     start_from: dict[str, str]
+    studies: dict[str, StudyEntry] = field(default_factory=dict)
 
     def experiment(self, name: str) -> Experiment:
         """Return the experiment of this name, or raise an error that offers the nearest one."""
@@ -74,9 +94,27 @@ class Params:
             raise InputError(f"{PARAMS}: {unknown_name('experiment', name, self.experiments)}")
         return self.experiments[name]
 
+    def study(self, name: str) -> StudyEntry:
+        """Return the study of this name, or raise an error that offers the nearest one."""
+        if name not in self.studies:
+            raise InputError(f"{PARAMS}: {unknown_name('study', name, self.studies)}")
+        return self.studies[name]
+
+    @property
+    def variants(self) -> set[str]:
+        """The experiments that belong to a study."""
+        return {name for study in self.studies.values() for name in study.experiments}
+
     def chosen(self, names: Iterable[str] | None) -> list[str]:
-        """Return these names, checked and without repeats; all experiments' if none is given."""
-        return list({name: self.experiment(name) for name in names or self.experiments})
+        """Return these names, checked and without repeats; all experiments' if none is given.
+
+        A study's name stands for its experiments.
+        """
+        groups = (
+            self.studies[name].experiments if name in self.studies else [name]
+            for name in names or self.experiments
+        )
+        return list({name: self.experiment(name) for group in groups for name in group})
 
     def recipe(self, name: str) -> Recipe | None:
         """Return the recipe of the experiment `name`, if it has one."""
@@ -143,6 +181,11 @@ class Params:
             self.entry_hash(name),
         )
 
+    @property
+    def catalogue(self) -> Catalogue:
+        """The project's recipes, which are read once."""
+        return self._catalogue
+
     @cached_property
     def _catalogue(self) -> Catalogue:
         return Catalogue()
@@ -162,7 +205,8 @@ def read_params() -> Params:
     experiments = {
         name: _experiment(name, entry, datasets) for name, entry in sections.experiments.items()
     }
-    params = Params(datasets, experiments, sections.start_from)
+    studies = {name: _study(name, entry, experiments) for name, entry in sections.studies.items()}
+    params = Params(datasets, experiments, sections.start_from, studies)
     for name in (*params.start_from, *params.start_from.values()):
         params.experiment(name)
     try:
@@ -177,10 +221,18 @@ def read_params() -> Params:
 def check_name(name: str, origin: str) -> None:
     """Refuse a name that no experiment or dataset can have. `origin` says where it is from."""
     if not _NAME.fullmatch(name):
+        dotless = name.replace(".", "p")
         raise InputError(
             f"{origin}: {name!r} cannot be a name. Use a letter and then up to 99 letters, "
             "digits, '-' or '_', and not true, false or null"
+            + (f". DVC allows no dot, but {dotless} would do" if _NAME.fullmatch(dotless) else "")
         )
+
+
+def plain_options(settings: Settings) -> dict[str, Any]:
+    """Return typed settings as the lists, mappings and scalars that YAML and JSON have."""
+    dumped = Options.model_construct(**settings).model_dump(mode="json", include=set(settings))
+    return {key: dumped[key] for key in settings}
 
 
 def check_overrides(written: dict[str, Any], origin: str) -> Settings:
@@ -219,3 +271,15 @@ def _experiment(name: str, entry: Any, datasets: dict[str, DataRequest]) -> Expe
         raise InputError(f"{origin}: {unknown_name('dataset', experiment.dataset, datasets)}")
     overrides = check_overrides(experiment.overrides, f"{origin}.overrides")
     return experiment.model_copy(update={"overrides": overrides})
+
+
+def _study(name: str, entry: Any, experiments: dict[str, Experiment]) -> StudyEntry:
+    check_name(name, f"{PARAMS}: studies")
+    origin = f"{PARAMS}: studies.{name}"
+    if name in experiments:
+        raise InputError(f"{origin}: an experiment has that name too")
+    study = StudyEntry.parse(entry, origin)
+    for member in study.experiments:
+        if member not in experiments:
+            raise InputError(f"{origin}: {unknown_name('experiment', member, experiments)}")
+    return study

@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import pandas as pd
 
-from reprotrain.errors import InputError, RunError
+from reprotrain.errors import InputError, RunError, quoted
 from reprotrain.own_code import working_in
 from reprotrain.project import paths
 from reprotrain.project.cleanup import Cleanup, clean, remove_experiments
@@ -25,14 +25,17 @@ from reprotrain.project.outcomes import (
     record_reproduction,
     require_reproduced,
 )
-from reprotrain.project.params import read_params
+from reprotrain.project.params import Params, read_params
 from reprotrain.project.scaffold import Upgrade, create_project, upgrade_project
+from reprotrain.project.studies.draft import StudyDraft, draft_study
+from reprotrain.project.studies.study_results import compare_experiments, project_study
 from reprotrain.recipes.catalogue import Catalogue
 from reprotrain.recipes.settings import plain_values
 from reprotrain.report.claims import read_claims
 from reprotrain.report.outcome import Outcome
 from reprotrain.report.reproductions import Costs, judge_again, write_record
-from reprotrain.report.studies.comparison import Comparison, compare_outcomes
+from reprotrain.report.studies.comparison import Comparison
+from reprotrain.report.studies.study import Study
 from reprotrain.report.tables import summary_csv
 from reprotrain.run import Run
 from reprotrain.runs.folder import RunFolder
@@ -126,11 +129,60 @@ class Project:
         with working_in(self.root):
             return add_from_recipe(recipe, plain_values(options), name, seeds, start_from)
 
-    def remove(self, *names: str) -> None:
-        """Take experiments out of params.yaml and the outputs. Their runs stay until `clean`."""
+    def add_study(
+        self,
+        recipe: str,
+        vary: Mapping[str, Iterable[Any]],
+        *,
+        one_at_a_time: bool = False,
+        name: str | None = None,
+        seeds: Iterable[int] | None = None,
+        start_from: str | None = None,
+        **options: Any,
+    ) -> StudyDraft:
+        """Write a study into params.yaml, and return its `name` and its `experiments`.
+
+        Args:
+            recipe: The recipe that every variant begins with.
+            vary: The values to try, by option. There is a variant for each combination.
+            one_at_a_time: Whether each variant instead changes one option from its first value.
+            name: The study's name, with which its experiments' names begin.
+            seeds: Each variant is trained with these; by default 1, 2 and 3.
+            start_from: As for `add`.
+            **options: As for `add`. They hold for every variant.
+
+        Example:
+            >>> study = project.add_study("fashion_resnet8", {"label_smoothing": [0, 0.1]})
+            >>> project.reproduce(study.name)
+            >>> print(project.study(study.name))
+        """
+        varied = plain_values(vary)
+        for key, values in varied.items():
+            if isinstance(values, str) or not isinstance(values, Iterable):
+                raise InputError(f"vary: {key} needs a list of values, not {quoted(values)}")
+            varied[key] = [plain_values({key: value})[key] for value in values]
         with working_in(self.root):
-            remove_experiments(names)
+            draft = draft_study(
+                recipe,
+                varied,
+                plain_values(options),
+                name=name,
+                seeds=seeds,
+                start_from=start_from,
+                one_at_a_time=one_at_a_time,
+            )
+            draft.write()
+        return draft
+
+    def remove(self, *names: str) -> list[str]:
+        """Take experiments or studies out of the project, and return the experiments that went.
+
+        Their runs stay in the store until `clean`.
+        """
+        with working_in(self.root):
+            gone = remove_experiments(names)
             read_params().warn_of_unused_baselines()
+        return gone
 
     def clean(self, dry_run: bool = False) -> Cleanup:
         """Free the outputs, runs and cached files that nothing refers to, and return which.
@@ -166,27 +218,38 @@ class Project:
 
     def outcome(self, name: str) -> Outcome:
         """Return an experiment's results beside its claim. `str()` of it gives the verdict."""
-        return self.outcomes(name)[0]
+        with working_in(self.root):
+            params = read_params()
+            params.warn_of_unused_baselines()
+            return self._judged(params, name)
 
     def outcomes(self, *names: str) -> list[Outcome]:
         """Return the outcomes of these experiments, or of all, from the last `reproduce`."""
         with working_in(self.root):
             params = read_params()
             params.warn_of_unused_baselines()
-            return [self._detached(project_outcome(params, name)) for name in params.chosen(names)]
+            return [self._judged(params, name) for name in params.chosen(names)]
 
     def check(self, *names: str) -> list[Outcome]:
         """Return what `outcomes` does, or raise a `RunError` unless each claim is reproduced."""
         outcomes = self.outcomes(*names)
         with working_in(self.root):
-            require_reproduced(outcomes)
+            require_reproduced(outcomes, read_params().variants)
         return outcomes
 
     def compare(
         self, a: str, b: str, *, metric: str | None = None, margin: float | None = None
     ) -> Comparison:
         """Return experiment `a` against experiment `b`, as `reprotrain.compare` describes it."""
-        return compare_outcomes(self.outcome(a), self.outcome(b), metric, margin)
+        with working_in(self.root):
+            params = read_params()
+            return compare_experiments(params, a, b, partial(self._judged, params), metric, margin)
+
+    def study(self, name: str) -> Study:
+        """Return a study's variants and comparisons. `str()` of it gives the answer."""
+        with working_in(self.root):
+            params = read_params()
+            return project_study(params, name, partial(self._judged, params))
 
     def summary(self) -> pd.DataFrame:
         """Return a row for each experiment, with the columns of reports/summary.csv."""
@@ -229,8 +292,9 @@ class Project:
             table = self.root / write_record(paths.REPRODUCTIONS, claims)
         return RecordUpdate(entry, table, changed_verdicts)
 
-    def _detached(self, outcome: Outcome) -> Outcome:
-        """Return an outcome that no longer depends on the current folder."""
+    def _judged(self, params: Params, name: str) -> Outcome:
+        """Return an experiment's outcome, which no longer depends on the current folder."""
+        outcome = project_outcome(params, name)
         runs = (replace(run, folder=RunFolder(self.root / run.folder.path)) for run in outcome.runs)
         outcome = replace(outcome, runs=tuple(runs))
         _ = outcome.departures, outcome.judgement  # These read the project's recipes, once.

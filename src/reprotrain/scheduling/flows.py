@@ -22,6 +22,7 @@ from reprotrain.project.graph import REPORT, SURVEY, default_remote, read_graph
 from reprotrain.project.lock import holding_project
 from reprotrain.project.outcomes import project_outcome, require_reproduced
 from reprotrain.project.params import read_params
+from reprotrain.project.studies.study_results import answers, studies_among
 
 # Prefect reads its settings when it is imported.
 # ruff: noqa: E402
@@ -50,7 +51,7 @@ def reproduce(
     """Run the project's experiments and judge them.
 
     Args:
-        experiments: Names from params.yaml; all, if none is given.
+        experiments: Experiments or studies of params.yaml; all, if none is given.
         parallel: How many stages run at a time; by default, as suits the machine and the runs.
         force: Train from the start, whatever is cached.
         check: Fail unless every claim is reproduced.
@@ -62,7 +63,7 @@ def reproduce(
             stages = Stages(dvc, read_graph(), parallel, retries, forced=chosen if force else ())
             outcomes = run_experiments(stages, chosen, everything=not experiments)
             if check:
-                require_reproduced(outcomes)
+                require_reproduced(outcomes, read_params().variants)
     except (InputError, RunError) as error:
         return state_for(error)
     return Completed()
@@ -130,12 +131,13 @@ def main() -> None:
             if isinstance(failure, InputError):
                 raise failure
             outcomes = [project_outcome(params, name) for name in chosen]
-            for line in ("", *outcomes, f"Report: {paths.REPORTS / 'report.html'}"):
-                say(str(line))
+            lines = answers(outcomes, studies_among(params, outcomes))
+            for line in ("", *lines, f"Report: {paths.REPORTS / 'report.html'}"):
+                say(line)
         if failure:
             raise failure
         if arguments.check:
-            require_reproduced(outcomes)
+            require_reproduced(outcomes, params.variants)
 
 
 def _parse_arguments() -> argparse.Namespace:

@@ -1,5 +1,6 @@
 """The `survey` stage: checking the project, and writing down what DVC cannot see for itself."""
 
+import json
 import os
 import shutil
 
@@ -39,6 +40,9 @@ def survey(params: Params) -> None:
         stamps[f"datasets/{name}"] = source_stamp(name, request)
     for name in params.experiments:
         stamps[f"experiments/{name}"] = params.entry_hash(name)
+    if params.studies:  # The report depends on this folder, and `params` takes no optional key.
+        studies = [[name, entry.model_dump()] for name, entry in params.studies.items()]
+        stamps["experiments/studies.json"] = json.dumps(studies)
     with replacing_folder(paths.FINGERPRINTS) as folder:
         for name, stamp in stamps.items():
             write_file(folder / name, stamp + "\n")

@@ -1,0 +1,249 @@
+"""A study before it is written into params.yaml: its experiments, and what they will cost.
+
+Nothing here loads TensorFlow, so what only the model can refuse is left to the resolve stage.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from reprotrain.base.formatting import rough_duration
+from reprotrain.data.prepare import describe
+from reprotrain.data.request import DataRequest
+from reprotrain.errors import InputError, concerning
+from reprotrain.project import paths
+from reprotrain.project.entries import as_name, entry_for, selection_for, write_entries
+from reprotrain.project.params import (
+    MAX_NAME_LENGTH,
+    MAX_VARIANTS,
+    Experiment,
+    Params,
+    StudyEntry,
+    check_name,
+    plain_options,
+    read_params,
+)
+from reprotrain.project.stored_runs import STORE
+from reprotrain.project.studies.grid import ORIGIN, combinations_of, option_key, variant_names
+from reprotrain.recipes.departures import as_written
+from reprotrain.recipes.options import OPTION_INFO
+from reprotrain.recipes.plan import DataSummary, Plan
+from reprotrain.recipes.settings import Settings, check_settings
+from reprotrain.runs.folder import RunFolder
+
+MAX_RUNS = 1000
+# The fewest that show their own noise.
+DEFAULT_SEEDS = (1, 2, 3)
+# Runs that agree in these train about as many samples in a second.
+_SIZE_OPTIONS = ("model", "model_size", "image_size")
+
+
+@dataclass(frozen=True)
+class DraftVariant:
+    """An experiment that a study is about to add."""
+
+    name: str
+    entry: Experiment
+    # Its values of the varied options, as plain data.
+    options: dict[str, Any]
+    # Its seeds that no experiment of the project has finished yet.
+    seeds_to_train: tuple[int, ...]
+    # The samples that one run trains on, and the seconds that it takes, where those are known.
+    samples: float | None
+    seconds: float | None
+
+
+@dataclass(frozen=True)
+class StudyDraft:
+    """The experiments of a new study. `str()` gives the number of runs, their cost and names."""
+
+    name: str
+    variants: tuple[DraftVariant, ...]
+    request: DataRequest
+    data: DataSummary
+    start_from: str | None
+
+    @property
+    def experiments(self) -> list[str]:
+        """The names of its experiments, in order."""
+        return [variant.name for variant in self.variants]
+
+    def write(self) -> None:
+        """Write it into the current folder's params.yaml. A study of its name is extended."""
+        params = read_params()
+        new = {v.name: v.entry for v in self.variants if v.name not in params.experiments}
+        write_entries(new, self.request, self.start_from, {self.name: self.experiments})
+
+    def __str__(self) -> str:
+        first = self.variants[0].entry
+        runs = len(self.variants) * len(first.seeds)
+        missing = [variant for variant in self.variants for _ in variant.seeds_to_train]
+        seeds = "1 seed" if len(first.seeds) == 1 else f"{len(first.seeds)} seeds"
+        lines = [f"{len(self.variants)} variants x {seeds} = {runs} runs."]
+        if len(missing) < runs:
+            lines[0] += f" Finished already: {runs - len(missing)}. To train: {len(missing)}."
+        if missing:
+            lines.append(self._cost(missing))
+        if len(first.seeds) == 1:
+            lines.append("With one seed each, no difference can be told from noise.")
+        width = max(map(len, self.experiments))
+        for variant in self.variants:
+            values = ", ".join(f"{k}={as_written(v)}" for k, v in variant.options.items())
+            lines.append(f"  {variant.name:{width}}  {values}")
+        return "\n".join(lines)
+
+    def _cost(self, runs: Sequence[DraftVariant]) -> str:
+        sentences = []
+        if all(run.samples is not None for run in runs):
+            samples = sum(run.samples or 0 for run in runs)
+            passes = f"{samples / max(self.data.train_samples, 1):,.1f}".removesuffix(".0")
+            sentences.append(
+                f"Cost: {samples:,.0f} {self.data.sample_name}, or {passes} passes over the data."
+            )
+        if all(run.seconds is not None for run in runs):
+            duration = rough_duration(sum(run.seconds or 0 for run in runs))
+            sentences.append(f"One after another, about {duration}, going by earlier runs here.")
+        else:
+            recipe = self.variants[0].entry.recipe
+            sentences.append(f"`reprotrain plan --config {recipe} --estimate` times one run.")
+        return " ".join(sentences)
+
+
+def draft_study(
+    recipe: str,
+    varied: Mapping[str, Sequence[Any]],
+    options: Mapping[str, Any],
+    *,
+    name: str | None = None,
+    seeds: Iterable[int] | None = None,
+    start_from: str | None = None,
+    one_at_a_time: bool = False,
+) -> StudyDraft:
+    """Check a study of the current folder's project, and return it unwritten.
+
+    `options` hold for every variant, as they do for a single experiment.
+    """
+    params, fixed = read_params(), check_settings(options, f"adding {recipe}")
+    combinations = combinations_of(varied, one_at_a_time)
+    keys = [option_key(each) for each in varied]
+    if both := [key for key in keys if key in fixed or keys.count(key) > 1]:
+        raise InputError(f"{ORIGIN}: {both[0]} is given twice; vary it or set it, once")
+    typed = [check_settings(values, ORIGIN) for values in combinations]
+    plain = [plain_options({key: settings[key] for key in keys}) for settings in typed]
+    # What an old name implies yields to what is stated.
+    typed = [settings | fixed | {key: settings[key] for key in keys} for settings in typed]
+    if name is not None:
+        check_name(name, "the study's name")
+    prefix = name or as_name(f"{start_from}-{recipe}" if start_from else recipe)
+    name = name or "-".join([prefix, *keys])[:MAX_NAME_LENGTH]
+    if seeds is None and "seed" not in fixed:
+        earlier = params.experiment(start_from).seeds if start_from else ()
+        seeds = earlier if earlier[1:] else DEFAULT_SEEDS
+    seeds = None if seeds is None else list(seeds)
+
+    selections = [selection_for(params, recipe, settings, start_from) for settings in typed]
+    _require_effect(keys, [selection.settings for selection in selections])
+    data = describe(request := selections[0].data_request)
+    request = request.model_copy(update={"dataset": data.name})
+    variants, speeds = [], _stored_speeds(data)
+    for own_name, values, selection in zip(
+        variant_names(prefix, plain), plain, selections, strict=True
+    ):
+        with concerning(f"adding {own_name}"):
+            selection.check(data)
+        entry = entry_for(params, selection, data, seeds, start_from, f"adding {own_name}")
+        done = _finished_seeds(params, entry, selection.settings, start_from)
+        missing = tuple(seed for seed in entry.seeds if seed not in done)
+        cost = _cost_of_a_run(selection.settings, data, speeds)
+        variants.append(DraftVariant(own_name, entry, values, missing, *cost))
+    draft = StudyDraft(name, tuple(variants), request, data, start_from)
+    _require_room(params, draft)
+    return draft
+
+
+def _require_effect(keys: Iterable[str], variants: Sequence[Settings]) -> None:
+    """Refuse to vary an option that the stated options leave with nothing to act on."""
+    for key in keys:
+        for other, wanted in OPTION_INFO[key].needs:
+            if all(other in stated and stated[other] not in wanted for stated in variants):
+                raise InputError(
+                    f"{ORIGIN}: {key} would change nothing, because {other} is "
+                    f"{as_written(variants[0][other])}"
+                )
+
+
+def _require_room(params: Params, draft: StudyDraft) -> None:
+    """Refuse a study that is too large, or whose names stand for something else already."""
+    if (runs := sum(len(variant.entry.seeds) for variant in draft.variants)) > MAX_RUNS:
+        raise InputError(f"the study has {runs:,} runs, and the limit is {MAX_RUNS:,}")
+    taken = [draft.name] if draft.name in params.experiments else []
+    for variant in draft.variants:
+        check_name(variant.name, "a variant's name")
+        present = params.experiments.get(variant.name), params.start_from.get(variant.name)
+        if variant.name in params.studies or (
+            present[0] and present != (variant.entry, draft.start_from)
+        ):
+            taken.append(variant.name)
+    if taken:
+        raise InputError(
+            f"{paths.PARAMS} already has another {taken[0]!r}; give this study a --name of its own"
+        )
+    earlier: StudyEntry | None = params.studies.get(draft.name)
+    if earlier and (count := len({*earlier.experiments, *draft.experiments})) > MAX_VARIANTS:
+        raise InputError(f"{draft.name} would have {count} variants; the limit is {MAX_VARIANTS}")
+
+
+def _finished_seeds(
+    params: Params, entry: Experiment, settings: Settings, start_from: str | None
+) -> set[int]:
+    """The seeds for which the store has a run of an experiment that comes to the same options.
+
+    The train stage goes by a run's identity, which needs the model, and so may find more.
+    """
+    wanted = plain_options({k: v for k, v in settings.items() if k not in DataRequest.model_fields})
+    seeds = set()
+    for name, other in params.experiments.items():
+        source = other.recipe, other.dataset, params.start_from.get(name)
+        if source == (entry.recipe, entry.dataset, start_from):
+            with suppress(InputError):
+                plan = Plan.load(paths.plan_file(name))
+                resolved = plan.options.model_dump(mode="json")
+                is_same = all(resolved[key] == value for key, value in wanted.items())
+                if is_same and other.overrides.keys() <= wanted.keys():
+                    seeds |= {seed for seed in entry.seeds if STORE.runs(plan.identity(seed))}
+    return seeds
+
+
+def _stored_speeds(data: DataSummary) -> list[tuple[Plan, float]]:
+    """The plan and the samples per second of each stored run on such data, newest first."""
+
+    def speed_of(run: RunFolder) -> tuple[Plan, float] | None:
+        with suppress(InputError):
+            plan, seconds = run.plan(), run.record().training_seconds
+            if plan.data.name == data.name and seconds:
+                return plan, plan.counts.iterations * plan.global_batch_size / seconds
+        return None
+
+    return list(filter(None, map(speed_of, STORE.runs()[:MAX_VARIANTS])))
+
+
+def _cost_of_a_run(
+    settings: Settings, data: DataSummary, speeds: Iterable[tuple[Plan, float]]
+) -> tuple[float | None, float | None]:
+    """The samples that a run trains on and its seconds, each where the stated options tell."""
+    samples = None
+    if settings.get("iterations"):
+        batch = settings.get("global_batch_size") or (
+            settings.get("micro_batch_size", 0)
+            * settings.get("gradient_accumulation_count", 1)
+            * settings.get("replicas", 1)
+        )
+        samples = settings["iterations"] * batch or None
+    elif settings.get("epochs") is not None:
+        samples = settings["epochs"] * (settings.get("epoch_size") or data.train_samples)
+    stated = {key: settings[key] for key in _SIZE_OPTIONS if key in settings}
+    for plan, speed in speeds:
+        if stated and all(getattr(plan.options, key) == value for key, value in stated.items()):
+            return samples, None if samples is None else samples / speed
+    return samples, None

@@ -1,0 +1,93 @@
+"""The results of a project's studies, and comparisons between its experiments."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from reprotrain.errors import InputError
+from reprotrain.project.outcomes import project_outcome
+from reprotrain.project.params import Params, plain_options
+from reprotrain.report.outcome import Outcome
+from reprotrain.report.studies.comparison import Comparison, compare_outcomes
+from reprotrain.report.studies.study import Study
+from reprotrain.report.verdict import Verdict
+
+# What returns the outcome of the experiment with a name.
+Outcomes = Callable[[str], Outcome]
+
+# For an option that a variant does not state, until it has a plan.
+_UNSTATED = "default"
+
+
+def project_study(
+    params: Params,
+    name: str,
+    outcome_of: Outcomes,
+    metric: str | None = None,
+    margin: float | None = None,
+) -> Study:
+    """Return the study `name`, by its own metric and margin unless others are given."""
+    entry = params.study(name)
+    outcomes = [outcome_of(experiment) for experiment in entry.experiments]
+    if metric in (None, entry.metric) and margin is None:  # A margin is in its metric's unit.
+        margin = entry.margin
+    varied = _varied_options(params, outcomes)
+    return Study.of(name, outcomes, varied, metric or entry.metric, margin)
+
+
+def studies_among(params: Params, outcomes: Sequence[Outcome]) -> list[Study]:
+    """Return the studies that have any of these outcomes' experiments."""
+    known = {outcome.name: outcome for outcome in outcomes}
+    return [
+        project_study(params, name, lambda each: known.get(each) or project_outcome(params, each))
+        for name, entry in params.studies.items()
+        if known.keys() & entry.experiments
+    ]
+
+
+def answers(outcomes: Sequence[Outcome], studies: Sequence[Study]) -> list[str]:
+    """Return the verdicts and then the studies' answers, as the console shows them.
+
+    That a study's variant differs from its recipe goes without saying.
+    """
+    variants = {variant.name for study in studies for variant in study.variants}
+    expected = (Verdict.NOT_COMPARABLE, Verdict.NO_CLAIM)
+    judged = (o for o in outcomes if not (o.name in variants and o.verdict in expected))
+    return [*map(str, judged), *map(str, studies)]
+
+
+def compare_experiments(
+    params: Params, a: str, b: str, outcome_of: Outcomes, metric: str | None, margin: float | None
+) -> Comparison:
+    """Return experiment `a` against `b`, corrected for the largest study that has them both."""
+    if a == b:
+        raise InputError(f"A and B are both {a}; name two experiments")
+    sizes = {
+        name: len(entry.experiments)
+        for name, entry in params.studies.items()
+        if {a, b} <= {*entry.experiments}
+    }
+    if not sizes:
+        return compare_outcomes(outcome_of(a), outcome_of(b), metric, margin)
+    study = project_study(params, max(sizes, key=sizes.__getitem__), outcome_of, metric, margin)
+    sides = study.variant(a), study.variant(b)
+    if comparison := study.comparison(*sides):
+        return comparison
+    raise InputError(study.yardstick.obstacle(sides[0].outcome, sides[1].outcome))
+
+
+def _varied_options(params: Params, outcomes: list[Outcome]) -> list[dict[str, Any]]:
+    """For each experiment, its value of all that the experiments' entries do not agree on.
+
+    They are read from the entries, so that the table stays true when a user edits one.
+    """
+    entries = [params.experiment(outcome.name) for outcome in outcomes]
+    keys = dict.fromkeys(key for entry in entries for key in entry.overrides)
+    rows = []
+    for outcome, entry in zip(outcomes, entries, strict=True):
+        resolved = outcome.plan.options.model_dump(mode="json") if outcome.plan else {}
+        known = resolved | plain_options(params.settings(outcome.name))
+        row = {"recipe": entry.recipe, "dataset": entry.dataset}
+        row["start_from"] = params.start_from.get(outcome.name)
+        rows.append(row | {key: known.get(key, _UNSTATED) for key in keys})
+    varied = [key for key, value in rows[0].items() if any(row[key] != value for row in rows)]
+    return [{key: row[key] for key in varied} for row in rows]

@@ -1,0 +1,171 @@
+"""A study: experiments that differ in named options, each compared with every other."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean, stdev
+from typing import Any
+
+from reprotrain.recipes.departures import as_written
+from reprotrain.report.intervals import Interval, student_interval
+from reprotrain.report.outcome import Outcome
+from reprotrain.report.studies.comparison import Comparison, Yardstick, compare_pairs, seed_values
+from reprotrain.report.studies.welch import Reading
+
+# A variant with longer values than this is named by its experiment.
+_LONGEST_TITLE = 80
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One experiment of a study, with its place there and its values of the varied options."""
+
+    # From 1, in the study's order.
+    number: int
+    outcome: Outcome
+    # As plain data, by the option's key.
+    options: dict[str, Any]
+    # The study's metric by seed. Empty unless every seed has it.
+    values: dict[int, float]
+
+    @property
+    def name(self) -> str:
+        """The name of its experiment."""
+        return self.outcome.name
+
+    @property
+    def written_options(self) -> dict[str, str]:
+        """The varied options' values as a recipe would write them."""
+        return {key: as_written(value) for key, value in self.options.items()}
+
+    @property
+    def title(self) -> str:
+        """What a sentence calls it: `momentum=0.9, nesterov=true`, or else its name."""
+        text = ", ".join(f"{key}={value}" for key, value in self.written_options.items())
+        return text if 0 < len(text) <= _LONGEST_TITLE else self.name
+
+    @property
+    def mean(self) -> float | None:
+        """The mean over its seeds, if it has a result."""
+        return fmean(self.values.values()) if self.values else None
+
+    @property
+    def deviation(self) -> float | None:
+        """The standard deviation over its seeds, if it has several."""
+        return stdev(self.values.values()) if len(self.values) > 1 else None
+
+    @property
+    def interval(self) -> Interval | None:
+        """Student's 95% interval for its mean, if it has several seeds."""
+        return student_interval([*self.values.values()]) if len(self.values) > 1 else None
+
+
+@dataclass(frozen=True, repr=False)
+class Study:
+    """Experiments that are compared with each other. `str()` gives the answer.
+
+    Holm's correction is over every pair, since a reader looks at the best one, which is not known
+    beforehand.
+    """
+
+    name: str
+    variants: tuple[Variant, ...]
+    yardstick: Yardstick
+
+    @classmethod
+    def of(
+        cls,
+        name: str,
+        outcomes: list[Outcome],
+        options: list[dict[str, Any]],
+        metric: str | None = None,
+        margin: float | None = None,
+    ) -> "Study":
+        """The study of these outcomes, where `options` has each one's varied options."""
+        yardstick = Yardstick.for_outcomes(outcomes, metric, margin)
+        variants = (
+            Variant(number, outcome, varied, seed_values(outcome, yardstick.metric))
+            for number, (outcome, varied) in enumerate(zip(outcomes, options, strict=True), 1)
+        )
+        return cls(name, tuple(variants), yardstick)
+
+    @property
+    def keys(self) -> list[str]:
+        """The varied options."""
+        return list(self.variants[0].options)
+
+    @property
+    def pairs(self) -> int:
+        """The number of comparisons that Holm's correction is over."""
+        return len(self.variants) * (len(self.variants) - 1) // 2
+
+    def variant(self, name: str) -> Variant:
+        """The variant that is the experiment `name`."""
+        return {variant.name: variant for variant in self.variants}[name]
+
+    def comparison(self, a: Variant, b: Variant | None = None) -> Comparison | None:
+        """Variant `a` against `b`, or against the first. None if they cannot be compared."""
+        return self._comparisons.get((a.number - 1, b.number - 1 if b else 0))
+
+    @property
+    def ranking(self) -> list[Variant]:
+        """The variants that have a result, the best mean first."""
+        measured = (variant for variant in self.variants if variant.values)
+        return sorted(measured, key=lambda variant: -self.yardstick.sign * (variant.mean or 0))
+
+    @property
+    def answer(self) -> str:
+        """One sentence on what the study has shown."""
+        if not self._comparisons:
+            return "There are no two results to compare."
+        best, *others = self.ranking
+        beaten = [other for other in others if self._reading(best, other) is Reading.BETTER]
+        readings = {comparison.reading for comparison in self._comparisons.values()}
+        if len(beaten) == len(self.variants) - 1:
+            rest = beaten[0].title if len(beaten) == 1 else "every other variant"
+            return f"{best.title} is better than {rest}."
+        if beaten:
+            rest = f"{len(beaten)} of the {len(self.variants) - 1} other variants"
+            rest = beaten[0].title if len(beaten) == 1 else rest
+            return f"{best.title} has the best mean, and is better than {rest}."
+        if readings == {Reading.EQUIVALENT} and len(self._comparisons) == 2 * self.pairs:
+            margin = self.yardstick.format(self.yardstick.margin or 0)
+            return f"The variants are equivalent: no two differ by more than {margin}."
+        return f"{best.title} has the best mean, but is not shown to be better than any other."
+
+    @property
+    def remarks(self) -> list[str]:
+        """Sentences on the closest call, and on the variants that could not be compared."""
+        remarks, ranking = [], self.ranking
+        if ranking[1:] and (closest := self.comparison(ranking[0], ranking[1])):
+            if closest.reading is not Reading.BETTER:
+                remarks.append(
+                    f"Against the runner-up, {ranking[1].title}, it is {closest.reading}. "
+                    f"{closest.reason}"
+                )
+            remarks += closest.notes
+        for variant in self.variants:
+            first = ranking[0] if ranking else variant
+            if obstacle := self.yardstick.obstacle(variant.outcome, first.outcome):
+                remarks.append(f"{obstacle}.")
+        return remarks
+
+    def __str__(self) -> str:
+        number, measure = self.yardstick.format, self.yardstick.metric
+        lines = [f"{self.name}: {self.answer}", *(f"  {remark}" for remark in self.remarks)]
+        for variant in (variant for variant in self.variants if variant.values):
+            line = f"  {variant.title}: {measure} {number(variant.mean or 0)}"
+            line += f" ± {number(variant.deviation)}" if variant.deviation is not None else ""
+            if found := self.comparison(variant):
+                line += f"; {number(found.difference, '+')} against the first, {found.reading}"
+            lines.append(line)
+        return "\n".join(lines)
+
+    def __repr__(self) -> str:
+        return f"<Study {self.name} of {len(self.variants)} variants>"
+
+    def _reading(self, a: Variant, b: Variant) -> Reading | None:
+        return found.reading if (found := self.comparison(a, b)) else None
+
+    @cached_property
+    def _comparisons(self) -> dict[tuple[int, int], Comparison]:
+        return compare_pairs([variant.outcome for variant in self.variants], self.yardstick)
