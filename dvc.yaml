@@ -102,6 +102,8 @@ stages:
       - reports/report.html
       - reports/report.md
       - reports/summary.csv
+      - reports/runs.csv
+      - reports/results
       - reports/plots
     metrics:
       - reports/metrics.json

@@ -67,7 +67,7 @@ def stages_run(output):
 
 
 def seeds_trained(output):
-    return re.findall(r"Saved initial checkpoint to outputs/scratch/(\w+/seed-\d+)", output)
+    return re.findall(r"Saved initial checkpoint to outputs/scratch/([\w-]+/seed-\d+)", output)
 
 
 def verdicts(project):

@@ -20,10 +20,11 @@ from reprotrain.own_code import working_in
 from reprotrain.recipes.catalogue import Catalogue
 from reprotrain.recipes.plan import Plan
 from reprotrain.report.claims import Claim, read_claims
+from reprotrain.report.exports.model_card import model_card, renewing_card
 from reprotrain.report.outcome import Outcome, finished_run
 from reprotrain.report.reproductions import VERDICT, recorded_outcome
 from reprotrain.report.verdict import Verdict
-from reprotrain.runs.checkpoints import read_any_weights
+from reprotrain.runs.checkpoints import read_any_weights, read_details
 from reprotrain.runs.folder import WEIGHTS_SUFFIX, RunFolder
 from reprotrain.runs.run_json import RunRecord
 from reprotrain.runs.scores import FINAL, VALIDATION_CSV
@@ -156,12 +157,16 @@ class Run:
         return preprocess_images(self._folder, [encode() for encode in encoders])
 
     def export(self, folder: PathLike, weights: str = FINAL) -> Path:
-        """Write a SavedModel that takes image files' bytes and needs only TensorFlow; return it."""
+        """Write a SavedModel that takes image files' bytes and needs only TensorFlow; return it.
+
+        Its README.md is a model card: what it was trained on, how well it did, and how to call it.
+        """
         destination = Path(folder).expanduser().absolute()
-        self._weights_file(weights)
+        classes = read_details(self._weights_file(weights)).get("classes", [])
+        card = model_card(self.outcome, self.plan, self.record, weights, classes)
         from reprotrain.engine.serving import export_classifier
 
-        with self.at_home():
+        with self.at_home(), renewing_card(destination, card):
             export_classifier(self._folder, weights, destination)
         return destination
 

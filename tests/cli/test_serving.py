@@ -30,6 +30,9 @@ def test_predictions_and_the_export_agree_with_validation(cli, tiny, tiny_source
     assert sorted(zip(samples["label"].tolist(), guesses, strict=True)) == validated
 
     cli("export run")
+    accuracy = pd.read_csv("run/validation.csv").val_acc.iloc[-1]
+    card = Path("saved_model/README.md").read_text()
+    assert f"test set of 10 images, these weights score val_acc {accuracy:.2f}" in card
     loaded = tf.saved_model.load("saved_model")
     served = loaded.signatures["serving_default"](images=tf.constant(list(files.values())))
     ranked = [[entry["probability"] for entry in line["classes"]] for line in lines]

@@ -57,7 +57,7 @@ def predict(arguments: Namespace) -> None:
 def export(arguments: Namespace) -> None:
     """Write a run's classifier as a SavedModel."""
     api.load_run(arguments.run).export(arguments.output, arguments.weights)
-    print(f"Wrote a SavedModel to {arguments.output}")
+    print(f"Wrote a SavedModel to {arguments.output}, with a model card in its README.md")
 
 
 def print_verdict(folder: RunFolder, claims: Mapping[str, Claim]) -> None:

@@ -28,7 +28,11 @@ from reprotrain.project.outcomes import (
 from reprotrain.project.params import Params, read_params
 from reprotrain.project.scaffold import Upgrade, create_project, upgrade_project
 from reprotrain.project.studies.draft import StudyDraft, draft_study
-from reprotrain.project.studies.study_results import compare_experiments, project_study
+from reprotrain.project.studies.study_results import (
+    compare_experiments,
+    project_study,
+    studies_among,
+)
 from reprotrain.recipes.catalogue import Catalogue
 from reprotrain.recipes.settings import plain_values
 from reprotrain.report.claims import read_claims
@@ -255,8 +259,9 @@ class Project:
         """Return a row for each experiment, with the columns of reports/summary.csv."""
         if not (outcomes := self.outcomes()):
             return pd.DataFrame()
+        with working_in(self.root):
+            table = io.StringIO(summary_csv(outcomes, studies_among(read_params(), outcomes)))
         # Names such as NA are not missing values.
-        table = io.StringIO(summary_csv(outcomes))
         return pd.read_csv(table, keep_default_na=False, na_values=[""])
 
     def runs(self, name: str) -> list[Run]:

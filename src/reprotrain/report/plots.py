@@ -1,4 +1,4 @@
-"""The report's pictures, as `data:` URLs of SVG, which need no other file."""
+"""The pictures of an experiment, as `data:` URLs of SVG, which need no other file."""
 
 import base64
 import io
@@ -34,8 +34,13 @@ _STYLE = {
     "legend.frameon": False,
     "legend.fontsize": 9,
 }
-_styled = matplotlib.rc_context(_STYLE)  # type: ignore[arg-type]
-_HALF_PAGE = (4.8, 3.2)
+styled = matplotlib.rc_context(_STYLE)  # type: ignore[arg-type]
+# In inches. A figure fills half of the page, or the width of a phone, with legible text.
+WIDTH = 4.4
+_HALF_PAGE = (WIDTH, 3)
+_URL_PREFIX = "data:image/svg+xml;base64,"
+# A curve with no more points than this shows each, or it would suggest rows that were not logged.
+FEW_POINTS = 12
 _LABELS = {
     "val_acc": "top-1 accuracy (%)",
     "val_frame_error": "frame error (%)",
@@ -44,16 +49,29 @@ _LABELS = {
 }
 
 
-@_styled
+def metric_label(metric: str) -> str:
+    """What an axis calls a metric."""
+    return _LABELS.get(metric, metric)
+
+
+def experiment_figures(outcome: Outcome) -> dict[str, str]:
+    """An experiment's curves by name, or none if it trained nothing."""
+    if not (outcome.runs and outcome.plan and outcome.plan.counts.iterations):
+        return {}
+    drawn = {"metric": accuracy_plot, "loss": loss_plot, "rate": rate_plot}
+    return {name: draw(outcome) for name, draw in drawn.items()}
+
+
+@styled
 def accuracy_plot(outcome: Outcome) -> str:
     """A plot of the judged metric by epoch, in training and validation, with the claim."""
-    figure, axes = _figure(_HALF_PAGE, "epoch", _LABELS.get(outcome.metric, outcome.metric))
+    figure, axes = new_figure(_HALF_PAGE, "epoch", metric_label(outcome.metric))
     training = training_curves(outcome).query("iteration > 1")
     if (training_column := f"train_{outcome.metric.removeprefix('val_')}_batch") in training:
-        _across_seeds(axes, training, training_column, "training", _ORANGE, marker="")
-    _across_seeds(axes, validation_curves(outcome), outcome.metric, "validation", _BLUE, marker="o")
+        _across_seeds(axes, training, training_column, "training", _ORANGE)
+    _across_seeds(axes, validation_curves(outcome), outcome.metric, "validation", _BLUE)
     if claim := outcome.claim:
-        label = "claim" if claim.origin == "published" else f"claim ({claim.origin_text})"
+        label = "claim" if claim.origin in ("published", "plot") else "claim (not published)"
         if claim.band:
             axes.axhspan(*claim.band, color=_GREEN, alpha=0.15, linewidth=0, label=label)
         else:
@@ -64,20 +82,33 @@ def accuracy_plot(outcome: Outcome) -> str:
     return _finish(figure, axes)
 
 
-@_styled
+@styled
 def loss_plot(outcome: Outcome) -> str:
-    """A plot of the training loss by epoch, for each seed and as their mean."""
-    figure, axes = _figure(_HALF_PAGE, "epoch", "training loss")
-    _across_seeds(axes, training_curves(outcome), "loss_batch", "training", _ORANGE, marker="")
+    """A plot of the loss by epoch, for each seed and as their mean."""
+    validation = validation_curves(outcome, "val_loss")
+    figure, axes = new_figure(_HALF_PAGE, "epoch", "training loss" if validation.empty else "loss")
+    _across_seeds(axes, training_curves(outcome), "loss_batch", "training", _ORANGE)
+    if not validation.empty:
+        _across_seeds(axes, validation, "val_loss", "validation", _BLUE)
+        axes.legend(loc="best")
     axes.set_ylim(bottom=0)
     return _finish(figure, axes)
 
 
-@_styled
+@styled
+def rate_plot(outcome: Outcome) -> str:
+    """A plot of the learning rate at each logged update."""
+    figure, axes = new_figure(_HALF_PAGE, "epoch", "learning rate")
+    _across_seeds(axes, training_curves(outcome), "lr", "rate", _INK)
+    axes.set_ylim(bottom=0)
+    return _finish(figure, axes)
+
+
+@styled
 def timeline_plot(steps: Sequence[TimedStep]) -> str:
     """A chart of when each shard ran forward, ran backward and was idle during one update."""
     shards = range(max(step.shard for step in steps) + 1)
-    figure, axes = _figure((7.2, 1.05 + 0.38 * len(shards)), "milliseconds", "")
+    figure, axes = new_figure((WIDTH, 1.05 + 0.38 * len(shards)), "milliseconds", "")
     colours = {True: _BLUE, False: _ORANGE}
     length = 1000 * max(step.end for step in steps)
     for shard in shards:
@@ -100,10 +131,10 @@ def timeline_plot(steps: Sequence[TimedStep]) -> str:
     return _finish(figure, axes)
 
 
-@_styled
+@styled
 def history_plot(name: str, entries: Sequence[TrendPoint]) -> str:
     """A plot of the figure called `name` over time."""
-    figure, axes = _figure((4.8, 2.3), "", name)
+    figure, axes = new_figure((WIDTH, 2.3), "", name)
     times = dates.date2num([entry.time for entry in entries])
     values = [entry.figures[name] for entry in entries]
     axes.plot(times, values, color=_BLUE, linewidth=1.4, marker="o", ms=3.5)
@@ -112,33 +143,39 @@ def history_plot(name: str, entries: Sequence[TrendPoint]) -> str:
     axes.xaxis.set_major_locator(ticks := dates.AutoDateLocator(minticks=3, maxticks=7))
     axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(ticks))
     axes.ticklabel_format(axis="y", useOffset=False)
-    return _data_url(figure)
+    return data_url(figure)
 
 
-def _figure(size: tuple[float, float], x_label: str, y_label: str) -> tuple[Figure, Axes]:
+def new_figure(size: tuple[float, float], x_label: str, y_label: str) -> tuple[Figure, Axes]:
+    """An empty figure of this size in inches, and its one pair of axes."""
     figure = Figure(figsize=size, layout="constrained")
     axes = figure.add_subplot(xlabel=x_label, ylabel=y_label)
     axes.grid(axis="y")
     return figure, axes
 
 
-def _across_seeds(
-    axes: Axes, curves: pd.DataFrame, column: str, label: str, colour: str, marker: str
-) -> None:
+def _across_seeds(axes: Axes, curves: pd.DataFrame, column: str, label: str, colour: str) -> None:
     if curves.empty:
         return
     for _, curve in curves.groupby("seed"):
         axes.plot(curve["epoch"], curve[column], color=colour, alpha=0.3, linewidth=0.8)
     mean = curves.groupby("epoch")[column].mean()
+    marker = "o" if len(mean) <= FEW_POINTS else ""
     axes.plot(mean.index, mean, color=colour, linewidth=1.7, marker=marker, ms=3.5, label=label)
 
 
 def _finish(figure: Figure, axes: Axes) -> str:
     axes.set_xlim(left=0)
-    return _data_url(figure)
+    return data_url(figure)
 
 
-def _data_url(figure: Figure) -> str:
+def data_url(figure: Figure) -> str:
+    """A figure as a `data:` URL."""
     svg = io.BytesIO()
     figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+    return _URL_PREFIX + base64.b64encode(svg.getvalue()).decode()
+
+
+def svg_file(url: str) -> bytes:
+    """The content of the SVG file that one of these `data:` URLs holds."""
+    return base64.b64decode(url.removeprefix(_URL_PREFIX))

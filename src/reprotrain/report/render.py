@@ -1,28 +1,43 @@
 """The report's files, rendered from the templates beside this module."""
 
 import re
-from collections.abc import Sequence
-from datetime import timedelta
+from collections.abc import Mapping, Sequence
+from datetime import UTC, timedelta
 from pathlib import Path
 
 import jinja2
 
 from reprotrain.base.atomic import replacing_folder, write_file
-from reprotrain.recipes.schema.fields import Effect
 from reprotrain.report import plots, tables
+from reprotrain.report.exports.result_tables import (
+    experiments_table,
+    markdown_text,
+    study_table,
+)
 from reprotrain.report.outcome import Outcome
+from reprotrain.report.studies import study_plots
+from reprotrain.report.studies.study import Study
 from reprotrain.report.trends import Trends, series
+
+# The folder, beside the report, of the tables and figures as files of their own.
+RESULTS = "results"
+
+# Pictures as `data:` URLs, by the experiment's or study's name and then by their own.
+_Figures = Mapping[str, Mapping[str, str]]
 
 
 class _Verbatim(str):
     """Text inside a link or a code span, where Markdown has no escapes."""
 
 
-def _markdown_text(value: object) -> str:
+class _Markdown(str):
+    """Text that is Markdown already."""
+
+
+def _as_markdown(value: object) -> str:
     if isinstance(value, _Verbatim):
         return re.sub(r"[`|()\n]", "", value)
-    # An underscore inside a word is not emphasis, and names are full of them.
-    return re.sub(r"([\\`*\[\]<>|&~]|\b_|_\b)", r"\\\1", " ".join(str(value).split()))
+    return value if isinstance(value, _Markdown) else markdown_text(value)
 
 
 def render(name: str, **content: object) -> str:
@@ -31,7 +46,7 @@ def render(name: str, **content: object) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("reprotrain.report"),
         autoescape=html,
-        finalize=None if html else _markdown_text,
+        finalize=None if html else _as_markdown,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -39,11 +54,14 @@ def render(name: str, **content: object) -> str:
     )
     environment.filters |= {
         "verbatim": _Verbatim,
+        "markdown": _Markdown,
+        "date": lambda time: f"{time.astimezone(UTC):%Y-%m-%d %H:%M} UTC",
         "points": "{:.2f}".format,
         "whole": "{:,.0f}".format,
         "duration": lambda seconds: timedelta(seconds=round(seconds)),
     }
-    environment.globals |= {"plots": plots, "tables": tables, "series": series, "Effect": Effect}
+    environment.globals |= {"plots": plots, "tables": tables, "series": series, "RESULTS": RESULTS}
+    environment.globals |= {"study_plots": study_plots, "study_table": study_table}
     template = environment.get_template(f"{name}.jinja")
     return template.render(content)
 
@@ -53,13 +71,40 @@ def write_report(
     folder: Path,
     past_runs: Trends | None = None,
     benchmarks: Trends | None = None,
+    studies: Sequence[Study] = (),
+    commit: str | None = None,
 ) -> Path:
-    """Write the report's pages, tables and curves into `folder`, and return the HTML page."""
-    content = {"outcomes": outcomes, "past_runs": past_runs or {}, "benchmarks": benchmarks or {}}
+    """Write the report's pages, tables and figures into `folder`, and return the HTML page.
+
+    `commit` describes the state of the project's repository.
+    """
+    variants = {variant.name for study in studies for variant in study.variants}
+    unvaried = [outcome for outcome in outcomes if outcome.name not in variants]
+    # A variant's curves are in its study's plots.
+    figures = {outcome.name: plots.experiment_figures(outcome) for outcome in unvaried}
+    figures |= {study.name: study_plots.study_figures(study) for study in studies}
+    content = {
+        "outcomes": outcomes,
+        "unvaried": unvaried,
+        "studies": studies,
+        "figures": figures,
+        "commit": commit,
+        "past_runs": past_runs or {},
+        "benchmarks": benchmarks or {},
+    }
     files = {name: render(name, **content) for name in ("report.html", "report.md")}
-    files["summary.csv"] = tables.summary_csv(outcomes)
+    files["summary.csv"] = tables.summary_csv(outcomes, studies)
+    files["runs.csv"] = tables.runs_csv(outcomes, studies)
     files["metrics.json"] = tables.metrics_json(outcomes)
-    with replacing_folder(folder / "plots") as curves:
+    _write_dvc_plots(outcomes, folder / "plots")
+    _write_results(outcomes, studies, figures, folder / RESULTS)
+    for name, text in files.items():
+        write_file(folder / name, text)
+    return folder / "report.html"
+
+
+def _write_dvc_plots(outcomes: Sequence[Outcome], folder: Path) -> None:
+    with replacing_folder(folder) as curves:
         for kind in ("loss", "accuracy"):
             (curves / kind).mkdir()
         for outcome in (outcome for outcome in outcomes if outcome.runs):
@@ -69,6 +114,17 @@ def write_report(
             if outcome.scores:
                 accuracy = tables.mean_curve(tables.validation_curves(outcome), outcome.metric)
                 write_file(curves / "accuracy" / f"{outcome.name}.csv", accuracy)
-    for name, text in files.items():
-        write_file(folder / name, text)
-    return folder / "report.html"
+
+
+def _write_results(
+    outcomes: Sequence[Outcome], studies: Sequence[Study], figures: _Figures, folder: Path
+) -> None:
+    """Write the table of all experiments, and a folder for each study and each set of figures."""
+    found = {"": experiments_table(outcomes)} | {s.name: study_table(s) for s in studies}
+    with replacing_folder(folder) as results:
+        for name, table in found.items():
+            for suffix, text in table.files().items():
+                write_file(results / name / f"table{suffix}", text)
+        for name, pictures in figures.items():
+            for kind, url in pictures.items():
+                write_file(results / name / f"{kind}.svg", plots.svg_file(url))

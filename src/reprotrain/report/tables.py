@@ -3,12 +3,17 @@
 import json
 from collections import defaultdict
 from collections.abc import Sequence
+from statistics import stdev
 from typing import Any
 
 import pandas as pd
 
 from reprotrain.base.formatting import csv_text
+from reprotrain.recipes.departures import as_written
+from reprotrain.recipes.plan import Plan
+from reprotrain.recipes.schema.fields import Effect
 from reprotrain.report.outcome import Outcome
+from reprotrain.report.studies.study import Study
 from reprotrain.runs.run_json import TimedStep, Traffic
 from reprotrain.runs.training_csv import format_number
 
@@ -52,9 +57,59 @@ def summary_row(outcome: Outcome) -> dict[str, Any]:
     }
 
 
-def summary_csv(outcomes: Sequence[Outcome]) -> str:
-    """The text of summary.csv, which has a row for each experiment."""
-    return csv_text(map(summary_row, outcomes))
+def summary_csv(outcomes: Sequence[Outcome], studies: Sequence[Study] = ()) -> str:
+    """The text of summary.csv: a row for each experiment, with the options that studies vary."""
+    rows = []
+    for outcome in outcomes:
+        values = list(outcome.values.values()) if outcome.finished else []
+        row = summary_row(outcome) | {"deviation": round(stdev(values), 3) if values[1:] else None}
+        rows.append(row | {k: v for k, v in _study_cells(outcome, studies).items() if k not in row})
+    return csv_text(rows)
+
+
+def runs_csv(outcomes: Sequence[Outcome], studies: Sequence[Study] = ()) -> str:
+    """The text of runs.csv: a row for each finished run, with its judged weights' metrics."""
+    rows = []
+    for outcome in outcomes:
+        scores, varied = outcome.scores, _study_cells(outcome, studies)
+        for record in (run.record for run in outcome.runs):
+            metrics = scores[record.seed].metrics if record.seed in scores else {}
+            rows.append(
+                {
+                    "experiment": outcome.name,
+                    "seed": record.seed,
+                    **varied,
+                    "weights": outcome.weights,
+                    **{name: float(format_number(value)) for name, value in metrics.items()},
+                    "training_seconds": record.training_seconds,
+                    "finished_at": record.finished_at and record.finished_at.isoformat(),
+                    "hardware": record.provenance.all_hardware,
+                    "identity": record.identity,
+                    "weights_checksum": record.weights_checksum,
+                }
+            )
+    return csv_text(rows) if rows else "experiment,seed\n"
+
+
+def _study_cells(outcome: Outcome, studies: Sequence[Study]) -> dict[str, Any]:
+    """The studies that an experiment belongs to, and its value of each option that any varies."""
+    own = {s.name: v for s in studies for v in s.variants if v.name == outcome.name}
+    known = outcome.plan.options.model_dump(mode="json") if outcome.plan else {}
+    for variant in own.values():
+        known |= variant.options
+    varied = {key: csv_cell(known.get(key)) for study in studies for key in study.keys}
+    return {"study": " ".join(own) or None} | varied
+
+
+def csv_cell(value: Any) -> Any:
+    """An option's value for a CSV file: a list or mapping as JSON, and anything else as it is."""
+    return as_written(value) if isinstance(value, list | dict) else value
+
+
+def acting_settings(plan: Plan) -> dict[str, str]:
+    """The options that decide a plan's weights, each with its value as a recipe would write it."""
+    maths = plan.options.values(Effect.MATHS)
+    return {k: as_written(v) for k, v in maths.items() if v is not None and k not in plan.unused}
 
 
 def metrics_json(outcomes: Sequence[Outcome]) -> str:
@@ -92,19 +147,22 @@ def training_curves(outcome: Outcome) -> pd.DataFrame:
     )
 
 
-def validation_curves(outcome: Outcome) -> pd.DataFrame:
-    """The judged metric at each checkpoint of every run, with its seed and epoch."""
+def validation_curves(outcome: Outcome, metric: str | None = None) -> pd.DataFrame:
+    """A metric, by default the judged one, at each checkpoint of every run, by seed and epoch."""
+    metric = metric or outcome.metric
     rows = [
-        {
-            "seed": run.record.seed,
-            "epoch": score.epoch,
-            outcome.metric: score.metrics[outcome.metric],
-        }
+        (run.record.seed, score.epoch, score.metrics[metric])
         for run in outcome.runs
         for score in (run.scores.rows if run.scores else ())
-        if not score.is_average
+        if not score.is_average and metric in score.metrics
     ]
-    return pd.DataFrame(rows, columns=["seed", "epoch", outcome.metric])
+    return pd.DataFrame(rows, columns=["seed", "epoch", metric])
+
+
+def all_metrics(outcome: Outcome) -> pd.DataFrame:
+    """A row for each metric of the judged weights, with its mean and deviation over the seeds."""
+    by_seed = pd.DataFrame(score.metrics for score in outcome.scores.values())
+    return pd.DataFrame({"mean": by_seed.mean(), "deviation": by_seed.std()})
 
 
 def mean_curve(curves: pd.DataFrame, column: str) -> str:

@@ -1,5 +1,8 @@
 """The `report` stage: judging every experiment, and writing the report."""
 
+import shutil
+import subprocess
+
 from reprotrain.project import paths
 from reprotrain.project.outcomes import project_outcome
 from reprotrain.project.params import read_params
@@ -11,11 +14,26 @@ from reprotrain.report.trends import read_trends, record_outcomes
 
 
 def main() -> None:
-    """Write the report's files, and print the verdicts."""
+    """Write the report's files, and print the verdicts and the studies' answers."""
     with stage(paths.PARAMS, paths.CONFIGS / "claims"):
         params = read_params()
         outcomes = [project_outcome(params, name) for name in params.experiments]
         record_outcomes(outcomes)
         past_runs, benchmarks = map(read_trends, (RUN_HISTORY, BENCHMARK_HISTORY))
-        page = write_report(outcomes, paths.REPORTS, past_runs, benchmarks)
-        print(*answers(outcomes, studies_among(params, outcomes)), f"Report: {page}", sep="\n")
+        studies = studies_among(params, outcomes)
+        page = write_report(outcomes, paths.REPORTS, past_runs, benchmarks, studies, _commit())
+        print(*answers(outcomes, studies), f"Report: {page}", sep="\n")
+
+
+def _commit() -> str | None:
+    """The project's Git commit, and whether its tracked inputs differ from that; None without."""
+
+    def git(*arguments: str) -> str:
+        done = subprocess.run(["git", *arguments], capture_output=True, text=True, errors="replace")
+        return "" if done.returncode else done.stdout.strip()
+
+    if not (shutil.which("git") and (commit := git("rev-parse", "--short=12", "HEAD"))):
+        return None
+    inputs = [".", *(f":!{written}" for written in (paths.DVC_LOCK, paths.REPORTS))]
+    edited = git("--no-optional-locks", "status", "--porcelain", "-uno", "--", *inputs)
+    return f"{commit}, with uncommitted changes" if edited else commit
