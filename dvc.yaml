@@ -42,6 +42,7 @@ stages:
         - experiments.${item}
       outs:
         - outputs/starts/${key}/weights.safetensors
+        - outputs/starts/${key}/seeds
 
   resolve:
     foreach: ${experiments}

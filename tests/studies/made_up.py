@@ -64,6 +64,7 @@ def pretend_to_run(name, values):
     )
     outcome = made_up(name, values, **params.experiment(name).overrides)
     outcome.plan.save(paths.plan_file(name))
+    write_file(paths.seeds_file(name), str(list(outcome.seeds)))
     write_file(paths.ENTRIES / name, params.entry_hash(name))
     for run in outcome.runs:
         folder = RunFolder(paths.run_folder(name, run.record.seed))

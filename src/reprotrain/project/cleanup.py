@@ -108,8 +108,8 @@ def _unused_outputs(params: Params) -> Iterator[Path]:
 def _unused_runs(params: Params) -> Iterator[Path]:
     used = set()
     for name, experiment in params.experiments.items():
-        plan = Plan.load(paths.plan_file(name))
         for seed in experiment.seeds:
+            plan = Plan.load(paths.seed_plan_file(name, seed))
             used |= {run.path for run in unfinished_runs(plan, seed)}
             stored = [run.path for run in STORE.runs(plan.identity(seed))]  # Newest first.
             with suppress(InputError, ValueError):

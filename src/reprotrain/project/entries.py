@@ -1,6 +1,7 @@
 """Adding entries to params.yaml and removing them, with the user's comments and order kept."""
 
 import io
+import logging
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -32,6 +33,8 @@ from reprotrain.recipes.departures import Departure
 from reprotrain.recipes.plan import DataSummary
 from reprotrain.recipes.settings import Settings, check_settings, overlay
 from reprotrain.selection import Selection
+
+logger = logging.getLogger(__name__)
 
 
 class AddedExperiment(NamedTuple):
@@ -100,7 +103,11 @@ def entry_for(
         "seeds": list(seeds),
         "overrides": check_overrides(overrides, origin),
     }
-    return Experiment.parse(entry, origin)
+    experiment = Experiment.parse(entry, origin)
+    seeds = experiment.seeds
+    if start_from and seeds[1:] and not params.why_seeds_share_a_start(seeds, start_from):
+        return experiment.model_copy(update={"independent_seeds": True})
+    return experiment
 
 
 def _next_step(step: Selection, params: Params, name: str) -> Selection:
@@ -146,6 +153,9 @@ def write_entries(
 ) -> None:
     """Write new experiments on one dataset into params.yaml, and add members to `studies`."""
     params = read_params()
+    seeds = dict.fromkeys(seed for entry in experiments.values() for seed in entry.seeds)
+    if start_from and len(seeds) > 1 and (why := params.why_seeds_share_a_start(seeds, start_from)):
+        logger.warning(f"all seeds will start from one run, which understates their spread: {why}")
     with _edited(PARAMS) as document:
         for name, experiment in experiments.items():
             dataset = _dataset_name(params, experiment.dataset, request)
@@ -161,6 +171,8 @@ def write_entries(
                     for key, value in overrides.items()
                 },
             }
+            if experiment.independent_seeds:
+                document["experiments"][name]["independent_seeds"] = True
             if start_from:
                 _section(document, "start_from")[name] = start_from
         for name, members in (studies or {}).items():

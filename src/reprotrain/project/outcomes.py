@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Collection, Iterable
+from functools import cache
 from pathlib import Path
 
 from reprotrain.base.atomic import replacing_folder, write_file
@@ -69,11 +70,14 @@ def accept_baseline(params: Params, name: str) -> Path:
 def _against_its_recipe(params: Params, name: str) -> Outcome:
     """Return the outcome without any baseline. A result of another plan counts as missing."""
     experiment = params.experiment(name)
-    plan = Plan.load(paths.plan_file(name)) if paths.plan_file(name).is_file() else None
+    load = cache(Plan.load)
+    plan = load(paths.plan_file(name)) if paths.plan_file(name).is_file() else None
     runs = (
         plan
         and finished_run(
-            plan, RunFolder(paths.run_folder(name, seed)), paths.validation_folder(name, seed)
+            load(paths.seed_plan_file(name, seed)),
+            RunFolder(paths.run_folder(name, seed)),
+            paths.validation_folder(name, seed),
         )
         for seed in experiment.seeds
     )
@@ -101,6 +105,8 @@ def change_since_resolving(params: Params, name: str) -> str | None:
     if not paths.plan_file(name).is_file():
         return None
     plan = Plan.load(paths.plan_file(name))
+    if params.experiment(name).independent_seeds != paths.seed_plans_folder(name).is_dir():
+        return "Its independent_seeds has changed since it ran"
     if request := prepared_from(dataset):
         content = Store(paths.DATA / dataset).manifest.summary.content_hash
         if request != params.datasets[dataset] or content != plan.data.content_hash:
@@ -130,6 +136,8 @@ def record_reproduction(params: Params, name: str) -> Path:
         for run in outcome.runs:
             (seed_folder := folder / run.folder.path.name).mkdir()
             validation = paths.validation_folder(name, run.record.seed) / VALIDATION_CSV
+            if params.experiment(name).independent_seeds:
+                shutil.copyfile(run.folder.plan_file, seed_folder / run.folder.plan_file.name)
             for file in (
                 run.folder.record_file,
                 run.folder.training_csv,

@@ -46,6 +46,8 @@ class Experiment(Record):
     dataset: str
     seeds: Annotated[tuple[Seed, ...], LISTED, Field(min_length=1, max_length=MAX_SEEDS)] = (0,)
     overrides: Annotated[dict[str, Any], _MAY_BE_BLANK] = Field(default_factory=dict)
+    # Under start_from: each seed starts from the earlier run of the same seed, not from the first.
+    independent_seeds: bool = False
 
     @field_validator("seeds")
     @classmethod
@@ -99,6 +101,15 @@ class Params:
         if name not in self.studies:
             raise InputError(f"{PARAMS}: {unknown_name('study', name, self.studies)}")
         return self.studies[name]
+
+    def why_seeds_share_a_start(self, seeds: Iterable[int], earlier: str) -> str | None:
+        """Why these seeds cannot each start from their own run of `earlier`; None if they can."""
+        upstream = self.experiment(earlier)
+        if missing := [seed for seed in seeds if seed not in upstream.seeds]:
+            return f"{earlier} has no seed {missing[0]}"
+        if earlier in self.start_from and not upstream.independent_seeds:
+            return f"the seeds of {earlier} are not independent themselves"
+        return None
 
     @property
     def variants(self) -> set[str]:
@@ -215,6 +226,12 @@ def read_params() -> Params:
         raise InputError(
             f"{PARAMS}: start_from is circular: {' -> '.join(error.args[1])}"
         ) from None
+    for name in (name for name, entry in experiments.items() if entry.independent_seeds):
+        origin = f"{PARAMS}: experiments.{name}: independent_seeds"
+        if name not in params.start_from:
+            raise InputError(f"{origin} is for an experiment that is listed under start_from")
+        if why := params.why_seeds_share_a_start(experiments[name].seeds, params.start_from[name]):
+            raise InputError(f"{origin} starts each seed from the same seed before it, but {why}")
     return params
 
 

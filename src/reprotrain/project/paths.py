@@ -60,6 +60,17 @@ def plan_file(experiment: str) -> Path:
     return PLANS / experiment / "plan.json"
 
 
+def seed_plans_folder(experiment: str) -> Path:
+    """Return the folder that has a plan for each seed, if each starts from weights of its own."""
+    return PLANS / experiment / "seeds"
+
+
+def seed_plan_file(experiment: str, seed: int) -> Path:
+    """Return the file of the plan that one of an experiment's seeds is trained by."""
+    own = seed_plans_folder(experiment) / f"seed-{seed}.json"
+    return own if own.is_file() else plan_file(experiment)
+
+
 def seeds_file(experiment: str) -> Path:
     """Return the file that lists the seeds for an experiment's train stage."""
     return PLANS / experiment / "seeds.json"
@@ -68,6 +79,11 @@ def seeds_file(experiment: str) -> Path:
 def start_weights(experiment: str) -> Path:
     """Return the file of the weights that an experiment takes from an earlier one."""
     return STARTS / experiment / "weights.safetensors"
+
+
+def seed_start_weights(experiment: str, seed: int) -> Path:
+    """Return the file of the weights that an experiment can take from an earlier one's seed."""
+    return STARTS / experiment / "seeds" / f"seed-{seed}.safetensors"
 
 
 def run_folder(experiment: str, seed: int) -> Path:

@@ -101,7 +101,7 @@ def scratch_runs(
 ) -> Iterator[dict[int, ScratchFolder]]:
     """A folder for each seed to train in. Their runs are published if the block succeeds."""
     scratch, request = paths.SCRATCH / experiment, _retraining_request(experiment)
-    plan = Plan.load(paths.plan_file(experiment))
+    plans = {seed: Plan.load(paths.seed_plan_file(experiment, seed)) for seed in identities}
     data = paths.DATA / read_params().experiment(experiment).dataset
     with exclusive(scratch):
         outdated = json.loads(request.read_bytes()) if request.is_file() else []
@@ -112,10 +112,10 @@ def scratch_runs(
         yield folders
         with replacing_folder(paths.RUNS / experiment) as published:
             for seed, folder in folders.items():
-                _publish(folder, plan, published / paths.run_folder(experiment, seed).name)
+                _publish(folder, plans[seed], published / paths.run_folder(experiment, seed).name)
         request.unlink(missing_ok=True)
         for seed, folder in folders.items():
-            _drop_replaced(folder, plan.identity(seed), outdated)
+            _drop_replaced(folder, plans[seed].identity(seed), outdated)
             shutil.rmtree(folder.path)
 
 

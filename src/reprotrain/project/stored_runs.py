@@ -5,12 +5,14 @@ import logging
 import shutil
 import stat
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from reprotrain.base.atomic import write_file
 from reprotrain.base.documents import digest
 from reprotrain.errors import InputError
 from reprotrain.project import paths
+from reprotrain.recipes.plan import Plan
 from reprotrain.runs.folder import RunFolder, exclusive
 from reprotrain.runs.run_store import RunStore, damage_in
 from reprotrain.runs.scores import VALIDATION_CSV, VALIDATION_JSON, Scores
@@ -20,6 +22,12 @@ logger = logging.getLogger(__name__)
 STORE = RunStore(paths.STORE)
 # The sizes and times of the published runs whose checksums were right when last read.
 _CHECKED = paths.STORE / ".checked.json"
+
+
+def planned_runs(experiment: str) -> dict[int, Plan]:
+    """The plan of each seed that the resolve stage gave an experiment's train stage."""
+    seeds, load = json.loads(paths.seeds_file(experiment).read_bytes()), cache(Plan.load)
+    return {seed: load(paths.seed_plan_file(experiment, seed)) for seed in seeds}
 
 
 def keep_finished_runs(experiment: str = "*") -> None:

@@ -104,14 +104,14 @@ def _run_training_phase(stages: Stages, phase: Sequence[str]) -> None:
 
 def _train_together(stages: Stages, experiments: Mapping[str, Sequence[str]]) -> None:
     """Run these stages of experiments that need nothing of each other, sharing the machine."""
-    plans = {
-        name: Plan.load(paths.plan_file(name))
+    stale = [
+        name
         for name, (training, *_) in experiments.items()
         if not stages.obstacle(training) and stages.is_stale(training)
-    }
+    ]
     entries = read_params().experiments
     command = [stages.parallel, {name: entries[name].model_dump_json() for name in experiments}]
-    waiting = runs_to_train(plans, stages.forced)
+    waiting = runs_to_train(stale, stages.forced)
     with as_first_begun(command, waiting, has_failed=lambda: bool(stages.errors)) as order:
         runs = Counter(run.partition(" ")[0] for run in order)
         groups = [list(runs)]

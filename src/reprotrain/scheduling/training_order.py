@@ -1,13 +1,12 @@
 """Which of a flow's experiments train side by side, and in what order their runs start."""
 
-import json
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
 
 from reprotrain.base.cores import usable_cores, usable_memory
 from reprotrain.project import paths
 from reprotrain.project.parallel.turns import Turn
-from reprotrain.project.stored_runs import STORE
+from reprotrain.project.stored_runs import STORE, planned_runs
 from reprotrain.recipes.plan import Plan
 
 # A stage that only waits for cores holds about a sixth of this.
@@ -21,14 +20,14 @@ def most_stages_at_once() -> int:
     return max(min(usable_cores(), usable_memory() // _BYTES_PER_STAGE), 1)
 
 
-def runs_to_train(plans: Mapping[str, Plan], forced: Collection[str]) -> list[str]:
+def runs_to_train(experiments: Iterable[str], forced: Collection[str]) -> list[str]:
     """Each run that these experiments have to train, or replay, as `EXPERIMENT SEED`.
 
     A run that two of them share is listed for the first.
     """
     code, runs = paths.code_file("train").read_text().strip(), dict[str, str]()
-    for name, plan in plans.items():
-        for seed in json.loads(paths.seeds_file(name).read_bytes()):
+    for name in experiments:
+        for seed, plan in planned_runs(name).items():
             identity = plan.identity(seed)
             if name in forced or not STORE.has_run_known_to(identity, code, plan.model_hash):
                 runs.setdefault(identity, f"{name} {seed}")

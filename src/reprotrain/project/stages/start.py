@@ -1,25 +1,42 @@
 """The `start` stage: handing an experiment the weights of the one that it starts from."""
 
+from pathlib import Path
+
+from reprotrain.base.atomic import replacing_folder
 from reprotrain.base.hub import is_pretrained
 from reprotrain.errors import InputError
 from reprotrain.project import paths
-from reprotrain.project.params import read_params
+from reprotrain.project.params import Params, read_params
 from reprotrain.project.stages.process import stage
 from reprotrain.runs.checkpoints import weights_file
 from reprotrain.runs.run_store import link_or_copy
 
 
 def main(name: str) -> None:
-    """Link the starting weights of the experiment `name` into its folder."""
+    """Link the starting weights of the experiment `name` into its folder.
+
+    It links those of every earlier seed too. So it need not run again when `name` changes its own
+    seeds, or makes them independent.
+    """
     with stage(paths.PARAMS):
         params = read_params()
-        earlier = params.start_from[name]
-        run = paths.run_folder(earlier, params.experiment(earlier).seeds[0])
-        named = params.settings(name).get("init_path") or ""
-        # A pretrained model is what the earlier experiment itself started from.
-        inherited = named == params.settings(earlier).get("init_path") and is_pretrained(named)
-        weights = weights_file(run if inherited else run / named)
-        if not weights.is_file():
-            raise InputError(f"{name} starts from {weights}, which {earlier} did not write")
+        seeds = params.experiment(params.start_from[name]).seeds
+        sources = {seed: _earlier_weights(params, name, seed) for seed in seeds}
         paths.start_weights(name).unlink(missing_ok=True)
-        link_or_copy(weights, paths.start_weights(name))
+        with replacing_folder(paths.seed_start_weights(name, 0).parent) as folder:
+            for seed, weights in sources.items():
+                link_or_copy(weights, folder / paths.seed_start_weights(name, seed).name)
+        link_or_copy(sources[seeds[0]], paths.start_weights(name))
+
+
+def _earlier_weights(params: Params, name: str, seed: int) -> Path:
+    """The file that `name` asks for, in one seed's run of the experiment that it starts from."""
+    earlier = params.start_from[name]
+    run = paths.run_folder(earlier, seed)
+    named = params.settings(name).get("init_path") or ""
+    # A pretrained model is what the earlier experiment itself started from.
+    inherited = named == params.settings(earlier).get("init_path") and is_pretrained(named)
+    weights = weights_file(run if inherited else run / named)
+    if not weights.is_file():
+        raise InputError(f"{name} starts from {weights}, which {earlier} did not write")
+    return weights

@@ -24,7 +24,7 @@ from reprotrain.project.params import (
     plain_options,
     read_params,
 )
-from reprotrain.project.stored_runs import STORE
+from reprotrain.project.stored_runs import STORE, planned_runs
 from reprotrain.project.studies.grid import ORIGIN, combinations_of, option_key, variant_names
 from reprotrain.recipes.departures import as_written
 from reprotrain.recipes.options import OPTION_INFO
@@ -204,14 +204,16 @@ def _finished_seeds(
     wanted = plain_options({k: v for k, v in settings.items() if k not in DataRequest.model_fields})
     seeds = set()
     for name, other in params.experiments.items():
-        source = other.recipe, other.dataset, params.start_from.get(name)
-        if source == (entry.recipe, entry.dataset, start_from):
-            with suppress(InputError):
-                plan = Plan.load(paths.plan_file(name))
-                resolved = plan.options.model_dump(mode="json")
+        source = other.recipe, other.dataset, params.start_from.get(name), other.independent_seeds
+        if source == (entry.recipe, entry.dataset, start_from, entry.independent_seeds):
+            with suppress(InputError, OSError):
+                plans = planned_runs(name)
+                resolved = Plan.load(paths.plan_file(name)).options.model_dump(mode="json")
                 is_same = all(resolved[key] == value for key, value in wanted.items())
                 if is_same and other.overrides.keys() <= wanted.keys():
-                    seeds |= {seed for seed in entry.seeds if STORE.runs(plan.identity(seed))}
+                    seeds |= {
+                        seed for seed, plan in plans.items() if STORE.runs(plan.identity(seed))
+                    }
     return seeds
 
 

@@ -132,6 +132,8 @@ def _caption(study: Study) -> str:
         sentences.append(f"Readings take Holm's correction over all {study.pairs} pairs.")
     if yardstick.margin:
         sentences.append(f"Equivalent means within ±{yardstick.format(yardstick.margin)}.")
+    if any(variant.outcome.shares_start for variant in study.variants):
+        sentences.append("Seeds start from the same trained weights, whose own noise is left out.")
     return " ".join(sentences)
 
 

@@ -209,6 +209,12 @@ class Comparison:
             notes.append("No option of the maths differs between them.")
         if self.a.weights != self.b.weights:
             notes.append(f"The weights scored are {self.a.weights} and {self.b.weights}.")
+        if self.a.shares_start or self.b.shares_start:
+            which = " and ".join(side.name for side in (self.a, self.b) if side.shares_start)
+            notes.append(
+                f"All seeds of {which} start from the same trained weights, so the interval leaves "
+                "out the noise of that earlier training."
+            )
         return notes
 
     def swapped(self) -> "Comparison":
