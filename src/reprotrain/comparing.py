@@ -49,7 +49,8 @@ def compare(
         ... )
         >>> print(compare(smooth, plain))
     """
-    names = Project().experiments if paths.PARAMS.is_file() else []
+    may_be_named = isinstance(a, str) or isinstance(b, str)
+    names = Project().experiments if may_be_named and paths.in_project() else []
     if isinstance(a, str) and isinstance(b, str) and a in names and b in names:
         return Project().compare(a, b, metric=metric, margin=margin)
     return compare_outcomes(_outcome_of(a, names), _outcome_of(b, names), metric, margin)

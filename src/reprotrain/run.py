@@ -163,7 +163,8 @@ class Run:
         """
         destination = Path(folder).expanduser().absolute()
         classes = read_details(self._weights_file(weights)).get("classes", [])
-        card = model_card(self.outcome, self.plan, self.record, weights, classes)
+        scored = finished_run(self.plan, self._folder, self.validation_folder)
+        card = model_card(self.outcome, self.plan, self.record, scored, weights, classes)
         from reprotrain.engine.serving import export_classifier
 
         with self.at_home(), renewing_card(destination, card):

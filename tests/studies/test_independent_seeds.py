@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import replace
+from zipfile import ZipFile
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from reprotrain.project.params import read_params
 from reprotrain.report.exports.result_tables import study_table
 from reprotrain.report.studies.study import Study
 from reprotrain.runs.folder import RunFolder
+from tests.processes import ROOT
 from tests.project.in_process import ENTRY, own_model_project, repro_in_process
 from tests.projects import seeds_trained, write_params
 from tests.studies.made_up import made_up
@@ -35,6 +37,18 @@ def test_add_makes_seeds_independent_or_says_why_not(project, warned, seeds, ind
     entry = read_params().experiment(added.experiments[1])
     assert (entry.seeds, entry.independent_seeds) == (tuple(seeds or (4, 5)), independent)
     assert ("understates their spread: a has no seed 6" in warned.text) != independent
+
+
+def test_an_earlier_releases_project_is_told_to_upgrade_and_gets_no_key_it_cannot_honour(
+    project, warned
+):
+    earlier_experiment(project)
+    with ZipFile(ROOT / "src/reprotrain/project/originals-0.1.0.zip") as originals:
+        originals.extract("dvc.yaml")
+    project.add_study("fashion_resnet8", {"epochs": [1, 2]}, start_from="a")
+    assert "independent_seeds" not in paths.PARAMS.read_text()
+    assert "cannot do that yet; `reprotrain init . --upgrade`" in warned.text
+    assert "too old to report on studies" in warned.text
 
 
 @pytest.mark.parametrize(

@@ -138,7 +138,7 @@ def test_an_experiment_shows_what_applies_to_it(name, applies):
 
 def card_of(outcome, weights="final"):
     run = outcome.runs[1]
-    return model_card(outcome, outcome.plan, run.record, weights, [HOSTILE, "b"])
+    return model_card(outcome, outcome.plan, run.record, run, weights, [HOSTILE, "b"])
 
 
 def test_a_model_card_has_the_scores_of_the_very_weights_and_keeps_names_as_text():

@@ -31,6 +31,7 @@ def study_of(*values, metric="val_acc"):
         ([LOW, HIGH, [87, 88, 89]], "k=1 has the best mean, and is better than k=0."),
         ([[80, 80.1, 80.2]] * 3, "The variants are equivalent: no two differ by more than 2.68."),
         ([[80], [90]], "k=1 has the best mean, but is not shown to be better than any other."),
+        ([[90], [90]], "No variant stands out, since the best means are equal."),
         ([LOW, []], "There are no two results to compare."),
     ],
 )

@@ -7,6 +7,7 @@ from argparse import Namespace
 from reprotrain.base.signals import exit_on_signals
 from reprotrain.errors import InputError
 from reprotrain.project import paths
+from reprotrain.project.cluster.cluster_file import read_cluster_file
 from reprotrain.project.environment import configure_prefect, log_in_to_own_server
 from reprotrain.project.graph import default_remote, read_graph
 from reprotrain.project.params import read_params
@@ -16,7 +17,7 @@ from reprotrain.workers.job import LOOPBACK
 
 def schedule(arguments: Namespace) -> None:
     """Deploy prefect.yaml and run a worker, with a server unless PREFECT_API_URL names one."""
-    read_params()  # Bad input should show now, rather than at night.
+    read_cluster_file(read_params())  # Bad input should show now, rather than at night.
     read_graph()
     default_remote()
     deployments, own_server = read_deployments(), None

@@ -103,6 +103,8 @@ def _unused_outputs(params: Params) -> Iterator[Path]:
         yield from (path for path in folder.glob("[!.]*") if path.name not in params.experiments)
     for folder in (paths.DATA, paths.EARLIER_DATA, paths.SOURCES):
         yield from (path for path in folder.glob("[!.]*") if path.stem not in params.datasets)
+    # These are copies. What the exchange has of unfinished runs stays.
+    yield from filter(Path.exists, (paths.EXCHANGE / "data", paths.EXCHANGE / "weights"))
 
 
 def _unused_runs(params: Params) -> Iterator[Path]:

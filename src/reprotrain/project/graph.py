@@ -13,7 +13,7 @@ from urllib.parse import urlparse
 
 from reprotrain.base.internals import dvc_remote_url, dvc_stages, has_dvc_driver
 from reprotrain.base.yaml_files import read_mapping
-from reprotrain.errors import InputError
+from reprotrain.errors import InputError, unknown_name
 from reprotrain.project import paths
 from reprotrain.project.environment import NO_USAGE_REPORTING
 
@@ -103,7 +103,27 @@ def default_remote() -> Remote | None:
     with _repository() as repo:
         if not (name := repo.config["core"].get("remote")):
             return None
-        url = dvc_remote_url(repo, name)
+        return _usable_remote(name, dvc_remote_url(repo, name))
+
+
+def remote_options(name: str, shared_only: bool = False) -> dict[str, Any]:
+    """Return the `url` and options of a remote that files can be put into and listed in.
+
+    With `shared_only`, the options are just those of .dvc/config, which Git shares. DVC has logins
+    kept in its other files.
+    """
+    with _repository() as repo:
+        if (name := name.lower()) not in repo.config["remote"]:
+            raise InputError(unknown_name("DVC remote", name, repo.config["remote"]))
+        remote = _usable_remote(name, dvc_remote_url(repo, name))
+        config = repo.config.read("repo") if shared_only else repo.config
+        options = dict(config.get("remote", {}).get(name, {}))
+    if not remote.has_run_cache:
+        raise InputError(f"the DVC remote {name!r} uses HTTP, which cannot list its files")
+    return options | {"url": remote.url}
+
+
+def _usable_remote(name: str, url: str) -> Remote:
     scheme = urlparse(url).scheme
     if not has_dvc_driver(scheme):
         extra = "webdav" if scheme == "webdavs" else scheme

@@ -19,8 +19,8 @@ from reprotrain.data.request import DataRequest
 from reprotrain.errors import InputError, concerning, unknown_name
 from reprotrain.own_code import is_own_model, source_hash
 from reprotrain.plug_ins import plug_in_hash
-from reprotrain.project.paths import BASELINES, PARAMS
 from reprotrain.recipes.catalogue import Catalogue, Recipe, project_defaults
+from reprotrain.project.paths import BASELINES, PARAMS, dag_has
 from reprotrain.recipes.options import OPTION_INFO, Options
 from reprotrain.recipes.schema.fields import LISTED, Effect, Seed
 from reprotrain.recipes.settings import Settings, check_settings, overlay
@@ -32,6 +32,7 @@ logger = logging.getLogger(__name__)
 MAX_SEEDS = 1000
 MAX_VARIANTS = 64
 MAX_NAME_LENGTH = 100
+UPGRADE_ADVICE = "`reprotrain init . --upgrade` renews them"
 # Names become folders, command arguments and parts of DVC's dotted keys.
 _NAME = re.compile(r"(?!(?i:true|false|null)$)[A-Za-z][A-Za-z0-9_-]{0,99}")
 _MAY_BE_BLANK = BeforeValidator(lambda value: value or {})
@@ -109,6 +110,8 @@ class Params:
             return f"{earlier} has no seed {missing[0]}"
         if earlier in self.start_from and not upstream.independent_seeds:
             return f"the seeds of {earlier} are not independent themselves"
+        if not dag_has("outputs/starts/${key}/seeds"):
+            return f"the project's stages cannot do that yet; {UPGRADE_ADVICE}"
         return None
 
     @property

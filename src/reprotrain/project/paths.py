@@ -3,12 +3,14 @@
 from pathlib import Path
 
 PARAMS = Path("params.yaml")
+DAG = Path("dvc.yaml")
 CONFIGS = Path("configs")
 BASELINES = CONFIGS / "claims" / "baselines"
 STAGES = Path("stages")
 REPORTS = Path("reports")
 REPRODUCTIONS = REPORTS / "reproductions"
 DEPLOYMENTS = Path("prefect.yaml")
+CLUSTER = Path("cluster.yaml")
 ORIGINALS = Path(".reprotrain", "originals.zip")
 DVC_LOCK = Path("dvc.lock")
 DVC_CACHE = Path(".dvc", "cache")
@@ -35,6 +37,8 @@ SCRATCH = OUTPUTS / "scratch"
 STORE = OUTPUTS / "store"
 # Hard links to the prepared data, which DVC deletes before it prepares a dataset anew.
 EARLIER_DATA = OUTPUTS / "earlier-data"
+# Where files go to a cluster's workers and come back, unless cluster.yaml names another place.
+EXCHANGE = OUTPUTS / "reprotrain-exchange"
 SOURCES = OUTPUTS / "sources"
 PREFECT_HOME = OUTPUTS / "prefect"
 SERVER_LOG = PREFECT_HOME / "server.log"
@@ -43,6 +47,11 @@ SERVER_LOG = PREFECT_HOME / "server.log"
 def in_project() -> bool:
     """Return whether the current folder is a project's root."""
     return PARAMS.is_file() and (STAGES / "survey.py").is_file()
+
+
+def dag_has(path: str) -> bool:
+    """Return whether dvc.yaml names this path. That of an earlier release lacks the newer ones."""
+    return DAG.is_file() and path.encode() in DAG.read_bytes()
 
 
 def source_file(dataset: str) -> Path:

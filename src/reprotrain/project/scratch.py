@@ -104,7 +104,7 @@ def scratch_runs(
     plans = {seed: Plan.load(paths.seed_plan_file(experiment, seed)) for seed in identities}
     data = paths.DATA / read_params().experiment(experiment).dataset
     with exclusive(scratch):
-        outdated = json.loads(request.read_bytes()) if request.is_file() else []
+        outdated = outdated_runs(experiment)
         folders = {
             seed: ScratchFolder(scratch / f"seed-{seed}-{identity[:12]}", identity, data, outdated)
             for seed, identity in identities.items()
@@ -153,6 +153,12 @@ def request_retraining(experiment: str) -> None:
     if not (request := _retraining_request(experiment)).is_file():
         keep_finished_runs()
         write_file(request, json.dumps([run.path.name for run in STORE.runs()]))
+
+
+def outdated_runs(experiment: str) -> list[str]:
+    """The names of the stored runs that a request for retraining has the experiment pass over."""
+    request = _retraining_request(experiment)
+    return list(json.loads(request.read_bytes())) if request.is_file() else []
 
 
 def clear_scratch(experiment: str) -> None:

@@ -143,6 +143,13 @@ class Outcome:
             roles.setdefault(provenance.code, {})[provenance.role] = None
         return {code: ", ".join(done) for code, done in roles.items()}
 
+    @cached_property
+    def shares_start(self) -> bool:
+        """Whether several seeds were trained on from the very same given weights."""
+        if not (self.plan and self.plan.init_hash and self.plan.counts.iterations):
+            return False
+        return len(self.runs) > 1 and len({run.folder.plan().init_hash for run in self.runs}) == 1
+
     @property
     def examples(self) -> int | None:
         """The number of test examples behind each value, if it is known."""
@@ -277,6 +284,8 @@ class Outcome:
         judgement, sentences = self.judgement, []
         if judgement.covers:
             sentences.append(f"The interval covers {judgement.covers}.")
+        if judgement.interval and self.shares_start:
+            sentences.append("All seeds start from the same trained weights, whose noise it omits.")
         if judgement.assumptions:
             sentences.append(f"Assumed: {'; '.join(judgement.assumptions)}.")
         return " ".join(sentences)

@@ -8,11 +8,13 @@ from prefect.logging import get_logger
 
 from reprotrain.errors import InputError, RunError
 from reprotrain.project import paths
+from reprotrain.project.cluster.cluster_file import ClusterSettings
 from reprotrain.project.dvc_commands import Dvc
 from reprotrain.project.graph import REPORT, SURVEY, Graph, has_remote, last_stage, trained_by
 from reprotrain.project.outcomes import note_ending, project_outcome
 from reprotrain.project.parallel.turns import as_first_begun
 from reprotrain.project.params import read_params
+from reprotrain.project.scratch import request_retraining
 from reprotrain.recipes.plan import Plan
 from reprotrain.report.outcome import Outcome
 from reprotrain.scheduling.artifacts import publish_outcomes
@@ -109,6 +111,9 @@ def _train_together(stages: Stages, experiments: Mapping[str, Sequence[str]]) ->
         for name, (training, *_) in experiments.items()
         if not stages.obstacle(training) and stages.is_stale(training)
     ]
+    if stages.cluster and stale:
+        _train_elsewhere(stages, stages.cluster, {name: experiments[name][0] for name in stale})
+        stale = []
     entries = read_params().experiments
     command = [stages.parallel, {name: entries[name].model_dump_json() for name in experiments}]
     waiting = runs_to_train(stale, stages.forced)
@@ -121,6 +126,25 @@ def _train_together(stages: Stages, experiments: Mapping[str, Sequence[str]]) ->
         for group in (*groups, [name for name in experiments if name not in runs]):
             stages.turns = turns_in(group, runs, stages.at_once)
             stages.run([stage for name in group for stage in experiments[name]])
+
+
+def _train_elsewhere(
+    stages: Stages, cluster: ClusterSettings, trainings: Mapping[str, str]
+) -> None:
+    """Fill the store for these train stages, given by experiment, or else mark them as failed."""
+    from reprotrain.scheduling.cluster_runs import train_on_cluster  # Dask is an extra.
+
+    names = [name for name, stage in trainings.items() if not stages.graph.stages[stage].frozen]
+    for name in (name for name in names if stages.is_forced(trainings[name])):
+        request_retraining(name)
+    try:
+        failures = train_on_cluster(names, cluster, stages.retries)
+    except (InputError, RunError) as error:
+        stages.errors |= dict.fromkeys((trainings[name] for name in names), error)
+        return
+    for name, failure in failures.items():
+        kind = InputError if isinstance(failure, InputError) else RunError
+        stages.errors[trainings[name]] = kind(f"{trainings[name]}: {failure}")
 
 
 def _note_endings(stages: Stages, experiments: Sequence[str]) -> None:
@@ -136,7 +160,7 @@ def _note_endings(stages: Stages, experiments: Sequence[str]) -> None:
 
 def _announce_all_but(raised: Exception, stages: Stages) -> Exception:
     """Print the stages' other errors, and return the one that the caller is about to raise."""
-    for error in stages.errors.values():
+    for error in dict.fromkeys(stages.errors.values()):
         if error is not raised:
             say(f"error: {error}", stderr=True)
     return raised

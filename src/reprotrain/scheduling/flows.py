@@ -16,6 +16,7 @@ from reprotrain.benchmarks.suite import (
 )
 from reprotrain.errors import InputError, RunError, exit_on_error
 from reprotrain.project import paths
+from reprotrain.project.cluster.cluster_file import read_cluster_file
 from reprotrain.project.dvc_commands import Dvc
 from reprotrain.project.environment import configure_prefect
 from reprotrain.project.graph import REPORT, SURVEY, default_remote, read_graph
@@ -47,6 +48,7 @@ def reproduce(
     force: bool = False,
     check: bool = False,
     retries: NonNegativeInt = 2,
+    local: bool = False,
 ) -> State:
     """Run the project's experiments and judge them.
 
@@ -56,14 +58,16 @@ def reproduce(
         force: Train from the start, whatever is cached.
         check: Fail unless every claim is reproduced.
         retries: How often a crashed training resumes.
+        local: Train on this machine, whatever cluster.yaml says.
     """
     try:
         with holding_project(), Dvc() as dvc:
-            chosen = read_params().chosen(experiments)
+            chosen = (params := read_params()).chosen(experiments)
             stages = Stages(dvc, read_graph(), parallel, retries, forced=chosen if force else ())
+            stages.cluster = None if local else read_cluster_file(params)
             outcomes = run_experiments(stages, chosen, everything=not experiments)
             if check:
-                require_reproduced(outcomes, read_params().variants)
+                require_reproduced(outcomes, params.variants)
     except (InputError, RunError) as error:
         return state_for(error)
     return Completed()
@@ -117,6 +121,8 @@ def main() -> None:
         chosen = params.chosen(arguments.experiments)
         graph = read_graph()
         default_remote()
+        if not arguments.local:
+            read_cluster_file(params)
         if has_server := bool(get_current_settings().api.url):
             require_access()
         with holding_project(), logging_to_file():
@@ -149,6 +155,9 @@ def _parse_arguments() -> argparse.Namespace:
     parser.add_argument("--force", action="store_true", help="Train anew, whatever is cached")
     parser.add_argument("--check", action="store_true", help="Fail unless claims are reproduced")
     parser.add_argument("--retries", type=int, default=2, help="For a crashed training [2]")
+    parser.add_argument(
+        "--local", action="store_true", help="Train here, whatever cluster.yaml says"
+    )
     arguments = parser.parse_args()
     if (arguments.parallel is not None and arguments.parallel < 1) or arguments.retries < 0:
         parser.error("--parallel must be 1 or more, and --retries 0 or more")

@@ -15,6 +15,7 @@ from prefect.states import Completed
 
 from reprotrain.errors import InputError, RunError
 from reprotrain.project import paths
+from reprotrain.project.cluster.cluster_file import ClusterSettings
 from reprotrain.project.dvc_commands import Dvc, LineHandler
 from reprotrain.project.graph import (
     REPORT,
@@ -86,6 +87,8 @@ class Stages:
     fresh: set[str] = field(default_factory=set)
     # By experiment, where its runs stand among those that share the machine with them.
     turns: dict[str, Turn] = field(default_factory=dict)
+    # Where runs are trained before their train stages, which then find them in the store.
+    cluster: ClusterSettings | None = None
 
     @property
     def at_once(self) -> int:

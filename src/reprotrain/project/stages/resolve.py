@@ -9,6 +9,7 @@ from reprotrain.errors import concerning
 from reprotrain.project import paths
 from reprotrain.project.params import Params, read_params
 from reprotrain.project.stages.process import stage
+from reprotrain.project.stages.seed_plans import save_seed_plans
 from reprotrain.recipes.catalogue import Recipe
 from reprotrain.recipes.counts import check_length
 from reprotrain.recipes.plan import Plan
@@ -29,6 +30,7 @@ def main(name: str) -> None:
 
             plan = make_plan(recipe, overrides, data).portable()
             backend_for(plan).check()  # Refuse now, before DVC removes the earlier runs.
+        save_seed_plans(name, experiment, plan)
         plan.save(paths.plan_file(name))
         write_file(paths.seeds_file(name), json.dumps(sorted(experiment.seeds)) + "\n")
         write_file(paths.ENTRIES / name, entry)

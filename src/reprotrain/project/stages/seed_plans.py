@@ -3,7 +3,6 @@
 import shutil
 
 from reprotrain.base.atomic import replacing_folder
-from reprotrain.errors import InputError
 from reprotrain.project import paths
 from reprotrain.project.params import Experiment
 from reprotrain.recipes.plan import Plan
@@ -24,10 +23,7 @@ def save_seed_plans(name: str, experiment: Experiment, plan: Plan) -> None:
     model = Program.build(plan.options, plan.data).model
     with replacing_folder(paths.seed_plans_folder(name)) as folder:
         for seed in experiment.seeds:
-            if not (file := paths.seed_start_weights(name, seed)).is_file():
-                raise InputError(
-                    f"{file} is missing; `reprotrain init . --upgrade` renews dvc.yaml"
-                )
+            file = paths.seed_start_weights(name, seed)
             options = plan.options.model_copy(update={"init_path": file.as_posix()})
             weights = starting_weights(options, model, plan.data.class_count)
             own = plan.model_copy(update={"options": options, "init_hash": arrays_hash(weights)})

@@ -3,6 +3,7 @@
 Nothing here loads TensorFlow, so what only the model can refuse is left to the resolve stage.
 """
 
+import logging
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from reprotrain.project.entries import as_name, entry_for, selection_for, write_
 from reprotrain.project.params import (
     MAX_NAME_LENGTH,
     MAX_VARIANTS,
+    UPGRADE_ADVICE,
     Experiment,
     Params,
     StudyEntry,
@@ -31,6 +33,8 @@ from reprotrain.recipes.options import OPTION_INFO
 from reprotrain.recipes.plan import DataSummary, Plan
 from reprotrain.recipes.settings import Settings, check_settings
 from reprotrain.runs.folder import RunFolder
+
+logger = logging.getLogger(__name__)
 
 MAX_RUNS = 1000
 # The fewest that show their own noise.
@@ -74,6 +78,10 @@ class StudyDraft:
         params = read_params()
         new = {v.name: v.entry for v in self.variants if v.name not in params.experiments}
         write_entries(new, self.request, self.start_from, {self.name: self.experiments})
+        if not paths.dag_has("reports/results"):
+            logger.warning(
+                f"the project's stages are too old to report on studies; {UPGRADE_ADVICE}"
+            )
 
     def __str__(self) -> str:
         first = self.variants[0].entry

@@ -10,7 +10,7 @@ from reprotrain.base.documents import digest
 from reprotrain.recipes.plan import Plan
 from reprotrain.report import tables
 from reprotrain.report.intervals import wilson_interval
-from reprotrain.report.outcome import Outcome
+from reprotrain.report.outcome import FinishedRun, Outcome
 from reprotrain.report.render import render
 from reprotrain.runs.run_json import RunRecord
 
@@ -20,15 +20,22 @@ _CLASSES_SHOWN = 20
 
 
 def model_card(
-    outcome: Outcome, plan: Plan, record: RunRecord, weights: str, classes: Sequence[str]
+    outcome: Outcome,
+    plan: Plan,
+    record: RunRecord,
+    run: FinishedRun | None,
+    weights: str,
+    classes: Sequence[str],
 ) -> str:
-    """The card, in Markdown, of one run's `weights`. `outcome` is its experiment's."""
-    run = next((run for run in outcome.runs if run.record.seed == record.seed), None)
+    """The card, in Markdown, of one run's `weights`.
+
+    `outcome` is that of its whole experiment, and `run` has its own scores if it was validated.
+    """
     score = run.scores.of(weights) if run and run.scores else None
     own = replace(outcome, runs=(run,) if run else ())
     has_classes = score and "confusion" in score.details and own.weights == weights
     accuracy = score.metrics.get("val_acc") if score else None
-    return render(
+    card = render(
         "model_card.md",
         outcome=outcome,
         plan=plan,
@@ -42,6 +49,7 @@ def model_card(
         shown=_CLASSES_SHOWN,
         by_class=list(tables.per_class(own)[:_CLASSES_SHOWN].itertuples()) if has_classes else [],
     )
+    return card.encode(errors="replace").decode()  # A class has the name of a folder.
 
 
 @contextmanager

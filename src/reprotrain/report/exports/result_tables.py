@@ -8,7 +8,7 @@ from typing import Any
 from reprotrain.base.formatting import csv_text
 from reprotrain.report.outcome import Outcome
 from reprotrain.report.studies.comparison import Yardstick, seed_values
-from reprotrain.report.studies.study import Study, Variant
+from reprotrain.report.studies.study import Study, StudyVariant
 from reprotrain.report.tables import csv_cell
 
 _DIGITS = 4
@@ -142,7 +142,7 @@ def experiments_table(outcomes: Sequence[Outcome]) -> ResultTable:
     rows, records = [], []
     for number, outcome in enumerate(outcomes, 1):
         yardstick, claim = Yardstick.for_outcomes([outcome]), outcome.claim
-        variant = Variant(number, outcome, {}, seed_values(outcome, yardstick.metric))
+        variant = StudyVariant(number, outcome, {}, seed_values(outcome, yardstick.metric))
         measured = [_mean_and_deviation(variant, yardstick), str(len(variant.values))]
         judged = {"claim": claim.target if claim else "", "verdict": outcome.verdict_text}
         rows.append([outcome.name, yardstick.metric, *measured, *judged.values()])
@@ -152,12 +152,12 @@ def experiments_table(outcomes: Sequence[Outcome]) -> ResultTable:
     return ResultTable(header, rows, "llrrrl", caption, records)
 
 
-def _mean_and_deviation(variant: Variant, yardstick: Yardstick) -> str:
+def _mean_and_deviation(variant: StudyVariant, yardstick: Yardstick) -> str:
     known = (value for value in (variant.mean, variant.deviation) if value is not None)
     return " ± ".join(map(yardstick.format, known)) or "no result"
 
 
-def _summary(variant: Variant, yardstick: Yardstick) -> dict[str, Any]:
+def _summary(variant: StudyVariant, yardstick: Yardstick) -> dict[str, Any]:
     figures = _rounded({"mean": variant.mean, "deviation": variant.deviation})
     measure = {"metric": yardstick.metric, "split": yardstick.split}
     return measure | figures | {"seeds": len(variant.values)}

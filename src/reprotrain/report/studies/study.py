@@ -16,7 +16,7 @@ _LONGEST_TITLE = 80
 
 
 @dataclass(frozen=True)
-class Variant:
+class StudyVariant:
     """One experiment of a study, with its place there and its values of the varied options."""
 
     # From 1, in the study's order.
@@ -68,7 +68,7 @@ class Study:
     """
 
     name: str
-    variants: tuple[Variant, ...]
+    variants: tuple[StudyVariant, ...]
     yardstick: Yardstick
 
     @classmethod
@@ -83,7 +83,7 @@ class Study:
         """The study of these outcomes, where `options` has each one's varied options."""
         yardstick = Yardstick.for_outcomes(outcomes, metric, margin)
         variants = (
-            Variant(number, outcome, varied, seed_values(outcome, yardstick.metric))
+            StudyVariant(number, outcome, varied, seed_values(outcome, yardstick.metric))
             for number, (outcome, varied) in enumerate(zip(outcomes, options, strict=True), 1)
         )
         return cls(name, tuple(variants), yardstick)
@@ -98,16 +98,16 @@ class Study:
         """The number of comparisons that Holm's correction is over."""
         return len(self.variants) * (len(self.variants) - 1) // 2
 
-    def variant(self, name: str) -> Variant:
+    def variant(self, name: str) -> StudyVariant:
         """The variant that is the experiment `name`."""
         return {variant.name: variant for variant in self.variants}[name]
 
-    def comparison(self, a: Variant, b: Variant | None = None) -> Comparison | None:
-        """Variant `a` against `b`, or against the first. None if they cannot be compared."""
+    def comparison(self, a: StudyVariant, b: StudyVariant | None = None) -> Comparison | None:
+        """The variant `a` against `b`, or against the first. None if they cannot be compared."""
         return self._comparisons.get((a.number - 1, b.number - 1 if b else 0))
 
     @property
-    def ranking(self) -> list[Variant]:
+    def ranking(self) -> list[StudyVariant]:
         """The variants that have a result, the best mean first."""
         measured = (variant for variant in self.variants if variant.values)
         return sorted(measured, key=lambda variant: -self.yardstick.sign * (variant.mean or 0))
@@ -130,6 +130,8 @@ class Study:
         if readings == {Reading.EQUIVALENT} and len(self._comparisons) == 2 * self.pairs:
             margin = self.yardstick.format(self.yardstick.margin or 0)
             return f"The variants are equivalent: no two differ by more than {margin}."
+        if best.mean == others[0].mean:
+            return "No variant stands out, since the best means are equal."
         return f"{best.title} has the best mean, but is not shown to be better than any other."
 
     @property
@@ -139,7 +141,7 @@ class Study:
         if ranking[1:] and (closest := self.comparison(ranking[0], ranking[1])):
             if closest.reading is not Reading.BETTER:
                 remarks.append(
-                    f"Against the runner-up, {ranking[1].title}, it is {closest.reading}. "
+                    f"{ranking[0].title} against {ranking[1].title} is {closest.reading}. "
                     f"{closest.reason}"
                 )
             remarks += closest.notes
@@ -163,7 +165,7 @@ class Study:
     def __repr__(self) -> str:
         return f"<Study {self.name} of {len(self.variants)} variants>"
 
-    def _reading(self, a: Variant, b: Variant) -> Reading | None:
+    def _reading(self, a: StudyVariant, b: StudyVariant) -> Reading | None:
         return found.reading if (found := self.comparison(a, b)) else None
 
     @cached_property

@@ -8,7 +8,7 @@ import pandas as pd
 from reprotrain.report.claims import metric_range
 from reprotrain.report.outcome import Outcome
 from reprotrain.report.plots import FEW_POINTS, WIDTH, data_url, metric_label, new_figure, styled
-from reprotrain.report.studies.study import Study, Variant
+from reprotrain.report.studies.study import Study, StudyVariant
 from reprotrain.report.tables import training_curves, validation_curves
 
 # Okabe and Ito's, which most kinds of colour blindness tell apart. Lines differ for print too.
@@ -19,7 +19,7 @@ _LONGEST_LABEL = 18
 _MOST_IN_A_LEGEND = 12
 
 
-def colour(variant: Variant) -> str:
+def colour(variant: StudyVariant) -> str:
     """The colour that stands for a variant in the table and in every plot."""
     return _COLOURS[(variant.number - 1) % len(_COLOURS)]
 

@@ -1,0 +1,180 @@
+"""One attempt at a run on a worker's machine, as a program: `python -m` this module.
+
+It reads the run as a line of JSON from standard input, resumes from the most advanced parcel in the
+exchange, and sends each new snapshot there. When its input closes, because the worker has died or
+the run was cancelled, it saves and ends. Its argument is the number of the worker's GPUs.
+"""
+
+import base64
+import io
+import os
+import secrets
+import shutil
+import signal
+import socket
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import chdir
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from zipfile import ZipFile
+
+from filelock import FileLock
+
+from reprotrain.base.atomic import replacing_folder
+from reprotrain.base.console import show_warnings
+from reprotrain.base.cores import usable_cores
+from reprotrain.base.signals import exit_on_signals
+from reprotrain.data.download import cache_folder
+from reprotrain.data.store.reader import Store
+from reprotrain.errors import InputError, RunError, StopRequestError, exit_on_error
+from reprotrain.fingerprint import script_fingerprint
+from reprotrain.project import paths
+from reprotrain.project.cluster.exchange import Exchange, FolderSender
+from reprotrain.project.cluster.remote_runs import RemoteRun
+from reprotrain.project.parallel.reservations import (
+    SECONDS_BETWEEN_TRIES,
+    Reservation,
+    try_to_reserve,
+)
+from reprotrain.project.parallel.shares import Share
+from reprotrain.recipes.plan import Plan
+from reprotrain.runs.events import Event, UpdatesDone
+from reprotrain.runs.folder import RunFolder
+from reprotrain.runs.listeners import progress_display
+from reprotrain.runs.run_store import damage_in
+
+
+class _OwnFolder(RunFolder):
+    """A folder that holds only copies, so a run there that will not do is simply replaced."""
+
+    def candidates(self, plan: Plan, seed: int, code: str) -> Iterator[RunFolder]:
+        if self.record_file.is_file():
+            yield self
+
+    def turn_down(self, candidate: RunFolder, difference: str) -> None:
+        print(f"The replay disagrees, so that run is not used: {difference}", flush=True)
+        self.clear()
+
+    def updates_saved(self) -> int:
+        names = (file.stem for file in self.scratch.glob("snapshot-*.safetensors"))
+        return max((int(name.removeprefix("snapshot-")) for name in names), default=0)
+
+
+def main() -> None:
+    """Make an attempt at the run on standard input, in a temporary copy of its project."""
+    show_warnings()
+    with exit_on_error(), exit_on_signals():
+        run = RemoteRun.model_validate_json(sys.stdin.buffer.readline())
+        reservation = _reserve(run, int(sys.argv[1]))
+        threading.Thread(target=_stop_when_input_closes, daemon=True).start()
+        print(f"Training {run} on {reservation or 'this machine'}", flush=True)
+        with TemporaryDirectory(prefix="reprotrain-") as project, chdir(project):
+            ZipFile(io.BytesIO(base64.b64decode(run.sources))).extractall()
+            _require_same_code(run)
+            _train(run, Exchange(run.exchange))
+
+
+def _stop_when_input_closes() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _reserve(run: RemoteRun, gpus_of_worker: int) -> Reservation | None:
+    """Keep this process to cores and GPUs that no other attempt on this machine has.
+
+    Under Slurm the worker declares no GPU, since its job can see only those that it asked for.
+    """
+    if run.cores > usable_cores():
+        raise InputError(f"it asks for {run.cores} cores, and its worker has {usable_cores()}")
+    if not run.gpus:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    if sys.platform != "linux":
+        return None
+    share, worker = Share(run.cores, run.gpus if gpus_of_worker else 0), os.getppid()
+    # The cache may be on a disk that other machines share.
+    (locks := cache_folder() / "machines" / socket.gethostname()).mkdir(parents=True, exist_ok=True)
+    with chdir(locks):
+        while not (reservation := try_to_reserve(share, gpus_of_worker)):
+            if os.getppid() != worker:
+                raise StopRequestError("its worker has ended")
+            time.sleep(SECONDS_BETWEEN_TRIES)
+    reservation.confine()
+    return reservation
+
+
+def _require_same_code(run: RemoteRun) -> None:
+    for stage, code in run.code.items():
+        if script_fingerprint(paths.STAGES / f"{stage}.py") != code:
+            raise InputError(
+                "its worker has another version of reprotrain, TensorFlow, Keras or NumPy; "
+                "install the project's requirements.txt there"
+            )
+
+
+def _train(run: RemoteRun, exchange: Exchange) -> None:
+    store, folder = _fetch_data(run, exchange), _OwnFolder(paths.SCRATCH / "run")
+    if not exchange.fetch(run.starting_files, Path()):
+        raise RunError("its starting weights are gone from the exchange")
+    for parcel in filter(None, [*exchange.parcels(run.place), run.to_replay]):
+        if exchange.fetch(parcel, folder.path) and not (parcel.finished and damage_in(folder)):
+            break
+        shutil.rmtree(folder.path, ignore_errors=True)
+    sender = FolderSender(exchange, f"{run.place}/{secrets.token_hex(8)}", folder.path)
+    sent = folder.updates_saved()
+
+    def send_new_snapshot(event: Event) -> None:
+        nonlocal sent
+        # The loop waits for its listeners, so the folder is as a kill would leave it.
+        if isinstance(event, UpdatesDone) and (done := folder.updates_saved()) > sent:
+            sent = done
+            try:
+                sender.send(done)
+            except RunError as error:
+                print(f"warning: a snapshot was not sent: {error}", flush=True)
+
+    from reprotrain.training import train
+    from reprotrain.workers.roles import leading
+
+    try:
+        with leading(run.plan, store, run.plan.options.workers) as group:
+            train(
+                run.plan,
+                store,
+                folder,
+                run.seed,
+                code=run.code["train"],
+                group=group,
+                listeners=[progress_display(), send_new_snapshot],
+                validation_code=run.code.get("validate"),
+            )
+    except StopRequestError:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # The worker's own end sends a second.
+        sender.send(folder.updates_saved())
+        raise
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    sender.send(run.plan.counts.iterations, finished=True)
+
+
+def _fetch_data(run: RemoteRun, exchange: Exchange) -> Store:
+    """The run's prepared data, where it lies in a shared folder or else in the user's cache."""
+    if not (parcel := exchange.parcel(run.data)):
+        raise InputError(
+            f"its worker cannot see the flow's files in {run.exchange.options['url']}; "
+            f"name a folder that all machines share, or a DVC remote, in {paths.CLUSTER}"
+        )
+    if run.exchange.is_shared_folder:
+        return Store(exchange.folder_of(run.data))
+    (folder := cache_folder() / "exchanged" / run.data).parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.with_name(f".{folder.name}.lock")):
+        if not folder.is_dir():
+            with replacing_folder(folder) as partial:
+                if not exchange.fetch(parcel, partial):
+                    raise RunError("a part of its data is gone from the exchange")
+    return Store(folder)
+
+
+if __name__ == "__main__":
+    main()

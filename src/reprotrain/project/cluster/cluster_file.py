@@ -1,0 +1,114 @@
+"""cluster.yaml: where the flow sends its runs, how their files travel, and what each asks for."""
+
+import shutil
+from importlib.util import find_spec
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, ByteSize, Field, NonNegativeInt, model_validator
+
+from reprotrain.base.documents import Record
+from reprotrain.base.yaml_files import read_mapping
+from reprotrain.errors import InputError, unknown_name
+from reprotrain.project.params import Params
+from reprotrain.project.paths import CLUSTER
+from reprotrain.recipes.plan import Plan
+from reprotrain.recipes.schema.fields import Count
+from reprotrain.workers.job import LOOPBACK
+
+_DEFAULT_MEMORY = 4 * 2**30
+# TensorFlow alone takes more, so a smaller number lacks its unit.
+_LEAST_MEMORY = 10**8
+# These go into a job script as they are.
+_Word = Annotated[str, Field(pattern=r"^[\w.:,@+-]+$")]
+_Lines = Annotated[
+    tuple[Annotated[str, Field(pattern=r"^[^\r\n]*$")], ...],
+    BeforeValidator(lambda value: value.splitlines() if isinstance(value, str) else value or ()),
+]
+
+
+class ResourceRequest(Record):
+    """What one run asks of a cluster. What is not stated follows from its plan."""
+
+    cores: Count | None = None
+    memory: ByteSize | None = None
+    gpus: NonNegativeInt | None = None
+
+    @model_validator(mode="after")
+    def _has_unit(self) -> Self:
+        if self.memory is not None and self.memory < _LEAST_MEMORY:
+            raise ValueError(f"memory is only {self.memory} bytes; give a unit, as in 8GB")
+        return self
+
+
+class SlurmSettings(Record):
+    """How each run is submitted to Slurm, as a job of its own."""
+
+    partition: _Word | None = None
+    account: _Word | None = None
+    # A run that reaches this limit goes on in a new job.
+    time: _Word = "04:00:00"
+    # Further options of sbatch, and shell lines to run before the worker starts.
+    directives: _Lines = ()
+    setup: _Lines = ()
+    # Where the flow's own Dask scheduler listens for the jobs. Port 0 is any free one.
+    listen: _Word = LOOPBACK
+    port: Annotated[int, Field(ge=0, lt=2**16)] = 0
+
+
+class ClusterSettings(Record):
+    """The content of cluster.yaml."""
+
+    # One of these two: the address of a running Dask scheduler, or Slurm.
+    scheduler: Annotated[str, Field(pattern=r"^((tcp|tls)://)?[^\s/]+:\d+$")] | None = None
+    slurm: SlurmSettings | None = None
+    # At most one of these two: a folder that all machines share, or the name of a DVC remote.
+    folder: str | None = None
+    remote: str | None = None
+    resources: ResourceRequest = ResourceRequest()
+    # What the runs of an experiment or a study ask for instead, by its name.
+    experiments: dict[str, ResourceRequest] = Field(default_factory=dict)
+    runs_at_once: Annotated[int, Field(gt=0, le=256)] = 32
+
+    @model_validator(mode="after")
+    def _one_of_each(self) -> Self:
+        if (self.scheduler is None) == (self.slurm is None):
+            raise ValueError("give exactly one of scheduler and slurm")
+        if self.folder and self.remote:
+            raise ValueError("give only one of folder and remote")
+        return self
+
+    def request_of(self, params: Params, experiment: str, plan: Plan) -> tuple[int, int, int]:
+        """The cores, bytes of memory and GPUs for a run of `experiment`, which has `plan`."""
+        workers = plan.options.workers
+        asked = {"cores": workers, "memory": workers * _DEFAULT_MEMORY}
+        asked["gpus"] = workers if plan.options.device == "gpu" else 0
+        studies = [
+            name for name, study in params.studies.items() if experiment in study.experiments
+        ]
+        for request in (self.resources, *map(self.experiments.get, [*studies, experiment])):
+            asked |= request.model_dump(exclude_none=True) if request else {}
+        return asked["cores"], asked["memory"], asked["gpus"]
+
+
+def read_cluster_file(params: Params) -> ClusterSettings | None:
+    """The checked content of the current folder's cluster.yaml, or None if it sets nothing."""
+    if not (CLUSTER.exists() and (content := read_mapping(CLUSTER))):
+        return None
+    # One by one, so that an error names its section.
+    for key, kind in (("slurm", SlurmSettings), ("resources", ResourceRequest)):
+        if key in content:
+            content[key] = kind.parse(content[key] or {}, f"{CLUSTER}: {key}")
+    if isinstance(named := content.get("experiments") or {}, dict):
+        content["experiments"] = {name: _request(params, name, named[name]) for name in named}
+    settings = ClusterSettings.parse(content, str(CLUSTER))
+    if not all(map(find_spec, ("prefect_dask", "dask_jobqueue"))):
+        raise InputError(f"{CLUSTER} needs the extra `cluster`: install reprotrain[cluster]")
+    if settings.slurm and not shutil.which("sbatch"):
+        raise InputError(f"{CLUSTER} names Slurm, and sbatch is not installed; --local trains here")
+    return settings
+
+
+def _request(params: Params, name: str, entry: Any) -> ResourceRequest:
+    if name not in (known := [*params.experiments, *params.studies]):
+        raise InputError(f"{CLUSTER}: experiments: {unknown_name('experiment', name, known)}")
+    return ResourceRequest.parse(entry or {}, f"{CLUSTER}: experiments.{name}")

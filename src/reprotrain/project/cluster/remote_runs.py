@@ -1,0 +1,182 @@
+"""The flow's side of runs that train elsewhere: packing their inputs, and storing their results.
+
+A worker never writes to the project. It leaves what it has under a name of its own in the exchange,
+and the flow, which holds the project's lock, takes one finished parcel into the store. So a run is
+published once, however many workers have trained it.
+"""
+
+import base64
+import io
+import os
+from collections.abc import Iterable, Iterator
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from zipfile import ZIP_DEFLATED, ZipFile
+
+from reprotrain.base.documents import Record, digest
+from reprotrain.base.hub import is_hub_name, is_pretrained, local_files
+from reprotrain.data.store.reader import Store
+from reprotrain.errors import InputError
+from reprotrain.project import paths
+from reprotrain.project.cluster.cluster_file import ClusterSettings
+from reprotrain.project.cluster.exchange import Exchange, ExchangeAddress, Parcel, files_below
+from reprotrain.project.graph import remote_options
+from reprotrain.project.params import read_params
+from reprotrain.project.scratch import outdated_runs
+from reprotrain.project.stored_runs import STORE, planned_runs
+from reprotrain.recipes.plan import Plan
+from reprotrain.runs.checkpoints import weights_file
+from reprotrain.runs.folder import RunFolder, file_checksum
+from reprotrain.runs.run_store import damage_in
+
+MAX_SOURCE_BYTES = 20 * 10**6
+_DIGITS = 24
+
+
+class RemoteRun(Record):
+    """All that a worker needs to train one run."""
+
+    plan: Plan
+    seed: int
+    # The experiments that need it. Those with the same maths and seed share a run.
+    experiments: tuple[str, ...]
+    cores: int
+    memory: int
+    gpus: int
+    # The fingerprints of the train and validate stages, which the worker's code must have too.
+    code: dict[str, str]
+    # The project's Python files, as a zip archive in base 64. Code never comes from the exchange.
+    sources: str
+    exchange: ExchangeAddress
+    # The folder in the exchange for its attempts' parcels, and the name of its data's parcel.
+    place: str
+    data: str
+    # Files of the project that it starts from, and a stored run that other code trained, if any.
+    starting_files: Parcel
+    to_replay: Parcel | None = None
+
+    def __str__(self) -> str:
+        return f"{self.experiments[0]} seed {self.seed}"
+
+
+def open_exchange(settings: ClusterSettings) -> Exchange:
+    """The exchange that the settings name, as this machine reaches it."""
+    if settings.remote:
+        return Exchange(
+            ExchangeAddress(options=remote_options(settings.remote), is_shared_folder=False)
+        )
+    folder = Path(settings.folder or paths.OUTPUTS).expanduser().absolute()
+    if not folder.is_dir():
+        raise InputError(f"{paths.CLUSTER}: folder: there is no folder {folder}")
+    return Exchange(ExchangeAddress(options={"url": str(folder)}, is_shared_folder=True))
+
+
+def pack_runs(
+    experiments: Iterable[str], settings: ClusterSettings, exchange: Exchange
+) -> list[RemoteRun]:
+    """Each run that these experiments have to train or replay, once its inputs are sent."""
+    params, runs, sources = read_params(), dict[str, RemoteRun](), cache(_zipped_sources)
+    stages = (stage for stage in ("train", "validate") if paths.code_file(stage).is_file())
+    code = {stage: paths.code_file(stage).read_text().strip() for stage in stages}
+    address = exchange.address
+    if settings.remote:  # Logins stay here. Each machine has its own.
+        address = address.model_copy(update={"options": remote_options(settings.remote, True)})
+    for name in experiments:
+        outdated = outdated_runs(name)
+        for seed, plan in planned_runs(name).items():
+            stored = [r for r in STORE.whole_runs(plan, seed) if r.path.name not in outdated]
+            if any(run.record().knows(code["train"], plan.model_hash) for run in stored):
+                continue
+            # A forced run must not take up what an earlier one left.
+            work = [plan.identity(seed), plan.resume_conditions(), code, outdated]
+            if (place := f"runs/{digest(work)[:_DIGITS]}") in runs:
+                shared = {"experiments": (*runs[place].experiments, name)}
+                runs[place] = runs[place].model_copy(update=shared)
+                continue
+            data = paths.DATA / params.experiment(name).dataset
+            data_name = f"data/{digest(Store(data).manifest.model_dump(mode='json'))[:_DIGITS]}"
+            exchange.send(data_name, files_below(data))
+            cores, memory, gpus = settings.request_of(params, name, plan)
+            earlier = files_below(stored[0].path) if stored else None
+            runs[place] = RemoteRun(
+                plan=plan,
+                seed=seed,
+                experiments=(name,),
+                cores=cores,
+                memory=memory,
+                gpus=gpus,
+                code=code,
+                sources=sources(),
+                exchange=address,
+                place=place,
+                data=data_name,
+                starting_files=_send_starting_files(plan, exchange),
+                to_replay=exchange.send(f"{place}/stored/run", earlier) if earlier else None,
+            )
+    return list(runs.values())
+
+
+def bring_home(run: RemoteRun, exchange: Exchange) -> bool:
+    """Take a finished, undamaged result of `run` into the store, if the exchange has one."""
+    for parcel in (parcel for parcel in exchange.parcels(run.place) if parcel.finished):
+        with TemporaryDirectory(prefix=".arriving-", dir=paths.OUTPUTS) as temporary:
+            folder = RunFolder(Path(temporary))
+            if exchange.fetch(parcel, folder.path) and _is_result_of(run, folder):
+                # If it was stored before and only replayed, its record has changed.
+                STORE.add(folder).begin(folder.plan(), folder.record())
+                exchange.remove(run.place)
+                return True
+    return False
+
+
+def updates_saved(run: RemoteRun, exchange: Exchange) -> int:
+    """The number of updates from which the next worker would resume `run`."""
+    return max((parcel.done for parcel in exchange.parcels(run.place)), default=0)
+
+
+def _is_result_of(run: RemoteRun, folder: RunFolder) -> bool:
+    if damage_in(folder):
+        return False
+    record, wanted = folder.record(), run.plan.identity(run.seed)
+    is_known = record.knows(run.code["train"], run.plan.model_hash)
+    return record.finished and is_known and folder.plan().identity(record.seed) == wanted
+
+
+def _send_starting_files(plan: Plan, exchange: Exchange) -> Parcel:
+    """Send the starting weights that lie in the project. Workers need their own of any others."""
+    found: list[Path] = []
+    for source in plan.options.pretrained_sources:
+        if not is_hub_name(source):
+            found += local_files(source) if is_pretrained(source) else [weights_file(Path(source))]
+    inside = (file for file in found if not (file.is_absolute() or ".." in file.parts))
+    if not (files := {file.as_posix(): file for file in inside if file.is_file()}):
+        return Parcel(files={})
+    content = digest({path: file_checksum(file) for path, file in files.items()})
+    return exchange.send(f"weights/{content[:_DIGITS]}", files)
+
+
+def _zipped_sources() -> str:
+    archive, size = io.BytesIO(), 0
+    with ZipFile(archive, "w", ZIP_DEFLATED, strict_timestamps=False) as zipped:
+        for file in _python_files():
+            if (size := size + file.stat().st_size) > MAX_SOURCE_BYTES:
+                raise InputError(
+                    f"the project's Python files, which go to the workers, pass the limit of "
+                    f"{MAX_SOURCE_BYTES:,} bytes at {file}; install large packages there instead"
+                )
+            zipped.write(file)
+    return base64.b64encode(archive.getvalue()).decode()
+
+
+def _python_files() -> Iterator[Path]:
+    """The files that can be imported from the project's root, outside outputs and environments."""
+    for parent, folders, files in os.walk("."):
+        folders[:] = [
+            name
+            for name in folders
+            if name.isidentifier()
+            and Path(parent, name) != paths.OUTPUTS
+            and not any(Path(parent, name, mark).exists() for mark in ("pyvenv.cfg", "conda-meta"))
+        ]
+        yield from (Path(parent, name) for name in files if name.endswith(".py"))
