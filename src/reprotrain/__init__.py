@@ -18,14 +18,16 @@ moved.install()
 from reprotrain.errors import InputError, RunError
 
 if TYPE_CHECKING:
+    from reprotrain.analysis.comparing import compare
+    from reprotrain.analysis.evaluating import evaluate
     from reprotrain.api import load_run, make_plan, train, validate
-    from reprotrain.comparing import compare
     from reprotrain.models import layers
     from reprotrain.models.piece import Call, Model, Piece, Role, Weight
     from reprotrain.project.project import Project
     from reprotrain.recipes.batch import BatchConfig
     from reprotrain.recipes.plan import Plan
     from reprotrain.report.outcome import Outcome
+    from reprotrain.report.predictions import Predictions
     from reprotrain.report.studies.comparison import Comparison
     from reprotrain.report.studies.study import Study
     from reprotrain.report.verdict import Verdict
@@ -41,6 +43,7 @@ __all__ = [
     "Outcome",
     "Piece",
     "Plan",
+    "Predictions",
     "Project",
     "Role",
     "Run",
@@ -49,6 +52,7 @@ __all__ = [
     "Verdict",
     "Weight",
     "compare",
+    "evaluate",
     "events",
     "layers",
     "load_run",
@@ -59,12 +63,14 @@ __all__ = [
 
 _NAMES_BY_MODULE = {
     "api": ("load_run", "make_plan", "train", "validate"),
-    "comparing": ("compare",),
+    "analysis.comparing": ("compare",),
+    "analysis.evaluating": ("evaluate",),
     "models.piece": ("Call", "Model", "Piece", "Role", "Weight"),
     "project.project": ("Project",),
     "recipes.batch": ("BatchConfig",),
     "recipes.plan": ("Plan",),
     "report.outcome": ("Outcome",),
+    "report.predictions": ("Predictions",),
     "report.studies.comparison": ("Comparison",),
     "report.studies.study": ("Study",),
     "report.verdict": ("Verdict",),

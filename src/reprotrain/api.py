@@ -16,6 +16,7 @@ from reprotrain.in_place import is_in_place, using_function
 from reprotrain.own_code import reference_to
 from reprotrain.project import paths
 from reprotrain.project.project import Project
+from reprotrain.project.stored_runs import folder_named
 from reprotrain.recipes.plan import Plan
 from reprotrain.recipes.schema.fields import Effect
 from reprotrain.recipes.settings import Settings, check_settings, plain_values
@@ -147,7 +148,6 @@ def validate(
     """
     listeners, (source, _) = _listeners(callbacks, progress), _checked(options)
     if not isinstance(run, Run):
-        RunFolder(Path(run).expanduser()).plan()  # A wrong folder is named as it was written.
         run = load_run(run)
     read_claims()
     workers, device = source.pop("workers", 1), source.pop("device", None)
@@ -167,16 +167,16 @@ def load_run(folder: PathLike, model: Callable[..., Any] | None = None) -> Run:
     """Return the run in a folder, finished or not. It is only read, and no code of it is run.
 
     Args:
-        folder: A run's folder, or an experiment's, which stands for its lowest seed. The run of a
-            project's experiment, or of one recorded in reports/reproductions/, has the verdict of
-            all its seeds.
+        folder: A run's folder, or an experiment's, which stands for its lowest seed. In a
+            project's root, `NAME` and `NAME/seed-2` do too. The run of a project's experiment, or
+            of one recorded in reports/reproductions/, has the verdict of all its seeds.
         model: The function that the run was trained with, if that was defined in a script or a
             notebook. Only `predict`, `export` and `keras_model` need it.
 
     Example:
         >>> load_run("outputs/runs/quickstart/seed-2").validation
     """
-    path = RunFolder.at(Path(folder).expanduser()).path.absolute()
+    path = RunFolder.at(folder_named(folder)).path.absolute()
     root, experiment = path.parent.parent.parent.parent, path.parent.name
     if path.parent.parent == root / paths.RUNS and (root / paths.PARAMS).is_file():
         project = Project(root)

@@ -13,7 +13,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from reprotrain.base.arrays import Arrays
-from reprotrain.data.given_images import Images, encoded_images
+from reprotrain.data.given_images import Images, encoded_images, stored_images
+from reprotrain.data.store.reader import Store
 from reprotrain.errors import InputError, unknown_name
 from reprotrain.in_place import using_function
 from reprotrain.own_code import working_in
@@ -27,7 +28,7 @@ from reprotrain.report.verdict import Verdict
 from reprotrain.runs.checkpoints import read_any_weights, read_details
 from reprotrain.runs.folder import WEIGHTS_SUFFIX, RunFolder
 from reprotrain.runs.run_json import RunRecord
-from reprotrain.runs.scores import FINAL, VALIDATION_CSV
+from reprotrain.runs.scores import CHOSEN, FINAL, VALIDATION_CSV, VALIDATION_JSON, Scores
 
 if TYPE_CHECKING:
     import keras
@@ -41,7 +42,8 @@ class Run:
     """One plan trained with one seed. `train`, `load_run` and `Project.runs` return these.
 
     It reads its folder at each use, so it also follows a run that is still training. Wherever a
-    method takes `weights`, that is "final" or a name from the first column of `validation`.
+    method takes `weights`, that is "final", a name from the first column of `validation`, or
+    "best_held_out_acc" or "best_held_out_loss".
 
     Example:
         >>> run = reprotrain.train("fashion_resnet8", seed=1)
@@ -132,15 +134,32 @@ class Run:
     def predict(self, images: Images, weights: str = FINAL) -> pd.DataFrame:
         """Return each image's likeliest `class` and its `probability`, indexed by file or position.
 
-        `images` is an image file, several of them, or a uint8 array of shape (N, H, W) or
-        (N, H, W, C). They are preprocessed as validation images were.
+        `images` is an image file or folder, several of them, or a uint8 array of shape (N, H, W)
+        or (N, H, W, C). They are preprocessed as validation images were.
         """
         table = self.probabilities(images, weights)
         return pd.DataFrame({"class": table.idxmax(axis=1), "probability": table.max(axis=1)})
 
     def probabilities(self, images: Images, weights: str = FINAL) -> pd.DataFrame:
         """Return a row for each image, as in `predict`, with a column for each class."""
-        index, encoders = encoded_images(images)
+        return self._classified(*encoded_images(images, self.pixel_range(weights)), weights)
+
+    def classes(self, weights: str = FINAL) -> tuple[str, ...]:
+        """Return the names of the classes that it learnt, in the order of its logits."""
+        return tuple(read_details(self._weights_file(weights)).get("classes", ()))
+
+    def pixel_range(self, weights: str = FINAL) -> tuple[float, float] | None:
+        """Return the values that were black and white in its images, if they had over 8 bits."""
+        stored = read_details(self._weights_file(weights)).get("pixel_range")
+        return (stored[0], stored[1]) if stored else None
+
+    def stored_probabilities(self, store: Store, split: str, weights: str = FINAL) -> pd.DataFrame:
+        """Return what `probabilities` does, for a split of prepared images."""
+        return self._classified(*stored_images(store, split), weights)
+
+    def _classified(
+        self, index: pd.Index, encoders: list[Callable[[], bytes]], weights: str
+    ) -> pd.DataFrame:
         classifier = self._classifier(weights)
         names = [name.decode() for name in classifier.class_names.numpy()]
         rows = np.empty((len(index), len(names)), np.float32)
@@ -151,7 +170,7 @@ class Run:
 
     def preprocess(self, images: Images) -> NDArray[np.float32]:
         """Return images, given as for `predict`, as the model gets them in validation."""
-        _, encoders = encoded_images(images)
+        _, encoders = encoded_images(images, self.pixel_range(FINAL) if self.finished else None)
         from reprotrain.engine.serving import preprocess_images
 
         return preprocess_images(self._folder, [encode() for encode in encoders])
@@ -162,25 +181,27 @@ class Run:
         Its README.md is a model card: what it was trained on, how well it did, and how to call it.
         """
         destination = Path(folder).expanduser().absolute()
-        classes = read_details(self._weights_file(weights)).get("classes", [])
+        classes = self.classes(weights)
         scored = finished_run(self.plan, self._folder, self.validation_folder)
         card = model_card(self.outcome, self.plan, self.record, scored, weights, classes)
         from reprotrain.engine.serving import export_classifier
 
         with self.at_home(), renewing_card(destination, card):
-            export_classifier(self._folder, weights, destination)
+            export_classifier(self._folder, self._saved_name(weights), destination)
         return destination
 
     def keras_model(self, weights: str = FINAL) -> "keras.Model":
         """Return the Keras model that your own function makes, with the trained weights.
 
-        It takes what `preprocess` returns, and gives logits unless it ends in a softmax.
+        It takes what `preprocess` returns, and gives logits unless it ends in a softmax or sigmoid.
         """
         plan, arrays = self.plan, self.weights(weights)
         from reprotrain.models.keras.own import keras_model
+        from reprotrain.tasks.registry import as_model_input, task_for
 
         with self.at_home():
-            return keras_model(plan.options, plan.data, arrays)
+            data = as_model_input(plan.options, plan.data, task_for(plan.options, plan.data))
+            return keras_model(plan.options, data, arrays)
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
@@ -212,8 +233,17 @@ class Run:
         with working_in(home), using_function(self.function_hash):
             yield
 
+    def _saved_name(self, name: str) -> str:
+        """The name under which weights are saved, which differs for those that a metric chooses."""
+        if name not in CHOSEN:
+            return name
+        file = self.validation_folder / VALIDATION_JSON
+        if not (file.is_file() and (score := Scores.load(file).of(name))):
+            raise InputError(f"{self.path}: {name} needs a validated run with a part held_out")
+        return score.name
+
     def _weights_file(self, name: str) -> Path:
-        if name == FINAL:
+        if (name := self._saved_name(name)) == FINAL:
             self._folder.require_finished()
             return self._folder.weights
         if not (path := self._folder.checkpoint(name)).is_file():
@@ -229,7 +259,7 @@ class Run:
             from reprotrain.engine.serving import load_classifier
 
             with self.at_home():
-                self._classifiers = {key: load_classifier(self._folder, weights)}
+                self._classifiers = {key: load_classifier(self._folder, self._saved_name(weights))}
         return self._classifiers[key]
 
 

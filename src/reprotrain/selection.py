@@ -98,9 +98,8 @@ def select(
     if not (folder := run_to_restore(overrides)):
         return Selection(recipe, overrides)
     saved = folder.plan()
-    settings = saved.options.model_dump(
-        exclude={"global_batch_size", *saved.options.values(Effect.RUN)}
-    )
+    left_out = {"global_batch_size", *saved.options.values(Effect.RUN)}
+    settings = {key: value for key, value in saved.options if key not in left_out}
     settings["seed"] = folder.record().seed
     if saved.options.epochs is None:
         del settings["epochs"]

@@ -11,10 +11,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from reprotrain.base.arrays import Arrays
+from reprotrain.data.download import cache_folder
 from reprotrain.data.prepare import find_cached, prepare_cached
 from reprotrain.data.request import DataRequest
 from reprotrain.data.store.reader import MANIFEST, Store
 from reprotrain.errors import InputError, unknown_name
+from reprotrain.plug_ins import plug_in_hash
 from reprotrain.project import paths
 from reprotrain.project.outcomes import change_since_resolving
 from reprotrain.project.params import read_params
@@ -35,8 +37,8 @@ def verify_runs(target: str | Path, settings: Settings) -> Iterator[tuple[Path, 
     source = {key: value for key, value in settings.items() if key != "device"}
     for run in find_runs(target):
         plan = run.plan()
-        if damage := run.damage():
-            yield run.path, Replay(difference=damage)
+        if difference := run.damage() or _changed_plug_ins(plan):
+            yield run.path, Replay(difference=difference)
             continue
         device = settings.get("device") or ("auto" if plan.options.device == "ipu" else None)
         found = _replay(run, plan.on_device(device), find_data(run, plan.data, source))
@@ -44,6 +46,12 @@ def verify_runs(target: str | Path, settings: Settings) -> Iterator[tuple[Path, 
         if present := [name for name in checksums if (run.path / name).is_file()]:
             found.agreed.insert(0, f"the checksums of {len(present)} of {len(checksums)} files")
         yield run.path, found
+
+
+def _changed_plug_ins(plan: Plan) -> str | None:
+    """A plug-in can act late, where no replay looks, so its code must be the same."""
+    is_same = plan.plug_in_hash == plug_in_hash(plan.options)
+    return None if is_same else "the code of its plug-ins has changed since it was trained"
 
 
 def find_runs(target: str | Path) -> list[RunFolder]:
@@ -74,15 +82,16 @@ def find_data(run: RunFolder, wanted: DataSummary, source: Settings) -> Store:
     if source:
         store = prepare_cached(DataRequest(dataset=wanted.name, **source))
     else:
-        store = next(_stores_at_hand(run, wanted), None) or find_cached(wanted)
+        store = next(stores_at_hand(run, wanted), None) or find_cached(wanted)
     run.require_trained_on(store.manifest.summary)
     return store
 
 
-def _stores_at_hand(run: RunFolder, wanted: DataSummary) -> Iterator[Store]:
-    """Yield the wanted data from the run's project, the current folder's, or $DATA_DIR."""
-    for root in (*run.path.resolve().parents, Path()):
-        for manifest in (root / paths.DATA).glob(f"[!.]*/{MANIFEST}"):
+def stores_at_hand(run: RunFolder, wanted: DataSummary) -> Iterator[Store]:
+    """Yield the wanted data from the run's project, the current one, the cache or $DATA_DIR."""
+    projects = (root / paths.DATA for root in (*run.path.resolve().parents, Path()))
+    for folder_of_stores in (*projects, cache_folder() / "prepared"):
+        for manifest in folder_of_stores.glob(f"[!.]*/{MANIFEST}"):
             with suppress(InputError):
                 if (store := Store(manifest.parent)).manifest.summary == wanted:
                     yield store

@@ -1,11 +1,13 @@
 import pytest
 
 from reprotrain.base.hub import is_hub_name
+from reprotrain.data.augment.steps.registry import with_checked_steps
 from reprotrain.data.known import KNOWN
 from reprotrain.engine.placement.partition import cut_at
 from reprotrain.engine.planning import held_to_recipe, make_plan
 from reprotrain.errors import InputError
 from reprotrain.models.registry import family
+from reprotrain.plug_ins import with_checked_arguments
 from reprotrain.recipes.catalogue import Catalogue, Recipe
 from reprotrain.recipes.plan import Plan
 from reprotrain.recipes.unused import unhonoured_settings
@@ -63,8 +65,8 @@ def test_nothing_is_ignored_silently():
     assert plan.unused == {
         "enable_half_partials": "it applies only if device is ipu, and this run has auto",
         "groups": "it applies only with group_norm",
-        "momentum": "it applies only if optimiser is momentum, RMSprop, LARS, cntk_momentum or "
-        "FSAdaGrad, and this run has SGD",
+        "momentum": "it applies only if optimiser is momentum, RMSprop, LARS, cntk_momentum, "
+        "FSAdaGrad or Muon, and this run has SGD",
         "wandb": "nothing is sent to Weights & Biases",
         "use_bypass": "it applies only if model is squeezenet, and this run has resnet",
     }
@@ -74,13 +76,12 @@ def test_nothing_is_ignored_silently():
 @pytest.mark.parametrize(
     ("stated", "key", "honoured"),
     [
-        ({"shuffle": False}, "shuffle", False),
-        ({"shuffle": True}, "shuffle", True),
+        ({"mirror": True}, "mirror", True),
         ({"mirror": False}, "mirror", False),
         ({"mirror": False, "train_with_valid_preprocessing": True}, "mirror", True),
         ({"crop_range": (0.5, 1.0)}, "crop_range", False),
-        ({"optimiser": "momentum", "nesterov": True}, "nesterov", False),
-        ({"optimiser": "momentum", "nesterov": False}, "nesterov", True),
+        ({"optimiser": "Adam", "nesterov": True}, "nesterov", False),
+        ({"optimiser": "Adam", "nesterov": False}, "nesterov", True),
         ({"lr_schedule": "cosine", "abs_end_learning_rate": 0.01}, "abs_end_learning_rate", False),
         ({"lr_schedule": "cosine", "learning_rate_decay": 0.5}, "learning_rate_decay", True),
         ({"global_batch_size": 70}, "global_batch_size", False),
@@ -103,7 +104,7 @@ def test_an_unused_option_is_a_departure_if_the_run_does_otherwise(stated, key, 
 
 
 def test_an_option_that_is_not_honoured_leaves_the_identity_alone():
-    assert make_plan(RECIPE, {"shuffle": False}, CIFAR).identity(1) == (
+    assert make_plan(RECIPE, {"mirror": False}, CIFAR).identity(1) == (
         make_plan(RECIPE, {}, CIFAR).identity(1)
     )
 
@@ -114,9 +115,9 @@ def test_an_option_that_is_not_honoured_leaves_the_identity_alone():
         ({"iterations": 100}, "iterations is set to 100, and the recipe does not set it"),
         ({"raw_pixels": True}, "raw_pixels is true where the recipe has false"),
         (
-            {"shuffle": False},
-            "the run cannot honour shuffle = false, because it applies only to spelling, "
-            "and this run learns from images",
+            {"mirror": False},
+            "the run cannot honour mirror = false, because it applies only if crop is side or "
+            "area, and this run has graphcore",
         ),
     ],
 )
@@ -153,7 +154,8 @@ def test_shipped_recipes_resolve_and_claims_name_their_weights():
         assert len(cut_at(program.model, options.stated_splits)) == options.shards or (
             options.shards == 1 or not options.stated_splits
         )
-        stated = family(options.model).interpret(recipe.settings)
-        assert not unhonoured_settings(recipe.settings | stated, options, {}, {}), recipe.name
+        stated = recipe.settings | family(options.model).interpret(recipe.settings)
+        typed = with_checked_steps(with_checked_arguments(stated))
+        assert not unhonoured_settings(typed, options, {}, {}), recipe.name
         averages = [f"weight_avg_exp_{decay}" for decay in options.weight_avg_exp]
         assert recipe.name not in claims or claims[recipe.name].weights in ("final", *averages)

@@ -165,8 +165,8 @@ def test_dynamic_scaling_grows_again_and_static_scaling_never_moves():
 
 def rule_steps(options, gradients, counts, rate):
     """One weight's values under the engine's rule."""
-    program = Program(options, Model(()), task=None)
     weight = Weight("w", (3,), Role.KERNEL, initialiser=None)
+    program = Program(options, Model((Piece("p", (weight,), None),)), task=None, epoch_size=10**5)
     value, slots = tf.ones(3), OPTIMISERS[options.optimiser].first_slots((3,), tf.float32)
     for done, (gradient, count) in enumerate(zip(gradients, counts, strict=True)):
         moment = UpdateScalars(tf.constant(rate), tf.constant(done), tf.constant(count, tf.float32))

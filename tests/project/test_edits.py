@@ -236,7 +236,7 @@ EDITS = {
     "other data": Edit(lambda _: write_idx(Path("source"), seed=1), (1,)),
     "an override of the maths": Edit(overrides(epochs=1), (1,), "not comparable", "failed"),
     "an option that cannot be honoured": Edit(
-        lambda _: append(RECIPE_FILE, "  shuffle: false\n"), (), "not comparable", "failed"
+        lambda _: append(RECIPE_FILE, "  mirror: false\n"), (), "not comparable", "failed"
     ),
     "a model's width": Edit(
         lambda _: replace("nets.py", "(16,", "(32,"), (1,), before="failed", says="disagrees"

@@ -8,7 +8,9 @@ from reprotrain import InputError
 from reprotrain.cli.flags import written_options
 from reprotrain.cli.main import build_parsers
 from reprotrain.recipes.options import OPTION_INFO
-from reprotrain.recipes.reference import describe_option, flag, reference_page
+from reprotrain.recipes.reference import describe_option, flag, option_choices, reference_page
+from reprotrain.recipes.schema.learning_rate_options import SCHEDULE_NAMES
+from reprotrain.recipes.schema.optimiser_options import OPTIMISER_NAMES
 from reprotrain.recipes.settings import OLD_OPTION_NAMES, is_switch
 from tests.processes import ROOT
 
@@ -18,7 +20,8 @@ def test_the_option_reference_is_current():
 
 
 def test_help_is_in_sentences_and_names_only_real_options():
-    values = {"tf1_bilinear", "cntk_momentum", "polynomial_decay_lr", "by_epoch"}
+    values = {choice for key in OPTION_INFO for choice in option_choices(key)}
+    values |= {*SCHEDULE_NAMES, *OPTIMISER_NAMES, "held_out_acc", "held_out_loss"}
     models = {"frozen_in_time", "inception_v3"}
     for key in OPTION_INFO:
         text = describe_option(key)
@@ -56,9 +59,8 @@ def test_every_flag_parses_whether_or_not_help_shows_it():
 @pytest.mark.parametrize(
     ("given", "meant"),
     [
-        ("--lr", "--abs-learning-rate"),
-        ("--learning-rate=0.1", "--abs-learning-rate"),
-        ("--no-augment", "--train-with-valid-preprocessing"),
+        ("--max-steps", "--iterations"),
+        ("--drop-last=true", "--last-batch"),
     ],
 )
 def test_other_tools_names_lead_to_ours(given, meant):

@@ -33,7 +33,8 @@ def test_text_is_read_as_the_user_means_it():
     ("written", "message"),
     [
         ({"epocs": 1}, "unknown option 'epocs'.*'epochs'"),
-        ({"lr": 0.1}, "unknown option 'lr'; the learning rate is set by abs_learning_rate"),
+        ({"max_steps": 9}, "unknown option 'max_steps'; .*iterations"),
+        ({"base_learning_rate": 0.01}, "abs_learning_rate"),
         ({"micro_batch_size": "0"}, "micro_batch_size = '0'"),
         ({"weight_decay": "nan"}, "weight_decay = 'nan'"),
         ({"precision": "32"}, "precision = '32'.*16.32"),
@@ -50,8 +51,8 @@ def test_a_rate_given_as_the_exponent_is_pointed_out(caplog, monkeypatch):
     monkeypatch.setattr(logging.getLogger("reprotrain"), "propagate", True)
     check_settings({"base_learning_rate": -8}, "here")
     assert not caplog.text
-    check_settings({"base_learning_rate": 0.01}, "here")
-    assert "base_learning_rate = 0.01 is an exponent" in caplog.text
+    check_settings({"base_learning_rate_exponent": 0.01}, "here")
+    assert "base_learning_rate_exponent = 0.01 is an exponent" in caplog.text
 
 
 def test_an_upper_layer_beats_a_rival_below():

@@ -31,7 +31,8 @@ def test_a_claim_that_does_not_apply_lends_no_deviation(seeds):
 @pytest.mark.parametrize(("rates", "factor"), [("0 0.1 0.01", 0.75), ("0.1 0.1 0.05", 2)])
 def test_the_assumed_deviation_follows_the_last_rate(tmp_path, rates, factor):
     outcome = recorded("cifar10_resnet20_10_epochs")
-    (tmp_path / "training.csv").write_text("\n".join(["lr", *rates.split()]))
+    rows = (f"{number},{rate}" for number, rate in enumerate(rates.split(), 1))
+    (tmp_path / "training.csv").write_text("\n".join(["iteration,lr", *rows]))
     (run,) = outcome.runs
     outcome = replace(outcome, runs=(replace(run, folder=type(run.folder)(tmp_path)),))
     assert f"deviation of {factor * 0.4:.2f} points" in outcome.basis

@@ -89,7 +89,8 @@ def test_eager_updates_give_the_stored_curve(case, folder):
 def test_the_cases_have_every_family_and_optimiser(folder):
     options = [planned(case, folder)[0].options for case in CASES]
     assert {each.model for each in options} > FAMILIES.keys()
-    assert {each.optimiser for each in options} == OPTIMISERS.keys()
+    # The curves are release 0.1.0's, which lacks these two.
+    assert {each.optimiser for each in options} == OPTIMISERS.keys() - {"Adam", "Muon"}
 
 
 def test_both_checks_notice_images_that_are_not_mirrored_in_a_graph(monkeypatch, folder):

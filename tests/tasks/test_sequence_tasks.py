@@ -96,11 +96,15 @@ def test_greedy_decoding_and_token_error_cover_every_word(words, batch):
     plan, program = planned(words, SPELLING | {"validation_micro_batch_size": batch})
     weights, rows = random_weights(program.model, spread=0.8), SequenceSplit(words, "validation")
     end, guesses, references, wrong = words.manifest.classes.index("</s>"), [], [], []
+    losses = []
     weights["logits/bias"] = np.float32(0.5 * (np.arange(plan.data.class_count) == end))
     for row in range(len(rows)):
         letters, phonemes = rows.array(row, "letters"), rows.array(row, "phonemes").tolist()
         forced, free, guess = (*(decoder_for(weights, letters, 5) for _ in range(2)), phonemes[:1])
-        wrong += [forced(phonemes[t]).argmax() != label for t, label in enumerate(phonemes[1:])]
+        for before, label in pairwise(phonemes):
+            logits = np.ravel(forced(before))
+            wrong.append(logits.argmax() != label)
+            losses.append(np.log(np.exp(logits).sum()) - logits[label])
         while len(guess) <= int(1.5 * len(letters)) and (symbol := free(guess[-1]).argmax()) != end:
             guess.append(int(symbol))
         guesses.append(guess[1:])
@@ -109,7 +113,8 @@ def test_greedy_decoding_and_token_error_cover_every_word(words, batch):
     expected = word_and_phoneme_errors(spellings, guesses, references)
     result = Evaluator(program, plan, words).evaluate(weights)
     assert any(guesses)
-    assert result.columns == pytest.approx(expected | {"val_token_error": 100 * np.mean(wrong)})
+    expected |= {"val_token_error": 100 * np.mean(wrong), "val_loss": np.mean(losses)}
+    assert result.columns == pytest.approx(expected, rel=1e-4)
     assert result.samples == plan.data.validation_samples
 
 

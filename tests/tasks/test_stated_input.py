@@ -173,7 +173,10 @@ def test_validation_prediction_and_export_follow_the_steps_and_views(tiny, tmp_p
         row.metrics["held_out_loss"] for row in scores.rows[:3]
     )
     files = [tf.io.encode_png(image) for image in test.images[:3]]
-    served = tf.saved_model.load(run.export(tmp_path / "served")).classify(tf.stack(files))
+    exported = tf.saved_model.load(run.export(tmp_path / "served"))
+    served = exported.classify(tf.stack(files))
+    best = scores.of("best_held_out_loss").name
+    np.testing.assert_equal(run.weights("best_held_out_loss"), run.weights(best))
     np.testing.assert_allclose(served["logits"], logits(test.images[:3]), atol=1e-4)
 
 

@@ -1,4 +1,4 @@
-"""Values as text for people: rough durations, and CSV that is safe to open in a spreadsheet."""
+"""Values as text for people: rough durations, and CSV and lines in which text stays text."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -24,3 +24,8 @@ def csv_text(rows: Iterable[dict[str, Any]]) -> str:
 def _as_text(cell: Any) -> Any:
     # A spreadsheet would run these as formulas.
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
+
+
+def printable(line: str) -> str:
+    """A line in which no file's or class's name can steer the terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)

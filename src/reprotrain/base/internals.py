@@ -200,7 +200,7 @@ def keras_node_of(tensor: Any) -> Any:
 
 
 def keras_logits(output: Any) -> Any:
-    """The logits that Keras keeps beside the result of a softmax, or else the output itself."""
+    """The logits that Keras keeps beside a softmax's or sigmoid's result, or else the output."""
     return getattr(output, "_keras_logits", output)
 
 

@@ -2,7 +2,7 @@
 
 import argparse
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, get_args, get_origin
 
@@ -112,9 +112,9 @@ class _HelpAll(argparse.Action):
         parser.exit()
 
 
-def add_option_flags(parser: Parser) -> None:
+def add_option_flags(parser: Parser, common: Iterable[str] = COMMON_OPTIONS) -> None:
     """Give `parser` a flag for every option. `--help` shows the common ones, `--help-all` all."""
-    shown = list(COMMON_OPTIONS)
+    shown = list(common)
     if "--seeds" in parser.flags:  # An experiment has several runs, whose folders the DAG chooses.
         shown = [key for key in shown if key not in ("seed", "logs_path")]
     parser.formatter_class = partial(argparse.HelpFormatter, max_help_position=_HELP_COLUMN)

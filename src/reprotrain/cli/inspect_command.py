@@ -9,14 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from reprotrain.base.atomic import write_file
-from reprotrain.cli.flags import checked_options
-from reprotrain.data.contact_sheet import View, draw_contact_sheet
+from reprotrain.base.formatting import printable
+from reprotrain.cli.flags import selection_from
+from reprotrain.data.contact_sheet import View, as_pictures, draw_contact_sheet
 from reprotrain.data.download import cache_folder
 from reprotrain.data.inspection import SPLITS, Inspection, inspect_source
 from reprotrain.data.known import KNOWN
 from reprotrain.data.request import DataRequest
-from reprotrain.data.store.reader import Manifest
+from reprotrain.data.store.reader import Manifest, Store
 from reprotrain.errors import InputError
+from reprotrain.selection import Selection
 
 _MOST_CLASS_ROWS, _MOST_WARNINGS = 30, 20
 # With fewer validation images than this, one of them moves a score by more than a point.
@@ -26,23 +28,39 @@ _UNEVEN_CLASSES = 3
 
 def inspect(arguments: Namespace) -> None:
     """Print how a source is read and what it holds, and draw its contact sheet."""
-    options = checked_options(arguments)
+    selection = selection_from(arguments)
+    options = selection.overrides
     is_known = arguments.source.lower() in KNOWN and not Path(arguments.source).exists()
     settings = {key: value for key, value in options.items() if key in DataRequest.model_fields}
     request = DataRequest(**settings | {"dataset" if is_known else "data_dir": arguments.source})
     with inspect_source(request, arguments.all) as found:
-        sheet = _save_sheet(found, arguments.sheet or _usual_sheet(arguments.source), views={})
+        has_recipe = selection.recipe or options.keys() - settings.keys()
+        views = _model_view(selection, found.store) if has_recipe and found.store else {}
+        sheet = _save_sheet(found, arguments.sheet or _usual_sheet(arguments.source), views)
         if arguments.json:
             print(json.dumps(_as_data(found) | {"contact_sheet": sheet and str(sheet)}))
         else:
             lines = [*_lines(arguments.source, found), *([f"Contact sheet: {sheet}"] * bool(sheet))]
-            print("\n".join(map(_printable, lines)))
+            print("\n".join(map(printable, lines)))
         broken = found.store.manifest.skipped_images if found.store else 0
     if broken and not request.skip_broken:
         raise InputError(
             f"{broken:,} of the images cannot be read, so preparing would refuse this source. Mend "
             "them, or set skip_broken (--skip-broken)"
         )
+
+
+def _model_view(selection: Selection, store: Store) -> dict[str, View]:
+    """The view of images as the selected model gets them. Only this loads TensorFlow."""
+    from reprotrain.engine.planning import options_for
+    from reprotrain.tasks.classification import Classification
+    from reprotrain.tasks.registry import task_for
+
+    data = store.manifest.summary
+    task = task_for(options_for(selection.settings, data), data)
+    if not isinstance(task, Classification):
+        raise InputError("the recipe has a task of its own, whose input cannot be drawn")
+    return {"   as the model gets it": lambda *images: as_pictures(task.as_seen(*images))}
 
 
 def _usual_sheet(source: str) -> Path:
@@ -58,11 +76,6 @@ def _save_sheet(found: Inspection, path: Path, views: Mapping[str, View]) -> Pat
     draw_contact_sheet(found.store, views).save(content := io.BytesIO(), "PNG")
     write_file(path, content.getvalue())
     return path
-
-
-def _printable(line: str) -> str:
-    """A line in which no file's or class's name can steer the terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
 
 
 def _as_data(found: Inspection) -> dict[str, Any]:

@@ -21,10 +21,12 @@ _HANDLERS = {
     "check": "project_commands:check",
     "accept": "project_commands:accept",
     "record": "project_commands:record",
+    "pick": "project_commands:pick",
     "compare": "compare_command:compare",
     "train": "run_commands:train",
     "validate": "run_commands:validate",
     "verify": "run_commands:verify",
+    "evaluate": "run_commands:evaluate",
     "predict": "run_commands:predict",
     "export": "run_commands:export",
     "plan": "plan_command:show_plan",
@@ -33,6 +35,7 @@ _HANDLERS = {
     "benchmark": "benchmark_command:benchmark",
     "schedule": "schedule_command:schedule",
 }
+_RUN_HELP = "A run's folder, or an experiment's folder or name"
 
 
 def build_parsers() -> tuple[Parser, dict[str, Parser]]:
@@ -77,6 +80,9 @@ def build_parsers() -> tuple[Parser, dict[str, Parser]]:
     study.add_argument(
         "--one-at-a-time", action="store_true", help="Change one option from its first value"
     )
+    study.add_argument(
+        "--pick", action="store_true", help="Compare on a held-out split, to pick a winner"
+    )
     study.add_argument("--dry-run", action="store_true", help="Only show the runs and their cost")
     add_option_flags(add)
 
@@ -97,12 +103,12 @@ def build_parsers() -> tuple[Parser, dict[str, Parser]]:
     inspect.add_argument("--sheet", type=Path, metavar="FILE", help="A PNG [one in the cache]")
     inspect.add_argument("--all", action="store_true", help="Open every image of a large source")
     inspect.add_argument("--json", action="store_true", help="Print one JSON object")
-    reading = inspect.add_argument_group("How to read the source")
-    for key in ("dataset", *SOURCE_SETTINGS):
-        add_option_flag(reading, key)
+    inspect.add_argument("--config", metavar="NAME", help="Also draw what this recipe's model gets")
+    inspect.add_argument("--config-path", type=Path, metavar="FILE", help="A recipe file")
+    add_option_flags(inspect, ("dataset", *SOURCE_SETTINGS))
 
     validate = command("validate", "Score a finished run's checkpoints")
-    validate.add_argument("run", type=Path, metavar="RUN")
+    validate.add_argument("run", type=Path, metavar="RUN", help=_RUN_HELP)
     add_option_flag(validate, "workers")
     verify = command("verify", "Replay stored runs; exit with 1 if this code gives another result")
     verify.add_argument(
@@ -131,6 +137,9 @@ def build_parsers() -> tuple[Parser, dict[str, Parser]]:
     )
     compare.add_argument("--json", action="store_true", help="Print one JSON object")
 
+    pick = command("pick", "Add a study's winner on fresh seeds, to be scored on the test set")
+    pick.add_argument("study", metavar="STUDY")
+
     accept = command("accept", "Make an experiment's result the baseline for its later runs")
     accept.add_argument("experiment", metavar="EXPERIMENT")
 
@@ -140,12 +149,23 @@ def build_parsers() -> tuple[Parser, dict[str, Parser]]:
     )
     record.add_argument("--costs", action="store_true", help="Count each claim's operations anew")
 
-    predict = command("predict", "Print the likeliest classes of image files")
+    evaluate = command(
+        "evaluate", "Score a classifier on any labelled images, and list its mistakes"
+    )
+    predict = command("predict", "Print the likeliest classes of image files or folders")
     export = command("export", "Write a SavedModel that takes image files' bytes")
-    for serving in (predict, export):
-        serving.add_argument("run", type=Path, metavar="RUN", help="A run's or experiment's folder")
+    for serving in (evaluate, predict, export):
+        serving.add_argument("run", type=Path, metavar="RUN", help=_RUN_HELP)
         serving.add_argument("--weights", default="final", metavar="NAME", help="[final]")
-    predict.add_argument("files", type=Path, nargs="+", metavar="FILE")
+    evaluate.add_argument(
+        "--csv", type=Path, metavar="FILE", help="For the predictions [one in logs/evaluations/]"
+    )
+    evaluate.add_argument("--json", action="store_true", help="Print one JSON object")
+    test_set = evaluate.add_argument_group("The images; by default the run's validation data")
+    for key in ("data_dir", "dataset", *SOURCE_SETTINGS):
+        add_option_flag(test_set, key)
+    predict.add_argument("files", type=Path, nargs="+", metavar="FILE_OR_FOLDER")
+    predict.add_argument("--csv", type=Path, metavar="FILE", help="Write a table, and print none")
     predict.add_argument("--top", type=int, default=3, metavar="N", help="Classes to show [3]")
     predict.add_argument("--json", action="store_true", help="Print a JSON line for each file")
     export.add_argument(

@@ -1,4 +1,4 @@
-"""The commands that act on a project: init, recipes, add, remove, clean, check, accept, record."""
+"""The commands that act on a project, such as init, add, check and record."""
 
 import os
 import shlex
@@ -43,8 +43,10 @@ def recipes(arguments: Namespace) -> None:
 
 def add(arguments: Namespace) -> None:
     """Write an experiment into params.yaml, and print how it departs from its recipe."""
-    if vars(arguments).get("one_at_a_time") or vars(arguments).get("dry_run"):
-        raise InputError("--one-at-a-time and --dry-run are for a study, which needs --vary")
+    if any(map(vars(arguments).get, ("one_at_a_time", "pick", "dry_run"))):
+        raise InputError(
+            "--one-at-a-time, --pick and --dry-run are for a study, which needs --vary"
+        )
     added = Project().add(
         arguments.config,
         name=arguments.name,
@@ -53,6 +55,11 @@ def add(arguments: Namespace) -> None:
         **checked_options(arguments),
     )
     print(added)
+
+
+def pick(arguments: Namespace) -> None:
+    """Add a study's winner as an experiment on fresh seeds."""
+    print(Project().pick(arguments.study))
 
 
 def remove(arguments: Namespace) -> None:

@@ -1,10 +1,17 @@
-"""The commands that act on one run: train, validate, verify, predict and export."""
+"""The commands that act on one run: train, validate, verify, evaluate, predict and export."""
 
 import json
+import os
 from argparse import Namespace
 from collections.abc import Mapping
+from pathlib import Path
+
+import pandas as pd
 
 from reprotrain import api
+from reprotrain.analysis import evaluating
+from reprotrain.base.atomic import write_file
+from reprotrain.base.formatting import csv_text, printable
 from reprotrain.cli.flags import checked_options
 from reprotrain.errors import InputError, RunError
 from reprotrain.report.claims import Claim
@@ -12,6 +19,8 @@ from reprotrain.report.outcome import Outcome
 from reprotrain.run import lone_outcome
 from reprotrain.runs.folder import RunFolder
 from reprotrain.verification import verify_runs
+
+_EVALUATIONS = Path("logs/evaluations")
 
 
 def train(arguments: Namespace) -> None:
@@ -40,18 +49,47 @@ def verify(arguments: Namespace) -> None:
             raise RunError(f"{path} is not what its plan, seed and data give: {replay.difference}")
 
 
+def evaluate(arguments: Namespace) -> None:
+    """Score a classifier on labelled images, print the figures, and write the predictions."""
+    run, source = api.load_run(arguments.run), checked_options(arguments)
+    result = evaluating.evaluate(run, arguments.weights, **source)
+    images = Path(source.get("data_dir", source.get("dataset", "validation"))).expanduser()
+    name = f"{run.path.parent.name}-{run.path.name}-{arguments.weights}-{images.resolve().name}"
+    file = arguments.csv or _EVALUATIONS / f"{name.removeprefix('logs-')}.csv"
+    _write_table(file, result.table)
+    if arguments.json:
+        print(json.dumps(result.as_dict() | {"seed": run.seed, "predictions": str(file)}))
+    else:
+        lines = [f"The {arguments.weights} weights of seed {run.seed}", *str(result).split("\n")]
+        print(*map(printable, lines), f"\nPredictions: {file}", sep="\n")
+
+
 def predict(arguments: Namespace) -> None:
-    """Print the likeliest classes of each image file, as text or as JSON."""
+    """Print the likeliest classes of each image file as text or JSON, or write them as CSV."""
     if arguments.top < 1:
         raise InputError(f"--top is {arguments.top}; it must be 1 or more")
     table = api.load_run(arguments.run).probabilities(arguments.files, arguments.weights)
+    csv, rows = getattr(arguments, "csv", None), []
     for file, row in table.iterrows():
         best = row.sort_values(ascending=False, kind="stable").head(arguments.top).items()
+        ranked = [{"class": name, "probability": float(value)} for name, value in best]
+        if csv:
+            others = {f"{k}_{n}": v for n, e in enumerate(ranked[1:], 2) for k, v in e.items()}
+            rows.append({"file": file} | ranked[0] | others)
         if arguments.json:
-            ranked = [{"class": name, "probability": float(value)} for name, value in best]
             print(json.dumps({"file": file, "classes": ranked}))
-        else:
-            print(f"{file}: {', '.join(f'{name} {value:.3f}' for name, value in best)}")
+        elif not csv:
+            guesses = ", ".join("{class} {probability:.3f}".format_map(each) for each in ranked)
+            print(printable(f"{file}: {guesses}"))
+    if csv:
+        _write_table(csv, pd.DataFrame(rows))
+
+
+def _write_table(file: Path, table: pd.DataFrame) -> None:
+    if file.is_dir():
+        raise InputError(f"--csv is the folder {file}; name a file")
+    rows = ({str(k): v for k, v in row.items()} for row in table.round(6).to_dict("records"))
+    write_file(file, os.fsencode(csv_text(rows)))  # A file's name need not be UTF-8.
 
 
 def export(arguments: Namespace) -> None:

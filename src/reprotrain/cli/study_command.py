@@ -18,6 +18,7 @@ def add_study(arguments: Namespace) -> None:
         seeds=arguments.seeds,
         start_from=arguments.start_from,
         one_at_a_time=arguments.one_at_a_time,
+        pick=arguments.pick,
     )
     print(draft)
     if not arguments.dry_run:

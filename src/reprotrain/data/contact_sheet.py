@@ -1,5 +1,6 @@
 """A contact sheet: a few images of each class and split of prepared data, in one picture."""
 
+import base64
 import io
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -31,6 +32,19 @@ def as_stored(store: Store, split: str, positions: NDArray[np.int64]) -> list[Im
         else:
             pictures.append(Image.fromarray(image[..., 0] if image.shape[2] == 1 else image))
     return pictures
+
+
+def as_pictures(inputs: NDArray[np.float32]) -> list[Image.Image]:
+    """A batch of a model's input, with its least value as black and its greatest as white."""
+    shown = inputs[..., :3] if inputs.shape[-1] >= 3 else inputs[..., 0]
+    spread = (shown - shown.min()) / (np.ptp(shown) or 1)
+    return [Image.fromarray(image) for image in np.rint(255 * spread).astype(np.uint8)]
+
+
+def thumbnail_url(picture: Image.Image) -> str:
+    """A picture as a square JPEG in a `data:` URL, for a page that is one file."""
+    _tile(picture).save(file := io.BytesIO(), "JPEG", quality=85)
+    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
 def draw_contact_sheet(store: Store, views: Mapping[str, View] | None = None) -> Image.Image:

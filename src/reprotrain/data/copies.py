@@ -5,6 +5,7 @@ training images' has leaked: the model is scored on what it was trained on.
 """
 
 import hashlib
+from collections.abc import Iterator
 from fractions import Fraction
 from pathlib import PurePosixPath
 
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 
 from reprotrain.base.randomness import derive_seed
 from reprotrain.data.file_checks import FINGERPRINT_BYTES
+from reprotrain.data.store.reader import Store
 
 Fingerprints = NDArray[np.bytes_]
 
@@ -66,3 +68,16 @@ def held_out_with_copies(
         return None
     chosen = candidates[sorted(held_out_positions(len(candidates), share))]
     return np.isin(prints, prints[chosen])
+
+
+def count_shared(a: Store, a_split: str, b: Store, b_split: str) -> int:
+    """The number of images in a split of `a` that a split of `b` holds too, byte for byte."""
+    others = set(_content_hashes(b, b_split))
+    return sum(content in others for content in _content_hashes(a, a_split))
+
+
+def _content_hashes(store: Store, split: str) -> Iterator[bytes]:
+    samples = store.split(split)
+    for number in range(len(samples)):
+        (image,) = samples.take(np.array([number]))["image"]
+        yield hashlib.sha256(image if isinstance(image, bytes) else image.tobytes()).digest()

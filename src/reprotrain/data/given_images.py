@@ -1,6 +1,7 @@
-"""The images that a caller gives for prediction, as files or as an array, checked and encoded."""
+"""The images that a caller gives for prediction, as files, folders or an array, checked."""
 
 import io
+import logging
 import os
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -13,8 +14,12 @@ from PIL import Image
 
 from reprotrain.data.file_checks import UnreadableFile, check_image
 from reprotrain.data.samples import EncodedImage
+from reprotrain.data.sources.user_files import is_image_name, walk_files
+from reprotrain.data.store.reader import Store
 from reprotrain.data.viewing import ValueRange
 from reprotrain.errors import InputError
+
+logger = logging.getLogger(__name__)
 
 PathLike = str | os.PathLike[str]
 Images = PathLike | Iterable[PathLike] | NDArray[np.uint8]
@@ -36,6 +41,7 @@ def _from_files(images: PathLike | Iterable[PathLike], pixel_range: ValueRange |
     given = [images] if isinstance(images, str | os.PathLike) else list(images)
     if not all(isinstance(file, str | os.PathLike) for file in given):
         raise InputError("images must be paths of files, or one uint8 array that holds them all")
+    given = [file for path in given for file in _images_at(path)]
     files = [Path(file).expanduser() for file in given]
     for file in files:  # So that a bad one is named before the wait for TensorFlow.
         _content(file, pixel_range)
@@ -44,9 +50,32 @@ def _from_files(images: PathLike | Iterable[PathLike], pixel_range: ValueRange |
     ]
 
 
+def _images_at(path: PathLike) -> list[PathLike]:
+    """The path itself or, for a folder, the image files in it and below it."""
+    if not (folder := Path(path).expanduser()).is_dir():
+        return [path]
+    files = list(walk_files(folder))
+    images: list[PathLike] = [file.path for file in files if is_image_name(file.name)]
+    if not images:
+        raise InputError(f"the folder {path} has no images")
+    if others := [file.path for file in files if not is_image_name(file.name)]:
+        logger.warning(f"passing over {len(others):,} files that are no images, as {others[0]}")
+    return images
+
+
+def stored_images(store: Store, split: str) -> _Encoders:
+    """What `encoded_images` returns, for a split of prepared data. Files go by their paths."""
+    samples = store.split(split)
+
+    def encode(number: int) -> bytes:
+        (image,) = samples.take(np.array([number]))["image"]
+        return image if isinstance(image, bytes) else _png(image)
+
+    index = pd.Index(store.paths(split) or range(len(samples)))
+    return index, [partial(encode, number) for number in range(len(samples))]
+
+
 def _content(file: Path, pixel_range: ValueRange | None) -> bytes:
-    if file.is_dir():
-        raise InputError(f"{file} is a folder; name the images in it, as in {file / '*.jpg'}")
     checked = check_image(EncodedImage(str(file), 0, file), pixel_range)
     if isinstance(checked, UnreadableFile):
         raise InputError(checked.problem)
@@ -68,5 +97,7 @@ def _from_arrays(images: NDArray[np.uint8]) -> _Encoders:
 
 
 def _png(pixels: NDArray[np.uint8]) -> bytes:
-    Image.fromarray(pixels).save(file := io.BytesIO(), "PNG")
+    Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels).save(
+        file := io.BytesIO(), "PNG"
+    )
     return file.getvalue()

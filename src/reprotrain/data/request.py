@@ -69,7 +69,8 @@ class DataRequest(Record):
         self, has_validation: bool, default: float = DEFAULT_VALIDATION_SHARE
     ) -> Fraction:
         """The share of the training data to validate on, or 0 if there is a validation set."""
-        if has_validation and self.validation_share:
+        # A share of 1 asks only for something to score, which such a source has.
+        if has_validation and self.validation_share not in (None, 1):
             logger.warning("validation_share is unused: %s has a validation set", self.path)
         return Fraction(0 if has_validation else str(self.validation_share or default))
 

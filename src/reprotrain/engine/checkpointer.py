@@ -107,14 +107,22 @@ class Checkpointer:
     def _write(self, path: Path, weights: Arrays, iteration: int) -> None:
         if self._early:
             self._early.forget(path.stem)
-        write_weights(path, weights, iteration, self._store.manifest.classes, self._plan.options)
+        data, options = self._store.manifest, self._plan.options
+        write_weights(path, weights, iteration, data.classes, options, data.pixel_range)
 
 
 def write_weights(
-    path: Path, weights: Arrays, iteration: int, classes: Sequence[str], options: Options
+    path: Path,
+    weights: Arrays,
+    iteration: int,
+    classes: Sequence[str],
+    options: Options,
+    pixel_range: tuple[float, float] | None = None,
 ) -> None:
     """Write a weights file, with the class names and the options that later runs inherit."""
     details: dict[str, Any] = {"iteration": iteration, "classes": list(classes)}
+    if pixel_range:  # Images that are predicted later must be spread in the same way.
+        details["pixel_range"] = pixel_range
     if settings := family(options.model).passed_on(options):
         details["settings"] = settings
     write_arrays(path, weights, details)

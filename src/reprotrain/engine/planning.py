@@ -45,6 +45,7 @@ _OF_AUGMENTATION = {
     "colour_jitter",
     "mirror",
 }
+_LAGGING_SHARE = 0.1
 
 
 def make_plan(
@@ -89,7 +90,7 @@ def make_plan(
         model_hash=source_hash(options.model) if is_own_model(options.model) else None,
         plug_in_hash=plug_in_hash(options),
         unread=tuple(family(options.model).unread(options, program.model)),
-        notices=_notices(settings, options),
+        notices=(*_augmentation_notice(settings, options), *_statistics_notice(program, counts)),
     )
 
 
@@ -173,13 +174,33 @@ def _leaves_augmentation_open(settings: Settings) -> bool:
     return is_own_model(settings.get("model", "")) and not settings.keys() & _OF_AUGMENTATION
 
 
-def _notices(settings: Settings, options: Options) -> tuple[str, ...]:
+def _augmentation_notice(settings: Settings, options: Options) -> tuple[str, ...]:
     augments = not options.train_with_valid_preprocessing and options.epochs != 0
     if not (augments and _leaves_augmentation_open(settings)):
         return ()
     return (
         "training images are mirrored and cropped at random, though the recipe does not ask for "
         "that. --no-augment stops it, and train_steps says what they get instead",
+    )
+
+
+def _statistics_notice(program: Program, counts: Counts) -> tuple[str, ...]:
+    """A notice if batch norm's moving statistics cannot catch up, in a run that is no trial."""
+    options = program.options
+    decays = [
+        weight.momentum or options.BN_decay
+        for weight in program.model.weights
+        if weight.role is Role.STATISTIC and weight.name in program.trained
+    ]
+    is_trial = options.iterations or not (options.init_path or is_own_model(options.model))
+    if is_trial or not counts.iterations:
+        return ()
+    if (kept := max(decays, default=0) ** counts.iterations) < _LAGGING_SHARE:
+        return ()
+    return (
+        f"after {counts.iterations:,} updates, batch norm's moving statistics are still {kept:.0%} "
+        f"their starting values, which can spoil validation. Lower their decay from "
+        f"{max(decays):g} (BN_decay, or a Keras layer's momentum), or train for longer",
     )
 
 

@@ -13,6 +13,7 @@ from reprotrain.engine.program import Program
 from reprotrain.errors import InputError
 from reprotrain.models.piece import Tensors, run_pieces
 from reprotrain.own_code import is_source_of
+from reprotrain.plug_ins import plug_in_hash
 from reprotrain.runs.checkpoints import read_details, read_weights
 from reprotrain.runs.folder import RunFolder
 from reprotrain.runs.scores import FINAL
@@ -36,6 +37,8 @@ def load_classifier(folder: RunFolder, weights: str = FINAL, plain: bool = False
         folder.require_finished()
     if plan.model_hash and not is_source_of(plan.options.model, plan.model_hash):
         logger.warning("the source of %s has changed since it was trained", plan.options.model)
+    if plan.plug_in_hash != plug_in_hash(plan.options):
+        logger.warning("the code of the run's plug-ins has changed since it was trained")
     model = Program.build(plan.options, plan.data).model
     path = folder.weights if weights == FINAL else folder.checkpoint(weights)
     arrays = read_weights(path, {weight.name: weight.shape for weight in model.weights})

@@ -15,6 +15,7 @@ from reprotrain.data.store.reader import Store
 from reprotrain.engine.executor import Executor
 from reprotrain.engine.program import Program
 from reprotrain.errors import InputError, unknown_name
+from reprotrain.models.keras.keras_files import is_keras_file, read_keras_file
 from reprotrain.models.piece import Model
 from reprotrain.models.registry import FAMILIES, family
 from reprotrain.plug_ins import PlugIn
@@ -94,7 +95,9 @@ def starting_weights(options: Options, model: Model, classes: int) -> Arrays:
     """
     source, model_family = options.init_path, family(options.model)
     shapes = {weight.name: weight.shape for weight in model.weights}
-    if source and not is_pretrained(source):
+    if source and is_keras_file(source):
+        arrays = read_keras_file(source, model)
+    elif source and not is_pretrained(source):
         arrays = model_family.inherit(options, read_any_weights(Path(source)))
     elif arrays := model_family.pretrained(options):
         # An encoder may start a part of the model, but an init_path stands for all of it.

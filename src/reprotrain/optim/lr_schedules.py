@@ -16,7 +16,6 @@ from numbers import Real
 
 import numpy as np
 
-from reprotrain.errors import InputError
 from reprotrain.plug_ins import PlugIn, is_plug_in
 from reprotrain.recipes.counts import Counts, in_updates
 from reprotrain.recipes.options import Options
@@ -92,12 +91,11 @@ def _constant(options: Options, counts: Counts, done: int) -> float:
 
 
 def _points(options: Options, counts: Counts) -> tuple[list[int], list[float]]:
-    """The updates of `lr_points` in order, from 0, and the factor at each."""
+    """The updates of `lr_points` in order, from 0, and the factor at each.
+
+    In a shortened run several times may fall on one update. The last to be written then holds.
+    """
     points = {in_updates(time, options, counts): f for time, f in options.lr_points.items()}
-    if len(points) < len(options.lr_points):
-        raise InputError(
-            f"two of the times in lr_points fall on one update, in a run of {counts.iterations:,}"
-        )
     updates, factors = zip(*sorted(({0: 1.0} | points).items()), strict=True)
     return list(updates), list(factors)
 

@@ -94,7 +94,7 @@ class ParameterGroup:
                 "Give such weights a group with another optimiser"
             )
         first, end = self._learning_span
-        if self.stated.frozen_from and end <= first:
+        if self.stated.frozen_from and self.stated.frozen_until and end <= first:
             raise InputError("frozen_from is not after frozen_until; for that, say frozen: true")
 
     def formulas(self) -> list[str]:

@@ -32,6 +32,7 @@ from reprotrain.project.paths import DVC_LOCK, PARAMS
 from reprotrain.recipes.departures import Departure
 from reprotrain.recipes.plan import DataSummary
 from reprotrain.recipes.settings import Settings, check_settings, overlay
+from reprotrain.report.outcome import departures_from_claim
 from reprotrain.selection import Selection
 
 logger = logging.getLogger(__name__)
@@ -69,7 +70,7 @@ def add_from_recipe(
     experiment = entry_for(params, selection, data, seeds, start_from, origin)
     if start_from:  # Its weights do not exist yet.
         selection = replace(selection, overrides=selection.overrides | {"init_path": None})
-    found = selection.plan(data, download=False).deviations
+    found = departures_from_claim(selection.plan(data, download=False))
     add_experiment(name, experiment, request.model_copy(update={"dataset": data.name}), start_from)
     departures = (d for d in found if not (start_from and d.option == "init_path"))
     return AddedExperiment(name, tuple(departures))
@@ -149,9 +150,9 @@ def write_entries(
     experiments: Mapping[str, Experiment],
     request: DataRequest,
     start_from: str | None = None,
-    studies: Mapping[str, Sequence[str]] | None = None,
+    studies: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> None:
-    """Write new experiments on one dataset into params.yaml, and add members to `studies`."""
+    """Write new experiments on one dataset into params.yaml, and set these keys of `studies`."""
     params = read_params()
     seeds = dict.fromkeys(seed for entry in experiments.values() for seed in entry.seeds)
     if start_from and len(seeds) > 1 and (why := params.why_seeds_share_a_start(seeds, start_from)):
@@ -175,10 +176,8 @@ def write_entries(
                 document["experiments"][name]["independent_seeds"] = True
             if start_from:
                 _section(document, "start_from")[name] = start_from
-        for name, members in (studies or {}).items():
-            earlier = params.studies[name].experiments if name in params.studies else ()
-            study = _section(_section(document, "studies"), name)
-            study["experiments"] = list(dict.fromkeys([*earlier, *members]))
+        for name, keys in (studies or {}).items():
+            _section(_section(document, "studies"), name).update(keys)
 
 
 def remove_entries(names: Collection[str]) -> list[str]:
@@ -205,8 +204,12 @@ def remove_entries(names: Collection[str]) -> list[str]:
         for name in gone:
             experiments.pop(name, None)
             start_from.pop(name, None)
-        for name, listed in members.items():
+        for name, all_listed in members.items():
+            winner = studies[name].get("winner") if all_listed else None
+            listed = [each for each in all_listed if each != winner]
             left = [each for each in listed if each not in gone]
+            if winner in gone:
+                del studies[name]["winner"]
             if name in names or (left != listed and len(left) < 2):
                 del studies[name]
             elif left != listed:
@@ -221,7 +224,7 @@ def remove_entries(names: Collection[str]) -> list[str]:
 def _members(study: Any) -> list[str]:
     """The experiments that a study's entry lists, or none if it is not valid."""
     with suppress(InputError):
-        return list(StudyEntry.parse(study, "").experiments)
+        return list(StudyEntry.parse(study, "").members)
     return []
 
 

@@ -90,6 +90,7 @@ def _against_its_recipe(params: Params, name: str) -> Outcome:
         runs=() if failure else tuple(run for run in runs if run),
         command=f"dvc repro validate@{name}",
         failure=failure,
+        data_folder=(paths.DATA / experiment.dataset).absolute(),
     )
 
 

@@ -19,8 +19,8 @@ from reprotrain.data.request import DataRequest
 from reprotrain.errors import InputError, concerning, unknown_name
 from reprotrain.own_code import is_own_model, source_hash
 from reprotrain.plug_ins import plug_in_hash
-from reprotrain.recipes.catalogue import Catalogue, Recipe, project_defaults
 from reprotrain.project.paths import BASELINES, PARAMS, dag_has
+from reprotrain.recipes.catalogue import Catalogue, Recipe, project_defaults
 from reprotrain.recipes.options import OPTION_INFO, Options
 from reprotrain.recipes.schema.fields import LISTED, Effect, Seed
 from reprotrain.recipes.settings import Settings, check_settings, overlay
@@ -65,6 +65,13 @@ class StudyEntry(Record):
     # What they are compared by. The defaults are those of `reprotrain compare`.
     metric: str | None = None
     margin: PositiveFloat | None = None
+    # The experiment that runs the best of them again on fresh seeds, for the test set.
+    winner: str | None = None
+
+    @property
+    def members(self) -> tuple[str, ...]:
+        """Its experiments, and its winner if it has one."""
+        return (*self.experiments, *filter(None, [self.winner]))
 
     @field_validator("experiments")
     @classmethod
@@ -117,7 +124,7 @@ class Params:
     @property
     def variants(self) -> set[str]:
         """The experiments that belong to a study."""
-        return {name for study in self.studies.values() for name in study.experiments}
+        return {name for study in self.studies.values() for name in study.members}
 
     def chosen(self, names: Iterable[str] | None) -> list[str]:
         """Return these names, checked and without repeats; all experiments' if none is given.
@@ -125,7 +132,7 @@ class Params:
         A study's name stands for its experiments.
         """
         groups = (
-            self.studies[name].experiments if name in self.studies else [name]
+            self.studies[name].members if name in self.studies else [name]
             for name in names or self.experiments
         )
         return list({name: self.experiment(name) for group in groups for name in group})
@@ -299,7 +306,7 @@ def _study(name: str, entry: Any, experiments: dict[str, Experiment]) -> StudyEn
     if name in experiments:
         raise InputError(f"{origin}: an experiment has that name too")
     study = StudyEntry.parse(entry, origin)
-    for member in study.experiments:
+    for member in study.members:
         if member not in experiments:
             raise InputError(f"{origin}: {unknown_name('experiment', member, experiments)}")
     return study

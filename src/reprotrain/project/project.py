@@ -33,6 +33,7 @@ from reprotrain.project.studies.study_results import (
     project_study,
     studies_among,
 )
+from reprotrain.project.studies.winner import AddedWinner, add_winner
 from reprotrain.recipes.catalogue import Catalogue
 from reprotrain.recipes.settings import plain_values
 from reprotrain.report.claims import read_claims
@@ -139,6 +140,7 @@ class Project:
         vary: Mapping[str, Iterable[Any]],
         *,
         one_at_a_time: bool = False,
+        pick: bool = False,
         name: str | None = None,
         seeds: Iterable[int] | None = None,
         start_from: str | None = None,
@@ -150,6 +152,7 @@ class Project:
             recipe: The recipe that every variant begins with.
             vary: The values to try, by option. There is a variant for each combination.
             one_at_a_time: Whether each variant instead changes one option from its first value.
+            pick: Whether they are scored on a held-out split only, so that `pick` can choose one.
             name: The study's name, with which its experiments' names begin.
             seeds: Each variant is trained with these; by default 1, 2 and 3.
             start_from: As for `add`.
@@ -174,9 +177,20 @@ class Project:
                 seeds=seeds,
                 start_from=start_from,
                 one_at_a_time=one_at_a_time,
+                pick=pick,
             )
             draft.write()
         return draft
+
+    def pick(self, study: str) -> AddedWinner:
+        """Add the best variant of a finished study as an experiment on fresh seeds, and return it.
+
+        The study must compare on a held-out split. `reproduce` then scores the winner on the test
+        set.
+        """
+        found = self.study(study)
+        with working_in(self.root):
+            return add_winner(read_params(), found)
 
     def remove(self, *names: str) -> list[str]:
         """Take experiments or studies out of the project, and return the experiments that went.

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import shutil
 import stat
 from contextlib import suppress
@@ -10,8 +11,9 @@ from pathlib import Path
 
 from reprotrain.base.atomic import write_file
 from reprotrain.base.documents import digest
-from reprotrain.errors import InputError
+from reprotrain.errors import InputError, unknown_name
 from reprotrain.project import paths
+from reprotrain.project.params import read_params
 from reprotrain.recipes.plan import Plan
 from reprotrain.runs.folder import RunFolder, exclusive
 from reprotrain.runs.run_store import RunStore, damage_in
@@ -88,3 +90,22 @@ def _distrust_cached_copies(run: RunFolder) -> None:
     for file in run.path.iterdir():
         with suppress(OSError):
             file.chmod(file.stat().st_mode | stat.S_IWUSR)
+
+
+def folder_named(name: str | os.PathLike[str]) -> Path:
+    """The folder that a command means by a path, an experiment's name or `NAME/seed-2`.
+
+    A path that holds a run comes first.
+    """
+    path = Path(name).expanduser()
+    holds_run = RunFolder.within(path).record_file.is_file()
+    if holds_run or path.is_absolute() or not (path.parts and paths.in_project()):
+        return path
+    experiments = read_params().experiments
+    if path.parts[0] not in experiments:
+        if path.exists() or path.parts[1:]:
+            return path
+        raise InputError(unknown_name("experiment or run folder", str(name), experiments))
+    if not (paths.RUNS / path).is_dir():
+        raise InputError(f"{name} has no finished run; run `dvc repro` first")
+    return paths.RUNS / path

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 MAX_UPDATES = 2**31
 # No model's default micro-batch is larger, unless it is a stated truncation_length.
 MAX_DEFAULT_MICRO_BATCH = 256
+_ROWS_OF_A_SHORT_RUN = 20
 _NO_SAMPLES = "the data has no training samples; epochs = 0 only validates"
 
 
@@ -124,9 +125,7 @@ def derive_counts(options: Options, train_samples: int) -> Counts:
         )
     epochs = stated_epochs or Fraction(iterations * batch, train_samples)
     warmup = iterations * Fraction(str(options.warmup_epochs)) / epochs
-    log_interval = (
-        options.log_freq if options.iterations else max(per_epoch // options.logs_per_epoch, 1)
-    )
+    log_interval = _log_interval(options, per_epoch)
     return Counts(
         train_samples=train_samples,
         epochs=iterations * batch / train_samples,
@@ -188,6 +187,14 @@ def _global_batch_bounds(settings: Settings) -> tuple[int, int]:
     if micro_batch:
         return count * micro_batch, count * micro_batch
     return count, count * max(MAX_DEFAULT_MICRO_BATCH, settings.get("truncation_length", 0))
+
+
+def _log_interval(options: Options, per_epoch: int) -> int:
+    if not options.iterations:
+        return max(per_epoch // options.logs_per_epoch, 1)
+    if options.log_freq != Options.model_fields["log_freq"].default:
+        return options.log_freq
+    return min(options.log_freq, max(options.iterations // _ROWS_OF_A_SHORT_RUN, 1))
 
 
 def _checkpoint_interval(options: Options, per_epoch: int) -> int:

@@ -56,6 +56,8 @@ def resolve_options(settings: Settings, defaults: Settings) -> Options:
         check(options)
     _check_crop(options)
     _check_last_batch(options)
+    if not (options.score_test_set or options.held_out):
+        raise InputError("score_test_set is off, so held_out must name a part to score instead")
     _check_averages(options)
     options = _with_update_resolved(options)
     for group in options.weight_groups:

@@ -126,7 +126,8 @@ _IN_EFFECT: dict[str, Callable[[Options], Any]] = {
 } | {
     key: _if_set(key)
     for key in (
-        *InputOptions.model_fields.keys() - {"view_average", "held_out_from", "shuffle_buffer"},
+        *InputOptions.model_fields.keys()
+        - {"view_average", "held_out_from", "shuffle_buffer", "score_test_set"},
         *("lr_points", "inverse_time_decay", "loss", "initialiser"),
     )
 }
@@ -268,6 +269,7 @@ def _idle_options(settings: Settings, options: Options) -> dict[str, str]:
             "train_with_valid_preprocessing switches augmentation off",
         ),
         ("view_average", len(o.validation_views) < 2, "there are no validation_views to average"),
+        ("shuffle_buffer", o.balanced_sampling, "balanced_sampling overrides it"),
         ("held_out_from", not o.held_out, "nothing is held_out"),
         ("label_smoothing_over", not o.label_smoothing, "label_smoothing is 0"),
         ("lookahead_keep lookahead_power", not o.lookahead_every, "lookahead_every is not set"),

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import Field
+from pydantic_core import to_jsonable_python
 
 from reprotrain.base.documents import Record
 from reprotrain.recipes.catalogue import Catalogue
@@ -111,7 +112,7 @@ def step_settings(curriculum: str) -> dict[str, dict[str, Any]]:
         settings = catalogue.recipe(name := "+".join(parts[:count])).settings
         keys = [key for key in settings if OPTION_INFO[key].effect is Effect.MATHS]
         keys = [key for key in keys if name != curriculum or key == "init_path"]
-        steps[name] = json.loads(json.dumps({key: settings[key] for key in keys}))
+        steps[name] = to_jsonable_python({key: settings[key] for key in keys})
     return steps
 
 

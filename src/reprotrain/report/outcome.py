@@ -7,6 +7,7 @@ from statistics import fmean
 
 import pandas as pd
 
+from reprotrain.data.store.reader import leakage_note
 from reprotrain.recipes.departures import Departure, only_ends_elsewhere
 from reprotrain.recipes.plan import Plan
 from reprotrain.report.bindings import Binding, binding_of, pinned_departures
@@ -83,6 +84,10 @@ class Outcome:
     recorded: bool = False
     # Why it was recorded as not comparable, where the recorded files do not show that.
     recorded_difference: str | None = None
+    # The `leaked_images` that it was recorded with.
+    recorded_leakage: int = 0
+    # Its prepared data, where a project has that.
+    data_folder: Path | None = None
 
     def __post_init__(self) -> None:
         # A claim with figures for several epochs is judged at the last one that the runs reach.
@@ -155,8 +160,21 @@ class Outcome:
         """The number of test examples behind each value, if it is known."""
         if not (score := next(iter(self.scores.values()), None)):
             return None
+        if self.split != "test set" and "val_acc" in score.metrics:
+            return None  # The count is the test set's.
         stated = self.claim.examples if self.claim and self.is_comparable else None
         return scored_examples(self.metric, score.samples) or stated
+
+    @property
+    def split(self) -> str:
+        """The name of the data that the metric is measured on."""
+        return "held-out split" if self.metric.startswith("held_out") else "test set"
+
+    @property
+    def leaked_images(self) -> int:
+        """The number of the test images that are among the training images too."""
+        rows = (row for run in self.runs if run.scores for row in run.scores.rows)
+        return max([self.recorded_leakage, *(row.details.get("leaked_images", 0) for row in rows)])
 
     @cached_property
     def measured(self) -> MeanEstimate | None:
@@ -271,6 +289,7 @@ class Outcome:
         """What qualifies the verdict, such as "provisional". Empty if nothing does."""
         judgement = self.judgement
         marks = {"suspicious": judgement.suspicious, "provisional": judgement.provisional}
+        marks["leakage"] = bool(self.leaked_images)
         return ", ".join(mark for mark, applies in marks.items() if applies)
 
     @property
@@ -280,8 +299,11 @@ class Outcome:
 
     @property
     def basis(self) -> str:
-        """Sentences on what the interval covers and what was assumed. Empty if there is neither."""
+        """Sentences on any leakage, on what the interval covers and on what was assumed."""
         judgement, sentences = self.judgement, []
+        if self.leaked_images and self.plan:
+            note = leakage_note(self.leaked_images, self.plan.data.validation_samples)
+            sentences.append(f"Leakage: {note}.")
         if judgement.covers:
             sentences.append(f"The interval covers {judgement.covers}.")
         if judgement.interval and self.shares_start:
@@ -295,7 +317,8 @@ class Outcome:
         if measured := self.measured:
             bounds = "{:.2f} to {:.2f}, ".format(*self.interval) if self.interval else ""
             seeds = "1 seed" if measured.seeds == 1 else f"{measured.seeds} seeds"
-            size = f" on {self.examples:,} test examples" if self.examples else ""
+            split = self.split.split()[0]
+            size = f" on {self.examples:,} {split} examples" if self.examples else ""
             parts.append(f"Measured {self.metric} {measured.mean:.2f} ({bounds}{seeds}){size}.")
         if self.claim:
             parts.append(f"Claim: {self.claim}.")
@@ -327,7 +350,7 @@ class Outcome:
         judgement, values = Judgement(verdict, reason), list(self.values.values())
         trained = self.plan and self.plan.counts.iterations
         if trained and len(values) >= SEEDS_FOR_A_DEVIATION:
-            covers = "seed noise on this test set, by these seeds alone"
+            covers = f"seed noise on this {self.split}, by these seeds alone"
             return replace(judgement, interval=student_interval(values), covers=covers)
         if values and is_proportion(self.metric) and self.examples:
             bounds = wilson_interval(fmean(values), self.examples)

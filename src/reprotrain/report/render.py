@@ -14,6 +14,7 @@ from reprotrain.report.exports.result_tables import (
     markdown_text,
     study_table,
 )
+from reprotrain.report.mistakes import pictured_mistakes
 from reprotrain.report.outcome import Outcome
 from reprotrain.report.studies import study_plots
 from reprotrain.report.studies.study import Study
@@ -62,6 +63,7 @@ def render(name: str, **content: object) -> str:
     }
     environment.globals |= {"plots": plots, "tables": tables, "series": series, "RESULTS": RESULTS}
     environment.globals |= {"study_plots": study_plots, "study_table": study_table}
+    environment.globals |= {"pictured_mistakes": pictured_mistakes}
     template = environment.get_template(f"{name}.jinja")
     return template.render(content)
 

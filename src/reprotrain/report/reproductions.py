@@ -47,7 +47,8 @@ def record_page(folder: Path, claims: Mapping[str, Claim]) -> str:
         run["measured"] = fmean(run["values"].values()) if run["values"] else None  # Unrounded.
         run["other_claim"] = _other_claim(run, claims)
         run["epoch"] = (run.get("claim") or {}).get("epoch")
-        run["marks"] = ", ".join(mark for mark in ("suspicious", "provisional") if run.get(mark))
+        run["leakage"] = run.get("leaked_images")
+        run["marks"] = ", ".join(filter(run.get, ("suspicious", "provisional", "leakage")))
     # A shortened run is no attempt at its recipe's claim.
     attempts = {
         name: run
@@ -110,6 +111,7 @@ def recorded_outcome(entry: Path, claims: Mapping[str, Claim]) -> Outcome:
         raise InputError(f"{entry / f'seed-{lost[0]}' / VALIDATION_CSV} is missing")
     ordered = tuple(runs[seed] for seed in seeds)
     outcome = Outcome(entry.name, plan, claim, seeds, ordered, stored["command"], recorded=True)
+    outcome = replace(outcome, recorded_leakage=stored.get("leaked_images", 0))
     # An entry does not hold all that can make it so, such as a baseline's plan.
     if stored["verdict"] == Verdict.NOT_COMPARABLE != outcome.verdict:
         difference = stored["reason"].removeprefix("It differs: ").removesuffix(".")

@@ -11,7 +11,8 @@ import pandas as pd
 from reprotrain.base.formatting import csv_text
 from reprotrain.recipes.departures import as_written
 from reprotrain.recipes.plan import Plan
-from reprotrain.recipes.schema.fields import Effect
+from reprotrain.recipes.unused import acting_options
+from reprotrain.report.claims import Claim
 from reprotrain.report.outcome import Outcome
 from reprotrain.report.studies.study import Study
 from reprotrain.runs.run_json import TimedStep, Traffic
@@ -54,6 +55,8 @@ def summary_row(outcome: Outcome) -> dict[str, Any]:
         "test_examples": outcome.examples,
         "interval_covers": judgement.covers,
         "assumed": "; ".join(judgement.assumptions) or None,
+        "split": outcome.split,
+        "leaked_images": outcome.leaked_images,
     }
 
 
@@ -108,8 +111,7 @@ def csv_cell(value: Any) -> Any:
 
 def acting_settings(plan: Plan) -> dict[str, str]:
     """The options that decide a plan's weights, each with its value as a recipe would write it."""
-    maths = plan.options.values(Effect.MATHS)
-    return {k: as_written(v) for k, v in maths.items() if v is not None and k not in plan.unused}
+    return {key: as_written(value) for key, value in acting_options(plan).items()}
 
 
 def metrics_json(outcomes: Sequence[Outcome]) -> str:
@@ -128,7 +130,7 @@ def metrics_json(outcomes: Sequence[Outcome]) -> str:
 def verdict_json(outcome: Outcome) -> str:
     """The text of a recorded experiment's verdict.json: its summary, claim and seeds' values."""
     details = {
-        "claim": outcome.claim and outcome.claim.model_dump(exclude_none=True),
+        "claim": outcome.claim and _plain_claim(outcome.claim),
         # As validation.csv has them, so that judging the record again changes no digit.
         "values": {seed: float(format_number(v)) for seed, v in outcome.values.items()},
         "notes": outcome.notes,
@@ -138,6 +140,10 @@ def verdict_json(outcome: Outcome) -> str:
         json.dumps({"format_version": VERDICT_FORMAT} | summary_row(outcome) | details, indent=2)
         + "\n"
     )
+
+
+def _plain_claim(claim: Claim) -> dict[str, Any]:
+    return claim.model_dump(exclude_none=True, exclude=None if claim.at_epochs else {"at_epochs"})
 
 
 def training_curves(outcome: Outcome) -> pd.DataFrame:

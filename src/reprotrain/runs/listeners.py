@@ -25,13 +25,16 @@ from reprotrain.runs.events import (
     Validated,
 )
 
+# In seconds.
+_LONGEST_SILENCE = 15
+
 
 def progress_display() -> Listener:
     """The listener that suits this process: a bar in a notebook or terminal, or else lines."""
     shell = "IPython" in sys.modules and sys.modules["IPython"].get_ipython()
     if hasattr(shell, "kernel"):
         return NotebookBar()
-    return TerminalBar() if sys.stdout.isatty() else print_event
+    return TerminalBar() if sys.stdout.isatty() else ProgressLines()
 
 
 def print_event(event: Event) -> None:
@@ -53,6 +56,23 @@ def _is_warning(event: Event) -> bool:
 def describe_speed(event: UpdatesDone) -> str:
     """The loss and the throughput, as a progress bar shows them."""
     return f"loss {event.loss:.3f}, {event.samples_per_second:,.0f} {event.sample_name}/s"
+
+
+class ProgressLines:
+    """A listener that prints each event's line, and a line of progress after any long silence."""
+
+    def __init__(self, show: Listener = print_event) -> None:
+        self._show, self._last_line = show, time.monotonic()
+
+    def __call__(self, event: Event) -> None:
+        now = time.monotonic()
+        if isinstance(event, UpdatesDone) and now - self._last_line > _LONGEST_SILENCE:
+            event = Notice(
+                text=f"{event.done:,} of {event.total:,} updates, {describe_speed(event)}"
+            )
+        if str(event):
+            self._last_line = now
+            self._show(event)
 
 
 class TerminalBar:

@@ -16,7 +16,13 @@ from reprotrain.data.augment import mixing
 from reprotrain.data.augment.cntk_transforms import cntk_transform
 from reprotrain.data.augment.graphcore_transforms import graphcore_transform
 from reprotrain.data.augment.step_transform import STEP_INPUTS, StepTransform
-from reprotrain.data.sampling.order import WHOLE_STREAM, EpochOrder, StreamPart, divided
+from reprotrain.data.sampling.order import (
+    WHOLE_STREAM,
+    BalancedOrder,
+    EpochOrder,
+    StreamPart,
+    divided,
+)
 from reprotrain.data.sampling.tf_data import reads_at, reads_of
 from reprotrain.data.store.reader import Store
 from reprotrain.models.piece import PENALTY, Call, Piece, Tensors
@@ -25,7 +31,7 @@ from reprotrain.plug_ins import PlugIn
 from reprotrain.recipes.counts import epoch_samples, held_out_samples
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import DataSummary
-from reprotrain.tasks.label_metrics import Confusion, is_correct
+from reprotrain.tasks.label_metrics import ConfidentMistakes, Confusion, is_correct
 from reprotrain.tasks.task import ALONE, Evaluation, Peers, Predict
 
 _LABEL = {"label": tf.TensorSpec((), tf.int32)}
@@ -79,7 +85,11 @@ class Classification:
         epoch = (
             len(trained) if options.last_batch == "filled" else epoch_samples(options, len(split))
         )
-        order = EpochOrder(len(trained), epoch, options.shuffle, options.shuffle_buffer)
+        order = (
+            BalancedOrder(split.labels[trained])
+            if options.balanced_sampling and options.shuffle
+            else EpochOrder(len(trained), epoch, options.shuffle, options.shuffle_buffer)
+        )
         image_keys = (
             random_words(seed, "image", 0, len(split))[:, :2] >> np.uint64(33)
             if options.has_steps
@@ -118,6 +128,31 @@ class Classification:
         indices = self._parts(store)[0][:count]
         batch = next(iter(self._steps.unaugmented(store, indices).batch(len(indices))))
         return batch["image"].numpy(), batch["label"].numpy()
+
+    def as_seen(self, store: Store, split: str, indices: NDArray[np.int64]) -> NDArray[Any]:
+        """The model's input for these images of a split, before any mixing.
+
+        Training images are augmented, with draws of their own. The others have their first view.
+        """
+        words = random_words(0, "preview", 0, len(indices)) >> np.uint64(33)
+        drawn = {"draws": words, "image_key": words[:, 2:], "epoch": np.zeros(len(indices))}
+        specs = self._transform.stored_specs | _LABEL | {"draws": self._draws["draws"]}
+        specs |= STEP_INPUTS if self._options.has_steps else {}
+
+        def read(places: NDArray[np.int64]) -> dict[str, Any]:
+            added = {name: values[places].astype(np.int32) for name, values in drawn.items()}
+            samples = store.split(split).take(indices[places]) | added
+            return {name: samples[name] for name in specs}
+
+        reads = reads_of(read, np.arange(len(indices)), len(indices), specs)
+        augment = split == "train" and self._augment
+        if split == "train" and self._options.has_steps:
+            batches = self._steps.for_training(store, reads, len(indices), augment)
+        else:
+            batches = self._transform.on_host(store, reads, len(indices), augment)
+        batch = next(iter(batches))
+        images = self._transform.on_device(batch["image"], batch["draws"] if augment else None)
+        return np.asarray(images[:: len(images) // len(indices)], np.float32)
 
     def _parts(self, store: Store) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """The training split's samples that are trained on, and those that are held out."""
@@ -227,14 +262,15 @@ class Classification:
         options, count = self._options, len(store.split("validation"))
         if options.validation_last_batch == "dropped":
             count = count - count % options.global_batch_size or count
-        score = partial(self._score, store, predict, batch_size, peers)
-        confusion, loss = score("validation", np.arange(count))
-        # Nothing is padded, so raw_acc, Graphcore's accuracy with padding, is the same.
-        columns = dict.fromkeys(("val_acc", "raw_acc"), confusion.accuracy) | {"val_loss": loss}
+        score, results = partial(self._score, store, predict, batch_size, peers), []
+        if options.score_test_set:
+            results.append(score("validation", np.arange(count)))
         if options.held_out and len(held_out := self._parts(store)[1]):
-            on_held_out, loss = score("train", held_out)
-            columns |= {"held_out_acc": on_held_out.accuracy, "held_out_loss": loss}
-        return Evaluation(columns, confusion.samples, confusion.details(store))
+            results.append(score("train", held_out))
+        if not results:  # A stand-in for the data has too little to hold out.
+            results.append(score("validation", np.arange(count)))
+        columns = {name: value for result in results for name, value in result.columns.items()}
+        return results[0]._replace(columns=columns)
 
     def _score(
         self,
@@ -244,20 +280,30 @@ class Classification:
         peers: Peers,
         split: str,
         indices: NDArray[np.int64],
-    ) -> tuple[Confusion, float]:
-        """The confusion matrix and the mean loss of some samples of a split."""
+    ) -> Evaluation:
+        """The result on some samples of a split. Those of "train" are the held-out ones."""
         size = batch_size or self._transform.samples_per_read
         first, end = (len(indices) * rank // peers.size for rank in (peers.rank, peers.rank + 1))
         specs = self._transform.stored_specs | _LABEL
         stored = reads_of(store.split(split).take, indices[first:end], size, specs)
         own_counts: Counter[tuple[int, int]] = Counter()
-        own_loss = 0.0
+        own_loss, mistakes = 0.0, ConfidentMistakes(indices[first:end])
         for outputs in predict(self._transform.on_host(store, stored, size, augment=False)):
             logits, labels = self.pooled(outputs["x"]), outputs["label"]
             guesses = np.argmax(logits, axis=1).tolist()
             own_counts.update(zip(labels.numpy().tolist(), guesses, strict=True))
+            mistakes.add(logits.numpy(), labels.numpy())
             own_loss += float(
                 self._summed_loss(logits, tf.one_hot(labels, logits.shape[1]), labels)
             )
         confusion = Confusion.pooled(own_counts, peers)
-        return confusion, sum(peers.exchange(own_loss)) / confusion.samples
+        accuracy, loss = confusion.accuracy, sum(peers.exchange(own_loss)) / confusion.samples
+        details = confusion.details(store) | {"split": split, "mistakes": mistakes.pooled(peers)}
+        if split == "validation" and store.manifest.leaked_images:
+            details["leaked_images"] = store.manifest.leaked_images
+        if split == "train":
+            columns = {"held_out_acc": accuracy, "held_out_loss": loss}
+        else:
+            # Nothing is padded, so raw_acc, Graphcore's accuracy with padding, is the same.
+            columns = {"val_acc": accuracy, "raw_acc": accuracy, "val_loss": loss}
+        return Evaluation(columns, confusion.samples, details)

@@ -1,6 +1,7 @@
-"""What the tasks that predict labels share: a confusion matrix, and a masked cross-entropy."""
+"""What the tasks that predict labels share: a confusion matrix, mistakes, and a masked loss."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -8,11 +9,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
-from scipy.special import log_softmax
+from scipy.special import log_softmax, softmax
 
 from reprotrain.data.store.reader import Store
 from reprotrain.models.piece import Call, Piece, Tensors
 from reprotrain.tasks.task import Peers
+
+MISTAKES_KEPT = 12
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,32 @@ class Confusion:
         """The class names, and each non-zero cell as [label, prediction, count], as plain data."""
         cells = [[*pair, count] for pair, count in sorted(self.pairs.items())]
         return {"classes": store.manifest.classes, "confusion": cells}
+
+
+class ConfidentMistakes:
+    """The wrong predictions with the highest probabilities, among the samples at `indices`."""
+
+    def __init__(self, indices: NDArray[np.int64]) -> None:
+        self._indices, self._seen = indices, 0
+        self._kept: list[list[Any]] = []
+
+    def add(self, logits: NDArray[Any], labels: NDArray[Any]) -> None:
+        """Take in the next samples' logits and true labels."""
+        guesses = logits.argmax(1)
+        wrong = np.flatnonzero((guesses != labels) & np.isfinite(logits).all(1))
+        chances = softmax(logits.astype(np.float64), axis=1).max(1)[wrong]
+        columns = self._indices[self._seen + wrong], labels[wrong], guesses[wrong], chances.round(4)
+        rows = zip(*(column.tolist() for column in columns), strict=True)
+        self._kept = _most_confident([*self._kept, *map(list, rows)])
+        self._seen += len(labels)
+
+    def pooled(self, peers: Peers) -> list[list[Any]]:
+        """All workers' worst, each as [index in the split, label, prediction, probability]."""
+        return _most_confident(chain.from_iterable(peers.exchange(self._kept)))
+
+
+def _most_confident(mistakes: Iterable[list[Any]]) -> list[list[Any]]:
+    return sorted(mistakes, key=lambda row: (-row[3], row[0]))[:MISTAKES_KEPT]
 
 
 def is_correct(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:

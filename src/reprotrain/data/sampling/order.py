@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from reprotrain.base.randomness import random_words
+from reprotrain.base.randomness import derive_seed, random_words
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,32 @@ class EpochOrder:
             return offsets
         orders = ((n, _shuffled(seed, self.size, int(n), self.buffer)) for n in np.unique(epochs))
         return np.concatenate([order[offsets[epochs == n]] for n, order in orders])
+
+
+class BalancedOrder:
+    """An order in which each class is drawn equally often, for samples with these `labels`.
+
+    The stream is a row of rounds. Each has one sample of every class, in a new order of classes.
+    Within a class, every sample is drawn once before any is drawn again.
+    """
+
+    def __init__(self, labels: NDArray[np.int32]) -> None:
+        by_label = np.argsort(labels, kind="stable")
+        self._members = np.split(by_label, np.flatnonzero(np.diff(labels[by_label])) + 1)
+
+    def indices(self, seed: int, start: int, count: int) -> NDArray[np.int64]:
+        """The samples that stand at `count` stream positions from `start`."""
+        width = len(self._members)
+        first, end = start // width, -(-(start + count) // width)
+        words = random_words(seed, "classes", first * width, (end - first) * width)[:, 0]
+        classes = np.argsort(words.reshape(-1, width), kind="stable").ravel()
+        classes = classes[start - first * width :][:count]
+        rounds, chosen = np.arange(start, start + count) // width, np.empty(count, np.int64)
+        for number in np.unique(classes).tolist():
+            own, members = rounds[classes == number], self._members[number]
+            drawn = stream_indices(derive_seed(seed, number), len(members), own[0], len(own))
+            chosen[classes == number] = members[drawn]
+        return chosen
 
 
 def stream_indices(seed: int, size: int, start: int, count: int) -> NDArray[np.int64]:

@@ -1,6 +1,5 @@
 """An ordinary Keras model as pure pieces, by calling its layers without their state."""
 
-import logging
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -24,17 +23,17 @@ from reprotrain.models.layers.core import with_padded_batch
 from reprotrain.models.piece import PENALTY, Call, Piece, Role, Tensors, Weight, fold_name
 from reprotrain.recipes.options import Options
 
-logger = logging.getLogger(__name__)
-
 _ROLES = {"bias": Role.BIAS, "gamma": Role.NORM, "beta": Role.NORM}
 _CONVOLUTIONS = (keras.layers.Conv2D, keras.layers.SeparableConv2D, keras.layers.Conv2DTranspose)
 
 
 @dataclass(frozen=True)
-class _KerasWeight(Weight):
+class KerasWeight(Weight):
     """A weight whose first value is the one that the user's function gives it, or loads."""
 
     under_seed: Callable[[int], Any] = field(default=int, compare=False)
+    # Its place among the Keras model's weights.
+    number: int = 0
 
     def initial_value(self, seed: int) -> tf.Tensor:
         return tf.constant(self.under_seed(seed), tf.float32)
@@ -63,22 +62,6 @@ def _check_fits(model: keras.Model, shape: tuple[int, ...], options: Options) ->
             f"{options.model} takes images of {inputs[0].shape[1:]}, and these are {shape}. "
             "Give the function an input_shape parameter, or set image_size"
         )
-    if getattr(model.layers[-1], "activation", None) is keras.activations.sigmoid:
-        raise InputError(
-            f"{options.model} ends in a sigmoid; give a logit or a softmax for each class"
-        )
-    found = list(filter(_takes_pixels, keras_layers_within(model)))
-    if found and options.uses_preset and not options.raw_pixels:
-        logger.warning(
-            "%s of %s expects pixels from 0 to 255, but they are standardised; set raw_pixels",
-            found[0].name,
-            options.model,
-        )
-
-
-def _takes_pixels(layer: keras.Layer) -> bool:
-    scales = isinstance(layer, keras.layers.Rescaling | keras.layers.Normalization)
-    return scales or tuple(getattr(layer, "value_range", None) or ()) == (0, 255)
 
 
 def _numbering() -> Callable[[str], str]:
@@ -115,13 +98,14 @@ def _declared_weights(
         role = Role.STATISTIC if id(variable) in momenta else Role.FIXED
         if id(variable) in trainable:
             role = _ROLES.get(variable.name, Role.KERNEL)
-        return _KerasWeight(
+        return KerasWeight(
             names[number],
             tuple(variable.shape),
             role,
             constant(0),
             momentum=momenta.get(id(variable)),
             constraint=variable.constraint,
+            number=number,
             under_seed=lambda seed: seeded(seed).weights[number].numpy().astype("float32"),
         )
 
@@ -154,7 +138,7 @@ def _piece(name: str, segment: keras.Model, weights: dict[int, Weight], last: bo
                 call.statistics[weight.name] = old + (new - old) / (1 - weight.momentum)
             elif new is not old:
                 raise InputError(f"{weight.name} changes in training, which only batch norm's may")
-        # The loss takes logits, which Keras keeps beside a softmax's result.
+        # The loss takes logits, which Keras keeps beside the result of a softmax or a sigmoid.
         result = tensors | {"x": keras_logits(x) if last else x}
         if losses and call.training:
             penalty = sum(tf.reduce_sum(tf.cast(loss, tf.float32)) for loss in losses)

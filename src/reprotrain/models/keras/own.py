@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -16,7 +17,8 @@ from reprotrain.base.randomness import derive_seed
 from reprotrain.errors import InputError
 from reprotrain.models.family import Family, batch_tag
 from reprotrain.models.keras.adapter import keras_pieces, weight_names
-from reprotrain.models.piece import Model, Piece, Role, run_pieces
+from reprotrain.models.keras.likely_mistakes import warn_of_compile, warn_of_double_scaling
+from reprotrain.models.piece import Call, Model, Piece, Role, Tensors, run_pieces
 from reprotrain.models.piece_graph import PieceGraph
 from reprotrain.own_code import blamed_on, is_own_model
 from reprotrain.plug_ins import PlugIn
@@ -61,14 +63,17 @@ def build(options: Options, data: DataSummary) -> Model:
             return call_function()
 
     made = seeded(0)
+    is_keras = isinstance(made, keras.Model)
     # Cutting a Keras model makes new ones, which would take their names from the caller's session.
     with _session(0), blamed_on(options.model):
-        made = keras_pieces(seeded, shape, options) if isinstance(made, keras.Model) else made
-        model = _as_model(made, options)
+        model = _as_model(keras_pieces(seeded, shape, options) if is_keras else made, options)
         output = _traced_output(model, shape)
-    if not options.task:  # The user's own decides what the model must give.
-        _check_logits(output, options.model, data.class_count)
-    return model
+        if is_keras:
+            warn_of_double_scaling(made, model, shape, options)
+    if options.task:  # The user's own decides what the model must give.
+        return model
+    _check_logits(output, options.model, data.class_count)
+    return _with_two_logits(model) if output.shape[1] == 1 else model
 
 
 def keras_model(options: Options, data: DataSummary, arrays: Arrays) -> keras.Model:
@@ -119,11 +124,43 @@ def _caller(options: Options, data: DataSummary) -> Callable[[], Any]:
 
     def call_function() -> Any:
         made = function(input_shape=shape, classes=data.class_count, options=options)
-        if isinstance(made, keras.Model) and not made.built:
+        if not isinstance(made, keras.Model):
+            return made
+        if not made.built:
             made(keras.Input(shape))
-        return made
+        warn_of_compile(made, options)
+        return _for_these_channels(made, shape, options.model)
 
     return call_function
+
+
+def _for_these_channels(model: keras.Model, shape: tuple[int, ...], reference: str) -> keras.Model:
+    """The model behind a conversion, if it takes grey images and gets RGB ones or the reverse."""
+    inputs = getattr(model, "inputs", None) or ()
+    taken = tf.TensorShape(inputs[0].shape[1:] if len(inputs) == 1 else ())
+    if not taken[:2].is_compatible_with(shape[:2]) or {*taken[2:], shape[2]} != {1, 3}:
+        return model
+    images = keras.Input(shape)
+    if shape[2] == 3:
+        logger.warning("%s takes one channel, so colour images are made grey", reference)
+        converted = keras.ops.image.rgb_to_grayscale(images)
+    else:
+        converted = keras.ops.repeat(images, 3, axis=-1)
+    return keras.Model(images, model(converted), name=model.name)
+
+
+def _with_two_logits(model: Model) -> Model:
+    """A binary classifier, whose one logit z is that of the second class, with logits 0 and z.
+
+    Their softmax is the sigmoid of z, so the loss is the binary cross-entropy.
+    """
+    *body, head = model.pieces
+
+    def compute(tensors: Tensors, call: Call) -> Tensors:
+        result = head.compute(tensors, call)
+        return result | {"x": tf.pad(result["x"], [[0, 0], [1, 0]])}
+
+    return replace(model, pieces=(*body, replace(head, compute=compute)))
 
 
 def _traced_output(model: Model, image: tuple[int, ...]) -> tf.Tensor:
@@ -135,14 +172,15 @@ def _traced_output(model: Model, image: tuple[int, ...]) -> tf.Tensor:
 def _check_logits(output: tf.Tensor, reference: str, classes: int) -> None:
     shape = output.shape[1:]
     gives = f"{reference} gives {shape} for each image"
-    if shape.rank != 1 or shape[0] < classes:
+    if shape.rank != 1 or (shape[0] < classes and classes > 2):
         raise InputError(f"{gives}, where {classes} classes need a logit each")
     if shape[0] > classes:
         logger.warning("%s, for %d classes; give it a `classes` parameter", gives, classes)
     while output.op.type in _REARRANGING_OPS:
         output = output.op.inputs[0]
-    if output.op.type == "Softmax":
-        raise InputError(f"{reference} has layers after its softmax; put it last, or leave it out")
+    if output.op.type == "Softmax" or (output.op.type == "Sigmoid" and shape[0] == 1):
+        last = output.op.type.lower()
+        raise InputError(f"{reference} has layers after its {last}; put it last, or leave it out")
 
 
 def unread(options: Options, model: Model) -> dict[str, str]:

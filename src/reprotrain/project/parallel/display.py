@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from rich import progress as bars
 from rich.console import Console
@@ -15,7 +16,7 @@ from reprotrain.runs.events import (
     TrainingEnded,
     UpdatesDone,
 )
-from reprotrain.runs.listeners import describe_speed, print_event
+from reprotrain.runs.listeners import ProgressLines, describe_speed, print_event
 
 
 class SeedsDisplay:
@@ -38,6 +39,7 @@ class SeedsDisplay:
         )
         self._on_terminal = sys.stdout.isatty()
         self._training: dict[int, bars.TaskID] = {}
+        self._lines: dict[int, ProgressLines] = {}
         self._warnings_of_plan: set[str] = set()
 
     @contextmanager
@@ -58,12 +60,14 @@ class SeedsDisplay:
                 self._training[seed] = self._bars.add_task(
                     str(seed), total=total, completed=done, epoch=0, speed=""
                 )
+            case UpdatesDone() | RowLogged() if not self._on_terminal:
+                self._lines.setdefault(seed, ProgressLines(partial(self._print_of, seed)))(event)
             case UpdatesDone(done=done, epoch=epoch):
                 task, speed = self._training[seed], describe_speed(event)
                 self._bars.update(task, completed=done, epoch=epoch, speed=speed, refresh=True)
             case TrainingEnded():
                 self.drop_bar(seed)
-            case RowLogged() if self._on_terminal:
+            case RowLogged():
                 pass
             case Notice(is_warning=True, text=text) if seed in self._training:
                 self._print(Notice(text=f"seed {seed}: {text}", is_warning=True))
@@ -71,13 +75,17 @@ class SeedsDisplay:
                 if text not in self._warnings_of_plan:  # Each seed repeats those before its start.
                     self._warnings_of_plan.add(text)
                     self._print(event)
-            case _ if line := str(event).strip():
-                self._print(Notice(text=f"[seed {seed}] {line}"))
+            case _:
+                self._print_of(seed, event)
 
     def drop_bar(self, seed: int) -> None:
         """Remove a run's bar, if it has one."""
         if seed in self._training:
             self._bars.remove_task(self._training.pop(seed))
+
+    def _print_of(self, seed: int, event: Event) -> None:
+        if line := str(event).strip():
+            self._print(Notice(text=f"[seed {seed}] {line}"))
 
     def _print(self, event: Event) -> None:
         if self._on_terminal:

@@ -28,6 +28,8 @@ from reprotrain.project.params import (
 )
 from reprotrain.project.stored_runs import STORE, planned_runs
 from reprotrain.project.studies.grid import ORIGIN, combinations_of, option_key, variant_names
+from reprotrain.project.studies.winner import settings_for_picking
+from reprotrain.recipes.datasets import DataKind
 from reprotrain.recipes.departures import as_written
 from reprotrain.recipes.options import OPTION_INFO
 from reprotrain.recipes.plan import DataSummary, Plan
@@ -77,7 +79,9 @@ class StudyDraft:
         """Write it into the current folder's params.yaml. A study of its name is extended."""
         params = read_params()
         new = {v.name: v.entry for v in self.variants if v.name not in params.experiments}
-        write_entries(new, self.request, self.start_from, {self.name: self.experiments})
+        earlier = params.studies[self.name].experiments if self.name in params.studies else ()
+        study = {"experiments": list(dict.fromkeys([*earlier, *self.experiments]))}
+        write_entries(new, self.request, self.start_from, {self.name: study})
         if not paths.dag_has("reports/results"):
             logger.warning(
                 f"the project's stages are too old to report on studies; {UPGRADE_ADVICE}"
@@ -127,16 +131,21 @@ def draft_study(
     seeds: Iterable[int] | None = None,
     start_from: str | None = None,
     one_at_a_time: bool = False,
+    pick: bool = False,
 ) -> StudyDraft:
     """Check a study of the current folder's project, and return it unwritten.
 
-    `options` hold for every variant, as they do for a single experiment.
+    `options` hold for every variant, as they do for a single experiment. With `pick`, the variants
+    are scored on a held-out split, and not on the test set.
     """
     params, fixed = read_params(), check_settings(options, f"adding {recipe}")
     combinations = combinations_of(varied, one_at_a_time)
     keys = [option_key(each) for each in varied]
     if both := [key for key in keys if key in fixed or keys.count(key) > 1]:
         raise InputError(f"{ORIGIN}: {both[0]} is given twice; vary it or set it, once")
+    if pick:
+        stated = selection_for(params, recipe, fixed, start_from).settings
+        fixed |= settings_for_picking(stated, keys)
     typed = [check_settings(values, ORIGIN) for values in combinations]
     plain = [plain_options({key: settings[key] for key in keys}) for settings in typed]
     # What an old name implies yields to what is stated.
@@ -153,6 +162,8 @@ def draft_study(
     selections = [selection_for(params, recipe, settings, start_from) for settings in typed]
     _require_effect(keys, [selection.settings for selection in selections])
     data = describe(request := selections[0].data_request)
+    if pick and data.kind is not DataKind.IMAGES:
+        raise InputError(f"--pick holds images out, and {data.name} is {data.kind}")
     request = request.model_copy(update={"dataset": data.name})
     variants, speeds = [], _stored_speeds(data)
     for own_name, values, selection in zip(

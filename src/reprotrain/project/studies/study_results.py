@@ -1,6 +1,7 @@
 """The results of a project's studies, and comparisons between its experiments."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from reprotrain.errors import InputError
@@ -31,7 +32,8 @@ def project_study(
     if metric in (None, entry.metric) and margin is None:  # A margin is in its metric's unit.
         margin = entry.margin
     varied = _varied_options(params, outcomes)
-    return Study.of(name, outcomes, varied, metric or entry.metric, margin)
+    study = Study.of(name, outcomes, varied, metric or entry.metric, margin)
+    return replace(study, winner=outcome_of(entry.winner)) if entry.winner else study
 
 
 def studies_among(params: Params, outcomes: Sequence[Outcome]) -> list[Study]:
@@ -40,7 +42,7 @@ def studies_among(params: Params, outcomes: Sequence[Outcome]) -> list[Study]:
     return [
         project_study(params, name, lambda each: known.get(each) or project_outcome(params, each))
         for name, entry in params.studies.items()
-        if known.keys() & entry.experiments
+        if known.keys() & entry.members
     ]
 
 
@@ -50,6 +52,7 @@ def answers(outcomes: Sequence[Outcome], studies: Sequence[Study]) -> list[str]:
     That a study's variant differs from its recipe goes without saying.
     """
     variants = {variant.name for study in studies for variant in study.variants}
+    variants |= {study.winner.name for study in studies if study.winner}
     expected = (Verdict.NOT_COMPARABLE, Verdict.NO_CLAIM)
     judged = (o for o in outcomes if not (o.name in variants and o.verdict in expected))
     return [*map(str, judged), *map(str, studies)]

@@ -8,7 +8,7 @@ those values.
 from typing import Annotated, Literal
 
 from reprotrain.base.documents import Record
-from reprotrain.recipes.schema.fields import IMAGES, LOWER_CASE, MATHS, Count, OptionInfo
+from reprotrain.recipes.schema.fields import IMAGES, LOWER_CASE, MATHS, RECORDS, Count, OptionInfo
 from reprotrain.recipes.schema.parts import DataPart, Steps, Views
 
 
@@ -57,6 +57,16 @@ class InputOptions(Record):
             shuffle=(True,),
         ),
     ] = None
+    balanced_sampling: Annotated[
+        bool,
+        OptionInfo(
+            MATHS,
+            "Draws every class equally often, so that the images of a small class are repeated. "
+            "An epoch keeps its length.",
+            kind=IMAGES,
+            shuffle=(True,),
+        ),
+    ] = False
     last_batch: Annotated[
         Literal["filled", "dropped", "kept"],
         LOWER_CASE,
@@ -95,3 +105,12 @@ class InputOptions(Record):
             kind=IMAGES,
         ),
     ] = "random"
+    score_test_set: Annotated[
+        bool,
+        OptionInfo(
+            RECORDS,
+            "Scores the validation data, which is the test set. Without it, only the part that is "
+            "held_out is scored.",
+            kind=IMAGES,
+        ),
+    ] = True

@@ -204,7 +204,7 @@ class RunningOptions(Record):
         OptionInfo(
             RECORDS,
             "Sets the number of updates between rows of training.csv, if the run's length is "
-            "given in iterations.",
+            "given in iterations. At its default, a short run still gets 20 rows.",
         ),
     ] = 500
 

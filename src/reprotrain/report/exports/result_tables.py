@@ -149,6 +149,8 @@ def experiments_table(outcomes: Sequence[Outcome]) -> ResultTable:
         records.append({"experiment": outcome.name} | _summary(variant, yardstick) | judged)
     header = ["Experiment", "Metric", "Measured", "Seeds", "Claim", "Verdict"]
     caption = "Mean ± standard deviation over seeds, on each experiment's test set."
+    if any(outcome.split != "test set" for outcome in outcomes):
+        caption += " A metric that begins with held_out is of a split of the training set."
     return ResultTable(header, rows, "llrrrl", caption, records)
 
 

@@ -65,8 +65,9 @@ class Yardstick:
         claims = (o.claim for o in outcomes if o.claim and o.claim.metric == metric)
         lower = next((claim.lower_is_better for claim in claims), is_lower_better(metric))
         score = next(iter(first.scores.values()), None)
-        on_test_set = score and not metric.startswith(_HELD_OUT)
-        examples = scored_examples(metric, score.samples) if score and on_test_set else None
+        # Where both splits are scored, the count is the test set's.
+        is_counted = score and not (metric.startswith(_HELD_OUT) and "val_acc" in score.metrics)
+        examples = scored_examples(metric, score.samples) if score and is_counted else None
         values = [value for outcome in outcomes for value in seed_values(outcome, metric).values()]
         if margin is None and values and examples and is_proportion(metric):
             margin = _MARGIN * binomial_deviation(fmean(values), examples)

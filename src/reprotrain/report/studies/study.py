@@ -70,6 +70,8 @@ class Study:
     name: str
     variants: tuple[StudyVariant, ...]
     yardstick: Yardstick
+    # The best variant on fresh seeds, once it has been picked.
+    winner: Outcome | None = None
 
     @classmethod
     def of(
@@ -135,6 +137,29 @@ class Study:
         return f"{best.title} has the best mean, but is not shown to be better than any other."
 
     @property
+    def test_result(self) -> str | None:
+        """For a study on a held-out split, a sentence on its winner's score on the test set."""
+        if not (winner := self.winner):
+            if not (self.yardstick.is_held_out and self.ranking):
+                return None
+            return (
+                f"These figures are of the held-out split. `reprotrain pick {self.name}` runs the "
+                "best again on fresh seeds, for the test set."
+            )
+        if not winner.measured:
+            return f"The winner, {winner.name}, has no result. {winner.judgement.reason}"
+        options = winner.plan.options.model_dump(mode="json") if winner.plan else {}
+        alike = (v for v in self.variants if v.options and v.options.items() <= options.items())
+        title = next((variant.title for variant in alike), winner.name)
+        bounds = " ({:.2f} to {:.2f})".format(*winner.interval) if winner.interval else ""
+        seeds = ", ".join(map(str, winner.seeds))
+        return (
+            f"On the {winner.split}, the winner {title} scores {winner.metric} "
+            f"{winner.measured.mean:.2f}{bounds}, with the fresh seeds {seeds}. It was picked on "
+            f"the {self.yardstick.split}, which the other figures are of."
+        )
+
+    @property
     def remarks(self) -> list[str]:
         """Sentences on the closest call, and on the variants that could not be compared."""
         remarks, ranking = [], self.ranking
@@ -153,7 +178,8 @@ class Study:
 
     def __str__(self) -> str:
         number, measure = self.yardstick.format, self.yardstick.metric
-        lines = [f"{self.name}: {self.answer}", *(f"  {remark}" for remark in self.remarks)]
+        remarks = filter(None, [self.test_result, *self.remarks])
+        lines = [f"{self.name}: {self.answer}", *(f"  {remark}" for remark in remarks)]
         for variant in (variant for variant in self.variants if variant.values):
             line = f"  {variant.title}: {measure} {number(variant.mean or 0)}"
             line += f" ± {number(variant.deviation)}" if variant.deviation is not None else ""

@@ -1,0 +1,1 @@
+"""The public functions that put questions to finished runs: `compare` and `evaluate`."""
