@@ -21,3 +21,12 @@ resnet18_fine_tuning:
   lr_schedule: cosine
   warmup_epochs: 1
   precision: "32.32"
+
+# docs/fine-tuning.md says how these settings were chosen.
+resnet18_few_images:
+  description: That ResNet-18, for a few hundred images of your own
+  extends: resnet18_fine_tuning
+  epochs: 20
+  abs_learning_rate: 0.002
+  BN_decay: 0.8
+  balanced_sampling: true

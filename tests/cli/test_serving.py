@@ -46,7 +46,7 @@ def test_predictions_and_the_export_agree_with_validation(cli, tiny, tiny_source
     Path("notes.png").write_text("not an image")
     assert "notes.png is not an image" in cli("predict run 0.png notes.png", status=2)
     assert "is not a SavedModel" in cli("export run --output run", status=2)
-    assert "run is a folder" in cli("predict run run", status=2)
+    assert "the folder run has no images" in cli("predict run run", status=2)
     assert "notes.png is a file" in cli("export run --output notes.png/model", status=2)
     Path("saved_model/NOTES.txt").touch()
     assert "also holds NOTES.txt" in cli("export run", status=2)

@@ -75,8 +75,8 @@ def tuning(input_shape, classes):
     return keras.Model(inputs, layers.Softmax()(layers.Dense(classes, name="head")(x)))
 
 
-def binary():
-    return keras.Sequential([layers.Flatten(), layers.Dense(4, "sigmoid")])
+def binary(units=1):
+    return keras.Sequential([layers.Flatten(), layers.Dense(units, "sigmoid")])
 
 
 def narrow():
@@ -240,7 +240,7 @@ def test_other_forms_train(tiny, name, pieces):
         ("mine.nets:broken", r"ZeroDivisionError at nets.py, line \d+"),
         ("mine.nets:nothing", "must return a Keras model or pieces, not None"),
         ("mine.nets:fixed", r"takes images of \(9, 9, 3\), and these are \(8, 8, 1\)"),
-        ("mine.nets:binary", "ends in a sigmoid"),
+        ("mine.nets:binary", "4 classes need a logit each"),
         ("mine.nets:narrow", "4 classes need a logit each"),
     ],
 )

@@ -106,3 +106,16 @@ def test_no_models_defaults_escape_the_early_checks_bounds(model):
         assert defaults["epochs"] > 0
         assumed_unset = {"iterations", "epoch_size", "replicas", "gradient_accumulation_count"}
         assert not defaults.keys() & {*assumed_unset, "global_batch_size"}
+
+
+@pytest.mark.parametrize(
+    ("settings", "interval"),
+    [
+        ({"iterations": 7}, 1),
+        ({"iterations": 400}, 20),
+        ({"iterations": 64_000}, 500),
+        ({"iterations": 400, "log_freq": 200}, 200),
+    ],
+)
+def test_a_short_run_still_gets_a_curve(settings, interval):
+    assert derive_counts(known_options(**settings), 50_000).log_interval == interval

@@ -168,6 +168,7 @@ LIVE = [
         {"rmsprop_start": 0, "rmsprop_epsilon_place": "outside_root"},
     ),
     (inputs, pixels(), {"train_steps": ["mirror"], "shuffle": False, "shuffle_buffer": 8}),
+    (inputs, pixels(), {"balanced_sampling": True}),
     (inputs, pixels(), {"held_out": 8}),
     (inputs, pixels(held_out=8), {"held_out_from": "start"}),
     (second_epoch, pixels(micro_batch_size=7), {"last_batch": "dropped"}),

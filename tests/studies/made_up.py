@@ -23,11 +23,11 @@ def _quickstart():
     return recorded_outcome(RECORD / "quickstart", read_claims())
 
 
-def made_up(name, values, metric="val_acc", examples=2000, **options):
-    """An outcome whose seeds, from 1, end at these values, and whose plan has these options."""
+def made_up(name, values, metric="val_acc", examples=2000, first_seed=1, **options):
+    """An outcome whose seeds end at these values, and whose plan has these options."""
     outcome = _quickstart()
     runs = []
-    for seed, value in enumerate(values, 1):
+    for seed, value in enumerate(values, first_seed):
         run = outcome.runs[seed % 3]
         shift = value - run.scores.rows[-1].metrics["val_acc"]
         rows = [
@@ -42,7 +42,7 @@ def made_up(name, values, metric="val_acc", examples=2000, **options):
     plan = outcome.plan.model_copy(
         update={"options": outcome.plan.options.model_copy(update=options)}
     )
-    seeds = tuple(range(1, len(values) + 1))
+    seeds = tuple(range(first_seed, first_seed + len(values)))
     return replace(outcome, name=name, plan=plan, seeds=seeds, runs=tuple(runs))
 
 
@@ -56,13 +56,14 @@ def empty_project(folder):
     return folder
 
 
-def pretend_to_run(name, values):
+def pretend_to_run(name, values, metric="val_acc"):
     """Write the outputs that `dvc repro` would, for an experiment of the current project."""
     params = read_params()
     assert params.datasets[params.experiment(name).dataset] == DataRequest(
         dataset="fashion-mnist-sample"
     )
-    outcome = made_up(name, values, **params.experiment(name).overrides)
+    entry = params.experiment(name)
+    outcome = made_up(name, values, metric, first_seed=entry.seeds[0], **entry.overrides)
     outcome.plan.save(paths.plan_file(name))
     write_file(paths.seeds_file(name), str(list(outcome.seeds)))
     write_file(paths.ENTRIES / name, params.entry_hash(name))

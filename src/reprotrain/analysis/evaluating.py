@@ -1,4 +1,4 @@
-"""`evaluate`: scoring a finished classifier on any labelled images, apart from a project's outputs."""
+"""`evaluate`: scoring a finished classifier on any labelled images."""
 
 from typing import Any
 

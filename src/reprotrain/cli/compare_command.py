@@ -3,7 +3,7 @@
 import json
 from argparse import Namespace
 
-from reprotrain import comparing
+from reprotrain.analysis import comparing
 
 
 def compare(arguments: Namespace) -> None:

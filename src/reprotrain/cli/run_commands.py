@@ -53,7 +53,7 @@ def evaluate(arguments: Namespace) -> None:
     """Score a classifier on labelled images, print the figures, and write the predictions."""
     run, source = api.load_run(arguments.run), checked_options(arguments)
     result = evaluating.evaluate(run, arguments.weights, **source)
-    images = Path(source.get("data_dir", source.get("dataset", "validation"))).expanduser()
+    images = Path(source.get("data_dir") or source.get("dataset") or "validation").expanduser()
     name = f"{run.path.parent.name}-{run.path.name}-{arguments.weights}-{images.resolve().name}"
     file = arguments.csv or _EVALUATIONS / f"{name.removeprefix('logs-')}.csv"
     _write_table(file, result.table)

@@ -1,8 +1,10 @@
+import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from reprotrain.base.randomness import random_words
-from reprotrain.data.sampling.order import stream_indices
+from reprotrain.data.sampling.order import BalancedOrder, stream_indices
 
 
 @given(st.integers(0, 2**63 - 1), st.integers(1, 30), st.integers(0, 99), st.integers(1, 70))
@@ -18,3 +20,15 @@ def test_each_pass_is_a_new_permutation():
     passes = [*stream_indices(1, 50, 0, 100).reshape(2, 50), stream_indices(2, 50, 0, 50)]
     assert all(sorted(indices) == list(range(50)) for indices in passes)
     assert len({tuple(indices) for indices in passes}) == 3
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_balanced_sampling_draws_classes_equally_and_their_samples_in_turn(seed):
+    labels = np.random.default_rng(seed).permutation(np.repeat([0, 2, 5], [12, 4, 1]))
+    order = BalancedOrder(labels)
+    drawn = order.indices(seed, 0, 72)
+    assert (np.sort(labels[drawn].reshape(-1, 3)) == [0, 2, 5]).all()
+    assert np.bincount(drawn).tolist() == [{0: 2, 2: 6, 5: 24}[label] for label in labels]
+    parts = [order.indices(seed, start, 8) for start in range(0, 72, 8)]
+    assert np.concatenate(parts).tolist() == drawn.tolist()
+    assert order.indices(seed + 1, 0, 72).tolist() != drawn.tolist()

@@ -136,8 +136,10 @@ def _caller(options: Options, data: DataSummary) -> Callable[[], Any]:
 
 def _for_these_channels(model: keras.Model, shape: tuple[int, ...], reference: str) -> keras.Model:
     """The model behind a conversion, if it takes grey images and gets RGB ones or the reverse."""
-    inputs = getattr(model, "inputs", None) or ()
-    taken = tf.TensorShape(inputs[0].shape[1:] if len(inputs) == 1 else ())
+    inputs = getattr(model, "inputs", None) or []
+    if len(inputs) != 1:
+        return model
+    taken = tf.TensorShape(inputs[0].shape[1:])
     if not taken[:2].is_compatible_with(shape[:2]) or {*taken[2:], shape[2]} != {1, 3}:
         return model
     images = keras.Input(shape)

@@ -26,9 +26,10 @@ class AddedWinner(NamedTuple):
     seeds: tuple[int, ...]
 
     def __str__(self) -> str:
+        seeds = ", ".join(map(str, self.seeds))
         return (
-            f"Added {self.name} to {PARAMS}: {self.variant} on the fresh seeds "
-            f"{', '.join(map(str, self.seeds))}. `dvc repro` trains it and scores it on the test set."
+            f"Added {self.name} to {PARAMS}: {self.variant} on the fresh seeds {seeds}. "
+            "`dvc repro` trains it and scores it on the test set."
         )
 
 
