@@ -1,4 +1,4 @@
-"""The manual's links, and the commands of its page on a user's own data and model."""
+"""The manual's links, and the commands of its guides."""
 
 import json
 import os
@@ -79,30 +79,66 @@ def installed_wheel(folder):
     return folder / "env/bin"
 
 
-@pytest.mark.slow
-def test_the_page_on_your_own_model_works_from_the_wheel(tmp_path):
+def write_pets(folder, numbers):
     tints = {"cat": [1, 0.3, 0.3], "dog": [0.3, 0.3, 1]}
     photos = {
-        f"pets/{name}/{n}.jpg": image_bytes(np.uint8(noise(n, 70, 90) * tint))
+        f"{name}/{n}.jpg": image_bytes(np.uint8(noise(n, 70, 90) * tint))
         for name, tint in tints.items()
-        for n in range(1, 61)
+        for n in numbers
     }
-    write_files(tmp_path, photos)
-    path = [installed_wheel(tmp_path), os.path.dirname(sys.executable), os.environ["PATH"]]  # noqa: PTH120
+    write_files(folder, photos)
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    return installed_wheel(tmp_path_factory.mktemp("wheel"))
+
+
+@pytest.fixture
+def shell(wheel, tmp_path):
+    """Runs a script in an empty folder, with the wheel installed, and returns what it prints."""
+    path = [wheel, os.path.dirname(sys.executable), os.environ["PATH"]]  # noqa: PTH120
     settings = os.environ | {"PATH": os.pathsep.join(map(str, path)), "PYTHONPATH": ""}
 
-    def shell(script):
+    def call(script):
         line = ["bash", "-euc", script]
         done = subprocess.run(line, cwd=tmp_path, env=settings, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
-    walk_through = (ROOT / "docs/own.md").read_text().partition("## Your model")[0]
-    script = ""
-    for language, block in re.findall(r"```(\w+)\n(.*?)```", walk_through, re.DOTALL):
+    return call
+
+
+def script_of(page, until):
+    """A page's commands. Any other block is written to the file that its first line names."""
+    script, text = "", (ROOT / "docs" / page).read_text().partition(until)[0]
+    for language, block in re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL):
         file = block.partition("\n")[0].removeprefix("# ")
         script += block if language == "sh" else f"cat > {file} <<'END'\n{block}END\n"
-    printed = shell(script)
+    return script
+
+
+@pytest.mark.slow
+def test_the_guide_to_fine_tuning_works_from_the_wheel(shell, tmp_path):
+    write_pets(tmp_path / "pets", range(20))
+    write_pets(tmp_path / "more_pets", range(20, 25))
+    (tmp_path / "more_pets/dog/20.jpg").rename(tmp_path / "more_pets/cat/mislabelled.jpg")
+    script = script_of("fine-tuning.md", "## How the recipe")
+    shortened = script.replace("--name pets", "--name pets --image-size 64 --epochs 12")
+    printed = shell(f"{shortened}reprotrain plan --config pets_frozen --data-dir ../pets")
+    assert re.search(r"Accuracy +90.00 +on 10 images", printed)
+    assert "cat/mislabelled.jpg: cat, taken for dog" in printed
+    assert "early layers" in printed
+    made = ["sheet.png", "tuning/predictions.csv", "tuning/saved_model/saved_model.pb"]
+    assert all((tmp_path / name).is_file() for name in made)
+    assert len((tmp_path / "tuning/guesses.csv").read_text().splitlines()) == 11
+    assert "validate@" not in shell("cd tuning; dvc status")
+
+
+@pytest.mark.slow
+def test_the_page_on_your_own_model_works_from_the_wheel(shell, wheel, tmp_path):
+    write_pets(tmp_path / "pets", range(1, 61))
+    printed = shell(script_of("own.md", "## Your model"))
     project = tmp_path / "study"
     assert verdicts(project)[-1] == "reproduced"
     assert re.search(r"^\.\./pets/cat/1\.jpg: cat [01]\.\d{3}, dog 0\.", printed, re.MULTILINE)
@@ -123,4 +159,4 @@ def test_the_page_on_your_own_model_works_from_the_wheel(tmp_path):
     named_as_a_stage = "reprotrain add pets --name twin --model train:build --data-dir ../pets"
     shell(f"cd study; cp nets.py train.py; {named_as_a_stage}; dvc repro resolve@twin")
     located = shell("python -c 'import reprotrain; print(reprotrain.__file__)'")
-    assert located.startswith(str(tmp_path))
+    assert located.startswith(str(wheel.parent))

@@ -27,6 +27,7 @@ resnet18_few_images:
   description: That ResNet-18, for a few hundred images of your own
   extends: resnet18_fine_tuning
   epochs: 20
-  abs_learning_rate: 0.002
+  micro_batch_size: 16
+  abs_learning_rate: 0.001
   BN_decay: 0.8
   balanced_sampling: true

@@ -78,12 +78,6 @@ def test_train_validate_and_restore(cli, tiny_source):
     assert "iterations is 3, not 4" in cli("train --iterations 4 --restore-path", run, status=2)
 
 
-def test_validate_points_from_an_experiment_to_its_runs(cli, tmp_path):
-    (tmp_path / "experiment/seed-3").mkdir(parents=True)
-    (tmp_path / "experiment/seed-3/plan.json").touch()
-    assert "such as experiment/seed-3" in cli("validate experiment", status=2)
-
-
 def test_a_namesake_recipe_cannot_borrow_a_claim(cli, tmp_path):
     name = "cifar10_resnet20_10_epochs"
     (tmp_path / "mine.yml").write_text(

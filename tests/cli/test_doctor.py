@@ -42,9 +42,9 @@ def test_each_trial_of_a_gpu_passes_with_the_cpu_in_its_place(monkeypatch, capsy
 def test_other_updates_than_the_cpus_and_a_failed_training_both_fail_it(monkeypatch, capsys):
     trials = {"wrong": {"executor": "compiled"}, "broken": {"device": "gpu"}}
     monkeypatch.setattr(doctor, "trials_for", lambda _: trials)
-    rate = first_updates.learning_rate
+    rates = first_updates.learning_rates
     # Only the replay is in this process.
-    monkeypatch.setattr(first_updates, "learning_rate", lambda *given: 1.1 * rate(*given))
+    monkeypatch.setattr(first_updates, "learning_rates", lambda *a: [1.1 * r for r in rates(*a)])
     with pytest.raises(SystemExit, match="1"):
         main(["doctor"])
     output, errors = capsys.readouterr()

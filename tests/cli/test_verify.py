@@ -126,15 +126,15 @@ def test_a_run_from_a_gpu_is_validated_and_verified_without_one(cli, copy, tiny_
 
 
 def test_changed_code_resumes_only_after_a_replay(tiny, stored, tmp_path, monkeypatch):
-    plan, folder, rate = small_plan(tiny, **RECIPE), RunFolder(tmp_path), loop.learning_rate
+    plan, folder, rate = small_plan(tiny, **RECIPE), RunFolder(tmp_path), loop.learning_rates
 
-    def failing(options, counts, done):
-        if done > 12:
+    def failing(options, counts, dones):
+        if max(dones) > 12:
             raise RunError("interrupted")
-        return rate(options, counts, done)
+        return rate(options, counts, dones)
 
     with monkeypatch.context() as patch:
-        patch.setattr(loop, "learning_rate", failing)
+        patch.setattr(loop, "learning_rates", failing)
         with pytest.raises(RunError):
             train(plan, tiny, folder, 1, code="first")
     with monkeypatch.context() as patch:

@@ -65,8 +65,8 @@ def test_nothing_is_ignored_silently():
     assert plan.unused == {
         "enable_half_partials": "it applies only if device is ipu, and this run has auto",
         "groups": "it applies only with group_norm",
-        "momentum": "it applies only if optimiser is momentum, RMSprop, LARS, cntk_momentum, "
-        "FSAdaGrad or Muon, and this run has SGD",
+        "momentum": "it applies only if optimiser is momentum, RMSprop, Muon, LARS, "
+        "cntk_momentum or FSAdaGrad, and this run has SGD",
         "wandb": "nothing is sent to Weights & Biases",
         "use_bypass": "it applies only if model is squeezenet, and this run has resnet",
     }
@@ -116,8 +116,8 @@ def test_an_option_that_is_not_honoured_leaves_the_identity_alone():
         ({"raw_pixels": True}, "raw_pixels is true where the recipe has false"),
         (
             {"mirror": False},
-            "the run cannot honour mirror = false, because it applies only if crop is side or "
-            "area, and this run has graphcore",
+            "the run cannot honour mirror = false, because it applies only to video, "
+            "and this run learns from images",
         ),
     ],
 )

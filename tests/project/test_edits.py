@@ -116,13 +116,13 @@ def force():
 
 
 def stop_a_forced_run(_):
-    def stopping(options, counts, update, real=loop.learning_rate):
-        if update == 15:
+    def stopping(options, counts, updates, real=loop.learning_rates):
+        if 15 in updates:
             signal.raise_signal(signal.SIGTERM)
-        return real(options, counts, update)
+        return real(options, counts, updates)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(loop, "learning_rate", stopping)
+        patch.setattr(loop, "learning_rates", stopping)
         assert "stopped and saved" in force()
 
 
@@ -221,7 +221,8 @@ LAYOUT = {
     "shards": 2,
     "wandb": True,
 }
-RATE = "reprotrain.engine.replay.learning_rate"
+RATE = "reprotrain.engine.replay.learning_rates"
+LATE_RATE = "lambda o, c, ns: [r * (1 + (n > 20)) for r, n in zip(real(o, c, ns), ns)]"
 EDITS = {
     # Verdicts
     "a shipped recipe": Edit(edit_a_shipped_recipe, (1,), "not comparable", says="epochs is 0.02"),
@@ -236,7 +237,10 @@ EDITS = {
     "other data": Edit(lambda _: write_idx(Path("source"), seed=1), (1,)),
     "an override of the maths": Edit(overrides(epochs=1), (1,), "not comparable", "failed"),
     "an option that cannot be honoured": Edit(
-        lambda _: append(RECIPE_FILE, "  mirror: false\n"), (), "not comparable", "failed"
+        lambda _: append(RECIPE_FILE, "  block_survival_prob: 0.8\n"),
+        (),
+        "not comparable",
+        "failed",
     ),
     "a model's width": Edit(
         lambda _: replace("nets.py", "(16,", "(32,"), (1,), before="failed", says="disagrees"
@@ -270,7 +274,7 @@ EDITS = {
         lambda _: patch_training(RATE, "lambda *given: real(*given)"), says="The replay agrees"
     ),
     "code with another late rate": Edit(
-        lambda _: patch_training(RATE, "lambda o, c, n: real(o, c, n) * (1 + (n > 20))"),
+        lambda _: patch_training(RATE, LATE_RATE),
         (1,),
         says="the learning rate of update 22",
     ),

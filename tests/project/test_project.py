@@ -129,14 +129,14 @@ def test_a_baseline_judges_later_runs_but_hides_no_claim(project):
 
 
 def test_a_run_whose_data_is_replaced_under_it_is_dropped_and_no_other(project, monkeypatch):
-    def replacing_the_data(*given, real=loop.learning_rate):
+    def replacing_the_data(*given, real=loop.learning_rates):
         manifest = Path("outputs/data/tiny/manifest.json")
         manifest.write_text(manifest.read_text().replace(content_hash, "0" * len(content_hash)))
         return real(*given)
 
     content_hash = project.outcome("first").plan.data.content_hash
     write_params(project.root, experiments={"first": ENTRY | {"seeds": [1, 2, 3]}})
-    monkeypatch.setattr(loop, "learning_rate", replacing_the_data)
+    monkeypatch.setattr(loop, "learning_rates", replacing_the_data)
     with chdir(project.root):
         assert "outputs/data/tiny changed while the stage ran" in repro_in_process()
     stored = project.root.glob("outputs/store/*/*/run.json")

@@ -64,12 +64,12 @@ def test_an_edit_that_changes_no_maths_stays_comparable(configs):
 
 
 def test_an_option_that_the_run_cannot_honour_departs_from_a_shipped_claim(configs):
-    edit(configs / "recipes/quickstart.yml", "epochs: 3", "epochs: 3\n  mirror: false")
+    edit(configs / "recipes/quickstart.yml", "epochs: 3", "epochs: 3\n  block_survival_prob: 0.8")
     outcome = recorded("quickstart")
     plan = make_plan(Catalogue().recipe("fashion_resnet8"), {}, outcome.plan.data)
     outcome = replace(outcome, plan=plan)
     assert outcome.verdict == "not comparable"
-    assert "cannot honour mirror = false" in outcome.judgement.reason
+    assert "cannot honour block_survival_prob = 0.8" in outcome.judgement.reason
 
 
 def test_a_recipe_cannot_drop_its_data(configs):

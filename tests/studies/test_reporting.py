@@ -1,7 +1,6 @@
 """What the report says of studies, and the tables, figures and cards that leave the tool."""
 
 import io
-import json
 import re
 import shutil
 import subprocess
@@ -22,6 +21,7 @@ from tests.report.outcomes import recorded
 from tests.studies.made_up import made_up
 from tests.studies.sample_report import HOSTILE, RESULTS, STEPS, sample_study, with_classes
 
+WRITTEN_STEPS = "[{pad: {pixels: 4}}, mirror, {my_package.augmentations:cutout: {size: 16}}]"
 VALUES = [STEPS, HOSTILE, -0.5]
 
 
@@ -62,7 +62,7 @@ def test_the_report_leads_with_the_studys_answer(study, reports):
 def test_the_summary_has_the_varied_options_and_every_run_has_a_row(reports):
     summary, runs = (pd.read_csv(reports / name) for name in ("summary.csv", "runs.csv"))
     assert summary.study.fillna("").tolist() == ["", "s", "s", "s"]
-    assert summary.steps[1:].tolist() == [json.dumps(STEPS), f"'{HOSTILE}", "-0.5"]
+    assert summary.steps[1:].tolist() == [WRITTEN_STEPS, f"'{HOSTILE}", "-0.5"]
     assert runs.groupby("experiment").val_acc.agg(list).tolist() == RESULTS
     assert runs.seed.tolist() == [1, 2, 3] * 3
     by_pandas = runs.groupby("experiment").val_acc.agg(["mean", "std"]).to_numpy()
@@ -82,7 +82,7 @@ def test_the_figures_are_svg_files(reports):
 
 def test_a_markdown_renderer_shows_users_text_as_it_was(study):
     cells = shown_text(study_table(study).markdown)
-    assert cells[7::7][:3] == [json.dumps(STEPS), HOSTILE, "-0.5"]
+    assert cells[7::7][:3] == [WRITTEN_STEPS, HOSTILE, "-0.5"]
     assert cells[15:21] == ["88.47 ± 0.40", "3", "+2.40", "+1.29 to +3.51", "1.00", "better"]
 
 

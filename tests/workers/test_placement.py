@@ -62,6 +62,7 @@ def ops_by_device():
 
     op_callbacks.add_op_callback(note)
     context.enable_run_metadata()
+    context.export_run_metadata()  # This drops what ran before.
     try:
         yield placed
         for function in context.export_run_metadata().function_graphs:

@@ -32,7 +32,6 @@ from reprotrain.project.paths import DVC_LOCK, PARAMS
 from reprotrain.recipes.departures import Departure
 from reprotrain.recipes.plan import DataSummary
 from reprotrain.recipes.settings import Settings, check_settings, overlay
-from reprotrain.report.outcome import departures_from_claim
 from reprotrain.selection import Selection
 
 logger = logging.getLogger(__name__)
@@ -70,6 +69,8 @@ def add_from_recipe(
     experiment = entry_for(params, selection, data, seeds, start_from, origin)
     if start_from:  # Its weights do not exist yet.
         selection = replace(selection, overrides=selection.overrides | {"init_path": None})
+    from reprotrain.report.outcome import departures_from_claim  # Slow, and no study needs it.
+
     found = departures_from_claim(selection.plan(data, download=False))
     add_experiment(name, experiment, request.model_copy(update={"dataset": data.name}), start_from)
     departures = (d for d in found if not (start_from and d.option == "init_path"))

@@ -105,7 +105,7 @@ def _study_cells(outcome: Outcome, studies: Sequence[Study]) -> dict[str, Any]:
 
 
 def csv_cell(value: Any) -> Any:
-    """An option's value for a CSV file: a list or mapping as JSON, and anything else as it is."""
+    """An option's value for a CSV file: a list or mapping as YAML, and anything else as it is."""
     return as_written(value) if isinstance(value, list | dict) else value
 
 

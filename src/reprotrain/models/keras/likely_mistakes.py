@@ -47,7 +47,8 @@ def warn_of_double_scaling(
             return
     noise = np.random.default_rng(0).standard_normal((2, 2, *shape), np.float32)
     light, dark = noise[0] + 1, noise[1] - 1
-    seen = _input_of_first_kernel(model, [light, dark])
+    with tf.device("CPU:0"):  # The default device may be another worker's GPU.
+        seen = _input_of_first_kernel(model, [light, dark])
     gain = np.abs(seen[0] - seen[1]).max() / np.abs(light - dark).max()
     if gain < _LEAST_GAIN or abs(seen.mean()) > _LARGEST_SHIFT:
         logger.warning(

@@ -14,7 +14,7 @@ from reprotrain.project.params import MAX_NAME_LENGTH, MAX_VARIANTS, check_overr
 from reprotrain.recipes.departures import as_written
 from reprotrain.recipes.options import OPTION_INFO
 from reprotrain.recipes.schema.fields import Effect
-from reprotrain.recipes.settings import OLD_OPTION_NAMES, check_settings
+from reprotrain.recipes.settings import OTHER_NAMES, check_settings
 
 ORIGIN = "--vary"
 # A value whose text is longer is named by its place in the list.
@@ -58,8 +58,8 @@ def _require_plain(text: str, argument: str) -> None:
 def option_key(name: str) -> str:
     """The present key of the option that a user calls `name`, which has been checked."""
     spelt = name.replace("-", "_").casefold().removeprefix("no_")
-    if spelt in OLD_OPTION_NAMES:
-        return OLD_OPTION_NAMES[spelt].key
+    if spelt in OTHER_NAMES:
+        return OTHER_NAMES[spelt].key
     return next(key for key in OPTION_INFO if key.casefold() == spelt)
 
 

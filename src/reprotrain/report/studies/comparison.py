@@ -17,7 +17,7 @@ from reprotrain.report.intervals import Interval, binomial_deviation
 from reprotrain.report.outcome import Outcome
 from reprotrain.report.studies.welch import (
     Decision,
-    Reading,
+    Finding,
     WelchTest,
     decide,
     seeds_to_decide,
@@ -31,7 +31,7 @@ _HELD_OUT = "held_out"
 # The default margin of equivalence, in binomial deviations of the test set, as for a claim.
 _MARGIN = 3
 _HASH_DIGITS = 12
-_SWAPPED = {Reading.BETTER: Reading.WORSE, Reading.WORSE: Reading.BETTER}
+_SWAPPED = {Finding.BETTER: Finding.WORSE, Finding.WORSE: Finding.BETTER}
 
 
 def seed_values(outcome: Outcome, metric: str) -> dict[int, float]:
@@ -140,7 +140,7 @@ class Comparison:
     family: int = 1
 
     @property
-    def reading(self) -> Reading:
+    def reading(self) -> Finding:
         """The answer for A, which equals its text: better, worse, equivalent or inconclusive."""
         return self.decision.reading
 
@@ -176,7 +176,7 @@ class Comparison:
     @cached_property
     def seeds_needed(self) -> int | None:
         """The seeds a side that would most likely decide. None if it is decided, or none would."""
-        if self.reading is not Reading.INCONCLUSIVE or not (deviations := self._deviations):
+        if self.reading is not Finding.INCONCLUSIVE or not (deviations := self._deviations):
             return None
         needed = seeds_to_decide(self.difference, deviations, self.yardstick.margin, self.family)
         return needed and max(needed, SEEDS_FOR_A_DEVIATION, min(map(len, self.values)) + 1)
@@ -189,9 +189,9 @@ class Comparison:
         if not interval:
             return self._without_interval() + self._advice()
         is_small = margin and -margin < interval[0] and interval[1] < margin
-        if self.reading is Reading.EQUIVALENT:
+        if self.reading is Finding.EQUIVALENT:
             return f"The whole interval is {within}."
-        if self.reading is not Reading.INCONCLUSIVE:
+        if self.reading is not Finding.INCONCLUSIVE:
             side = "above" if self.difference > 0 else "below"
             return f"The whole interval is {side} 0{f', though {within}' if is_small else ''}."
         if is_small or not interval[0] <= 0 <= interval[1]:

@@ -9,7 +9,7 @@ from reprotrain.recipes.departures import as_written
 from reprotrain.report.intervals import Interval, student_interval
 from reprotrain.report.outcome import Outcome
 from reprotrain.report.studies.comparison import Comparison, Yardstick, compare_pairs, seed_values
-from reprotrain.report.studies.welch import Reading
+from reprotrain.report.studies.welch import Finding
 
 # A variant with longer values than this is named by its experiment.
 _LONGEST_TITLE = 80
@@ -120,7 +120,7 @@ class Study:
         if not self._comparisons:
             return "There are no two results to compare."
         best, *others = self.ranking
-        beaten = [other for other in others if self._reading(best, other) is Reading.BETTER]
+        beaten = [other for other in others if self._reading(best, other) is Finding.BETTER]
         readings = {comparison.reading for comparison in self._comparisons.values()}
         if len(beaten) == len(self.variants) - 1:
             rest = beaten[0].title if len(beaten) == 1 else "every other variant"
@@ -129,7 +129,7 @@ class Study:
             rest = f"{len(beaten)} of the {len(self.variants) - 1} other variants"
             rest = beaten[0].title if len(beaten) == 1 else rest
             return f"{best.title} has the best mean, and is better than {rest}."
-        if readings == {Reading.EQUIVALENT} and len(self._comparisons) == 2 * self.pairs:
+        if readings == {Finding.EQUIVALENT} and len(self._comparisons) == 2 * self.pairs:
             margin = self.yardstick.format(self.yardstick.margin or 0)
             return f"The variants are equivalent: no two differ by more than {margin}."
         if best.mean == others[0].mean:
@@ -164,7 +164,7 @@ class Study:
         """Sentences on the closest call, and on the variants that could not be compared."""
         remarks, ranking = [], self.ranking
         if ranking[1:] and (closest := self.comparison(ranking[0], ranking[1])):
-            if closest.reading is not Reading.BETTER:
+            if closest.reading is not Finding.BETTER:
                 remarks.append(
                     f"{ranking[0].title} against {ranking[1].title} is {closest.reading}. "
                     f"{closest.reason}"
@@ -191,7 +191,7 @@ class Study:
     def __repr__(self) -> str:
         return f"<Study {self.name} of {len(self.variants)} variants>"
 
-    def _reading(self, a: StudyVariant, b: StudyVariant) -> Reading | None:
+    def _reading(self, a: StudyVariant, b: StudyVariant) -> Finding | None:
         return found.reading if (found := self.comparison(a, b)) else None
 
     @cached_property

@@ -21,7 +21,7 @@ POWER = 0.8
 _LARGEST_SHIFT = 1e4
 
 
-class Reading(StrEnum):
+class Finding(StrEnum):
     """The answers to "is A better than B?"."""
 
     BETTER = "better"
@@ -71,7 +71,7 @@ class WelchTest:
 class Decision:
     """What one of a family of tests says, once Holm's correction has paid for the others."""
 
-    reading: Reading
+    reading: Finding
     # The corrected p-value against no difference. None where there is no test.
     p_value: float | None
 
@@ -88,9 +88,9 @@ def decide(tests: Sequence[WelchTest | None], margin: float | None, sign: int) -
     decisions = []
     for test, p_unequal, p_alike in zip(tests, unequal, alike, strict=True):
         if test and p_unequal < ERROR_RATE:
-            reading = Reading.BETTER if sign * test.difference > 0 else Reading.WORSE
+            reading = Finding.BETTER if sign * test.difference > 0 else Finding.WORSE
         else:
-            reading = Reading.EQUIVALENT if p_alike < ERROR_RATE else Reading.INCONCLUSIVE
+            reading = Finding.EQUIVALENT if p_alike < ERROR_RATE else Finding.INCONCLUSIVE
         decisions.append(Decision(reading, p_unequal if test else None))
     return decisions
 
