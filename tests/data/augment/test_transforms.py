@@ -91,7 +91,7 @@ def test_input_normalisation(settings, expected):
 
 
 def test_crops_differ_by_position_and_repeat_by_seed(tmp_path):
-    files = {"train/a/1.jpg": 1, "val/b/2.jpg": 2, "classes.txt": "a\nb"}
+    files = {"train/a/1.jpg": 1, "val/a/2.jpg": 2, "classes.txt": "a\nb"}
     source = write_files(tmp_path / "s", files)
     store = prepare(DataRequest(data_dir=str(source)), tmp_path / "store")
     program = small_program(store, model_size=10, image_size=8, micro_batch_size=1, replicas=2)
