@@ -76,9 +76,8 @@ def test_nothing_is_ignored_silently():
 @pytest.mark.parametrize(
     ("stated", "key", "honoured"),
     [
-        ({"mirror": True}, "mirror", True),
-        ({"mirror": False}, "mirror", False),
-        ({"mirror": False, "train_with_valid_preprocessing": True}, "mirror", True),
+        ({"mirror": False, "train_steps": ()}, "mirror", True),
+        ({"mirror": True, "train_steps": ()}, "mirror", False),
         ({"crop_range": (0.5, 1.0)}, "crop_range", False),
         ({"optimiser": "Adam", "nesterov": True}, "nesterov", False),
         ({"optimiser": "Adam", "nesterov": False}, "nesterov", True),
@@ -104,7 +103,7 @@ def test_an_unused_option_is_a_departure_if_the_run_does_otherwise(stated, key, 
 
 
 def test_an_option_that_is_not_honoured_leaves_the_identity_alone():
-    assert make_plan(RECIPE, {"mirror": False}, CIFAR).identity(1) == (
+    assert make_plan(RECIPE, {"block_survival_prob": 0.8}, CIFAR).identity(1) == (
         make_plan(RECIPE, {}, CIFAR).identity(1)
     )
 
@@ -115,9 +114,9 @@ def test_an_option_that_is_not_honoured_leaves_the_identity_alone():
         ({"iterations": 100}, "iterations is set to 100, and the recipe does not set it"),
         ({"raw_pixels": True}, "raw_pixels is true where the recipe has false"),
         (
-            {"mirror": False},
-            "the run cannot honour mirror = false, because it applies only to video, "
-            "and this run learns from images",
+            {"optimiser": "Adam", "unit_gain": False},
+            "the run cannot honour unit_gain = false, because it applies only if optimiser is "
+            "cntk_momentum or FSAdaGrad, and this run has Adam",
         ),
     ],
 )

@@ -64,13 +64,14 @@ def option_choices(key: str) -> list[str]:
 def describe_preset(options: Options) -> str:
     """What the preset that `crop` chooses does to a training image, in words."""
     if options.crop == "graphcore" and options.large_images:
-        fixed, random = "subtract ImageNet's means", "crop 5% to 100% of the area, mirror half"
+        fixed, random = "subtract ImageNet's means", "crop 5% to 100% of the area"
         fixed = "standardise as for ImageNet" if options.normalise_input else fixed
     elif options.crop == "graphcore":
-        fixed, random = "standardise each image", "mirror half, pad by 4 and crop"
+        fixed, random = "standardise each image", "pad by 4 and crop"
     else:
         fixed = "subtract pixel_mean" if options.large_images else "subtract the mean image"
-        random = f"crop by {options.crop}, mirror half"
+        random = f"crop by {options.crop}"
+    random += ", mirror half" if options.mirror else ""
     if options.train_with_valid_preprocessing:
         random = "resize and keep the centre" if options.large_images else "no augmentation"
     raw = options.raw_pixels and options.crop == "graphcore"

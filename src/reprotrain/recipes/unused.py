@@ -1,7 +1,7 @@
 """Stated options that a run does not read, and which of those it thereby fails to honour.
 
-`lars_eeta` under SGD has nothing to act on, and is merely unused. `mirror: false` on images is
-unused too, but the images are mirrored, which is not what it states. That is a departure.
+`lars_eeta` under SGD has nothing to act on, and is merely unused. `nesterov: true` under Adam
+is unused too, but the run has plain momentum, which is not what it states. That is a departure.
 """
 
 from collections.abc import Callable, Mapping
@@ -18,7 +18,6 @@ from reprotrain.recipes.plan import Plan
 from reprotrain.recipes.resolver import group_options
 from reprotrain.recipes.schema.fields import Effect
 from reprotrain.recipes.schema.input_options import InputOptions
-from reprotrain.recipes.schema.parts import PRESET
 from reprotrain.recipes.settings import Settings, check_settings
 
 
@@ -58,7 +57,7 @@ def _if_set(key: str) -> Callable[[Options], Any]:
 
 def _mirrors(options: Options) -> bool:
     names = {step.name for step in options.acting_train_steps}
-    return _augments(options) and bool(names & {PRESET, "random_mirror", "alternating_mirror"})
+    return _augments(options) and bool(names & {"random_mirror", "alternating_mirror"})
 
 
 def _resizes(options: Options) -> bool:

@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 
 from reprotrain.data.augment.graphcore_transforms import ImageNetTransform, SmallImageTransform
 from reprotrain.data.augment.mixing import mix, mixing_draws
-from reprotrain.data.prepare import prepare
+from reprotrain.data.prepare import prepare, prepare_arrays
 from reprotrain.data.request import DataRequest
 from reprotrain.models.piece import run_pieces
-from tests.sources import image_bytes, noise, write_files
+from tests.sources import image_bytes, noise, prepared, write_files
 from tests.training import known_options, known_program, small_program
 
 
@@ -151,3 +151,26 @@ def test_the_loss_takes_mixed_targets_and_the_accuracy_own_labels():
     targets = np.array([[0.52, 0.38, 0.1], [0.1, 0.8, 0.1]])
     assert float(totals["loss/sum"]) == pytest.approx(-(targets * np.log(probabilities)).sum())
     assert float(totals["accuracy/sum"]) == 100
+
+
+@pytest.mark.parametrize("crop", ["graphcore", "side"])
+@pytest.mark.parametrize("stored_as", ["pixels", "files"])
+def test_without_mirror_a_ramp_keeps_its_direction_and_is_still_cropped(tmp_path, crop, stored_as):
+    ramp = np.tile(np.arange(0, 256, 8, dtype=np.uint8)[:, None], (32, 1, 3))
+    ramps = np.uint8([ramp // 2 + n for n in range(24)])
+    if stored_as == "pixels":
+        store = prepare_arrays((ramps, np.arange(24) % 2))
+    else:
+        files = {f"{n % 2}/{n}.png": image_bytes(image, "PNG") for n, image in enumerate(ramps)}
+        store = prepared(write_files(tmp_path / "ramps", files))
+    size = {"model_size": 10, "image_size": 32} if stored_as == "files" else {}
+    slopes = {}
+    for mirror in (True, False):
+        task = small_program(store, crop=crop, mirror=mirror, **size).task
+        middle = task.as_seen(store, "train", np.arange(20))[:, 16, :, 0]
+        if (crop, stored_as) == ("side", "pixels"):
+            (mean_image,) = task.fitted(store).values()
+            middle = middle + mean_image[16, :, 0]
+        slopes[mirror] = set(np.sign(middle[:, 22] - middle[:, 10]))
+        assert len(set(np.round(middle[:, 16], 2))) > 3
+    assert slopes == {True: {-1, 1}, False: {1}}

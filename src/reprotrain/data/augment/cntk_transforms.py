@@ -98,7 +98,7 @@ class CntkSmallImageTransform(SmallImageTransform):
         top, left = tf.unstack((start + inset) / (framed - 1), axis=1)
         bottom, right = tf.unstack((start + side - 1 - inset) / (framed - 1), axis=1)
         boxes = tf.where(
-            draws[:, 3:] % 2 == 1,
+            (draws[:, 3:] % 2 == 1) & self.options.mirror,
             tf.stack([top, right, bottom, left], 1),
             tf.stack([top, left, bottom, right], 1),
         )
@@ -132,7 +132,8 @@ class CntkFileTransform(ImageNetTransform):
             extent = _square(sides, _between(low, high, uniforms[0, 2]))
         start = sample["draws"][2:] % (sides - extent + 1)
         image = self._window(image, start, extent)
-        image = tf.where(uniforms[0, 0] < 0.5, tf.reverse(image, [1]), image)
+        if self.options.mirror:
+            image = tf.where(uniforms[0, 0] < 0.5, tf.reverse(image, [1]), image)
         return _jittered(image, 2 * uniforms[1] - 1) if self.options.colour_jitter else image
 
     def _area_extent(self, sides: tf.Tensor, uniforms: tf.Tensor) -> tf.Tensor:

@@ -4,7 +4,7 @@ A sample's `draws` are four random integers, from which its augmentation derives
 dataset of samples as they are stored, several at a time.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import tensorflow as tf
 
@@ -32,6 +32,7 @@ class SmallImageTransform:
 
     shape: tuple[int, int, int]
     standardise: bool
+    mirror: bool = field(default=True, kw_only=True)
 
     @property
     def samples_per_read(self) -> int:
@@ -75,9 +76,10 @@ class SmallImageTransform:
         offsets = 2 * _PADDING + 1
         rows = draws[:, 0:1] % offsets + tf.range(height)
         columns = draws[:, 1:2] % offsets + tf.range(width)
-        # The padding is symmetric, so mirroring is reading the padded columns backwards.
-        mirrored = tf.equal(draws[:, 2:3] % 2, 1)
-        columns = tf.where(mirrored, width + 2 * _PADDING - 1 - columns, columns)
+        if self.mirror:
+            # The padding is symmetric, so mirroring is reading the padded columns backwards.
+            mirrored = tf.equal(draws[:, 2:3] % 2, 1)
+            columns = tf.where(mirrored, width + 2 * _PADDING - 1 - columns, columns)
         padded = tf.pad(images, [[0, 0], [_PADDING] * 2, [_PADDING] * 2, [0, 0]])
         return tf.gather(
             tf.gather(padded, rows, axis=1, batch_dims=1), columns, axis=2, batch_dims=1
@@ -166,7 +168,8 @@ class ImageNetTransform:
             return tf.slice(image, *window(tf.shape(image)))
 
         cropped = tf.cond(tf.io.is_jpeg(content), from_jpeg, from_png)
-        cropped = tf.cond(draws[2] % 2 == 1, lambda: tf.reverse(cropped, [1]), lambda: cropped)
+        if self.options.mirror:
+            cropped = tf.cond(draws[2] % 2 == 1, lambda: tf.reverse(cropped, [1]), lambda: cropped)
         return self._resized(cropped, [self.options.image_size] * 2)
 
     def _centre(self, content: tf.Tensor) -> tf.Tensor:
@@ -194,5 +197,5 @@ def graphcore_transform(options: Options, data: DataSummary) -> Transform:
     """Graphcore's transform for this data: that of small images, or that of image files."""
     if data.image_shape:
         as_stored = options.generated_data or options.raw_pixels
-        return SmallImageTransform(data.image_shape, standardise=not as_stored)
+        return SmallImageTransform(data.image_shape, not as_stored, mirror=options.mirror)
     return ImageNetTransform(options)

@@ -265,6 +265,15 @@ class DataOptions(Record):
             uses_preset=_PRESET,
         ),
     ] = False
+    mirror: Annotated[
+        bool,
+        OptionInfo(
+            MATHS,
+            "Mirrors half of the training images or clips from left to right.",
+            kind=(*IMAGES, *VIDEO),
+            uses_preset=_PRESET,
+        ),
+    ] = True
     train_with_valid_preprocessing: Annotated[
         bool,
         OptionInfo(
@@ -447,7 +456,3 @@ class DataOptions(Record):
             MATHS, "Sets the least share of a frame's area that a random crop keeps.", kind=VIDEO
         ),
     ] = 0.5
-    mirror: Annotated[
-        bool,
-        OptionInfo(MATHS, "Mirrors half of the training clips from left to right.", kind=VIDEO),
-    ] = True
