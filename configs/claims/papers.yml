@@ -91,7 +91,9 @@ airbench93:
   runs: 50
   statistic: the mean of 50 runs, on six views
   source: KellerJordan/cifar10-airbench at f1c599c, airbench/lib_airbench93.py
-  caveat: the source gives no spread between runs, and its rates are converted to the mean gradient
+  caveat: >-
+    the source gives no spread between runs, and its rates are converted to the mean gradient;
+    where float16 is used, batch norm's offsets are stored in it too
 
 airbench94:
   value: 94.01
@@ -101,7 +103,7 @@ airbench94:
   source: KellerJordan/cifar10-airbench at f1c599c, legacy/airbench94.py
   caveat: >-
     the deviation is that of a descendant, hiverge/cifar10-speedrun, and the rates are converted to
-    the mean gradient
+    the mean gradient; where float16 is used, batch norm's offsets are stored in it too
 
 airbench94_muon:
   value: 94.01
@@ -111,7 +113,8 @@ airbench94_muon:
   source: KellerJordan/cifar10-airbench at f1c599c, airbench94_muon.py
   caveat: >-
     the deviation is that of a descendant, hiverge/cifar10-speedrun, and the rates are converted to
-    the mean gradient; the source's Newton-Schulz iteration is in bfloat16, and ours in float32
+    the mean gradient; the source's Newton-Schulz iteration is in bfloat16, and ours in float32;
+    where float16 is used, batch norm's offsets are stored in it too
 
 he_resnet20:
   value: 91.25

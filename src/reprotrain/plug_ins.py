@@ -133,9 +133,12 @@ class PlugIn:
             # A default of 1 does not rule out 0.5.
             kinds: dict[type, Any] = {bool: bool, int: int | float, float: float, str: str}
             annotation = kinds.get(type(default), Any)
-            value = value if annotation is str else _literal(value)
+        adapter = TypeAdapter(tuple[annotation], config=_TYPES)  # type: ignore[valid-type]
+        # YAML's scalars come as text. They are numbers wherever the annotation allows one.
+        with suppress(ValidationError):
+            return adapter.validate_python([_literal(value)])[0]
         try:
-            return TypeAdapter(tuple[annotation], config=_TYPES).validate_python([value])[0]  # type: ignore[valid-type]
+            return adapter.validate_python([value])[0]
         except ValidationError as error:
             raise InputError(
                 f"{self.key}: {self.name}: {name} = {quoted(value)}: {first_problem(error)}"
@@ -152,7 +155,7 @@ def _same(value: Any, default: Any) -> bool:
 
 
 def _literal(value: Any) -> Any:
-    """An untyped argument, where text that spells a number or a truth value is taken for that."""
+    """An argument in which text that spells a number or a truth value is taken for that."""
     if isinstance(value, dict):
         return {key: _literal(item) for key, item in value.items()}
     if isinstance(value, list):

@@ -169,7 +169,10 @@ class Run:
         return pd.DataFrame(rows, index, names)
 
     def preprocess(self, images: Images) -> NDArray[np.float32]:
-        """Return images, given as for `predict`, as the model gets them in validation."""
+        """Return images, given as for `predict`, as the model gets them in validation.
+
+        Of several test-time views, each image has its first.
+        """
         _, encoders = encoded_images(images, self.pixel_range(FINAL) if self.finished else None)
         from reprotrain.engine.serving import preprocess_images
 

@@ -60,13 +60,12 @@ def test_the_checkpoint_cadence_matters_only_to_a_recipe_that_averages():
 
 
 def test_nothing_is_ignored_silently():
-    stated = {"enable_half_partials": True, "momentum": 0.5, "groups": 4, "wandb": True}
+    stated = {"enable_half_partials": True, "lars_eeta": 0.5, "groups": 4, "wandb": True}
     plan = make_plan(RECIPE, stated | {"use_bypass": True}, CIFAR)
     assert plan.unused == {
         "enable_half_partials": "it applies only if device is ipu, and this run has auto",
         "groups": "it applies only with group_norm",
-        "momentum": "it applies only if optimiser is momentum, RMSprop, Muon, LARS, "
-        "cntk_momentum or FSAdaGrad, and this run has SGD",
+        "lars_eeta": "it applies only if optimiser is LARS, and this run has SGD",
         "wandb": "nothing is sent to Weights & Biases",
         "use_bypass": "it applies only if model is squeezenet, and this run has resnet",
     }
@@ -78,6 +77,7 @@ def test_nothing_is_ignored_silently():
     [
         ({"mirror": False, "train_steps": ()}, "mirror", True),
         ({"mirror": True, "train_steps": ()}, "mirror", False),
+        ({"optimiser": "SGD", "momentum": 0.9}, "momentum", False),
         ({"crop_range": (0.5, 1.0)}, "crop_range", False),
         ({"optimiser": "Adam", "nesterov": True}, "nesterov", False),
         ({"optimiser": "Adam", "nesterov": False}, "nesterov", True),

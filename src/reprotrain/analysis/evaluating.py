@@ -42,6 +42,8 @@ def evaluate(run: Run | PathLike, weights: str = FINAL, **source: Any) -> Predic
         raise InputError(f"{run.path} learnt from {data.kind}; this is for image classifiers")
     if others := [key for key in source if key not in DataRequest.model_fields]:
         raise InputError(f"{others[0]} does not say which images to score")
+    if source and not source.keys() & {"data_dir", "dataset"}:
+        raise InputError(f"{next(iter(source))} says how to read a source, so give data_dir too")
     classes = run.classes(weights)
     if source:
         store = _test_set(source, run.pixel_range(weights))

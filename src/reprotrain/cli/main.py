@@ -166,6 +166,7 @@ def build_parsers() -> tuple[Parser, dict[str, Parser]]:
         add_option_flag(test_set, key)
     predict.add_argument("files", type=Path, nargs="+", metavar="FILE_OR_FOLDER")
     predict.add_argument("--csv", type=Path, metavar="FILE", help="Write a table, and print none")
+    predict.add_argument("--skip-broken", action="store_true", help="Pass over unreadable files")
     predict.add_argument("--top", type=int, default=3, metavar="N", help="Classes to show [3]")
     predict.add_argument("--json", action="store_true", help="Print a JSON line for each file")
     export.add_argument(

@@ -63,6 +63,18 @@ def _images_at(path: PathLike) -> list[PathLike]:
     return images
 
 
+def readable_files(paths: Iterable[PathLike]) -> list[PathLike]:
+    """The image files at these paths that can be read. Each of the others gets a warning."""
+    readable = []
+    for file in (file for path in paths for file in _images_at(path)):
+        try:
+            _content(Path(file).expanduser(), None)
+            readable.append(file)
+        except InputError as error:
+            logger.warning("skipping: %s", error)
+    return readable
+
+
 def stored_images(store: Store, split: str) -> _Encoders:
     """What `encoded_images` returns, for a split of prepared data. Files go by their paths."""
     samples = store.split(split)

@@ -16,6 +16,9 @@ from PIL.ImageFile import ImageFile
 ValueRange = tuple[float, float]
 FULL_16_BITS = (0.0, 65535.0)
 # The greatest values of 1, 8, 10, 12, 14 and 16 bits, which is what cameras and scanners write.
+_OVERSHOOT = 0.1
+# A drawing with nothing darker than this would all but vanish on white.
+_NEARLY_WHITE = 224
 _WHITES = (1.0, 255.0, 1023.0, 4095.0, 16383.0, 65535.0)
 
 TURNED, ON_WHITE, ON_BLACK = "turned upright", "laid on white", "laid on black"
@@ -87,10 +90,17 @@ def extremes_of(values: NDArray[Any]) -> ValueRange:
 
 
 def window_for(extremes: ValueRange) -> ValueRange:
-    """The values of black and white: those of the fewest usual bits that fit, else the extremes."""
+    """The values of black and white: those of the fewest usual bits that fit, else the extremes.
+
+    Fractions may overshoot their range a little, as they do after resizing.
+    """
     least, greatest = extremes
-    if least >= 0 and greatest <= _WHITES[-1]:
-        return 0.0, next(white for white in _WHITES if greatest <= white)
+    slack = _OVERSHOOT if least % 1 or greatest % 1 else 0
+    for white in _WHITES:
+        if -slack * white <= least and greatest <= white * (1 + slack):
+            if slack and white > 1 and greatest < white / 16:  # It would be all but black.
+                break
+            return 0.0, white
     return least, greatest if greatest > least else least + 1
 
 
@@ -117,7 +127,8 @@ def _flattened(image: Image.Image) -> tuple[Image.Image, str] | None:
     if image.getchannel("A").getextrema() == (255, 255):
         return None
     on_white = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
-    if np.asarray(on_white).min() < 255 or not image.getchannel("A").getbbox():
+    drawn = np.asarray(image)[np.asarray(image)[..., 3] > 0]
+    if not drawn.size or drawn[:, :3].min() < _NEARLY_WHITE:
         return on_white, ON_WHITE
     return Image.alpha_composite(Image.new("RGBA", image.size, "black"), image), ON_BLACK
 

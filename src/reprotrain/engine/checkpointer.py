@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from reprotrain.base.arrays import Arrays
+from reprotrain.data.augment.steps.registry import rescaling_steps
 from reprotrain.data.store.reader import Store
 from reprotrain.engine.evaluation import Evaluator, Interruption
 from reprotrain.errors import RunError, StopRequestError
 from reprotrain.models.registry import family
 from reprotrain.recipes.counts import checkpoint_iterations
+from reprotrain.recipes.departures import as_written
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import Plan
 from reprotrain.runs.averages import Averages
@@ -123,6 +125,8 @@ def write_weights(
     details: dict[str, Any] = {"iteration": iteration, "classes": list(classes)}
     if pixel_range:  # Images that are predicted later must be spread in the same way.
         details["pixel_range"] = pixel_range
+    if options.has_steps:
+        details["rescaling"] = as_written(rescaling_steps(options.acting_validation_steps))
     if settings := family(options.model).passed_on(options):
         details["settings"] = settings
     write_arrays(path, weights, details)

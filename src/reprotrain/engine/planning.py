@@ -11,8 +11,9 @@ from reprotrain.engine.placement.layout import planned_shards
 from reprotrain.engine.program import Program
 from reprotrain.engine.starting_weights import implied_settings, starting_weights
 from reprotrain.errors import InputError, concerning
-from reprotrain.models.piece import Model, Role
+from reprotrain.models.piece import Model, Role, Weight
 from reprotrain.models.registry import default_model, family
+from reprotrain.notices import leaves_augmentation_open, notices
 from reprotrain.optim.lr_schedules import learning_rates
 from reprotrain.own_code import is_own_model, source_hash
 from reprotrain.plug_ins import PlugIn, plug_in_hash, with_checked_arguments
@@ -36,16 +37,6 @@ from reprotrain.recipes.unused import (
     unused_settings,
 )
 from reprotrain.runs.tensor_files import arrays_hash
-
-_OF_AUGMENTATION = {
-    "train_steps",
-    "train_with_valid_preprocessing",
-    "crop",
-    "crop_range",
-    "colour_jitter",
-    "mirror",
-}
-_LAGGING_SHARE = 0.1
 
 
 def make_plan(
@@ -90,7 +81,7 @@ def make_plan(
         model_hash=source_hash(options.model) if is_own_model(options.model) else None,
         plug_in_hash=plug_in_hash(options),
         unread=tuple(family(options.model).unread(options, program.model)),
-        notices=(*_augmentation_notice(settings, options), *_statistics_notice(program, counts)),
+        notices=notices(settings, options, counts, _moving_statistics(program)),
     )
 
 
@@ -110,7 +101,7 @@ def options_for(settings: Settings, data: DataSummary) -> Options:
     defaults = data_defaults(data) | model.defaults(settings) | implied_settings(settings)
     if settings.get("train_steps") is not None:
         defaults["train_with_valid_preprocessing"] = False
-    elif _leaves_augmentation_open(settings) and not project_defaults().augment_own_models:
+    elif leaves_augmentation_open(settings) and not project_defaults().augment_own_models:
         defaults["train_with_valid_preprocessing"] = True
     options = resolve_options(settings, defaults)
     if data.image_shape and options.image_size != data.image_shape[0]:
@@ -169,39 +160,10 @@ def _check_update(program: Program, counts: Counts) -> None:
         PlugIn.of("initialiser", program.options)
 
 
-def _leaves_augmentation_open(settings: Settings) -> bool:
-    """Whether the model is the user's own, and no setting says anything of augmenting."""
-    return is_own_model(settings.get("model", "")) and not settings.keys() & _OF_AUGMENTATION
-
-
-def _augmentation_notice(settings: Settings, options: Options) -> tuple[str, ...]:
-    augments = not options.train_with_valid_preprocessing and options.epochs != 0
-    if not (augments and _leaves_augmentation_open(settings)):
-        return ()
-    return (
-        "training images are mirrored and cropped at random, though the recipe does not ask for "
-        "that. --no-augment stops it, and train_steps says what they get instead",
-    )
-
-
-def _statistics_notice(program: Program, counts: Counts) -> tuple[str, ...]:
-    """A notice if batch norm's moving statistics cannot catch up, in a run that is no trial."""
-    options = program.options
-    decays = [
-        weight.momentum or options.BN_decay
-        for weight in program.model.weights
-        if weight.role is Role.STATISTIC and weight.name in program.trained
+def _moving_statistics(program: Program) -> list[Weight]:
+    return [
+        w for w in program.model.weights if w.role is Role.STATISTIC and w.name in program.trained
     ]
-    is_trial = options.iterations or not (options.init_path or is_own_model(options.model))
-    if is_trial or not counts.iterations:
-        return ()
-    if (kept := max(decays, default=0) ** counts.iterations) < _LAGGING_SHARE:
-        return ()
-    return (
-        f"after {counts.iterations:,} updates, batch norm's moving statistics are still {kept:.0%} "
-        f"their starting values, which can spoil validation. Lower their decay from "
-        f"{max(decays):g} (BN_decay, or a Keras layer's momentum), or train for longer",
-    )
 
 
 def _asks_for_pipeline(overrides: Settings) -> bool:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -70,9 +71,9 @@ def load_classifier(folder: RunFolder, weights: str = FINAL, plain: bool = False
 
 
 def preprocess_images(folder: RunFolder, contents: Sequence[bytes]) -> NDArray[np.float32]:
-    """The model's input for encoded images, as a run's validation made it."""
-    files = tf.constant(contents, tf.string)
-    return np.asarray(_file_task(folder).from_files(files, folder.fitted()), np.float32)
+    """The model's input for encoded images, as a run's validation made it, in its first view."""
+    views = _file_task(folder).from_files(tf.constant(contents, tf.string), folder.fitted())
+    return np.asarray(views, np.float32)[:: max(len(folder.plan().options.validation_views), 1)]
 
 
 def _file_task(folder: RunFolder) -> FileTask:
@@ -89,6 +90,13 @@ def export_classifier(folder: RunFolder, weights: str, destination: Path) -> Non
     if problem := _why_taken(destination):
         raise InputError(f"{problem}; choose another --output")
     module = load_classifier(folder, weights, plain=True)
+    graph = module.classify.get_concrete_function().graph.as_graph_def()
+    nodes = chain(graph.node, *(function.node_def for function in graph.library.function))
+    if any("PyFunc" in node.op for node in nodes):
+        raise InputError(
+            "a validation step or a layer calls Python, as tf.numpy_function does, which a "
+            "SavedModel cannot hold; write it with TensorFlow's ops"
+        )
     settings = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     with replacing_folder(destination.resolve()) as partial:
         tf.saved_model.save(module, str(partial), module.classify, settings)

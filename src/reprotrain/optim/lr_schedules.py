@@ -12,13 +12,16 @@ import bisect
 import inspect
 import math
 from collections.abc import Callable, Iterable
+from fractions import Fraction
 from numbers import Real
 
 import numpy as np
 
 from reprotrain.plug_ins import PlugIn, is_plug_in
-from reprotrain.recipes.counts import Counts, in_updates
+from reprotrain.recipes.counts import Counts, exact_updates, in_updates
 from reprotrain.recipes.options import Options
+
+_THE_END = "100%"
 
 
 def learning_rate(options: Options, counts: Counts, done: int) -> float:
@@ -90,12 +93,23 @@ def _constant(options: Options, counts: Counts, done: int) -> float:
     return peak_rate(options)
 
 
+def ends_among_its_points(options: Options, counts: Counts) -> bool:
+    """Whether `lr_points` has a point at 100%, and the run is too short to get past the others."""
+    others = (in_updates(time, options, counts) for time in options.lr_points if time != _THE_END)
+    return _THE_END in options.lr_points and max(others, default=0) >= counts.iterations
+
+
 def _points(options: Options, counts: Counts) -> tuple[list[int], list[float]]:
     """The updates of `lr_points` in order, from 0, and the factor at each.
 
-    In a shortened run several times may fall on one update. The last to be written then holds.
+    In a shortened run several times may fall on one update, and the last to be written holds. If
+    the run does not get past one of the other times, it has no point at 100%.
     """
-    points = {in_updates(time, options, counts): f for time, f in options.lr_points.items()}
+    points = {
+        in_updates(time, options, counts): factor
+        for time, factor in options.lr_points.items()
+        if time != _THE_END or not ends_among_its_points(options, counts)
+    }
     updates, factors = zip(*sorted(({0: 1.0} | points).items()), strict=True)
     return list(updates), list(factors)
 
@@ -145,7 +159,7 @@ def _inverse_time(options: Options, counts: Counts, done: int) -> float:
     lr0 / (1 + inverse_time_decay t / lr_decay_every)^inverse_time_power
     """
     assert options.inverse_time_decay
-    divisor = 1 + options.inverse_time_decay * done / _decay_interval(options, counts)
+    divisor = 1 + options.inverse_time_decay * float(done / _decay_interval(options, counts))
     return peak_rate(options) / math.pow(divisor, options.inverse_time_power)
 
 
@@ -157,8 +171,9 @@ def _step_decay(options: Options, counts: Counts, done: int) -> float:
     return peak_rate(options) * options.lr_decay_rate ** (done // _decay_interval(options, counts))
 
 
-def _decay_interval(options: Options, counts: Counts) -> int:
-    return max(in_updates(options.lr_decay_every, options, counts), 1)
+def _decay_interval(options: Options, counts: Counts) -> Fraction:
+    """`lr_decay_every` in updates. Rounding it would make the drops drift from the epochs."""
+    return exact_updates(options.lr_decay_every, options, counts)
 
 
 def _stepped(options: Options, counts: Counts, done: int) -> float:

@@ -1,5 +1,6 @@
 """Parameter groups: a model's weights, divided by how they are updated."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -193,7 +194,8 @@ def _fits(weight: Weight, group: WeightGroup) -> bool:
 
 def _matches(weight: Weight, pattern: str) -> bool:
     """Whether the pattern fits the weight's whole name, or the part of it before a slash."""
-    return fnmatchcase(weight.name, pattern) or fnmatchcase(weight.name, f"{pattern}/*")
+    names = weight.name, re.sub(r"^sequential(_\d+)?/", "", weight.name)  # Keras's own prefix.
+    return any(fnmatchcase(name, form) for name in names for form in (pattern, f"{pattern}/*"))
 
 
 def _check_selection(

@@ -333,7 +333,7 @@ def _own_optimiser(function: PlugIn, shapes: Iterable[tuple[int, ...]]) -> Optim
         result = function(
             weight=weight,
             gradient=inputs.gradient,
-            slots=defaultdict(lambda: tf.zeros(weight.shape), inputs.slots),
+            slots=(offered := defaultdict(lambda: tf.zeros(weight.shape), inputs.slots)),
             rate=inputs.rate,
             update=tf.cast(inputs.done, tf.float32) + 1,
             name=inputs.name,
@@ -343,6 +343,8 @@ def _own_optimiser(function: PlugIn, shapes: Iterable[tuple[int, ...]]) -> Optim
         for what, value in {"the weight": result[0], **result[1]}.items():
             if not (tf.is_tensor(value) and value.shape == weight.shape):
                 raise function.misuse(f"must return {what} as a tensor of the weight's shape")
+        if lost := offered.keys() - inputs.slots.keys() - result[1].keys():
+            raise function.misuse(f"reads the slot {min(lost)} and does not return it")
         if inputs.slots and (new := result[1].keys() - inputs.slots.keys()):
             raise function.misuse(f"keeps {min(new)} for {inputs.name} only; keep it for all")
         return weight - result[0], inputs.slots | dict(result[1])

@@ -89,13 +89,18 @@ def short_batch(options: Options, train_samples: int) -> int:
 
 def in_updates(time: str, options: Options, counts: Counts) -> int:
     """A time such as "4000 updates", "2.5 epochs" or "30%" as whole updates, rounded down."""
+    return math.floor(exact_updates(time, options, counts))
+
+
+def exact_updates(time: str, options: Options, counts: Counts) -> Fraction:
+    """Such a time in updates, with their fraction."""
     number, _, unit = time.replace("%", " %").partition(" ")
     per_unit = {
         "updates": Fraction(1),
         "epochs": Fraction(counts.train_samples, options.global_batch_size),
         "%": Fraction(counts.iterations, 100),
     }
-    return math.floor(Fraction(number) * per_unit[unit])
+    return Fraction(number) * per_unit[unit]
 
 
 def derive_counts(options: Options, train_samples: int) -> Counts:

@@ -62,8 +62,18 @@ def resolve_options(settings: Settings, defaults: Settings) -> Options:
     options = _with_update_resolved(options)
     for group in options.weight_groups:
         with concerning(f"weight_groups: {group.name}"):
-            group_options(options, group)
+            _check_step_decay(
+                group_options(options, group),
+                {*settings, *check_settings(group.settings, group.name)},
+            )
+    _check_step_decay(options, set(settings))
     return options
+
+
+def _check_step_decay(options: Options, stated: set[str]) -> None:
+    """The defaults of these options are other schedules', and would decay at every update."""
+    if options.lr_schedule == "step_decay" and not {"lr_decay_rate", "lr_decay_every"} <= stated:
+        raise InputError("lr_schedule step_decay needs lr_decay_rate and lr_decay_every")
 
 
 def group_options(options: Options, group: WeightGroup) -> Options:

@@ -68,6 +68,12 @@ def _has_momentum(options: Options) -> bool:
     return options.optimiser != "SGD"
 
 
+def _momentum(options: Options) -> Any:
+    # PyTorch's and Keras's SGD take a momentum, and ours has none.
+    plain = 0 if options.optimiser == "SGD" else _NOTHING
+    return options.adam_betas[0] if options.optimiser in _ADAM else plain
+
+
 def _final_rate(options: Options) -> Any:
     return 0 if options.lr_schedule == "cosine" else _NOT_SETTABLE
 
@@ -111,7 +117,7 @@ _IN_EFFECT: dict[str, Callable[[Options], Any]] = {
     # The optimisation
     "global_batch_size": lambda o: o.global_batch_size,
     "label_smoothing": lambda o: 0,
-    "momentum": lambda o: o.adam_betas[0] if o.optimiser in _ADAM else _NOTHING,
+    "momentum": _momentum,
     "momentum_time_constants": lambda o: () if _has_momentum(o) else _NOTHING,
     "nesterov": lambda o: o.optimiser == "Muon" if _has_momentum(o) else _NOTHING,
     "unit_gain": lambda o: o.optimiser in _ADAM if _has_momentum(o) else _NOTHING,
@@ -135,6 +141,7 @@ _IN_EFFECT: dict[str, Callable[[Options], Any]] = {
 def unused_settings(settings: Settings, options: Options) -> dict[str, str]:
     """The stated options that have no effect, each with a clause that says why."""
     idle = _idle_options(settings, options)
+    idle = {key: reason for key, reason in idle.items() if settings.get(key) is not None}
     reasons = {key: _why_unread(key, settings[key], options) or idle.get(key) for key in settings}
     return {key: reason for key, reason in sorted(reasons.items()) if reason}
 

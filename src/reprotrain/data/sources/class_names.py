@@ -15,7 +15,7 @@ logger = logging.getLogger(__name__)
 MAX_CLASSES = 2**16
 CLASS_LISTS = ("classes.txt", "synsets.txt")
 # What spreadsheets and pandas write in place of a value.
-_NO_VALUE = re.compile(r"(#(N/A|NA|VALUE!|REF!|NAME\?|DIV/0!|NULL!|NUM!)|N/A|<NA>|NaN|null)?", re.I)
+_NO_VALUE = re.compile(r"(#(N/A|NA|VALUE!|REF!|NAME\?|DIV/0!|NULL!|NUM!)|N/A|<NA>|NaN)?", re.I)
 # Cyrillic and Greek letters that are drawn like Latin ones.
 _LATIN_TWINS = str.maketrans("\u0430\u0441\u0435\u0456\u043e\u0440\u0445\u0443\u03bf", "aceiopxyo")
 
@@ -30,6 +30,10 @@ def read_class_list(folders: Iterable[Path]) -> tuple[str, ...]:
     if not (found := find_class_list(folders)):
         return ()
     names = tuple(line for _, line in numbered_lines(read_text(found[0])))
+    parts = [name.split(maxsplit=1) for name in names]
+    numbers = [pair[0] for pair in parts if len(pair) == 2]
+    if any(numbers == [str(n + first) for n in range(len(names))] for first in (0, 1)):
+        names = tuple(pair[1] for pair in parts)  # The lines are numbered, as in `1 albatross`.
     counts = Counter(map(tidied, names))
     if repeated := [name for name, count in counts.items() if count > 1]:
         raise InputError(f"{found[0]} names the class {quoted(repeated[0])} twice")

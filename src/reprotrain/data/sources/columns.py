@@ -20,6 +20,8 @@ LABEL_COLUMNS = (
 )
 # The name of the labels that several columns give together.
 ONE_HOT = "one-hot columns"
+# The value of `split_column` which says that there is none.
+NO_COLUMN = "none"
 _SPLIT_COLUMNS = ("split", "set", "subset", "partition")
 _FLAG = re.compile(r"is(\w+?)(?:image|set)?")
 _TRUE, _FALSE = {"1", "true", "yes", "y", "t"}, {"0", "false", "no", "n", "f", ""}
@@ -58,6 +60,8 @@ def stated_column(names: Sequence[str], request: DataRequest, key: str) -> int |
 def find_split_column(columns: Sequence[Column], request: DataRequest) -> int | None:
     """The position of the column that says each row's split, by its name or else by its values."""
     names = [name for name, _ in columns]
+    if request.split_column == NO_COLUMN and NO_COLUMN not in names:
+        return None
     if (stated := stated_column(names, request, "split_column")) is not None:
         return stated
     if (usual := column_named(names, _SPLIT_COLUMNS)) is not None:
@@ -67,10 +71,16 @@ def find_split_column(columns: Sequence[Column], request: DataRequest) -> int | 
         if (flag := _FLAG.fullmatch(plain_name(name))) and split_named(flag[1]):
             return position
         splits = {split_named(value) for value in values} if len(values) < 6 else {None}
-        is_label = plain_name(name) in LABEL_COLUMNS
+        is_label = plain_name(name) in LABEL_COLUMNS and not {TRAIN} < splits
         if None not in splits and any(map(is_only_a_split, values)) and not is_label:
             return position
-    return None
+    # A lone column of yes and no called `train`. Among others, it would be a class.
+    flags = [
+        position
+        for position, (name, cells) in enumerate(columns)
+        if _are_flags(cells) and plain_name(name) not in LABEL_COLUMNS
+    ]
+    return flags[0] if len(flags) == 1 and is_only_a_split(names[flags[0]]) else None
 
 
 def split_in_cell(column: str, cell: str) -> str | None:
@@ -88,9 +98,10 @@ def guess_labels(columns: Sequence[Column]) -> Column | None:
     """
     columns = [(name, list(map(label_text, cells))) for name, cells in columns]
     flags = [(name, cells) for name, cells in columns if name and _are_flags(cells)]
-    if len(flags) > 1:
-        return ONE_HOT, _one_hot(flags)
     fitting = [column for column in columns if _could_be_classes(*column)]
+    # Two columns may as well be `male` and `female`, beside the real labels.
+    if len(flags) > 2 or (len(flags) == 2 and all(column in flags for column in fitting)):
+        return ONE_HOT, _one_hot(flags)
     if any(not is_same_partition(fitting[0][1], cells) for _, cells in fitting[1:]):
         raise InputError(
             f"the labels could be in any of the columns {quoted([name for name, _ in fitting])}; "
@@ -98,6 +109,16 @@ def guess_labels(columns: Sequence[Column]) -> Column | None:
         )
     # Of a class's number and its name, the name.
     return min(fitting, key=lambda column: column[1][0].isdecimal(), default=None)
+
+
+def are_one_hot(columns: Sequence[Column]) -> bool:
+    """Whether there are three or more columns, all of yes and no, with one yes in each row."""
+    rows = (
+        [label_text(c).lower() for c in row] for row in zip(*(c for _, c in columns), strict=True)
+    )
+    return len(columns) > 2 and all(
+        _are_flags(row) and sum(cell in _TRUE for cell in row) == 1 for row in rows
+    )
 
 
 def is_same_partition(first: Sequence[str], second: Sequence[str]) -> bool:

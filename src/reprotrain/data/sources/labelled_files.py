@@ -113,6 +113,14 @@ def dataset_from_files(
             f"{request.path}: no validation class, such as {quoted(classes[min(validated)])}, is "
             f"among the training classes, such as {quoted(classes[min(trained)])}"
         )
+    elif len(validated) == 1 < len(trained) and len(validation) > 1:
+        logger.warning(
+            "every validation image is of the class %r, which may be only a placeholder",
+            classes[min(validated)],
+        )
+    is_by_number = listed_classes and not class_numbers(counts[0], classes)
+    if is_by_number and request.label_offset is None and min(trained, default=0) == 1:
+        logger.warning("no label is 0; if 1 stands for %r, set label_offset: 1", classes[0])
     if splits[0] and (unseen := set(splits[1].values()) - set(splits[0].values())):
         logger.warning("no training image is of the class %r", classes[min(unseen)])
     load = load or partial(_loose_files, str)
@@ -141,7 +149,7 @@ def numbered_files(
     if unknown := next((file for file in files if file.label not in numbers), None):
         raise InputError(
             f"{unknown.origin or unknown.path}: the class {quoted(unknown.label)} is not in the "
-            "list of classes"
+            "list of classes, which a classes.txt gives if there is one"
         )
     return {file.path: numbers[file.label] for file in files}
 

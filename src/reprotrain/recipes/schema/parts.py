@@ -214,6 +214,6 @@ def _distinct(groups: tuple[WeightGroup, ...]) -> tuple[WeightGroup, ...]:
 WeightGroups = Annotated[
     tuple[WeightGroup, ...],
     Field(max_length=MAX_GROUPS),
-    BeforeValidator(_entries),
+    BeforeValidator(lambda value: _entries(() if value is None else value)),
     AfterValidator(_distinct),
 ]

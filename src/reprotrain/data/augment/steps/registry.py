@@ -109,3 +109,8 @@ def with_checked_steps(settings: Settings) -> Settings:
     if views := settings.get(key := "validation_views"):
         found[key] = tuple(v.model_copy(update={"steps": checked(key, v.steps)}) for v in views)
     return settings | found
+
+
+def rescaling_steps(steps: Iterable[InputStep]) -> list[InputStep]:
+    """Those of our own steps that change what a pixel's value means."""
+    return [step for step in steps if STEPS.get(step.name) in _RESCALING]

@@ -18,7 +18,7 @@ from reprotrain.data.sources.class_names import (
 from reprotrain.data.sources.labelled_files import LabelledFile, LabelledSplits
 from reprotrain.data.sources.layouts.split_folders import find_split_folders, require_classes
 from reprotrain.data.sources.reading import ImageFolder, NoFitError, Reading, Source
-from reprotrain.data.sources.split_names import TRAIN, VALIDATION
+from reprotrain.data.sources.split_names import TEST, TRAIN, UNLABELLED, VALIDATION, split_named
 from reprotrain.data.sources.user_files import (
     decode_name,
     find_named,
@@ -30,6 +30,7 @@ from reprotrain.data.sources.user_files import (
 from reprotrain.errors import InputError, quoted
 
 # Lines of a file's name and its class, or else of classes alone in the order of the names.
+_MASK_FILE = re.compile(r"(.+?)[ _.-](?:mask|seg(?:mentation)?|gt)(?:_\d+)?\.\w+", re.IGNORECASE)
 _LABEL_FILES = (
     "LOC_val_solution.csv",
     "imagenet_2012_validation_synset_labels.txt",
@@ -141,7 +142,27 @@ def _label_by_subfolder(
             f"({', '.join(f'{count:,} {kind}' for kind, count in kinds.most_common(5))}), such as "
             f"{source.relative(left_out[0])}"
         )
-    return [LabelledFile(path, label) for child, label in labels.items() for path in child.images()]
+    if doubtful := [name for name in labels.values() if split_named(name) in (TEST, UNLABELLED)]:
+        notes.append(f"{quoted(doubtful[0])} is read as a class, though it may be a split")
+    files = [
+        LabelledFile(path, label) for child, label in labels.items() for path in child.images()
+    ]
+    return _without_mask_files(files, source, notes)
+
+
+def _without_mask_files(
+    files: list[LabelledFile], source: Source, notes: list[str]
+) -> list[LabelledFile]:
+    """The files without any `X_mask.png` that lies beside an image `X`."""
+    if not (named := {f.path: match[1] for f in files if (match := _MASK_FILE.fullmatch(f.path))}):
+        return files
+    stems = {file.path.rpartition(".")[0] for file in files}
+    if masks := {path for path, image in named.items() if image in stems}:
+        example = source.relative(min(masks))
+        notes.append(
+            f"left out {len(masks):,} masks that lie beside their images, such as {example}"
+        )
+    return [file for file in files if file.path not in masks]
 
 
 def _add_flat_validation(

@@ -72,7 +72,7 @@ def parse_image_list(
         with suppress(InputError):
             opening = _rows(path, text[:OPENING_CHARACTERS], delimiter)
             openings[delimiter] = list(islice(opening, _OPENING_ROWS))
-    fits = {d: _fit(rows, names_image, known) for d, rows in openings.items()}
+    fits = {d: _fit(rows, names_image, known, d == _WORDS) for d, rows in openings.items()}
     if not any(fits[delimiter := max(fits, key=fits.__getitem__)][:3]):
         return None
     header, first_line = _header(openings[delimiter], names_image, known)
@@ -111,7 +111,7 @@ def _path_and_rest(line: str) -> list[str]:
 
 
 def _fit(
-    rows: list[_Row], names_image: Callable[[str], bool], known: Sequence[str]
+    rows: list[_Row], names_image: Callable[[str], bool], known: Sequence[str], at_spaces: bool
 ) -> tuple[int, int, bool, bool, bool]:
     """How well a delimiter splits a file's opening rows. The best one has the greatest value."""
     found = [cells for _, cells in rows if any(map(names_image, cells))]
@@ -122,6 +122,13 @@ def _fit(
     is_tidy = bool(headers) or all(
         _NUMBER.fullmatch(cell) or is_only_a_split(cell) for cells in found for cell in cells[2:]
     )
+    # So does the number in `a.jpg Boeing 737`, whereas a box has four.
+    if at_spaces and not headers:
+        is_tidy &= not any(
+            2 < len(cells) < 6 and _NUMBER.fullmatch(cells[2]) and not _NUMBER.fullmatch(cells[1])
+            for cells in found
+            if names_image(cells[0])
+        )
     return len(found), 0 if found else len(suffixed), bool(headers), len(widths) == 1, is_tidy
 
 

@@ -12,8 +12,10 @@ from reprotrain.data.sources.class_names import is_missing, label_text
 from reprotrain.data.sources.columns import (
     IMAGE_COLUMNS,
     LABEL_COLUMNS,
+    NO_COLUMN,
     ONE_HOT,
     Column,
+    are_one_hot,
     column_named,
     find_split_column,
     guess_labels,
@@ -100,6 +102,8 @@ def read_image_table(
     with concerning(str(path)):
         is_stated = not request.split_column or not whole or _has(others, request.split_column)
         split_at = find_split_column(others, request) if is_stated else None
+        if split_at == images:
+            raise InputError("split_column names the column of the images")
         is_test = bool(like) and whole == TEST
         labels, is_guessed = _labels(others, images, split_at, request, like, is_test)
     rows = []
@@ -140,7 +144,10 @@ def _has(columns: Sequence[Column], name: str) -> bool:
 def _split_in(column: Column, row: int, origin: str) -> str:
     if not (split := split_in_cell(column[0], column[1][row])):
         known = (TRAIN, *VALIDATION_NAMES, TEST)
-        raise InputError(f"{origin}: {unknown_name('split', column[1][row], known)}")
+        raise InputError(
+            f"{origin}: {unknown_name('split', column[1][row], known)}. If the column "
+            f"{column[0]!r} gives no splits, set split_column: {NO_COLUMN}"
+        )
     return split
 
 
@@ -177,14 +184,17 @@ def _labels(
 ) -> tuple[Column | None, bool]:
     """The column of the labels, if there is one, and whether it was chosen only for its values."""
     names = [name for name, _ in columns]
-    if request.label_pattern or (is_test and not _has(columns, request.label_column or "")):
+    may_lack_labels = is_test or split is not None
+    if request.label_pattern or (may_lack_labels and not _has(columns, request.label_column or "")):
         return None, False
-    if (position := stated_column(names, request, "label_column")) is None:
+    rest = [c for n, c in enumerate(columns) if n not in (images, split) and any(c[1])]
+    position = stated_column(names, request, "label_column")
+    if position is None and not are_one_hot(rest):  # A class may be called `label`.
         known = [plain_name(like.label_column)] if like and like.label_column else []
-        position = column_named(names, [*known, *LABEL_COLUMNS])
+        free = ["" if n == split else name for n, name in enumerate(names)]
+        position = column_named(free, [*known, *LABEL_COLUMNS])
     if position is not None:
         return columns[position], False
-    rest = [c for n, c in enumerate(columns) if n not in (images, split) and any(c[1])]
     if not any(names) and images == 0 and rest:
         # Lists of a path, a label and then boxes or coarser labels.
         cells = (cell for _, cells in rest[1:] for cell in cells)

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 from reprotrain.data.sources.class_names import CLASS_LISTS
@@ -31,6 +32,7 @@ _OTHER_PURPOSE = re.compile(
     r"submi(ssion|t)s?|predictions?|preds|results?|b?box(es)?|landmarks?|keypoints?|readme|logs?"
     r"|licen[cs]es?|attributions?|credits?|history|checksums?|md|sha"
 )
+_OUR_HEADERS = (b"file,class,probability", b"image,label,predicted,probability")
 _UNREAD_TABLES = (".xlsx", ".xls", ".ods", ".mat", ".npy", ".pkl", ".pickle", ".feather")
 _UNREAD_TEXT = (".xml", ".yaml", ".yml")
 # More lists than this in one folder describe an image each, as those of a detector do.
@@ -45,11 +47,21 @@ def _candidates(source: Source, index: ImageIndex, suffixes: tuple[str, ...]) ->
         for file in files
         if file.name.lower() not in CLASS_LISTS
         and not any(map(_OTHER_PURPOSE.fullmatch, words_of(file.stem)))
+        and not _has_our_predictions(file)
         and (
             has_usual_name(file)
             or (in_folder[file.parent] <= _MOST_LISTS_IN_A_FOLDER and not index.has_name(file.stem))
         )
     ]
+
+
+def _has_our_predictions(file: Path) -> bool:
+    """Whether `predict` or `evaluate` wrote a file, whose classes are then only guesses."""
+    if file.suffix.lower() != ".csv" or not file.is_file():
+        return False
+    with suppress(OSError), file.open("rb") as stream:
+        return stream.read(64).startswith(_OUR_HEADERS)
+    return False
 
 
 def _list_files(source: Source, index: ImageIndex) -> list[Path]:
@@ -89,7 +101,13 @@ def read_lists(source: Source, index: ImageIndex) -> list[ImageTable]:
             tables.append(table)
         elif source.request.label_files:
             raise InputError(_not_a_list(file))
+    if tables and (wanted := source.request.label_column) and not _has_labels(tables):
+        raise InputError(f"label_column: {tables[0].path} has no column {wanted!r}")
     return tables
+
+
+def _has_labels(tables: list[ImageTable]) -> bool:
+    return any(table.label_column is not None for table in tables)
 
 
 def _has_validation(tables: list[ImageTable]) -> bool:

@@ -20,6 +20,7 @@ from reprotrain.data.sources.layouts.image_table import (
     ImageTable,
     ImageTableRow,
     has_usual_name,
+    speaks_of_labels,
 )
 from reprotrain.data.sources.layouts.label_files import read_lists, refuse_unused_lists
 from reprotrain.data.sources.layouts.split_folders import find_split_folders
@@ -140,6 +141,13 @@ def _combined(
     }
     places = {path: by_place[path][0] for path in labels if path in by_place}
     names = _folder_names(tables, labels, places, source, is_asked_for)
+    unmentioned = by_place.keys() - labels.keys() - splits.keys()
+    if unlisted and unmentioned and not (splits or is_asked_for or _are_named_as_lists(tables)):
+        raise InputError(
+            f"{source.path} can be read in two ways: {unlisted.why}, but "
+            f"{source.relative(tables[0].path)} lists only {len(labels):,} of the "
+            f"{len(by_place):,} images. Set format: {unlisted.format}, or else format: table"
+        )
     lists_training = any(row.split == TRAIN for row in splits.values())
     paths = dict.fromkeys((*splits, *(() if lists_training else labels)))
     found = LabelledSplits({}, _why(tables, source), lists=[table.path for table in tables])
@@ -173,6 +181,10 @@ def _combined(
         found.splits.setdefault(split, []).append(file)
     found.notes += _notes(tables, found, source, index)
     return found
+
+
+def _are_named_as_lists(tables: list[ImageTable]) -> bool:
+    return any(speaks_of_labels(table.path) for table in tables)
 
 
 def _splits_of_folders(source: Source) -> dict[str, str]:
@@ -211,7 +223,8 @@ def _folder_names(
         # Such a table keeps its own numbering of the classes.
         is_kept = is_asked_for or any(has_usual_name(table.path) for table in tables)
         return {} if is_kept else dict(pairs)
-    guessed = any(table.is_guessed for table in tables)
+    # Any table may have a column such as `category`; only its name shows that it is the labels'.
+    guessed = any(table.is_guessed for table in tables) or not _are_named_as_lists(tables)
     differing = (p for p, name in places.items() if likeness(labels[p].label) != likeness(name))
     is_rival = len(listed & placed) > 1 or (
         guessed and not len(alike) == len(listed) == len(placed)

@@ -1,7 +1,9 @@
 """Finding the folder of each split, however the splits are named, wrapped, doubled or nested."""
 
+import filecmp
 import re
 from collections import defaultdict
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,7 +26,8 @@ _IMAGES_NAME = re.compile(r"(jpeg|jpg|png|all|raw)?[ _-]?(images?|imgs?)|jpe?gs"
 _ANNOTATION_WORD = re.compile(r"annotations?|masks?|trimaps?|segmentations?|labels?|gt|thumbnails")
 # How cameras and exports name the parts of one collection.
 _BATCH_NAME = re.compile(
-    r"(images?|imgs?|part|batch|fold|chunk|shard)[ _-]?\d+|\d{3}[A-Z_][A-Z0-9_]{4}|\d{4}-\d\d-\d\d"
+    r"(images?|imgs?|(.*[ _-])?(part|batch|fold|chunk|shard))[ _-]?\d+"
+    r"|\d{3}[A-Z_][A-Z0-9_]{4}|\d{4}-\d\d-\d\d"
 )
 _REMEDY = "To take them for classes all the same, set format: folders"
 
@@ -47,7 +50,10 @@ def without_masks(folder: ImageFolder, masks: list[str]) -> ImageFolder:
     """A tree without the masks and the like beside any `images/`. Their paths go into `masks`."""
     has_images, children = any(map(_IMAGES_NAME.fullmatch, folder.children)), {}
     for name, child in folder.children.items():
-        if has_images and is_annotation(name):
+        is_ground_truth = re.sub(
+            r"(?i)[ _-](gt|ground.?truth)$", "", name
+        ) in folder.children.keys() - {name}
+        if is_ground_truth or (has_images and is_annotation(name)):
             masks.append(child.path)
         else:
             children[name] = without_masks(child, masks)
@@ -110,10 +116,12 @@ def _is_a_copy_of_its_siblings(child: ImageFolder, parent: ImageFolder) -> bool:
         return False
     if child.children.keys() != parent.children.keys() - {child.name}:
         return False
-    return all(
-        [f.names for f in inner.folders()] == [f.names for f in parent.children[name].folders()]
-        for name, inner in child.children.items()
-    )
+    pairs = [(inner, parent.children[name]) for name, inner in child.children.items()]
+    if any([f.names for f in a.folders()] != [f.names for f in b.folders()] for a, b in pairs):
+        return False
+    # Splits may number their files alike.
+    firsts = (zip(islice(a.images(), 1), b.images(), strict=False) for a, b in pairs)
+    return all(filecmp.cmp(*files, shallow=False) for files in chain.from_iterable(firsts))
 
 
 def _by_split(top: ImageFolder, source: Source, notes: list[str]) -> dict[str, ImageFolder]:
@@ -174,9 +182,17 @@ def require_classes(folder: ImageFolder, source: Source) -> None:
     if all(map(split_named, folder.children)):
         raise NoFitError(
             f"{found} look like splits rather than classes, but none holds training images in a "
-            f"folder for each class. {_REMEDY}"
+            f"folder for each class. Point data_dir at one of them. {_REMEDY}"
         )
     for child in children:
+        is_held_out = split_named(child.name) in (TEST, UNLABELLED) or (
+            split_named(child.name) == VALIDATION and child.children
+        )
+        if is_held_out and is_only_a_split(child.name):
+            raise NoFitError(
+                f"{found} are not all classes: {source.relative(child.path)} seems to be a split. "
+                f"Move the classes into a folder called train. {_REMEDY}"
+            )
         splits = {split_named(name) for name in child.children}
         copies = sum(name in folder.children for name in child.children.keys() - {child.name}) > 1
         if copies or (TRAIN in splits and splits & {VALIDATION, TEST}):

@@ -28,6 +28,7 @@ _SUFFIXES = (".npz", ".npy", ".mat", ".h5", ".hdf5")
 _IMAGE_WORDS = {"x", "image", "images", "img", "imgs", "data", "pixels", "faces", "arr"}
 _LABEL_WORDS = {"y", "label", "labels", "target", "targets", "class", "arr"}
 _CLASS_WORDS = {"classes", "names"}
+_WORDS_OF_EACH_IMAGE = {"file", "path", "image", "img", "sample", "id"}
 _LEAST_PIXELS = 64
 # More files than this hold an array for each image, and not a dataset.
 _MOST_FILES = 64
@@ -73,7 +74,15 @@ def find_array_files(source: Source) -> Reading | None:
             f"{source.path} has no array of images with one of as many labels; it has "
             f"{found or 'no arrays'}. Set image_column and label_column to their names"
         )
-    names = next((a for a in stored if a.words & _CLASS_WORDS and len(a.shape) == 1), None)
+    for split in by_split.keys() - pairs.keys():
+        has = [
+            any(a.words & words for a in by_split[split]) for words in (_IMAGE_WORDS, _LABEL_WORDS)
+        ]
+        if all(has) and not (source.request.image_column or source.request.label_column):
+            found = ", ".join(f"{array.name} {array.shape}" for array in by_split[split][:8])
+            raise InputError(f"{source.path}: the {split} images and labels do not match: {found}")
+    lists = (a for a in stored if len(a.shape) == 1 and not a.words & _WORDS_OF_EACH_IMAGE)
+    names = next((a for a in lists if a.words & _CLASS_WORDS), None)
     images, labels = next(iter(pairs.values()))
     return Reading(
         f"there are arrays in {source.listed(files)}: {images.name} has the images, and "

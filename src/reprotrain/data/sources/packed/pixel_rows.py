@@ -3,6 +3,7 @@
 import math
 import re
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -59,7 +60,9 @@ def find_pixel_rows(source: Source) -> Reading | None:
     tables = [table for file in files if (table := _layout(file, source.request))]
     labelled = [table for table in tables if len(table.pixels) < len(table.header)]
     if tables and not labelled:
-        raise NoFitError(f"{tables[0].path} has rows of pixels, but no column of labels")
+        raise NoFitError(
+            f"{tables[0].path} has rows of pixels, but no column of labels; label_column names one"
+        )
     if not labelled:
         return None
     return Reading(
@@ -116,8 +119,18 @@ def _pixel_columns(header: list[str], request: DataRequest) -> list[int]:
     ((form, count),) = Counter(forms).most_common(1)
     if count < _LEAST_PIXELS or width - count > _MOST_OTHER_COLUMNS:
         return []
-    pixels = (n for n in range(width) if forms[n] == form)
+    pixels = (n for n in range(width) if forms[n] == form and header[n] != request.label_column)
     return sorted(pixels, key=lambda n: list(map(int, re.findall(r"\d{1,9}", header[n]))))
+
+
+def _require_labels_first(table: _PixelTable, first: Sequence[str], images: NDArray[Any]) -> None:
+    """Refuse a table without a header whose last column looks more like labels than its first."""
+    in_first, in_last = len(set(first)), len(np.unique(images[:, -1]))
+    if len(table.pixels) > 1 and in_last > 1 and (in_last < in_first or in_first == 1):
+        raise InputError(
+            f"{table.path} may have its labels first or last; set label_column to 1 or "
+            f"{len(table.header)}"
+        )
 
 
 def _read(tables: list[_PixelTable], source: Source) -> PixelDataset:
@@ -130,6 +143,8 @@ def _read(tables: list[_PixelTable], source: Source) -> PixelDataset:
             labels = _labels(table, columns, split_at, source.request, label_name)
         if not labels:  # A competition's test images.
             continue
+        if not (any(table.header) or source.request.label_column):
+            _require_labels_first(table, labels[1], images)
         label_name, rows = labels[0], defaultdict[str, list[int]](list)
         whole = (source.is_folder and split_of_file(source.relative(table.path))) or TRAIN
         for row in range(len(images)):

@@ -1,0 +1,69 @@
+"""Recipes that are easy to state wrongly: each is refused, noticed, or does what was meant."""
+
+from typing import Literal
+
+import pytest
+
+from reprotrain import InputError
+from reprotrain.engine.checkpointer import write_weights
+from reprotrain.optim.lr_schedules import learning_rates
+from reprotrain.plug_ins import PlugIn
+from reprotrain.recipes.counts import derive_counts
+from tests.training import known_options, random_weights, small_plan, small_program
+
+OWN = {"model": "tests.nets:rotating", "model_size": None}
+
+
+def test_a_run_that_ends_within_its_ramp_keeps_the_ramp(tiny):
+    points = {"0": 0, "5 epochs": 1, "100%": 0}
+    plan = small_plan(tiny, lr_schedule="piecewise_linear", lr_points=points, epochs=4)
+    rates = learning_rates(plan.options, plan.counts, [0, 60])
+    assert rates == pytest.approx([0, 0.05 * 60 / (5 * 24)])
+    assert "100% is left out" in plan.notices[0]
+
+
+def test_step_decay_needs_its_options_and_does_not_drift_from_the_epochs():
+    stated = {"lr_schedule": "step_decay", "lr_decay_rate": 0.9, "lr": 1, "warmup_epochs": 0}
+    with pytest.raises(InputError, match="needs lr_decay_rate and lr_decay_every"):
+        known_options(**stated)
+    options = known_options(**stated, lr_decay_every="1 epoch", epochs=100, micro_batch_size=1024)
+    counts = derive_counts(options, 10_000)
+    assert learning_rates(options, counts, [counts.iterations - 1]) == pytest.approx([0.9**99])
+
+
+def test_images_that_are_rescaled_in_two_ways_are_noticed(tiny, tmp_path):
+    scaled = [{"scale": "1/255"}]
+    (notice,) = small_plan(tiny, train_steps=scaled, validation_steps=[]).notices
+    assert "but validation images by []" in notice
+    program = small_program(tiny, train_steps=scaled)
+    file = tmp_path / "weights.safetensors"
+    write_weights(file, random_weights(program.model), 1, tiny.manifest.classes, program.options)
+    start = {"init_path": str(file), "iterations": 2}
+    assert not small_plan(tiny, train_steps=scaled, **start).notices
+    assert "give this run the same steps" in small_plan(tiny, **start).notices[0]
+
+
+def test_text_from_yaml_is_a_number_wherever_the_annotation_allows_one():
+    def function(order: Literal[1, 2], steps: list, kind: int | str, name: str): ...
+
+    written = {"order": "2", "steps": ["30", "0.5"], "kind": "2", "name": "2"}
+    typed = PlugIn("loss", "f", function, (), written).arguments
+    assert typed == {"order": 2, "steps": [30, 0.5], "kind": 2, "name": "2"}
+
+
+def forgetful(weight, gradient, slots):
+    return weight - gradient - slots["v"], {"velocity": gradient}
+
+
+def test_a_rule_that_does_not_return_a_slot_is_refused(tiny):
+    with pytest.raises(InputError, match="reads the slot v and does not return it"):
+        small_plan(tiny, optimiser="tests.test_notices:forgetful")
+
+
+def test_a_pattern_need_not_have_the_prefix_of_a_keras_sequential(tiny):
+    group = {"name": "head", "weights": "dense", "rate_factor": 2}
+    head = small_program(tiny, weight_groups=[group], **OWN).groups[0]
+    assert [weight.name for weight in head.weights] == [
+        "sequential/dense/kernel",
+        "sequential/dense/bias",
+    ]
