@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from bench import host, memory, seeds, speed, workers
+from bench import host, memory, seeds, speed, study, workers
 from bench.sources import cifar_source, cifar_store, jpeg_store
 from reprotrain.errors import exit_on_error
 
@@ -22,6 +22,7 @@ SUITES: dict[str, Callable[[Path], None]] = {
     "efficientnet": lambda at: speed.efficientnet(jpeg_store(at), arguments.rounds),
     "workers": lambda at: workers.compare(cifar_source(arguments.data_dir, at), at),
     "seeds": lambda at: seeds.compare(arguments.release, at),
+    "study": study.training_share,
     "host": host.host_times,
     "scaling": lambda at: memory.accumulation_scaling(_cifar(at)),
     "streams": lambda at: memory.streams(_cifar(at)),

@@ -123,8 +123,9 @@ def read_image_table(
         rows.append(ImageTableRow(_normalised(image), label, origin, split))
     rivals = [
         name
-        for name, cells in others
-        if labels and plain_name(name) in LABEL_COLUMNS and not is_same_partition(labels[1], cells)
+        for position, (name, cells) in enumerate(others)
+        if labels and labels[0] != ONE_HOT and position != split_at
+        if plain_name(name) in LABEL_COLUMNS and not is_same_partition(labels[1], cells)
     ]
     is_guessed = is_guessed and bool((labels and labels[0]) or not speaks_of_labels(path))
     return ImageTable(path, rows, labels[0] if labels else None, is_guessed, rivals)

@@ -1,0 +1,55 @@
+"""The share of a study's time in which it trains: three variants, each with three seeds.
+
+Each timing is of a new project, from the start of its command to the report.
+"""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pandas as pd
+
+from reprotrain import Project
+from reprotrain.project.environment import NO_USAGE_REPORTING
+
+_COMMANDS = {"dvc repro": ["-m", "dvc", "repro"], "the flow": ["flows/reproduce.py"]}
+_EPOCHS = 4
+
+
+def seconds_covered(spans: list[tuple[float, float]]) -> float:
+    """The length of the union of these spans, each a start and an end."""
+    total, reached = 0.0, 0.0
+    for start, end in sorted(spans):
+        total, reached = total + max(end - max(start, reached), 0), max(reached, end)
+    return total
+
+
+def training_share(scratch: Path) -> None:
+    """Print each command's time, and the part of it in which any run was making updates."""
+    path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
+    rows = {}
+    for number, (name, command) in enumerate(_COMMANDS.items()):
+        project = Project.init(scratch / str(number))
+        project.remove("quickstart")
+        project.add_study("fashion_resnet8", {"label_smoothing": [0, 0.1, 0.2]}, epochs=_EPOCHS)
+        start = time.perf_counter()
+        subprocess.run(
+            [sys.executable, *command],
+            cwd=project.root,
+            env=os.environ | NO_USAGE_REPORTING | {"PATH": path, "PREFECT_HOME": str(scratch)},
+            capture_output=True,
+            check=True,
+        )
+        seconds = time.perf_counter() - start
+        runs = pd.read_csv(project.root / "reports/runs.csv", parse_dates=["finished_at"])
+        ends = runs["finished_at"].map(pd.Timestamp.timestamp)
+        training = seconds_covered(list(zip(ends - runs["training_seconds"], ends, strict=True)))
+        rows[name] = {
+            "seconds": seconds,
+            "training": training,
+            "share in %": 100 * training / seconds,
+            "median run": runs["training_seconds"].median(),
+        }
+    print(f"\nA study of nine runs\n{pd.DataFrame(rows).T.round(1).to_string()}", flush=True)
