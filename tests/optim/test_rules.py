@@ -153,6 +153,8 @@ def test_against_keras(theirs, arguments, ours):
 @pytest.mark.parametrize("cycles", [False, True])
 def test_against_pytorch(theirs, arguments, ours, cycles):
     torch = pytest.importorskip("torch")
+    if cycles and theirs == "Muon":
+        pytest.skip("PyTorch's Muon averages gradients where ours sums, which a changing mu shows")
 
     def as_theirs(array):
         return torch.tensor(array.reshape(-1, 3).T.copy())
