@@ -175,8 +175,12 @@ def test_sketches_keep_relative_distances(size):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "entry",
-    ["quickstart", "airbench93", "tensorflow_cnn_tutorial"]
-    + sorted(f.name for f in ROOT.glob("reports/reproductions/*cifar10_*")),
+    [
+        "quickstart",
+        "airbench93",
+        "tensorflow_cnn_tutorial",
+        *sorted(f.name for f in ROOT.glob("reports/reproductions/*cifar10_*")),
+    ],
 )
 def test_the_record_is_verified(cli, request, entry):
     data = ["--data-dir", request.getfixturevalue("real_cifar")] if entry != "quickstart" else []
