@@ -36,7 +36,7 @@ install: .venv/installed $(if $(filter yes,$(GPU)),.venv/installed-gpu)
 	@touch $@
 
 test: install
-	$(BIN)/pytest -m 'not slow' --numprocesses 2 --dist loadfile --durations 10
+	$(BIN)/pytest -m 'not slow' --numprocesses 2 --dist loadfile --no-loadscope-reorder --durations 10
 
 test-slow: install
 	@$(call install_extras,reference)

@@ -28,6 +28,12 @@ def pytest_addoption(parser):
     parser.addoption("--real-ipus", action="store_true", help="Use the SDK, not the test double")
 
 
+def pytest_collection_modifyitems(items):
+    """Files of a few long tests go first, or one process would be left with them at the end."""
+    longest = ("project/test_dag.py", "cli/test_resume.py", "test_workers.py", "test_curves.py")
+    items.sort(key=lambda item: not str(item.path).endswith(longest))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _own_environment(tmp_path_factory):
     os.environ.pop("DATA_DIR", None)

@@ -87,6 +87,7 @@ def test_a_namesake_recipe_cannot_borrow_a_claim(cli, tmp_path):
     assert re.search("not comparable.*model_size is 8.*generated_data is (?i:on|true)", last)
 
 
+@pytest.mark.slow
 def test_imagenet_resnet_trains_on_generated_data(cli):
     cli(
         "train --dataset ImageNet --generated-data --model-size 10 --image-size 32 --eight-bit",
@@ -114,6 +115,7 @@ def test_recipes_lists_claims(cli):
     assert re.search(r"cifar10_resnet20_10_epochs .* 80 to 87", cli("recipes"))
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_progress_bar(tiny_source, tmp_path):
     ours, theirs = os.openpty()
     command = [*CLI, "train", "--data-dir", tiny_source, "--model-size", "8", "--epochs", "1"]

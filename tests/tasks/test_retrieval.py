@@ -89,6 +89,7 @@ def test_the_next_step_inflates_and_starts_its_temperature_afresh(clips, tmp_pat
     assert_close(starting_weights(program.options, program.model, 0), earlier | changed)
 
 
+@pytest.mark.slow
 def test_shards_change_no_weight_and_the_batch_no_score(clips):
     noisy = TINY | {"dropout_rate": 0.1, "gradient_accumulation_count": 2}
     plain = weights_after(program := small_program(clips, **noisy), clips)
