@@ -15,10 +15,11 @@ from PIL.ImageFile import ImageFile
 
 ValueRange = tuple[float, float]
 FULL_16_BITS = (0.0, 65535.0)
-# The greatest values of 1, 8, 10, 12, 14 and 16 bits, which is what cameras and scanners write.
+# The share of their range by which fractions may leave it.
 _OVERSHOOT = 0.1
 # A drawing with nothing darker than this would all but vanish on white.
 _NEARLY_WHITE = 224
+# The greatest values of 1, 8, 10, 12, 14 and 16 bits, which is what cameras and scanners write.
 _WHITES = (1.0, 255.0, 1023.0, 4095.0, 16383.0, 65535.0)
 
 TURNED, ON_WHITE, ON_BLACK = "turned upright", "laid on white", "laid on black"
@@ -126,11 +127,11 @@ def _flattened(image: Image.Image) -> tuple[Image.Image, str] | None:
     """An RGBA image on white, or on black if it would vanish on white. None if it is opaque."""
     if image.getchannel("A").getextrema() == (255, 255):
         return None
-    on_white = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
-    drawn = np.asarray(image)[np.asarray(image)[..., 3] > 0]
-    if not drawn.size or drawn[:, :3].min() < _NEARLY_WHITE:
-        return on_white, ON_WHITE
-    return Image.alpha_composite(Image.new("RGBA", image.size, "black"), image), ON_BLACK
+    pixels = np.asarray(image)
+    drawn = pixels[pixels[..., 3] > 0]
+    would_vanish = drawn.size and drawn[:, :3].min() >= _NEARLY_WHITE
+    colour, correction = ("black", ON_BLACK) if would_vanish else ("white", ON_WHITE)
+    return Image.alpha_composite(Image.new("RGBA", image.size, colour), image), correction
 
 
 def _raw_mode(arguments: Any) -> str:

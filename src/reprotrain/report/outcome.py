@@ -37,7 +37,7 @@ from reprotrain.report.verdict import (
 from reprotrain.runs.checkpoints import Checkpoint
 from reprotrain.runs.folder import RunFolder
 from reprotrain.runs.run_json import Provenance, RunRecord
-from reprotrain.runs.scores import FINAL, VALIDATION_JSON, Score, Scores
+from reprotrain.runs.scores import FINAL, VALIDATION_JSON, Score, Scores, split_scored
 
 # A tenth of the peak, with room for the rounding in training.csv.
 _LOW_RATE = 0.1001
@@ -160,15 +160,15 @@ class Outcome:
         """The number of test examples behind each value, if it is known."""
         if not (score := next(iter(self.scores.values()), None)):
             return None
-        if self.split != "test set" and "val_acc" in score.metrics:
-            return None  # The count is the test set's.
+        if not score.counts(self.metric):
+            return None
         stated = self.claim.examples if self.claim and self.is_comparable else None
         return scored_examples(self.metric, score.samples) or stated
 
     @property
     def split(self) -> str:
         """The name of the data that the metric is measured on."""
-        return "held-out split" if self.metric.startswith("held_out") else "test set"
+        return split_scored(self.metric)
 
     @property
     def leaked_images(self) -> int:

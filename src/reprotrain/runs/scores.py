@@ -14,7 +14,13 @@ VALIDATION_CSV, VALIDATION_JSON = "validation.csv", "validation.json"
 FINAL = "final"
 # The names of the checkpoints that do best on the held-out part, each with its metric and sign.
 CHOSEN = {"best_held_out_acc": ("held_out_acc", 1), "best_held_out_loss": ("held_out_loss", -1)}
+HELD_OUT_SPLIT = "held-out split"
 _LAST_COLUMNS = ("val_loss", "held_out_acc", "held_out_loss")
+
+
+def split_scored(metric: str) -> str:
+    """The name of the data that a metric is measured on."""
+    return HELD_OUT_SPLIT if metric.startswith("held_out") else "test set"
 
 
 class Score(StoredRecord):
@@ -33,6 +39,10 @@ class Score(StoredRecord):
     def is_average(self) -> bool:
         """Whether the weights are an average of checkpoints."""
         return not self.name.startswith("ckpt-")
+
+    def counts(self, metric: str) -> bool:
+        """Whether `samples` is that of the metric's split. Of two, it is the test set's."""
+        return not (split_scored(metric) == HELD_OUT_SPLIT and "val_acc" in self.metrics)
 
     def columns(self) -> dict[str, float]:
         """The numbers of this result's row in validation.csv, by column."""

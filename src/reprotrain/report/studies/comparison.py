@@ -24,9 +24,10 @@ from reprotrain.report.studies.welch import (
     win_probability,
 )
 from reprotrain.report.verdict import MAX_SEEDS_SUGGESTED, SEEDS_FOR_A_DEVIATION
+from reprotrain.runs.scores import HELD_OUT_SPLIT, split_scored
 
 STARTING_WEIGHTS = "starting weights"
-# How the metrics of a split that is held out from training begin, and the options that choose it.
+# How the options that choose a held-out split begin.
 _HELD_OUT = "held_out"
 # The default margin of equivalence, in binomial deviations of the test set, as for a claim.
 _MARGIN = 3
@@ -65,8 +66,7 @@ class Yardstick:
         claims = (o.claim for o in outcomes if o.claim and o.claim.metric == metric)
         lower = next((claim.lower_is_better for claim in claims), is_lower_better(metric))
         score = next(iter(first.scores.values()), None)
-        # Where both splits are scored, the count is the test set's.
-        is_counted = score and not (metric.startswith(_HELD_OUT) and "val_acc" in score.metrics)
+        is_counted = score and score.counts(metric)
         examples = scored_examples(metric, score.samples) if score and is_counted else None
         values = [value for outcome in outcomes for value in seed_values(outcome, metric).values()]
         if margin is None and values and examples and is_proportion(metric):
@@ -81,12 +81,12 @@ class Yardstick:
     @property
     def is_held_out(self) -> bool:
         """Whether the metric is measured on a split of the training data, not on the test set."""
-        return self.metric.startswith(_HELD_OUT)
+        return self.split == HELD_OUT_SPLIT
 
     @property
     def split(self) -> str:
         """The name of the data that the metric is measured on."""
-        return "held-out split" if self.is_held_out else "test set"
+        return split_scored(self.metric)
 
     def format(self, value: float, sign: str = "") -> str:
         """A value as text, with the digits that suit the metric. `sign="+"` marks a gain."""
