@@ -59,6 +59,15 @@ def test_file_order_with_a_dropped_batch_a_held_out_end_and_the_mean_of_the_rest
     np.testing.assert_allclose(sent(program, tiny, 5), expected, atol=1e-6)
 
 
+def test_each_pixel_is_standardised_by_its_own_statistics(tiny):
+    stated = {"train_steps": ["standardise_each_pixel"], "shuffle": False, "micro_batch_size": 48}
+    images = tiny.split("train").images
+    expected = (images - images.mean(0)) / images.std(0)
+    np.testing.assert_allclose(
+        sent(small_program(tiny, **NET, **stated), tiny, 2), expected, atol=1e-5
+    )
+
+
 def test_draws_differ_by_step_and_epoch_and_follow_from_the_position(tiny):
     steps = {"train_steps": ["alternating_mirror"], "validation_steps": [], "shuffle": False}
     images = sent(small_program(tiny, **NET, **steps, micro_batch_size=48), tiny, 4)

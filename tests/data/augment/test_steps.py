@@ -16,7 +16,12 @@ from tests.processes import ROOT
 
 IMAGE = np.float32(np.random.default_rng(0).integers(1, 256, (6, 8, 3)))
 MODES = ["constant", "reflect", "symmetric", "edge", "wrap"]
-STATISTICS = {"mean": [1.0, 2, 3], "deviation": [2.0, 4, 0], "mean_image": IMAGE[::-1]}
+STATISTICS = {
+    "mean": [1.0, 2, 3],
+    "deviation": [2.0, 4, 0],
+    "deviation_image": np.ones_like(IMAGE) * np.float32([3, 0, 5]),
+    "mean_image": IMAGE[::-1],
+}
 GREY = (IMAGE @ [0.2989, 0.587, 0.114])[..., None]
 
 
@@ -62,6 +67,7 @@ FIXED = {
     "standardise: {mean: [1, 2, 3], deviation: 4}": (IMAGE - [1, 2, 3]) / 4,
     "standardise_channels": (IMAGE - [1, 2, 3]) / [2, 4, 1],
     "subtract_mean_image": IMAGE - IMAGE[::-1],
+    "standardise_each_pixel": (IMAGE - IMAGE[::-1]) / [3, 1, 5],
     "standardise_each_image": (IMAGE - IMAGE.mean()) / IMAGE.std(),
     "clip: {low: 50, high: 99}": IMAGE.clip(50, 99),
     "grey": GREY,

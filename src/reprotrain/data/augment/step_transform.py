@@ -25,7 +25,7 @@ from reprotrain.recipes.schema.parts import PRESET
 
 # What training adds to a sample for the steps, beside its `draws`.
 STEP_INPUTS = {"image_key": tf.TensorSpec((2,), tf.int32), "epoch": tf.TensorSpec((), tf.int32)}
-_STATISTICS = ("mean_image", "mean", "deviation")
+_STATISTICS = ("mean_image", "deviation_image", "mean", "deviation")
 _unconverted = tf.autograph.experimental.do_not_convert
 
 
@@ -163,7 +163,7 @@ class StepTransform:
                 image = tf.compat.v1.placeholder(tf.float32, shape)
                 statistics = dict.fromkeys(("mean", "deviation"), tf.ones(shape[2:]))
                 if (whole := self._measured_shape(step, shape)).is_fully_defined():
-                    statistics["mean_image"] = tf.zeros(whole)
+                    statistics |= dict.fromkeys(("mean_image", "deviation_image"), tf.ones(whole))
                 key, epoch = (tf.compat.v1.placeholder(tf.int32, s) for s in ((2,), ()))
                 result = step(
                     image=image, key=key, image_key=key, epoch=epoch, statistics=statistics
@@ -257,18 +257,24 @@ class StepTransform:
         shape, training = self._shape_after(before), self._training(store)
         images = self._after(store, training, before, fitted)
         has_one_size = shape.is_fully_defined()
-        total, sums, squares, pixels = 0.0, 0.0, 0.0, 0
+        total, total_squares, sums, squares, pixels = 0.0, 0.0, 0.0, 0.0, 0
         for batch in images.batch(self._preset.samples_per_read if has_one_size else 1):
             values = batch["image"].numpy().astype(np.float64)
-            total += values.sum(0) if has_one_size else 0
+            if has_one_size:
+                total += values.sum(0)
+                total_squares += np.square(values).sum(0)
             flat = values.reshape(-1, shape[2])
             sums, squares = sums + flat.sum(0), squares + np.square(flat).sum(0)
             pixels += len(flat)
         mean = sums / pixels
         found = {"mean": mean, "deviation": np.sqrt(np.maximum(squares / pixels - mean**2, 0))}
-        if self._options.generated_data:  # The one image is its own mean, and would vanish.
-            total = np.broadcast_to(mean, np.shape(total) or np.shape(mean)) * len(training)
-        found |= {"mean_image": total / len(training)} if has_one_size else {}
+        if has_one_size:
+            mean_image = total / len(training)
+            variances = np.maximum(total_squares / len(training) - mean_image**2, 0)
+            found |= {"mean_image": mean_image, "deviation_image": np.sqrt(variances)}
+            if self._options.generated_data:  # The one image is its own mean, and would vanish.
+                found["mean_image"] = np.broadcast_to(mean, np.shape(mean_image))
+                found["deviation_image"] = np.broadcast_to(found["deviation"], np.shape(mean_image))
         return {name: np.asarray(value, np.float32) for name, value in found.items()}
 
 

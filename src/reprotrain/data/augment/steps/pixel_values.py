@@ -51,6 +51,12 @@ def subtract_mean_image(image: tf.Tensor, statistics: Statistics) -> tf.Tensor:
     return image - statistics["mean_image"]
 
 
+def standardise_each_pixel(image: tf.Tensor, statistics: Statistics) -> tf.Tensor:
+    """Standardises by the training set's mean and standard deviation at each pixel."""
+    centred, deviation = subtract_mean_image(image, statistics), statistics["deviation_image"]
+    return centred / tf.where(deviation > 0, deviation, 1.0)
+
+
 def standardise_each_image(image: tf.Tensor) -> tf.Tensor:
     """Subtracts the image's own mean, and divides by its deviation or at least 1 / sqrt(values)."""
     return tf.image.per_image_standardization(image)

@@ -29,6 +29,7 @@ _RESCALING: tuple[Callable[..., Any], ...] = (
     pixel_values.standardise,
     pixel_values.standardise_channels,
     pixel_values.subtract_mean_image,
+    pixel_values.standardise_each_pixel,
     pixel_values.standardise_each_image,
 )
 _ON_RAW_PIXELS: tuple[Callable[..., Any], ...] = (
@@ -65,6 +66,7 @@ STEPS = {step.__name__: step for step in (*_RESCALING, *_OTHERS, *_ON_RAW_PIXELS
 _SYNONYMS = {
     "normalize": "standardise",
     "normalise": "standardise",
+    "standard_scaler": "standardise_each_pixel",
     "to_tensor": "scale",
     "flip": "random_mirror",
     "random_flip": "random_mirror",
