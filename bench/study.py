@@ -29,6 +29,8 @@ def seconds_covered(spans: list[tuple[float, float]]) -> float:
 def training_share(scratch: Path) -> None:
     """Print each command's time, and the part of it in which any run was making updates."""
     path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
+    settings = os.environ | NO_USAGE_REPORTING | {"PATH": path, "PREFECT_HOME": str(scratch)}
+    settings.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each stage compiles the package anew.
     rows = {}
     for number, (name, command) in enumerate(_COMMANDS.items()):
         project = Project.init(scratch / str(number))
@@ -38,7 +40,7 @@ def training_share(scratch: Path) -> None:
         subprocess.run(
             [sys.executable, *command],
             cwd=project.root,
-            env=os.environ | NO_USAGE_REPORTING | {"PATH": path, "PREFECT_HOME": str(scratch)},
+            env=settings,
             capture_output=True,
             check=True,
         )

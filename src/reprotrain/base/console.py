@@ -2,6 +2,9 @@
 
 import logging
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from logging.handlers import BufferingHandler
 
 
 class _WarningLines(logging.Handler):
@@ -23,3 +26,14 @@ def show_warnings() -> None:
     logger.handlers = [h for h in logger.handlers if not isinstance(h, _WarningLines)]
     logger.addHandler(_WarningLines())
     logger.propagate = False
+
+
+@contextmanager
+def held_warnings() -> Iterator[list[logging.LogRecord]]:
+    """Collect our warnings in a list, and print none, while the block runs."""
+    logger, held = logging.getLogger("reprotrain"), BufferingHandler(sys.maxsize)
+    handlers, logger.handlers = logger.handlers, [held]
+    try:
+        yield held.buffer
+    finally:
+        logger.handlers = handlers

@@ -19,6 +19,8 @@ LOCK = Path(".dvc", "tmp", "reprotrain.lock")
 RESERVATIONS = LOCK.with_name("reprotrain-reservations")
 # The runs that each unfinished command had to do when it was first begun.
 TURNS = LOCK.with_name("reprotrain-turns")
+# The plans that one variant's resolve stage has made for the rest of its study.
+EARLY_PLANS = LOCK.with_name("reprotrain-plans")
 
 OUTPUTS = Path("outputs")
 FINGERPRINTS = OUTPUTS / "fingerprints"

@@ -1,9 +1,17 @@
-"""The `resolve` stage: from an experiment's entry to its plan."""
+"""The `resolve` stage: from an experiment's entry to its plan.
+
+Loading TensorFlow takes longer than planning does. So a stage that has loaded it also plans the new
+variants of its study, whose own stages then only write those plans out.
+"""
 
 import json
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from reprotrain.base.atomic import write_file
+from reprotrain.base.console import held_warnings
+from reprotrain.base.documents import digest
 from reprotrain.data.store.reader import Store
 from reprotrain.errors import concerning
 from reprotrain.project import paths
@@ -12,7 +20,7 @@ from reprotrain.project.stages.process import stage
 from reprotrain.project.stages.seed_plans import save_seed_plans
 from reprotrain.recipes.catalogue import Recipe
 from reprotrain.recipes.counts import check_length
-from reprotrain.recipes.plan import Plan
+from reprotrain.recipes.plan import DataSummary, Plan
 from reprotrain.recipes.settings import Settings
 
 
@@ -22,19 +30,56 @@ def main(name: str) -> None:
         params = read_params()
         experiment, entry = params.experiment(name), params.entry_hash(name)
         data = Store(paths.DATA / experiment.dataset).manifest.summary
-        recipe, overrides = _with_starting_weights(params, name)
-        with concerning(f"{paths.PARAMS}: experiments.{name}"):
-            check_length(params.settings(name), data)
-            from reprotrain.backends import backend_for
-            from reprotrain.engine.planning import make_plan
-
-            plan = make_plan(recipe, overrides, data).portable()
-            backend_for(plan).check()  # Refuse now, before DVC removes the earlier runs.
+        if (early := _early_plan_file(params, name, data)).is_file():
+            plan = Plan.load(early)
+        else:
+            plan = _checked_plan(params, name, data)
+            for variant in _other_variants(params, name):
+                _plan_early(params, variant, data)
         save_seed_plans(name, experiment, plan)
         plan.save(paths.plan_file(name))
         write_file(paths.seeds_file(name), json.dumps(sorted(experiment.seeds)) + "\n")
         write_file(paths.ENTRIES / name, entry)
         print(f"{plan.parameters:,} parameters, {plan.counts.iterations:,} updates for each seed")
+
+
+def _checked_plan(params: Params, name: str, data: DataSummary) -> Plan:
+    recipe, overrides = _with_starting_weights(params, name)
+    with concerning(f"{paths.PARAMS}: experiments.{name}"):
+        check_length(params.settings(name), data)
+        from reprotrain.backends import backend_for
+        from reprotrain.engine.planning import make_plan
+
+        plan = make_plan(recipe, overrides, data).portable()
+        backend_for(plan).check()  # Refuse now, before DVC removes the earlier runs.
+    return plan
+
+
+def _other_variants(params: Params, name: str) -> list[str]:
+    """The other variants of an experiment's studies that have its data, and start from no run."""
+    studies = [study.experiments for study in params.studies.values() if name in study.experiments]
+    return [
+        variant
+        for variant in dict.fromkeys(variant for study in studies for variant in study)
+        if variant != name
+        and variant not in params.start_from
+        and params.experiment(variant).dataset == params.experiment(name).dataset
+    ]
+
+
+def _plan_early(params: Params, name: str, data: DataSummary) -> None:
+    """Plan a new or changed experiment. If it fails or warns, that is left to its own stage."""
+    with suppress(Exception), held_warnings() as warnings:
+        resolved, file = paths.ENTRIES / name, _early_plan_file(params, name, data)
+        if file.is_file() or (resolved.is_file() and params.has_entry(name, resolved.read_text())):
+            return
+        plan = _checked_plan(params, name, data)
+        if not warnings:
+            plan.save(file)
+
+
+def _early_plan_file(params: Params, name: str, data: DataSummary) -> Path:
+    return paths.EARLY_PLANS / f"{digest([params.entry_hash(name), data.model_dump()])}.json"
 
 
 def _with_starting_weights(params: Params, name: str) -> tuple[Recipe | None, Settings]:

@@ -29,6 +29,7 @@ def survey(params: Params) -> None:
     """Save the finished work that later stages may delete, and fingerprint code and sources."""
     for folder in (paths.REPORTS, *paths.OUTPUTS.glob("*"), *paths.STORE.glob("*")):
         remove_abandoned_partials(folder)
+    shutil.rmtree(paths.EARLY_PLANS, ignore_errors=True)  # The machine may have changed since.
     keep_finished_runs()
     for name in params.datasets:
         keep_earlier_data(name)
