@@ -23,7 +23,7 @@ from reprotrain.recipes.plan import Plan
 from reprotrain.report.claims import Claim, read_claims
 from reprotrain.report.exports.model_card import model_card, renewing_card
 from reprotrain.report.outcome import Outcome, finished_run
-from reprotrain.report.reproductions import VERDICT, recorded_outcome
+from reprotrain.report.reproductions.evidence import VERDICT, recorded_outcome
 from reprotrain.report.verdict import Verdict
 from reprotrain.runs.checkpoints import read_any_weights, read_details
 from reprotrain.runs.folder import WEIGHTS_SUFFIX, RunFolder

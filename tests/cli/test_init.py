@@ -25,7 +25,8 @@ def test_init_commits_its_own_files_and_overwrites_nothing(cli, monkeypatch):
 
 def test_the_wheel_carries_every_part_of_a_project():
     build = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["hatch"]["build"]
-    expected = {part: f"reprotrain/project_files/{part}" for part in TEMPLATE_PARTS}
+    parts = (*TEMPLATE_PARTS, "reports/reproductions")
+    expected = {part: f"reprotrain/project_files/{part}" for part in parts}
     assert build["targets"]["wheel"]["force-include"] == expected
 
 

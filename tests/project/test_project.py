@@ -1,6 +1,9 @@
 """`Project`, called from outside its folder. test_dag.py has `reproduce`, which needs real DVC."""
 
+import hashlib
 import json
+import re
+import shlex
 import shutil
 import sys
 from contextlib import chdir
@@ -12,12 +15,20 @@ import pytest
 import yaml
 
 import reprotrain
-from reprotrain.engine import loop
+from reprotrain.cli.main import main
+from reprotrain.engine import loop, planning
 from reprotrain.errors import InputError, RunError
 from reprotrain.project.project import Project
 from reprotrain.report.baselines import Baseline
-from tests.processes import run
-from tests.project.in_process import CLAIM_FILE, ENTRY, own_model_project, repro_in_process
+from tests.processes import ROOT, run
+from tests.project.in_process import (
+    CLAIM_FILE,
+    ENTRY,
+    RECIPE_FILE,
+    own_model_project,
+    repro_in_process,
+    run_script,
+)
 from tests.projects import append, write_params
 
 
@@ -85,6 +96,9 @@ def test_adding_and_removing_keep_the_users_comments(project):
     [
         (lambda p: Project(p.root / "source"), "is not a project's root"),
         (lambda p: p.add("tiny", name="first"), "already has an experiment 'first'"),
+        (lambda p: p.add("tiny", name="first", epochs=3, exist_ok=True), "epochs is 2.0, not 3"),
+        (lambda p: p.add("fashion_resnet8", name="first", exist_ok=True), "whose recipe is tiny"),
+        (lambda p: p.add("tiny", name="first", seeds=[-1], exist_ok=True), "seeds"),
         (lambda p: p.add("tiny", epoch=3), "unknown option 'epoch'"),
         (lambda p: p.add("tiny", data_dir="source", seeds=[]), "seeds"),
         (lambda p: p.remove("first", "frist"), "unknown experiment 'frist'"),
@@ -106,6 +120,104 @@ def test_the_record_outlives_the_outputs(project):
     shutil.rmtree("project/outputs")  # As in a clone.
     with pytest.raises(RunError, match="not run here, though reports/reproductions/first records"):
         project.check()
+
+
+def test_a_users_record_has_their_own_claims_and_no_shipped_one(project):
+    for kind in ("recipes", "claims"):
+        shutil.copy(ROOT / "configs" / kind / "papers.yml", project.root / "configs" / kind)
+    append(project.root / RECIPE_FILE, "wide: {extends: tiny}\n")
+    append(project.root / CLAIM_FILE, "wide: {value: 91, statistic: one run, source: my paper}\n")
+    page = project.record("first").table.read_text()
+    assert "| wide | val_acc 91 (published) | my paper | not run |" in page
+    assert "he_resnet20" not in page
+    assert "## Published claims" not in page
+
+
+def test_the_records_command_works_where_the_experiment_is_already(project):
+    update = project.record("first")
+    (command,) = re.findall(r"^reprotrain (add .*) && dvc repro$", update.table.read_text(), re.M)
+    before = (project.root / "params.yaml").read_text()
+    with chdir(project.root):
+        main(shlex.split(command))
+    assert (project.root / "params.yaml").read_text() == before
+
+    project.add("tiny", name="first", seeds=["1", "7"], epochs=2, exist_ok=True)
+    assert written(project)["experiments"]["first"]["seeds"] == [2, 1, 7]
+
+
+def test_an_entry_has_its_curve_and_the_checksum_of_its_weights(project):
+    update = project.record("first")
+    weights = (project.root / "outputs/runs/first/seed-1/weights.safetensors").read_bytes()
+    assert f"`{hashlib.sha256(weights).hexdigest()[:12]}`" in update.table.read_text()
+    assert "](first/curve.svg)" in update.table.read_text()
+    assert (update.entry / "curve.svg").read_text().startswith("<?xml")
+
+
+def test_a_rerun_is_compared_with_the_record(project):
+    entry = project.record("first").entry
+    assert "Beside" not in str(project.outcome("first"))  # These are the recorded runs themselves.
+    for made in ("outputs", ".dvc/tmp/in-process.json"):
+        shutil.move(project.root / made, Path(made).name)
+    with chdir(project.root):
+        printed = repro_in_process(report=True)
+    same = "Beside the record's first, on seeds 2, 1: the same weights, bit for bit."
+    assert same in printed
+    assert same in (project.root / "reports/report.md").read_text()
+
+    checksum = project.outcome("first").runs[1].record.weights_checksum
+    (record := entry / "seed-1/run.json").write_text(record.read_text().replace(checksum, "0" * 64))
+    stored = json.loads((entry / "verdict.json").read_text())
+    (entry / "verdict.json").write_text(json.dumps(stored | {"values": {"1": 10, "2": 20}}))
+    assert "here and 15.00 there. The weights of seed 1 differ" in str(project.outcome("first"))
+
+    (plan := entry / "plan.json").write_text(plan.read_text().replace("0.001", "0.002"))
+    assert "Beside" not in str(project.outcome("first"))  # Other maths is no rerun.
+
+
+def test_a_study_is_recorded_whole_or_not_at_all(project):
+    added = project.add_study("tiny", {"momentum": [0.9, 0.5]}, seeds=[1, 2], data_dir="source")
+    with pytest.raises(InputError, match="has no result to record"):
+        project.record(added.name)
+    assert not (project.root / "reports/reproductions").exists()
+    with chdir(project.root):
+        repro_in_process()
+    answer = project.study(added.name).answer
+    project.record(added.name)
+    project.remove(added.name)
+    page = project.record().table.read_text()
+    assert f"**{answer}**" in page
+    assert f"]({added.name}/seeds.svg)" in page
+    assert "Other recorded runs" not in page
+
+
+def test_one_resolve_stage_plans_a_study_as_each_would(project, monkeypatch):
+    values = {"label_smoothing": [0.1, 0.2, 0.3]}
+    first, *others = project.add_study("tiny", values, data_dir="source").experiments
+
+    def resolve(name):
+        assert run_script("stages/resolve.py", name)[1]
+        return Path("outputs/plans", name, "plan.json").read_text()
+
+    with chdir(project.root), monkeypatch.context() as patch:
+        run_script("stages/survey.py")
+        resolve(first)
+        patch.setattr(planning, "make_plan", None)
+        early = list(map(resolve, others))
+        patch.undo()
+        run_script("stages/survey.py")
+        assert list(map(resolve, others)) == early
+    assert [json.loads(plan)["options"]["label_smoothing"] for plan in early] == [0.2, 0.3]
+
+
+def test_a_variant_that_cannot_be_planned_fails_its_own_stage(project):
+    values = {"model": ["nets:small", "json:loads"]}
+    good, bad = project.add_study("tiny", values, data_dir="source").experiments
+    with chdir(project.root):
+        run_script("stages/survey.py")
+        assert run_script("stages/resolve.py", good)[1]
+        printed, succeeded = run_script("stages/resolve.py", bad)
+    assert not succeeded
+    assert f"experiments.{bad}" in printed
 
 
 def test_a_baseline_judges_later_runs_but_hides_no_claim(project):

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from reprotrain.report.claims import read_claims
-from reprotrain.report.reproductions import recorded_outcome
+from reprotrain.report.reproductions.evidence import recorded_outcome
 from tests.processes import ROOT
 
 RECORD = ROOT / "reports/reproductions"

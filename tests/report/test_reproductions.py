@@ -1,11 +1,19 @@
 import json
+import re
+import shlex
 import shutil
 
 import pytest
 
 from reprotrain import InputError
+from reprotrain.cli.flags import selection_from
+from reprotrain.cli.main import build_parsers
+from reprotrain.engine.planning import options_for
+from reprotrain.recipes.departures import option_departures
+from reprotrain.recipes.plan import Plan
 from reprotrain.report.claims import read_claims
-from reprotrain.report.reproductions import Costs, judge_again, record_page
+from reprotrain.report.reproductions.evidence import judge_again
+from reprotrain.report.reproductions.record_page import Costs, record_page
 from tests.processes import ROOT
 from tests.report.outcomes import edit
 from tests.sources import write_files
@@ -19,6 +27,30 @@ def test_the_committed_record_is_current_and_has_every_claim():
     assert page == (FOLDER / "README.md").read_text(), "run `reprotrain record`"
     assert all(name in page for name in claims)
     assert "unknown" not in page, "run `reprotrain record --costs`"
+
+
+def test_published_claims_come_first_and_apart():
+    page = record_page(FOLDER, claims := read_claims())
+    published, own = re.split("^## ", page, flags=re.M)[1:3]
+    origins = [
+        {claims[recipe].origin for recipe in re.findall(r"^\| \[(.*?)]", section, re.M)}
+        for section in (published, own)
+    ]
+    assert origins == [{"published"}, {"measured", "target"}]
+
+
+def test_each_command_on_the_page_selects_the_recorded_maths():
+    page = record_page(FOLDER, read_claims())
+    commands = re.findall(r"^### (\S+)\n(?:(?!^#).)*?^reprotrain add (.*?) &&", page, re.M | re.S)
+    assert len(commands) == page.count("```sh")
+    for name, command in commands:
+        plan = Plan.load(FOLDER / name / "plan.json")
+        if "+" not in plan.recipe:
+            arguments = build_parsers()[0].parse_args(["add", *shlex.split(command)])
+            options = options_for(selection_from(arguments).settings, plan.data)
+            assert not option_departures(plan.options, options), name
+            recorded = {run.name for run in (FOLDER / name).glob("seed-*")}
+            assert {f"seed-{seed}" for seed in arguments.seeds} == recorded
 
 
 def test_resnet50_costs_what_its_model_card_says():
@@ -35,7 +67,7 @@ def test_a_shortened_run_leaves_its_claim_untried(tmp_path):
     rows = [
         row for row in record_page(tmp_path, read_claims()).splitlines() if verdict["recipe"] in row
     ]
-    assert ["not run" in row for row in rows] == [True, False]
+    assert ["not run" in row for row in rows] == [False, True]
 
 
 @pytest.mark.parametrize("change", [{"origin": "baseline"}, {"band": [70, 87]}])
@@ -44,7 +76,7 @@ def test_a_verdict_on_another_claim_is_not_the_recipes(tmp_path, change):
     verdict["claim"] |= change
     write_files(tmp_path, {"other/verdict.json": json.dumps(verdict)})
     page = record_page(tmp_path, read_claims())
-    untried, other = (row for row in page.splitlines() if verdict["recipe"] in row)
+    other, untried = (row for row in page.splitlines() if verdict["recipe"] in row)
     assert "not run" in untried
     assert f"reproduced (provisional), against {verdict['claim']['band'][0]:g} to 87" in other
 
@@ -66,7 +98,8 @@ def test_the_record_is_judged_again_from_its_csvs(entry):
     edit(entry / "seed-0/validation.csv", "49.99968,90.27", "49.99968,89.01")
     edit(entry / "verdict.json", '"format_version": 2,', "")
     assert judge_again(entry.parent, read_claims()) == {"entry": ("reproduced", "inconclusive")}
-    assert "89.01 | **inconclusive** (provisional)" in record_page(entry.parent, read_claims())
+    page = record_page(entry.parent, read_claims())
+    assert re.search(r"\| 89\.01 \| .* \| 1 \| \*\*inconclusive\*\* \(provisional\)", page)
 
 
 def test_an_edited_recipe_in_the_record_is_found(entry):

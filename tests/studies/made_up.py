@@ -10,7 +10,7 @@ from reprotrain.project import paths
 from reprotrain.project.params import read_params
 from reprotrain.project.scaffold import create_project
 from reprotrain.report.claims import read_claims
-from reprotrain.report.reproductions import recorded_outcome
+from reprotrain.report.reproductions.evidence import recorded_outcome
 from reprotrain.runs.folder import RunFolder
 from tests.processes import ROOT
 from tests.projects import write_params

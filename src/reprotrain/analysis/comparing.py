@@ -11,7 +11,7 @@ from reprotrain.project import paths
 from reprotrain.project.project import Project
 from reprotrain.report.claims import read_claims
 from reprotrain.report.outcome import FinishedRun, Outcome, finished_run
-from reprotrain.report.reproductions import VERDICT
+from reprotrain.report.reproductions.evidence import VERDICT
 from reprotrain.report.studies.comparison import (
     STARTING_WEIGHTS,
     Comparison,

@@ -73,6 +73,9 @@ def build_parsers() -> tuple[Parser, dict[str, Parser]]:
     add.add_argument(
         "--start-from", metavar="EXPERIMENT", help="Lay RECIPE over this one, from its weights"
     )
+    add.add_argument(
+        "--exist-ok", action="store_true", help="If params.yaml has it, only add missing seeds"
+    )
     study = add.add_argument_group("a study")
     study.add_argument(
         "--vary", action="append", metavar="KEY=A,B,C", help="Try these values; repeat for a grid"
@@ -145,7 +148,7 @@ def build_parsers() -> tuple[Parser, dict[str, Parser]]:
 
     record = command("record", "Copy an experiment's evidence to reports/reproductions/")
     record.add_argument(
-        "experiment", nargs="?", metavar="EXPERIMENT", help="[only renew the table]"
+        "experiment", nargs="?", metavar="EXPERIMENT", help="Or a study [only renew the page]"
     )
     record.add_argument("--costs", action="store_true", help="Count each claim's operations anew")
 

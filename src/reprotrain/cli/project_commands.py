@@ -52,6 +52,7 @@ def add(arguments: Namespace) -> None:
         name=arguments.name,
         seeds=arguments.seeds,
         start_from=arguments.start_from,
+        exist_ok=vars(arguments).get("exist_ok", False),
         **checked_options(arguments),
     )
     print(added)
@@ -98,5 +99,5 @@ def accept(arguments: Namespace) -> None:
 
 
 def record(arguments: Namespace) -> None:
-    """Copy an experiment's evidence into the record, and renew the record's table."""
+    """Copy an experiment's or a study's evidence into the record, and renew the record's page."""
     print(Project().record(arguments.experiment, arguments.costs))

@@ -29,8 +29,10 @@ from reprotrain.project.params import (
     read_params,
 )
 from reprotrain.project.paths import DVC_LOCK, PARAMS
-from reprotrain.recipes.departures import Departure
+from reprotrain.recipes.departures import Departure, as_written
+from reprotrain.recipes.options import OPTION_INFO
 from reprotrain.recipes.plan import DataSummary
+from reprotrain.recipes.schema.fields import Effect
 from reprotrain.recipes.settings import Settings, check_settings, overlay
 from reprotrain.selection import Selection
 
@@ -50,12 +52,20 @@ class AddedExperiment(NamedTuple):
         return "\n".join(lines)
 
 
+class KeptExperiment(AddedExperiment):
+    """An experiment that was asked for, and that params.yaml had already."""
+
+    def __str__(self) -> str:
+        return f"{PARAMS} has {self.name} already. `dvc repro` trains what is missing of it."
+
+
 def add_from_recipe(
     recipe: str,
     options: Mapping[str, Any],
     name: str | None = None,
     seeds: Iterable[int] | None = None,
     start_from: str | None = None,
+    exist_ok: bool = False,
 ) -> AddedExperiment:
     """Check that a recipe with these options can be planned, and write it into params.yaml.
 
@@ -63,8 +73,13 @@ def add_from_recipe(
     """
     params, origin = read_params(), f"adding {recipe}"
     name = name or as_name(f"{start_from}-{recipe}" if start_from else recipe)
+    settings = check_settings(options, origin)
+    selection = selection_for(params, recipe, settings, start_from)
+    if exist_ok and name in params.experiments:
+        _require_same_experiment(params, name, selection, settings, start_from)
+        _add_seeds(params, name, seeds or (), origin)
+        return KeptExperiment(name, ())
     _require_free_name(params, name)  # Before the slow part.
-    selection = selection_for(params, recipe, check_settings(options, origin), start_from)
     data = describe(request := selection.data_request)
     experiment = entry_for(params, selection, data, seeds, start_from, origin)
     if start_from:  # Its weights do not exist yet.
@@ -75,6 +90,36 @@ def add_from_recipe(
     add_experiment(name, experiment, request.model_copy(update={"dataset": data.name}), start_from)
     departures = (d for d in found if not (start_from and d.option == "init_path"))
     return AddedExperiment(name, tuple(departures))
+
+
+def _require_same_experiment(
+    params: Params, name: str, wanted: Selection, stated: Settings, start_from: str | None
+) -> None:
+    """Raise an `InputError` unless an experiment has the wanted maths, and all that was stated."""
+    entry = params.experiment(name)
+    present = params.settings(name) | params.datasets[entry.dataset].model_dump(exclude_none=True)
+    maths = (k for k, info in OPTION_INFO.items() if info.effect in (Effect.MATHS, Effect.ROUNDING))
+    keys = [*stated, *(key for key in maths if key not in DataRequest.model_fields)]
+    pairs = {key: (present.get(key), wanted.settings.get(key)) for key in keys if key != "seed"}
+    origins = {
+        "recipe": (entry.recipe, wanted.recipe and wanted.recipe.name),
+        "start_from": (params.start_from.get(name), start_from),
+    }
+    for key, (theirs, ours) in (origins | pairs).items():
+        if as_written(theirs) != as_written(ours):
+            raise InputError(
+                f"{PARAMS} already has another experiment {name!r}, whose {key} is "
+                f"{as_written(theirs)}, not {as_written(ours)}; give this one another name"
+            )
+
+
+def _add_seeds(params: Params, name: str, seeds: Iterable[int], origin: str) -> None:
+    entry = params.experiment(name)
+    asked = Experiment.parse({"dataset": entry.dataset, "seeds": [*seeds] or entry.seeds}, origin)
+    if (wanted := tuple(dict.fromkeys([*entry.seeds, *asked.seeds]))) != entry.seeds:
+        Experiment.parse({"dataset": entry.dataset, "seeds": wanted}, origin)  # There is a limit.
+        with _edited(PARAMS) as document:
+            document["experiments"][name]["seeds"] = _inline(wanted)
 
 
 def selection_for(

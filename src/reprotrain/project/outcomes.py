@@ -1,11 +1,11 @@
 """The outcomes of a project's experiments: judging, accepting and recording them."""
 
-import shutil
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from reprotrain.base.atomic import replacing_folder, write_file
+from reprotrain.base.atomic import write_file
 from reprotrain.data.store.reader import Store
 from reprotrain.errors import InputError, RunError
 from reprotrain.own_code import is_source_of
@@ -16,8 +16,8 @@ from reprotrain.recipes.plan import Plan
 from reprotrain.report.baselines import Baseline
 from reprotrain.report.claims import read_claims
 from reprotrain.report.outcome import Outcome, finished_run
-from reprotrain.report.reproductions import VERDICT
-from reprotrain.report.tables import verdict_json
+from reprotrain.report.reproductions.evidence import write_entry
+from reprotrain.report.reproductions.reruns import beside_the_record
 from reprotrain.report.verdict import Verdict
 from reprotrain.runs.folder import RunFolder
 from reprotrain.runs.scores import VALIDATION_CSV
@@ -26,7 +26,8 @@ from reprotrain.runs.scores import VALIDATION_CSV
 def project_outcome(params: Params, name: str) -> Outcome:
     """Return an experiment's results, judged by its recipe's claim or else by its baseline."""
     outcome, baseline = _against_its_recipe(params, name), paths.baseline_file(name)
-    return Baseline.load(baseline).applied_to(outcome) if baseline.is_file() else outcome
+    outcome = Baseline.load(baseline).applied_to(outcome) if baseline.is_file() else outcome
+    return replace(outcome, rerun_note=beside_the_record(outcome, paths.REPRODUCTIONS))
 
 
 def require_reproduced(outcomes: Iterable[Outcome], variants: Collection[str] = ()) -> None:
@@ -124,27 +125,19 @@ def change_since_resolving(params: Params, name: str) -> str | None:
 
 def record_reproduction(params: Params, name: str) -> Path:
     """Copy an experiment's evidence to where Git keeps it and `dvc repro` does not write."""
-    outcome = project_outcome(params, name)
-    if not outcome.finished:
-        raise InputError(
-            f"experiment {name} has no result to record. {outcome.judgement.reason} "
-            "Run `dvc repro` first"
-        )
-    destination = paths.REPRODUCTIONS / name
-    with replacing_folder(destination) as folder:
-        shutil.copyfile(paths.plan_file(name), folder / "plan.json")
-        write_file(folder / VERDICT, verdict_json(outcome))
-        for run in outcome.runs:
-            (seed_folder := folder / run.folder.path.name).mkdir()
-            validation = paths.validation_folder(name, run.record.seed) / VALIDATION_CSV
-            if params.experiment(name).independent_seeds:
-                shutil.copyfile(run.folder.plan_file, seed_folder / run.folder.plan_file.name)
-            for file in (
-                run.folder.record_file,
-                run.folder.training_csv,
-                run.folder.probes_file,
-                validation,
-            ):
-                if file.exists():
-                    shutil.copyfile(file, seed_folder / file.name)
-    return destination
+    return record_experiments([project_outcome(params, name)])[0]
+
+
+def record_experiments(outcomes: Sequence[Outcome]) -> list[Path]:
+    """Record all of these experiments, or none if one has no result, and return their folders."""
+    for outcome in outcomes:
+        if not outcome.finished:
+            raise InputError(
+                f"experiment {outcome.name} has no result to record. {outcome.judgement.reason} "
+                "Run `dvc repro` first"
+            )
+    entries = [paths.REPRODUCTIONS / outcome.name for outcome in outcomes]
+    for entry, outcome in zip(entries, outcomes, strict=True):
+        csvs = {s: paths.validation_folder(outcome.name, s) / VALIDATION_CSV for s in outcome.seeds}
+        write_entry(entry, outcome, paths.plan_file(outcome.name), csvs)
+    return entries

@@ -28,6 +28,7 @@ from reprotrain.project.outcomes import (
 from reprotrain.project.params import Params, read_params
 from reprotrain.project.scaffold import Upgrade, create_project, upgrade_project
 from reprotrain.project.studies.draft import StudyDraft, draft_study
+from reprotrain.project.studies.recording import record_study
 from reprotrain.project.studies.study_results import (
     compare_experiments,
     project_study,
@@ -36,9 +37,11 @@ from reprotrain.project.studies.study_results import (
 from reprotrain.project.studies.winner import AddedWinner, add_winner
 from reprotrain.recipes.catalogue import Catalogue
 from reprotrain.recipes.settings import plain_values
+from reprotrain.report.bindings import BINDINGS_FILE, binding_of
 from reprotrain.report.claims import read_claims
 from reprotrain.report.outcome import Outcome
-from reprotrain.report.reproductions import Costs, judge_again, write_record
+from reprotrain.report.reproductions.evidence import judge_again
+from reprotrain.report.reproductions.record_page import Costs, write_record
 from reprotrain.report.studies.comparison import Comparison
 from reprotrain.report.studies.study import Study
 from reprotrain.report.tables import summary_csv
@@ -50,7 +53,7 @@ from reprotrain.runs.folder import RunFolder
 class RecordUpdate:
     """What `Project.record` wrote. `str()` says it in a line or a few."""
 
-    # The experiment's folder in reports/reproductions/, if an experiment was named.
+    # The folder in reports/reproductions/ of the experiment or study, if one was named.
     entry: Path | None
     # The page with the table of claims.
     table: Path
@@ -116,6 +119,7 @@ class Project:
         name: str | None = None,
         seeds: Iterable[int] | None = None,
         start_from: str | None = None,
+        exist_ok: bool = False,
         **options: Any,
     ) -> AddedExperiment:
         """Write an experiment into params.yaml, and return its name and departures from `recipe`.
@@ -126,13 +130,16 @@ class Project:
             seeds: One run is trained for each; by default only seed 0.
             start_from: An experiment from whose weights this one starts. This one inherits its
                 recipe, overrides and data, and lays `recipe` and `options` over them.
+            exist_ok: Whether to keep an experiment of this name that has the same maths, and give
+                it the seeds that it lacks. Otherwise a name that is taken is an error.
             **options: Options that replace the recipe's, or that choose the data.
 
         Example:
             >>> name, departures = project.add("fashion_resnet8", seeds=[1, 2, 3], epochs=6)
         """
         with working_in(self.root):
-            return add_from_recipe(recipe, plain_values(options), name, seeds, start_from)
+            settings = plain_values(options)
+            return add_from_recipe(recipe, settings, name, seeds, start_from, exist_ok=exist_ok)
 
     def add_study(
         self,
@@ -296,19 +303,23 @@ class Project:
             return self.root / accept_baseline(read_params(), name)
 
     def record(self, name: str | None = None, costs: bool = False) -> RecordUpdate:
-        """Copy an experiment's evidence to reports/reproductions/, and renew the table there.
+        """Copy an experiment or a study to reports/reproductions/, and renew the page there.
 
         Args:
-            name: The experiment. Without one, the entries that are there are only judged again.
+            name: The experiment or study. Without one, the entries there are only judged again.
             costs: Whether to count each claim's operations anew, which loads TensorFlow.
         """
         with working_in(self.root):
-            params, claims = read_params(), read_claims()
-            entry = self.root / record_reproduction(params, name) if name else None
+            params, claims, entry = read_params(), read_claims(), None
+            if name in params.studies:
+                entry = self.root / record_study(self.study(name), params.study(name))
+            elif name:
+                entry = self.root / record_reproduction(params, name)
             changed_verdicts = judge_again(paths.REPRODUCTIONS, claims)
+            own = [n for n, c in claims.items() if _ships_claims() or not binding_of(n, c.source)]
             if costs:
-                _count_costs(claims)
-            table = self.root / write_record(paths.REPRODUCTIONS, claims)
+                _count_costs(own)
+            table = self.root / write_record(paths.REPRODUCTIONS, claims, own)
         return RecordUpdate(entry, table, changed_verdicts)
 
     def _judged(self, params: Params, name: str) -> Outcome:
@@ -318,6 +329,11 @@ class Project:
         outcome = replace(outcome, runs=tuple(runs))
         _ = outcome.departures, outcome.judgement  # These read the project's recipes, once.
         return outcome
+
+
+def _ships_claims() -> bool:
+    """Whether this project is reprotrain's own checkout, whose claims are the shipped ones."""
+    return Path("src/reprotrain/report", BINDINGS_FILE.name).is_file()
 
 
 def _count_costs(recipes: Iterable[str]) -> None:

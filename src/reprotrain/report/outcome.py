@@ -88,6 +88,8 @@ class Outcome:
     recorded_leakage: int = 0
     # Its prepared data, where a project has that.
     data_folder: Path | None = None
+    # How its runs compare with those of the record that they repeat.
+    rerun_note: str | None = None
 
     def __post_init__(self) -> None:
         # A claim with figures for several epochs is judged at the last one that the runs reach.
@@ -322,7 +324,7 @@ class Outcome:
             parts.append(f"Measured {self.metric} {measured.mean:.2f} ({bounds}{seeds}){size}.")
         if self.claim:
             parts.append(f"Claim: {self.claim}.")
-        return " ".join([*parts, self.judgement.reason, self.basis]).rstrip()
+        return " ".join(filter(None, [*parts, self.judgement.reason, self.basis, self.rerun_note]))
 
     @property
     def _claimed_weights(self) -> str:

@@ -1,23 +1,20 @@
-"""The record of reproductions: the runs kept in reports/reproductions, and its table of claims."""
+"""An entry of the record: a folder with an experiment's plan, CSVs, checksums and verdict."""
 
 import csv
 import json
+import shutil
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import pairwise
 from pathlib import Path
-from statistics import fmean
-from typing import Any, ClassVar
+from typing import Any
 
-from reprotrain.base.atomic import write_file
-from reprotrain.base.documents import StoredRecord, check_format_version
-from reprotrain.base.formatting import rough_duration
+from reprotrain.base.atomic import replacing_folder, write_file
+from reprotrain.base.documents import check_format_version
 from reprotrain.errors import InputError
 from reprotrain.recipes.plan import Plan
 from reprotrain.report.baselines import upgraded_baseline
 from reprotrain.report.claims import Claim
 from reprotrain.report.outcome import FinishedRun, Outcome
-from reprotrain.report.render import render
 from reprotrain.report.tables import VERDICT_FORMAT, verdict_json
 from reprotrain.report.verdict import Verdict
 from reprotrain.runs.folder import RunFolder
@@ -25,56 +22,33 @@ from reprotrain.runs.run_json import RunRecord
 from reprotrain.runs.scores import VALIDATION_CSV, Score, Scores
 
 VERDICT = "verdict.json"
-# About what two CPU cores reach on ResNet-20.
-_FLOPS_PER_SECOND = 1e11
+PLAN = "plan.json"
 # Claims that agree in these are one claim, however much more one of them says.
 _FIGURE = {"metric", "lower_is_better", "value", "band", "floor", "deviation", "margin"}
 _IDENTITY = _FIGURE | {"weights", "epoch", "origin"}
 
 
-class Costs(StoredRecord):
-    """The content of costs.json: the floating-point operations in a run of each claimed recipe."""
-
-    FILE: ClassVar[str] = "costs.json"
-    flops: dict[str, float]
-
-
-def record_page(folder: Path, claims: Mapping[str, Claim]) -> str:
-    """The Markdown page that lists each of `claims` beside the verdicts recorded in `folder`."""
-    runs = {path.parent.name: _read(path) for path in sorted(folder.glob(f"[!.]*/{VERDICT}"))}
-    for run in runs.values():
-        run["time"], run["commands"] = rough_duration(run["training_seconds"]), _commands(run)
-        run["measured"] = fmean(run["values"].values()) if run["values"] else None  # Unrounded.
-        run["other_claim"] = _other_claim(run, claims)
-        run["epoch"] = (run.get("claim") or {}).get("epoch")
-        run["leakage"] = run.get("leaked_images")
-        run["marks"] = ", ".join(filter(run.get, ("suspicious", "provisional", "leakage")))
-    # A shortened run is no attempt at its recipe's claim.
-    attempts = {
-        name: run
-        for name, run in runs.items()
-        if not run["other_claim"] and run["verdict"] not in ("not comparable", "no claim")
-    }
-    flops = Costs.load(folder / Costs.FILE).flops if (folder / Costs.FILE).is_file() else {}
-    costs = {
-        name: f"{n:.1e} FLOP, {rough_duration(n / _FLOPS_PER_SECOND)}" for name, n in flops.items()
-    }
-    tried = {run["recipe"] for run in attempts.values()}
-    return render(
-        "record.md",
-        claims=claims,
-        attempts=attempts,
-        untried=[name for name in claims if name not in tried],
-        others={name: run for name, run in runs.items() if name not in attempts},
-        costs=costs,
-        gigaflops=round(_FLOPS_PER_SECOND / 1e9),
-    )
+def write_entry(
+    entry: Path, outcome: Outcome, plan_file: Path, validation_csvs: Mapping[int, Path]
+) -> None:
+    """Replace the folder `entry` with a finished outcome's evidence. Weights are not copied."""
+    assert outcome.plan
+    with replacing_folder(entry) as folder:
+        shutil.copyfile(plan_file, folder / PLAN)
+        write_file(folder / VERDICT, verdict_json(outcome))
+        for run in outcome.runs:
+            source = run.folder
+            files = [source.record_file, source.training_csv, source.probes_file]
+            if source.plan().init_hash != outcome.plan.init_hash:
+                files.append(source.plan_file)
+            (seed_folder := folder / source.path.name).mkdir()
+            for file in filter(Path.exists, [*files, validation_csvs[run.record.seed]]):
+                shutil.copyfile(file, seed_folder / file.name)
 
 
-def write_record(folder: Path, claims: Mapping[str, Claim]) -> Path:
-    """Write the page of the record in `folder` as its README.md, and return that file."""
-    write_file(page := folder / "README.md", record_page(folder, claims))
-    return page
+def stored_verdicts(folder: Path) -> dict[Path, dict[str, Any]]:
+    """The content of each entry's verdict.json, by the entry's folder, in the order of names."""
+    return {path.parent: _read(path) for path in sorted(folder.glob(f"[!.]*/{VERDICT}"))}
 
 
 def judge_again(folder: Path, claims: Mapping[str, Claim]) -> dict[str, tuple[str, str]]:
@@ -83,13 +57,13 @@ def judge_again(folder: Path, claims: Mapping[str, Claim]) -> dict[str, tuple[st
     Returns the earlier and the new verdict of each entry whose verdict changed.
     """
     changed = {}
-    for path in sorted(folder.glob(f"[!.]*/{VERDICT}")):
-        earlier, outcome = _read(path)["verdict"], recorded_outcome(path.parent, claims)
+    for entry, stored in stored_verdicts(folder).items():
+        outcome = recorded_outcome(entry, claims)
         if outcome.recorded_difference:
             continue
-        write_file(path, verdict_json(outcome))
-        if outcome.verdict != earlier:
-            changed[path.parent.name] = earlier, str(outcome.verdict)
+        write_file(entry / VERDICT, verdict_json(outcome))
+        if outcome.verdict != stored["verdict"]:
+            changed[entry.name] = stored["verdict"], str(outcome.verdict)
     return changed
 
 
@@ -98,8 +72,8 @@ def recorded_outcome(entry: Path, claims: Mapping[str, Claim]) -> Outcome:
 
     Where `claims` still has that figure, what it says of it today is taken.
     """
-    stored, plan = _read(entry / VERDICT), Plan.load(entry / "plan.json")
-    claim = (_other_claim(stored, claims) or claims[stored["recipe"]]) if stored["claim"] else None
+    stored, plan = _read(entry / VERDICT), Plan.load(entry / PLAN)
+    claim = (other_claim(stored, claims) or claims[stored["recipe"]]) if stored["claim"] else None
     if claim and claim.origin == "baseline":
         accepted = tuple(d.model_copy(update={"comparable": True}) for d in plan.deviations)
         claim, plan = upgraded_baseline(claim), plan.model_copy(update={"deviations": accepted})
@@ -156,24 +130,12 @@ def _read(path: Path) -> dict[str, Any]:
     return content
 
 
-def _other_claim(run: Mapping[str, Any], claims: Mapping[str, Claim]) -> Claim | None:
-    """The claim that an entry was judged by, if it is a baseline or has changed since."""
-    if not run.get("claim"):
+def other_claim(stored: Mapping[str, Any], claims: Mapping[str, Claim]) -> Claim | None:
+    """The claim that a stored verdict is on, if it is a baseline or has changed since."""
+    if not stored.get("claim"):
         return None
-    judged, current = Claim(**run["claim"]), claims.get(run["recipe"])
+    judged, current = Claim(**stored["claim"]), claims.get(stored["recipe"])
     current = current and current.at(judged.epoch)
     if current and judged.model_dump(include=_IDENTITY) == current.model_dump(include=_IDENTITY):
         return None
     return judged
-
-
-def _commands(run: Mapping[str, Any]) -> str:
-    """The commands that repeat an entry. In a curriculum `a+b`, `b` starts from `a`."""
-    steps, seeds = (run["recipe"] or "").split("+"), " ".join(run["values"])
-    starts = ["", *(f" --name {b} --start-from {a}" for a, b in pairwise(steps))]
-    if epoch := (run.get("claim") or {}).get("epoch"):
-        seeds += f" --epochs {epoch}"
-    added = (
-        f"reprotrain add {s}{start} --seeds {seeds}" for s, start in zip(steps, starts, strict=True)
-    )
-    return " && ".join([*added, "dvc repro"])
