@@ -17,7 +17,7 @@ from reprotrain.errors import InputError
 from reprotrain.recipes.counts import checkpoint_iterations
 from reprotrain.recipes.plan import Plan
 from reprotrain.runs.averages import Averages
-from reprotrain.runs.checkpoints import validated_checkpoints
+from reprotrain.runs.checkpoints import Checkpoint, validated_checkpoints
 from reprotrain.runs.folder import RunFolder
 
 logger = logging.getLogger(__name__)
@@ -98,7 +98,8 @@ def has_checkpoints_for(run: RunFolder, plan: Plan) -> bool:
             return False
     wanted = [checkpoint.name for checkpoint in validated_checkpoints(plan)]
     kept = plan.options.keep_ckpts
-    scored = wanted[: -kept - len(averages)] if kept else []
+    pruned = checkpoint_iterations(plan.counts)[:-kept] if kept else []
+    scored = {Checkpoint.at(iteration).name for iteration in pruned}
     return all(
         run.checkpoint(name).is_file() or (name in scored and run.pruned_score(name).is_file())
         for name in wanted
