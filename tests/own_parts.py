@@ -20,6 +20,11 @@ def noise(image, key, deviation=1.0):
     return image + deviation * tf.random.stateless_normal(tf.shape(image), key)
 
 
+def halved_in_python(image):
+    halved = tf.numpy_function(lambda x: x / 2, [image], tf.float32, stateful=False)
+    return tf.ensure_shape(halved, image.shape)
+
+
 def squared(logits, targets, weight: float = 1):
     return weight * tf.reduce_sum(tf.square(tf.nn.softmax(logits) - targets), 1)
 
