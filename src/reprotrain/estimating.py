@@ -138,16 +138,19 @@ def estimate(
         if not updates and store.manifest.summary.match == "generated":
             forward = _forward_seconds(evaluator, weights, backend.program, store)
         validation = _validation_seconds(evaluator, weights, plan, store, forward)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
-    )
     return RunEstimate(
         timed_updates=updates,
         starting_seconds=round(starting, 1),
         training_seconds=round(per_sample * plan.global_batch_size * plan.counts.iterations, 1),
         validation_seconds=round(validation, 1),
-        peak_bytes=peak * (group.size if group else 1),
+        peak_bytes=_peak_bytes() * (group.size if group else 1),
     )
+
+
+def _peak_bytes() -> int:
+    """The most memory that this process has held. macOS counts it in bytes, and Linux in KiB."""
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
 def _forward_seconds(

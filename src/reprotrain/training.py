@@ -88,8 +88,7 @@ def train(
         kept = _layout_to_keep(plan, folder) if earlier else None
         if kept != expected:
             backend = backend_for(plan, group, kept)
-        shards = tuple(shard.pieces for shard in kept.shards) if kept else None
-        with backend.started(seed, shards) as executor:
+        with backend.started(seed, kept.shard_pieces if kept else None) as executor:
             layout, identity = backend.summary(), plan.identity(seed)
             record = RunRecord(identity=identity, seed=seed, layout=layout, provenance=provenance)
             if earlier:

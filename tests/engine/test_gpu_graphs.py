@@ -80,7 +80,7 @@ def test_every_op_of_both_programs_has_a_gpu_kernel(compiled):
     tf.function(tf.negative, jit_compile=True)(1.0)  # XLA registers its kernels when first used.
     assert without_kernel(nodes, "XLA_GPU_JIT") == set()
     # A pipeline on GPUs runs the same graph without XLA.
-    traced = layout.shards[0].segments[0].traced
+    traced = layout.first_graph
     assert without_kernel(traced.graph.as_graph_def().node, "GPU") == set()
 
 
@@ -113,7 +113,7 @@ def test_three_updates_wait_for_the_device_at_most_once_each(compiled, monkeypat
 @pytest.mark.slow
 def test_a_gpu_gets_native_grouped_convolutions_and_no_padded_batch():
     program = program_of("cifar10_resnext29_10_epochs", {"micro_batch_size": 1})
-    traced = chosen_layout(program, GPU, executor="pipeline").shards[0].segments[0].traced
+    traced = chosen_layout(program, GPU, executor="pipeline").first_graph
     convolutions = [op for op in traced.graph.get_operations() if op.type == "Conv2D"]
     assert len(convolutions) == sum(len(weight.shape) == 4 for weight in program.model.weights)
     assert {op.inputs[0].shape[0] for op in convolutions} == {1}

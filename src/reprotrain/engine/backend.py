@@ -111,13 +111,12 @@ class LocalBackend:
             remarks.append(f"It cannot train here: {problem}.")
         if len(layout.shards) > 1 and not options.stated_splits:
             remarks.append("These splits are estimated. A run times the pieces and may move them.")
-        advice = idle_gpu_advice(layout)
         return BackendDescription(
             replicas=options.workers,
-            devices=options.workers * len({shard.device for shard in layout.shards}),
+            devices=options.workers * layout.devices_used,
             facts={"memory_bytes": needed, "problem": problem},
             remarks=remarks,
-            advice=advice,
+            advice=idle_gpu_advice(layout),
         )
 
     def check(self) -> None:

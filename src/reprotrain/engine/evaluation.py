@@ -18,7 +18,7 @@ from reprotrain.models.piece import Tensors, run_pieces
 from reprotrain.optim.precision import choose_precision
 from reprotrain.recipes.plan import Plan
 from reprotrain.runs.checkpoints import Checkpoint, read_weights, validated_checkpoints
-from reprotrain.runs.early_scores import EarlyScores
+from reprotrain.runs.early_scores import EarlyScores, known_score
 from reprotrain.runs.events import Listener, emit
 from reprotrain.runs.folder import RunFolder
 from reprotrain.runs.listeners import print_event
@@ -136,9 +136,7 @@ def validate(
     evaluator = cache(lambda: Evaluator(Program.build(plan.options, plan.data), plan, store, group))
     rows = []
     for checkpoint in checkpoints:
-        pruned = folder.pruned_score(checkpoint.name)
-        known = early.of(checkpoint.name) if early else None
-        known = Score.load(pruned) if pruned.is_file() else known
+        known = known_score(folder, checkpoint.name, early)
         rows.append(known or evaluator().score(folder, checkpoint))
         if checkpoint.name not in told:
             emit(rows[-1].event().model_copy(update={"seed": record.seed}), listeners)

@@ -234,7 +234,7 @@ class FirstUpdates:
 
     def _shards(self) -> PieceGroups | None:
         """The run's own splits, if they still fit, since others would round differently."""
-        shards = tuple(shard.pieces for shard in self._record.layout.shards)
+        shards = self._record.layout.shard_pieces
         pieces = [name for shard in shards for name in shard]
         fits = pieces == self._backend.program.piece_names and len(shards) == len(self._plan.shards)
         return shards if fits else None

@@ -48,8 +48,7 @@ def make_plan(
     `download`, pretrained weights go unchecked, and the plan is only fit to be shown.
     """
     settings = _with_checked_parts(overlay(recipe.settings if recipe else {}, overrides))
-    chooses = settings.get("device") != "ipu" and "executor" not in settings
-    if chooses and _asks_for_pipeline(overrides):
+    if _implies_pipeline(settings, overrides):
         settings = settings | {"executor": "pipeline"}
     options = options_for(settings, data)
     counts = derive_counts(options, epoch_samples(options, data.train_samples))
@@ -166,8 +165,13 @@ def _moving_statistics(program: Program) -> list[Weight]:
     ]
 
 
-def _asks_for_pipeline(overrides: Settings) -> bool:
-    """Whether the user shapes a pipeline. A recipe's own is for the machine it was written on."""
+def _implies_pipeline(settings: Settings, overrides: Settings) -> bool:
+    """Whether the user shapes a pipeline, and leaves the executor open.
+
+    A recipe's own pipeline is for the machine that it was written on, and so implies nothing.
+    """
+    if "executor" in settings or settings.get("device") == "ipu":  # IPUs take no such option.
+        return False
     shaping = ("pipeline", "pipeline_splits", "pipeline_schedule", "enable_recomputation")
     return overrides.get("shards", 1) > 1 or any(overrides.get(key) for key in shaping)
 

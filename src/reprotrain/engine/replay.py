@@ -127,11 +127,8 @@ class _Checks:
     def across_the_run(self) -> None:
         """Check the update rule and the model's input, at the updates where they were stored."""
         for update, stored in self._probes.update_rule.items():
-            what, replayed = (
-                f"the rule's steps at update {update:,}",
-                self._prober.update_rule(update),
-            )
-            _compare(what, stored, replayed, FLOAT32_ON_CPU.relative)
+            what = f"the rule's steps at update {update:,}"
+            _compare(what, stored, self._prober.update_rule(update), FLOAT32_ON_CPU.relative)
         self._note("the update rule across the run", bool(self._probes.update_rule))
         for update, tensors in self._probes.inputs.items():
             # New code may add or drop a tensor. If that matters, the first updates show it.

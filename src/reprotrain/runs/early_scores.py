@@ -68,9 +68,15 @@ class EarlyScores:
         """The finished run's validation result, or None if any weights remain to be scored."""
         rows = []
         for name, _ in validated_checkpoints(self._plan):
-            pruned = self._folder.pruned_score(name)
-            if not (score := Score.load(pruned) if pruned.is_file() else self.of(name)):
+            if not (score := known_score(self._folder, name, self)):
                 return None
             rows.append(score)
         record = self._folder.record()
         return Scores.collect(record.identity, rows, record.weights_checksum)
+
+
+def known_score(folder: RunFolder, name: str, early: EarlyScores | None) -> Score | None:
+    """The score that was saved when the weights `name` were pruned, or else their early one."""
+    if (pruned := folder.pruned_score(name)).is_file():
+        return Score.load(pruned)
+    return early.of(name) if early else None

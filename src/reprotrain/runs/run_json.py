@@ -142,6 +142,11 @@ class LayoutSummary(Record):
         return self.shards[0].device.partition(":")[0]
 
     @property
+    def shard_pieces(self) -> tuple[tuple[str, ...], ...]:
+        """The names of each shard's pieces."""
+        return tuple(shard.pieces for shard in self.shards)
+
+    @property
     def executor_text(self) -> str:
         """How its updates run, as a phrase: `2 streams, 4 micro-batches fused`."""
         if self.executor == "pipeline":

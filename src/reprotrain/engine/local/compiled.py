@@ -32,7 +32,7 @@ class Compiled(LocalExecutor):
         self, layout: Layout, devices: Sequence[str], seed: int, group: WorkerGroup | None = None
     ) -> None:
         super().__init__(layout, devices, seed, group)
-        self._traced, self._device = layout.shards[0].segments[0].traced, devices[0]
+        self._traced, self._device = layout.first_graph, devices[0]
         self._windows = Windows(self._traced, self._program, self._device)
         scalar, totals = tf.TensorSpec(()), tf.TensorSpec((len(self._traced.metrics),))
         with tf.device(self._device):

@@ -1,10 +1,11 @@
 """The whole model's forward and backward pass on one device batch, as a pure function."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import tensorflow as tf
 
+from reprotrain.engine.local.flat_functions import TensorList
 from reprotrain.engine.local.variables import TrainingVariables
 from reprotrain.engine.traced_pieces import TracedPieces
 from reprotrain.models.piece import Tensors
@@ -42,11 +43,14 @@ def batch_terms(
     )
 
 
-def fused_inputs(traced: TracedPieces, flat: Sequence[tf.Tensor]) -> Tensors:
-    """Micro-batches joined into the inputs of `traced`, by their names in its graph.
+def next_micro_batches(traced: TracedPieces, stream: Iterator[Tensors], fused: int) -> TensorList:
+    """The next `fused` micro-batches in one flat list, each in the order of `traced`'s inputs."""
+    batches = [next(stream) for _ in range(fused)]
+    return [batch[name] for batch in batches for name in traced.inputs]
 
-    `flat` has one micro-batch after another, each with its tensors in the order of those inputs.
-    """
+
+def fused_inputs(traced: TracedPieces, flat: Sequence[tf.Tensor]) -> Tensors:
+    """What `next_micro_batches` gave, joined into the inputs of `traced`, by their graph names."""
     count = len(traced.inputs)
     return {
         placeholder.name: tf.concat(list(flat[index::count]), 0)
@@ -55,9 +59,8 @@ def fused_inputs(traced: TracedPieces, flat: Sequence[tf.Tensor]) -> Tensors:
 
 
 def micro_batch_specs(traced: TracedPieces, fused: int) -> list[tf.TensorSpec]:
-    """The shapes and types of one of the `fused` micro-batches that make the inputs of `traced`."""
+    """The shapes and types of the tensors that `next_micro_batches` gives."""
     if fused == 1:  # An input of a task that cannot be fused may have no axis of samples.
         return [tf.TensorSpec(t.shape, t.dtype) for t in traced.inputs.values()]
-    return [
-        tf.TensorSpec((t.shape[0] // fused, *t.shape[1:]), t.dtype) for t in traced.inputs.values()
-    ]
+    inputs = traced.inputs.values()
+    return [tf.TensorSpec((t.shape[0] // fused, *t.shape[1:]), t.dtype) for t in inputs] * fused

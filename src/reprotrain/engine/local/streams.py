@@ -7,7 +7,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import tensorflow as tf
 
 from reprotrain.engine.group import WorkerGroup
-from reprotrain.engine.local.device_batch import batch_terms, fused_inputs, micro_batch_specs
+from reprotrain.engine.local.device_batch import (
+    batch_terms,
+    fused_inputs,
+    micro_batch_specs,
+    next_micro_batches,
+)
 from reprotrain.engine.local.executor import LocalExecutor, summed_metrics
 from reprotrain.engine.local.flat_functions import TensorList, compile_flat
 from reprotrain.engine.placement.layout import Layout
@@ -25,10 +30,11 @@ class Streams(LocalExecutor):
         self, layout: Layout, devices: Sequence[str], seed: int, group: WorkerGroup | None = None
     ) -> None:
         super().__init__(layout, devices, seed, group)
-        self._traced, self._count = layout.shards[0].segments[0].traced, layout.streams
-        micro_batches = micro_batch_specs(self._traced, self._program.fused) * self._program.fused
+        self._traced, self._count = layout.first_graph, layout.streams
+        micro_batches = micro_batch_specs(self._traced, self._program.fused)
         self._compute = compile_flat(self._trace_compute, [tf.TensorSpec(()), *micro_batches])
         self._add = compile_flat(self._trace_add, self._terms.values())
+        # One pool for the whole run. `parallel_map` would start new threads at every update.
         self._threads = ThreadPoolExecutor(layout.streams, thread_name_prefix="stream")
 
     @property
@@ -45,8 +51,7 @@ class Streams(LocalExecutor):
             self._add(results[count:])
 
         for _ in range(self._program.device_batches):
-            micro_batches = [next(stream) for _ in range(self._program.fused)]
-            inputs = [batch[name] for batch in micro_batches for name in self._traced.inputs]
+            inputs = next_micro_batches(self._traced, stream, self._program.fused)
             running.append(self._threads.submit(self._compute, [factor, *inputs]))
             # One batch waits in line, so that no thread idles while gradients are added.
             if len(running) > self._count:

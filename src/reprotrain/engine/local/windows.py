@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 import tensorflow as tf
 
-from reprotrain.engine.local.device_batch import fused_inputs, micro_batch_specs
+from reprotrain.engine.local.device_batch import fused_inputs, micro_batch_specs, next_micro_batches
 from reprotrain.engine.local.flat_functions import TensorList, compile_flat
 from reprotrain.engine.program import Program
 from reprotrain.engine.traced_pieces import TracedPieces
@@ -45,18 +45,15 @@ class Windows:
             f"draws/{dtype.name}": tf.TensorSpec((self.length, sum(_sizes(draws))), dtype)
             for dtype, draws in self._draws.items()
         }
-        micro_batches = micro_batch_specs(traced, self._fused) * self._fused
-        self._pack = compile_flat(self._trace_pack, micro_batches)
+        self._pack = compile_flat(self._trace_pack, micro_batch_specs(traced, self._fused))
 
     def stage(self, stream: Iterator[Tensors]) -> Tensors:
         """The next window of `stream`, on the device."""
         with tf.device(_HOST):
-            packed = []
-            for _ in range(self.length):
-                batches = [next(stream) for _ in range(self._fused)]
-                packed.append(
-                    self._pack([b[name] for b in batches for name in self._traced.inputs])
-                )
+            packed = [
+                self._pack(next_micro_batches(self._traced, stream, self._fused))
+                for _ in range(self.length)
+            ]
             window = [tf.stack(column) for column in zip(*packed, strict=True)]
         with tf.device(self._device):
             return dict(zip(self.specs, map(tf.identity, window), strict=True))

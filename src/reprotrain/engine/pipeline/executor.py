@@ -65,7 +65,7 @@ class Pipeline(LocalExecutor):
             )
             for shard in layout.shards
         ]
-        self._first_graph = layout.shards[0].segments[0].traced
+        self._first_graph = layout.first_graph
         self._last_graph = layout.shards[-1].segments[-1].traced
         self._steps_by_device: dict[int, list[PipelineStep]] = defaultdict(list)
         for step in layout.steps:

@@ -157,31 +157,32 @@ def _own_gpus(machine: Machine) -> list[tf.config.PhysicalDevice]:
     return found[machine.first_device : machine.first_device + machine.capacity]
 
 
+def threads_for(machine: Machine, busy: int) -> int | None:
+    """The CPU threads among which one operation is split, while `busy` others run at once."""
+    if machine.kind != "CPU":
+        return None
+    # Splitting a small operation gains little, so it is done only if half the cores would idle.
+    return 1 if 2 * busy > machine.capacity else machine.capacity
+
+
 def configure_devices(machine: Machine, count: int, busy: int, threads: int | None = None) -> None:
     """Divide a CPU into `count` logical devices, of which `busy` will work at the same time.
 
-    `threads` is the number among which one operation is split. By default that is all the cores,
-    unless each of them has a busy device. Any GPUs are hidden, or ops without a device would go
-    to the first of them.
+    `threads` is the number among which one operation is split, by default that of `threads_for`.
+    Any GPUs are hidden, or ops without a device would go to the first of them.
 
     TensorFlow fixes its devices and threads at its first operation. After that, this does nothing.
     """
     if machine.kind != "CPU":
         return
     show_only([])
-    cores = machine.capacity
-    if threads is None:
-        # Small ops cannot fill several cores. With a shard on each core, no op is split.
-        threads, operations_at_once = 1 if busy >= cores else cores, max(busy, 2)
-    else:
-        operations_at_once = max(busy, cores, 2)
     with suppress(RuntimeError):
         tf.config.set_logical_device_configuration(
             tf.config.list_physical_devices("CPU")[0],
             [tf.config.LogicalDeviceConfiguration() for _ in range(count)],
         )
-        tf.config.threading.set_intra_op_parallelism_threads(threads)
-        tf.config.threading.set_inter_op_parallelism_threads(operations_at_once)
+        tf.config.threading.set_intra_op_parallelism_threads(threads or threads_for(machine, busy))
+        tf.config.threading.set_inter_op_parallelism_threads(max(busy, machine.capacity, 2))
 
 
 def open_devices(machine: Machine, count: int, busy: int, threads: int | None = None) -> list[str]:

@@ -9,7 +9,12 @@ from typing import NamedTuple
 
 from reprotrain.engine.micro_batches import FoldedBatch
 from reprotrain.engine.placement.costs import estimated_cost, trace_each_piece
-from reprotrain.engine.placement.devices import Machine, configure_devices, open_devices
+from reprotrain.engine.placement.devices import (
+    Machine,
+    configure_devices,
+    open_devices,
+    threads_for,
+)
 from reprotrain.engine.placement.partition import PieceGroups, balanced_splits, cut_at, legal_cuts
 from reprotrain.engine.placement.pipeline_schedules import (
     PIPELINE_SCHEDULES,
@@ -86,6 +91,16 @@ class Layout:
         """Whether any activations are computed again in the backward pass, to save memory."""
         return any(segment.recompute for shard in self.shards for segment in shard.segments)
 
+    @property
+    def first_graph(self) -> TracedPieces:
+        """The graph that takes the batch. Outside a pipeline, it has the whole model."""
+        return self.shards[0].segments[0].traced
+
+    @property
+    def devices_used(self) -> int:
+        """The number of devices that its shards are on."""
+        return len({shard.device for shard in self.shards})
+
     def summary(self) -> LayoutSummary:
         """The layout as plain figures, as run.json stores it."""
         costs = [sum(estimated_cost(s.traced) for s in shard.segments) for shard in self.shards]
@@ -130,9 +145,10 @@ class Layout:
         needs = [0] * len(self.shards)
         for shard in self.shards:
             largest = max(size_in_bytes(segment.traced.activations) for segment in shard.segments)
-            needs[shard.device if self.machine.kind == "GPU" else 0] += fusing * self.streams * (
-                shard.activation_bytes + int(_WORKING_FRACTION * largest)
-            ) + bytes_per_weight * sum(weight.size for weight in shard.weights)
+            per_batch = shard.activation_bytes + int(_WORKING_FRACTION * largest)
+            weights = bytes_per_weight * sum(weight.size for weight in shard.weights)
+            pool = shard.device if self.machine.kind == "GPU" else 0
+            needs[pool] += fusing * self.streams * per_batch + weights
         return max(needs)
 
     def memory_problem(self) -> str | None:
@@ -216,14 +232,6 @@ def device_counts(options: Options, shards: int, machine: Machine) -> tuple[int,
     if options.pipeline_schedule == "Sequential":
         return count, 1
     return count, min(count, FoldedBatch.of(options).micro_batches)
-
-
-def threads_for(machine: Machine, busy: int) -> int | None:
-    """The CPU threads among which one operation is split, while `busy` others run at once."""
-    if machine.kind != "CPU":
-        return None
-    # Splitting a small operation gains little, so it is done only if half the cores would idle.
-    return 1 if 2 * busy > machine.capacity else machine.capacity
 
 
 def configure_layout_devices(layout: Layout) -> None:

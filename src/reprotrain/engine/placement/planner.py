@@ -16,8 +16,9 @@ from reprotrain.engine.placement.devices import (
     WorkerPosition,
     configure_devices,
     find_machine,
+    threads_for,
 )
-from reprotrain.engine.placement.layout import Layout, device_counts, fold, threads_for
+from reprotrain.engine.placement.layout import Layout, device_counts, fold
 from reprotrain.engine.placement.partition import PieceGroups
 from reprotrain.engine.program import Program
 from reprotrain.errors import InputError
@@ -96,8 +97,7 @@ def choose_layout(program: Program, shards: PieceGroups, machine: Machine) -> La
 def repeat_layout(earlier: LayoutSummary, program: Program, machine: Machine) -> Layout:
     """The layout that `earlier` describes, traced for this program and machine."""
     if earlier.executor == "pipeline":
-        shards = tuple(shard.pieces for shard in earlier.shards)
-        layout = fold(program, shards, machine, earlier.recomputes)
+        layout = fold(program, earlier.shard_pieces, machine, earlier.recomputes)
     else:
         layout = _whole_model(replace(program, fused=earlier.fused), machine, earlier.executor)
     streams = min(earlier.streams, machine.capacity)  # Their number changes no bit.
@@ -115,8 +115,7 @@ def configure_expected_devices(
     count, busy = device_counts(options, options.shards, machine)
     if _preferred_executor(options, machine) == "streams":
         busy = _most_streams(options, machine)
-    threads = _threads_of(earlier) if earlier else None
-    configure_devices(machine, count, busy, threads or threads_for(machine, busy))
+    configure_devices(machine, count, busy, _threads_of(earlier) if earlier else None)
 
 
 def configure_devices_early(options: Options, earlier: LayoutSummary | None = None) -> None:
@@ -128,7 +127,7 @@ def configure_devices_early(options: Options, earlier: LayoutSummary | None = No
 def idle_gpu_advice(layout: Layout) -> str | None:
     """A sentence that says how to put idle GPUs to work, or None if there are none."""
     options, machine = layout.program.options, layout.machine
-    used = len({shard.device for shard in layout.shards})
+    used = layout.devices_used
     if machine.kind != "GPU" or options.workers > 1 or machine.capacity < 2 * used:
         return None
     idle = f"This run uses {used} of {machine.capacity} GPUs"
@@ -173,7 +172,7 @@ def _whole_model(program: Program, machine: Machine, executor: ExecutorName) -> 
 
 def _obstacle(whole: Layout) -> str | None:
     """Why the executor of this one-graph layout cannot run its model, if it cannot."""
-    traced = whole.shards[0].segments[0].traced
+    traced = whole.first_graph
     if traced.state:
         return "each micro-batch starts from the recurrent state that the one before it left"
     if whole.executor == "streams":
