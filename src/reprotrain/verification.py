@@ -11,10 +11,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from reprotrain.base.arrays import Arrays
-from reprotrain.data.download import cache_folder
-from reprotrain.data.prepare import find_cached, prepare_cached
+from reprotrain.data.prepare import find_cached, find_stores, prepare_cached
 from reprotrain.data.request import DataRequest
-from reprotrain.data.store.reader import MANIFEST, Store
+from reprotrain.data.store.reader import Store
 from reprotrain.errors import InputError, unknown_name
 from reprotrain.plug_ins import plug_in_hash
 from reprotrain.project import paths
@@ -89,12 +88,8 @@ def find_data(run: RunFolder, wanted: DataSummary, source: Settings) -> Store:
 
 def stores_at_hand(run: RunFolder, wanted: DataSummary) -> Iterator[Store]:
     """Yield the wanted data from the run's project, the current one, the cache or $DATA_DIR."""
-    projects = (root / paths.DATA for root in (*run.path.resolve().parents, Path()))
-    for folder_of_stores in (*projects, cache_folder() / "prepared"):
-        for manifest in folder_of_stores.glob(f"[!.]*/{MANIFEST}"):
-            with suppress(InputError):
-                if (store := Store(manifest.parent)).manifest.summary == wanted:
-                    yield store
+    projects = (*run.path.resolve().parents, Path())
+    yield from find_stores(wanted, (root / paths.DATA for root in projects))
     if wanted.match in ("hash", "counts") and (folder := os.environ.get("DATA_DIR")):
         with suppress(InputError):
             store = prepare_cached(DataRequest(dataset=wanted.name, data_dir=folder))

@@ -9,11 +9,18 @@ from hypothesis.extra.numpy import array_shapes, arrays
 
 from reprotrain import InputError
 from reprotrain.data.known import KNOWN
-from reprotrain.data.prepare import prepare, prepare_cached
+from reprotrain.data.prepare import find_cached, prepare, prepare_cached
 from reprotrain.data.request import DataRequest
 from reprotrain.data.sources.packed.idx import parse_idx
 from reprotrain.data.store.reader import Store
-from tests.sources import cifar_records, idx_bytes, stored_pixels, write_cifar10, write_idx
+from tests.sources import (
+    cifar_records,
+    idx_bytes,
+    stored_pixels,
+    write_cifar10,
+    write_files,
+    write_idx,
+)
 
 
 def prepared(source, folder, **request):
@@ -138,3 +145,10 @@ def test_a_newer_format_is_refused(tmp_path):
 def test_an_unknown_name_without_a_source_asks_for_data_dir(data_dir):
     with pytest.raises(InputError, match=r"nearest known one is 'mnist'.*give data_dir"):
         DataRequest(dataset="mnst", data_dir=data_dir).check()
+
+
+def test_a_damaged_store_in_the_cache_hides_no_other(tmp_path, monkeypatch):
+    monkeypatch.setenv("REPROTRAIN_CACHE", str(tmp_path / "cache"))
+    store = prepare_cached(DataRequest(data_dir=str(write_cifar10(tmp_path / "source"))))
+    write_files(store.folder.parent, {"0/manifest.json": "{"})
+    assert find_cached(store.manifest.summary).folder == store.folder

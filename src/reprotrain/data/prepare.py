@@ -1,8 +1,8 @@
 """Preparation: read a source, write it into a store, and identify its content."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence, Sized
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -26,11 +26,7 @@ from reprotrain.data.sources.packed.numpy_arrays import dataset_from_arrays
 from reprotrain.data.sources.synthetic import moving_shapes, noise_dataset
 from reprotrain.data.store.file_writer import write_image_files
 from reprotrain.data.store.reader import MANIFEST, Manifest, Store
-from reprotrain.data.store.writer import (
-    pixels_hash,
-    write_pixels,
-    write_sequences,
-)
+from reprotrain.data.store.writer import pixels_hash, write_pixels, write_sequences
 from reprotrain.errors import InputError
 from reprotrain.recipes.datasets import DataKind
 from reprotrain.recipes.plan import DataSummary
@@ -82,12 +78,22 @@ def prepare_arrays(
     return _cached(key, lambda folder: write_store(dataset, request, folder))
 
 
+def find_stores(summary: DataSummary, folders: Iterable[Path] = ()) -> Iterator[Store]:
+    """Yield each store that holds this data, from `folders` of stores and then from the cache.
+
+    A store that is damaged, or that a newer release wrote, is passed over.
+    """
+    for folder in (*folders, _cached_stores()):
+        for manifest in sorted(folder.glob(f"[!.]*/{MANIFEST}")):
+            with suppress(InputError):
+                if (store := Store(manifest.parent)).manifest.summary == summary:
+                    yield store
+
+
 def find_cached(summary: DataSummary) -> Store:
     """The data that a plan was made for, from the cache or else by its name."""
-    for manifest in sorted(cache_folder().glob(f"prepared/[!.]*/{MANIFEST}")):
-        store = Store(manifest.parent)
-        if store.manifest.summary == summary:
-            return store
+    if store := next(find_stores(summary), None):
+        return store
     if summary.match == "none":
         raise InputError("the run's data is not in the cache; give --data-dir")
     generated = summary.match == "generated"
@@ -102,9 +108,13 @@ def describe(request: DataRequest) -> DataSummary:
     return known_dataset(request.dataset or "").summary
 
 
+def _cached_stores() -> Path:
+    return cache_folder() / "prepared"
+
+
 def _cached(key: str, write: Callable[[Path], Store]) -> Store:
     """The store that the user's cache holds under `key`, which `write` makes if it is missing."""
-    folder = cache_folder() / "prepared" / key[:16]
+    folder = _cached_stores() / key[:16]
     if (folder / MANIFEST).is_file():
         return _with_warning(Store(folder))
     folder.parent.mkdir(parents=True, exist_ok=True)
