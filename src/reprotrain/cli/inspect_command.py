@@ -13,10 +13,10 @@ from reprotrain.base.formatting import printable
 from reprotrain.cli.flags import selection_from
 from reprotrain.data.contact_sheet import View, as_pictures, draw_contact_sheet
 from reprotrain.data.download import cache_folder
-from reprotrain.data.inspection import SPLITS, Inspection, inspect_source
+from reprotrain.data.inspection import Inspection, inspect_source
 from reprotrain.data.known import KNOWN
 from reprotrain.data.request import DataRequest
-from reprotrain.data.store.reader import Manifest, Store
+from reprotrain.data.store.reader import SPLITS, Manifest, Store
 from reprotrain.errors import InputError
 from reprotrain.selection import Selection
 

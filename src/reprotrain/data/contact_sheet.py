@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from reprotrain.data.store.reader import Store
+from reprotrain.data.viewing import pillow_image
 
 # Given a store, a split's name and positions in that split, it returns a picture of each image.
 View = Callable[[Store, str, NDArray[np.int64]], Sequence[Image.Image]]
@@ -30,7 +31,7 @@ def as_stored(store: Store, split: str, positions: NDArray[np.int64]) -> list[Im
             pictures.append(Image.open(io.BytesIO(image)))
             pictures[-1].draft(None, (_TILE, _TILE))
         else:
-            pictures.append(Image.fromarray(image[..., 0] if image.shape[2] == 1 else image))
+            pictures.append(pillow_image(image))
     return pictures
 
 

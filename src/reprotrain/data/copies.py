@@ -4,7 +4,6 @@ A fingerprint is a hash of an image's pixels. A validation image whose fingerpri
 training images' has leaked: the model is scored on what it was trained on.
 """
 
-import hashlib
 from collections.abc import Iterator
 from fractions import Fraction
 from pathlib import PurePosixPath
@@ -13,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reprotrain.base.randomness import derive_seed
-from reprotrain.data.file_checks import FINGERPRINT_BYTES
+from reprotrain.data.file_checks import FINGERPRINT_BYTES, fingerprint_of
 from reprotrain.data.store.reader import Store
 
 Fingerprints = NDArray[np.bytes_]
@@ -26,8 +25,7 @@ def as_fingerprints(joined: bytes | bytearray) -> Fingerprints:
 
 def pixel_fingerprints(images: NDArray[np.uint8]) -> Fingerprints:
     """The fingerprint of each image in an array."""
-    hashes = (hashlib.sha256(image.tobytes()).digest()[:FINGERPRINT_BYTES] for image in images)
-    return as_fingerprints(b"".join(hashes))
+    return as_fingerprints(b"".join(fingerprint_of(image.tobytes()) for image in images))
 
 
 def count_copies(train: Fingerprints, validation: Fingerprints) -> tuple[int, int]:
@@ -80,4 +78,4 @@ def _content_hashes(store: Store, split: str) -> Iterator[bytes]:
     samples = store.split(split)
     for number in range(len(samples)):
         (image,) = samples.take(np.array([number]))["image"]
-        yield hashlib.sha256(image if isinstance(image, bytes) else image.tobytes()).digest()
+        yield fingerprint_of(image if isinstance(image, bytes) else image.tobytes())

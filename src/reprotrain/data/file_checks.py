@@ -105,7 +105,7 @@ def _checked(
             raise ValueError("it is truncated, and filled up with zeros")
         if not unfinished and _can_be_kept(image, upright):
             image.draft(None, _DRAFT_SIZE)  # That still reads all of a JPEG's data.
-            fingerprint = _fingerprint(image)
+            fingerprint = _image_fingerprint(image)
             if image.format == "PNG":
                 Image.open(io.BytesIO(content)).verify()  # TensorFlow insists on the checksums.
             return CheckedImage(content, source.label, source.boxes, digest.digest(), fingerprint)
@@ -122,7 +122,7 @@ def _checked(
         source.label,
         source.boxes,
         digest.digest(),
-        _fingerprint(view.image),
+        _image_fingerprint(view.image),
         view.corrections,
         view.extremes,
     )
@@ -179,9 +179,14 @@ def _encoded(image: Image.Image, as_jpeg: bool) -> bytes:
     return file.getvalue()
 
 
-def _fingerprint(image: Image.Image) -> bytes:
+def fingerprint_of(content: bytes) -> bytes:
+    """A short hash, by which copies are recognised."""
+    return hashlib.sha256(content).digest()[:FINGERPRINT_BYTES]
+
+
+def _image_fingerprint(image: Image.Image) -> bytes:
     pixels = (image if image.mode == "RGB" else image.convert("RGB")).tobytes()
-    return hashlib.sha256(repr(image.size).encode() + pixels).digest()[:FINGERPRINT_BYTES]
+    return fingerprint_of(repr(image.size).encode() + pixels)
 
 
 def readable_only(

@@ -1,6 +1,5 @@
 """Inspecting a source: how it is read, and what preparing finds in it or in a sample of it."""
 
-import hashlib
 import heapq
 import io
 import logging
@@ -16,18 +15,12 @@ import numpy as np
 from PIL import Image
 
 from reprotrain.data.copies import Fingerprints, as_fingerprints, count_copies
-from reprotrain.data.file_checks import FINGERPRINT_BYTES
+from reprotrain.data.file_checks import FINGERPRINT_BYTES, fingerprint_of
 from reprotrain.data.prepare import open_request, write_store
 from reprotrain.data.request import DataRequest
-from reprotrain.data.samples import (
-    EncodedDataset,
-    EncodedImage,
-    LabelledImages,
-    SequenceDataset,
-)
-from reprotrain.data.store.reader import Store, leakage_note
+from reprotrain.data.samples import EncodedDataset, EncodedImage, LabelledImages, SequenceDataset
+from reprotrain.data.store.reader import SPLITS, Store, leakage_note
 
-SPLITS = ("train", "validation")
 # A split of more images or bytes than this is sampled.
 MOST_IMAGES, MOST_BYTES = 2000, 2**26
 # Each class has at least this many images in a sample, so that the contact sheet shows it.
@@ -116,7 +109,9 @@ class _Sample:
         for position, image in enumerate(images):
             key, length = _middle_hash_and_size(content := image.content)
             if length:
-                self._marks.append((key, content if isinstance(content, Path) else _hash(content)))
+                self._marks.append(
+                    (key, content if isinstance(content, Path) else fingerprint_of(content))
+                )
             self.counts[image.label] += 1
             if self.counts[image.label] <= _LEAST_OF_A_CLASS and image.label < _CLASSES_KEPT:
                 self.images.append(image)
@@ -131,7 +126,7 @@ class _Sample:
     def suspects(self, keys: Counter[bytes]) -> Fingerprints:
         """The hash of each whole file whose middle is that of another, by the tally `keys`."""
         wholes = (whole for key, whole in self._marks if keys[key] > 1)
-        hashes = (_hash(w.read_bytes()) if isinstance(w, Path) else w for w in wholes)
+        hashes = (fingerprint_of(w.read_bytes()) if isinstance(w, Path) else w for w in wholes)
         return as_fingerprints(b"".join(hashes))
 
 
@@ -149,10 +144,6 @@ def _sampled(dataset: EncodedDataset, found: Inspection) -> EncodedDataset:
     return replace(dataset, train=train.images, validation=validation.images)
 
 
-def _hash(content: bytes) -> bytes:
-    return hashlib.sha256(content).digest()[:FINGERPRINT_BYTES]
-
-
 def _middle_hash_and_size(content: bytes | Path) -> tuple[bytes, int]:
     """A hash of the middle of a file, which is quick to read, and the file's size."""
     with suppress(OSError, ValueError):
@@ -161,7 +152,7 @@ def _middle_hash_and_size(content: bytes | Path) -> tuple[bytes, int]:
                 io.BytesIO(content) if isinstance(content, bytes) else content.open("rb", 0) as file
             ):
                 file.seek((size := file.seek(0, os.SEEK_END)) // 2)
-                return _hash(b"%d %b" % (size, file.read(_BYTES_HASHED))), size
+                return fingerprint_of(b"%d %b" % (size, file.read(_BYTES_HASHED))), size
     return b"\xff" * FINGERPRINT_BYTES, 0  # A missing file is always in the sample.
 
 

@@ -84,6 +84,11 @@ def as_viewed(
     return ViewedImage(shown, tuple(corrections), extremes, window if extremes else None)
 
 
+def pillow_image(pixels: NDArray[Any]) -> Image.Image:
+    """An array as an image of Pillow. A grey one may have an axis of one channel."""
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
+
+
 def extremes_of(values: NDArray[Any]) -> ValueRange:
     """The least and the greatest of the finite values."""
     finite = values[np.isfinite(values)] if values.dtype.kind == "f" else values

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from reprotrain.base.arrays import Arrays
 from reprotrain.data.augment.graphcore_transforms import ImageNetTransform, SmallImageTransform
+from reprotrain.data.augment.steps.arguments import between
 from reprotrain.data.augment.transform import Sample, Transform
 from reprotrain.data.samples import CNTK_BORDER, CNTK_BORDER_GREY, LabelledImages
 from reprotrain.data.store.reader import Store
@@ -26,10 +27,6 @@ from reprotrain.recipes.plan import DataSummary
 _DRAW_RANGE = 2.0**31
 _AREA_TRIES, _LEAST_ASPECT = 10, 0.75
 _CONTRAST, _BRIGHTNESS, _SATURATION = 0.5, 0.125, 0.5
-
-
-def _between(low: float, high: float, fraction: tf.Tensor) -> tf.Tensor:
-    return low + (high - low) * fraction
 
 
 @lru_cache(maxsize=1)
@@ -89,8 +86,7 @@ class CntkSmallImageTransform(SmallImageTransform):
     def _cropped(self, images: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
         sides = np.array(self.shape[:2], np.float32)
         framed = sides + 2 * CNTK_BORDER
-        low, high = self.options.crop_range
-        fraction = _between(low, high, tf.cast(draws[:, :1], tf.float32) / _DRAW_RANGE)
+        fraction = between(self.options.crop_range, tf.cast(draws[:, :1], tf.float32) / _DRAW_RANGE)
         side = tf.maximum(tf.round(fraction * framed.min()), 1)
         start = tf.cast(draws[:, 1:3] % tf.cast(framed - side + 1, tf.int32), tf.float32)
         # The centres of the first and last output pixel, where OpenCV's resize has them.
@@ -128,8 +124,7 @@ class CntkFileTransform(ImageNetTransform):
         if self.options.crop == "area":
             extent = self._area_extent(sides, uniforms[2:])
         else:
-            low, high = self.options.crop_range
-            extent = _square(sides, _between(low, high, uniforms[0, 2]))
+            extent = _square(sides, between(self.options.crop_range, uniforms[0, 2]))
         start = sample["draws"][2:] % (sides - extent + 1)
         image = self._window(image, start, extent)
         if self.options.mirror:
@@ -138,9 +133,10 @@ class CntkFileTransform(ImageNetTransform):
 
     def _area_extent(self, sides: tf.Tensor, uniforms: tf.Tensor) -> tf.Tensor:
         """The height and width of the first random window that fits, or of the largest square."""
-        low, high = self.options.crop_range
-        area = _between(low, high, uniforms[:, 0]) * tf.cast(tf.reduce_prod(sides), tf.float32)
-        aspect = _between(_LEAST_ASPECT, 1, uniforms[:, 1])
+        area = between(self.options.crop_range, uniforms[:, 0]) * tf.cast(
+            tf.reduce_prod(sides), tf.float32
+        )
+        aspect = between((_LEAST_ASPECT, 1), uniforms[:, 1])
         aspect = tf.where(uniforms[:, 2] < 0.5, 1 / aspect, aspect)
         tries = tf.round(tf.sqrt(tf.stack([area / aspect, area * aspect], 1)))
         extents = tf.concat([tf.maximum(tf.cast(tries, tf.int32), 1), [_square(sides, 1.0)]], 0)

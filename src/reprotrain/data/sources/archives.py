@@ -2,17 +2,15 @@
 
 import gzip
 import tarfile
-import zlib
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO
 
+from reprotrain.data.sources.unpacking import ARCHIVE_ERRORS, TAR_SUFFIXES
 from reprotrain.data.sources.user_files import subfolders, visible_entries
 from reprotrain.errors import InputError
 
 MAX_BYTES = 2**31
-_ARCHIVE_SUFFIXES = (".tar", ".tar.gz", ".tgz")
-_READ_ERRORS = (OSError, EOFError, zlib.error, tarfile.TarError)
 
 
 def plain_file_name(name: str) -> str:
@@ -22,7 +20,7 @@ def plain_file_name(name: str) -> str:
 
 
 def _is_archive(name: str) -> bool:
-    return name.lower().endswith(_ARCHIVE_SUFFIXES)
+    return name.lower().endswith(TAR_SUFFIXES)
 
 
 def _files(path: Path, wanted: set[str]) -> list[Path]:
@@ -72,7 +70,7 @@ def read_gunzipped(file: Path) -> bytes:
     try:
         with file.open("rb") as stream:
             return _content(str(file), stream)
-    except _READ_ERRORS as error:
+    except ARCHIVE_ERRORS as error:
         raise InputError(f"{file} is truncated or unreadable: {error}") from None
 
 
@@ -94,5 +92,5 @@ def _read_archive(archive: Path, wanted: set[str]) -> Iterator[tuple[str, tuple[
                 if name in wanted and member.isfile() and (stream := tar.extractfile(member)):
                     where = f"{archive}:{member.name}"
                     yield name, (where, _content(where, stream))
-    except _READ_ERRORS as error:
+    except ARCHIVE_ERRORS as error:
         raise InputError(f"{archive} is truncated or unreadable: {error}") from None

@@ -26,6 +26,7 @@ from reprotrain.data.sources.labelled_files import LabelledFile, LabelledSplits
 from reprotrain.data.sources.reading import Reading, Source
 from reprotrain.data.sources.split_names import TEST, TRAIN, VALIDATION, split_named
 from reprotrain.data.sources.unpacking import scratch_folder
+from reprotrain.data.viewing import pillow_image
 from reprotrain.errors import InputError, quoted, unknown_name
 from reprotrain.own_code import blamed_on, load_function, source_hash
 
@@ -108,7 +109,7 @@ def _as_file(image: object, origin: str) -> bytes:
     if isinstance(image, bytes):
         return image
     if isinstance(image, np.ndarray) and image.ndim in (2, 3):
-        image = Image.fromarray(image[..., 0] if image.shape[2:] == (1,) else image)
+        image = pillow_image(image)
     if not isinstance(image, Image.Image):
         raise InputError(
             f"{origin}: the image is {quoted(image)}; expected a path, a file's bytes, an array "

@@ -29,14 +29,13 @@ from reprotrain.data.copies import (
 from reprotrain.data.file_checks import CheckedImage, UnreadableFile, check_image, readable_only
 from reprotrain.data.progress_bar import with_progress
 from reprotrain.data.samples import EncodedDataset, EncodedImage, HoldOut
-from reprotrain.data.store.reader import DIGEST_BYTES, Manifest, split_file
+from reprotrain.data.store.reader import DIGEST_BYTES, SPLITS, Manifest, split_file
 from reprotrain.data.store.writer import image_manifest, in_batches
 from reprotrain.data.viewing import ValueRange, window_for
 from reprotrain.errors import InputError, quoted
 
 logger = logging.getLogger(__name__)
 
-_SPLITS = ("train", "validation")
 _SCHEMA = pa.schema(
     {
         "image": pa.binary(),
@@ -109,7 +108,7 @@ def write_image_files(
     written = _Written(skip_broken, pixel_range, dataset.upright)
     counts = [
         written.write(split_file(folder, name), with_progress(images, f"Preparing {name} images"))
-        for name, images in zip(_SPLITS, (dataset.train, dataset.validation), strict=True)
+        for name, images in zip(SPLITS, (dataset.train, dataset.validation), strict=True)
     ]
     window = written.extremes and (pixel_range or window_for(written.extremes))
     if not pixel_range and len(written.own_windows) > 1:
@@ -121,7 +120,7 @@ def write_image_files(
         held_out = _split_again(folder, dataset.hold_out, labels, prints, held_out)
     digests = np.frombuffer(written.digests, f"S{DIGEST_BYTES}")
     content, sizes = hashlib.sha256(), {}
-    for name, side in zip(_SPLITS, (~held_out, held_out), strict=True):
+    for name, side in zip(SPLITS, (~held_out, held_out), strict=True):
         if not side.any() and (name == "validation" or dataset.train):
             raise InputError(f"the {name} split has no readable image")
         content.update(int(side.sum()).to_bytes(8) + np.sort(digests[side]).tobytes())
@@ -168,7 +167,7 @@ def _split_again(
     as_it_is: NDArray[np.bool_],
 ) -> NDArray[np.bool_]:
     """Move images between the written splits to keep copies together; return which are held out."""
-    files = [split_file(folder, name) for name in _SPLITS]
+    files = [split_file(folder, name) for name in SPLITS]
     paths = (os.fsdecode(path) for batch in _batches(files) for path in batch["path"].to_pylist())
     shuffle = np.fromiter((shuffling_key(0, path, hold_out.seed)[1] for path in paths), np.int64)
     order = np.lexsort((prints, shuffle, labels))

@@ -20,8 +20,8 @@ from reprotrain.errors import InputError
 from reprotrain.recipes.plan import DataSummary
 
 MANIFEST = "manifest.json"
+SPLITS = ("train", "validation")
 DIGEST_BYTES = 32
-
 SAMPLES_COLUMN = "samples"
 
 

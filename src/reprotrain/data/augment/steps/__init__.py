@@ -7,5 +7,6 @@ these values that it has parameters for, and its other parameters are the recipe
     key         A seed for TensorFlow's stateless random ops, new for each step and each sample.
     image_key   The same for one image in every epoch.
     epoch       The number of the epoch, from 0.
-    statistics  The training set's `mean_image`, channel `mean` and channel `deviation`.
+    statistics  The training set's `mean` and `deviation` for each channel, and its `mean_image`
+                and `deviation_image`.
 """

@@ -1,5 +1,6 @@
 """The types of the steps' arguments, and the random draws that several steps share."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from fractions import Fraction
 from typing import Annotated, Any, Literal
@@ -57,7 +58,7 @@ def uniform(key: tf.Tensor, *shape: int) -> tf.Tensor:
     return tf.raw_ops.StatelessRandomUniform(shape=tf.constant(shape, tf.int32), seed=key)
 
 
-def between(bounds: tuple[float, float], fraction: tf.Tensor) -> tf.Tensor:
+def between(bounds: Sequence[float], fraction: tf.Tensor) -> tf.Tensor:
     """The number that lies `fraction` of the way through `bounds`."""
     return bounds[0] + (bounds[1] - bounds[0]) * fraction
 

@@ -14,6 +14,7 @@ from PIL import Image, ImageEnhance, ImageOps
 from pydantic import Field
 
 from reprotrain.data.augment.steps.arguments import uniform, whole_below
+from reprotrain.data.viewing import pillow_image
 
 _Level = Annotated[int, Field(ge=0, le=30)]
 _Grey = Annotated[int, Field(ge=0, le=255)]
@@ -78,7 +79,7 @@ def _applied(
     fill: int,
 ) -> tf.Tensor:
     def apply(pixels: NDArray[np.uint8], numbers: Any, level: int, signs: Any) -> NDArray[np.uint8]:
-        picture = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
+        picture = pillow_image(pixels)
         for number, sign in zip(numbers, signs, strict=True):
             strength = int(level) / (_LEVELS - 1) * (1 if sign < 0.5 else -1)
             picture = _operated(picture, OPERATIONS[number], strength, strongest, fill)

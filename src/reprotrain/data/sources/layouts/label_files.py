@@ -68,11 +68,10 @@ def _list_files(source: Source, index: ImageIndex) -> list[Path]:
     """The files that may be the source's lists, with those of its training images first."""
     if not source.is_folder:
         return source.files_ending(*LIST_SUFFIXES)
-    files = [source.root / name for name in source.request.label_files]
+    stated = [source.root / name for name in source.request.label_files]
+    files = stated or _candidates(source, index, LIST_SUFFIXES)
     splits = {file: split_of_file(source.relative(file)) for file in files}
-    if not files:
-        files = _candidates(source, index, LIST_SUFFIXES)
-        splits = {file: split_of_file(source.relative(file)) for file in files}
+    if not stated:
         joint = [file for file in files if "trainval" in "".join(words_of(file.stem))]
         parts = {splits[file] for file in files if file not in joint}
         files = [file for file in files if file not in joint or not {TRAIN, VALIDATION} <= parts]

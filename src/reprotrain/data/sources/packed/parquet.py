@@ -140,21 +140,22 @@ def _require_one_whole_set(shards: list[Path], source: Source) -> None:
 
 def _read(shards: list[Path], source: Source) -> EncodedDataset:
     _require_one_whole_set(shards, source)
-    request, schema = source.request, _schema(shards[0])
+    request = source.request
     found = LabelledSplits({}, enclosing=[shards[0].parent, source.root])
     splits = {shard: split_of_file(source.relative(shard)) or TRAIN for shard in shards}
     label_name, unlabelled = None, 0
     for shard in sorted(shards, key=lambda shard: splits[shard] != TRAIN):
-        columns, names = _small_columns(shard, schema := _schema(shard)), _class_names(schema)
+        schema = _schema(shard)
+        columns, names = _small_columns(shard, schema), _class_names(schema)
         with concerning(str(shard)):
             split_at = find_split_column(columns, request)
             label_name = label_name or _label_column(columns, split_at, list(names), request)
-        classes, origin, start = names.get(label_name, ()), str(shard), source.relative(shard)
-        found.classes = found.classes or _distinct(classes)
+        origin, start = str(shard), source.relative(shard)
+        classes = _distinct(names.get(label_name, ()))
+        found.classes = found.classes or classes
         labels = dict(columns).get(label_name)
         if labels is None and splits[shard] not in (TEST, UNLABELLED):
             raise InputError(f"{shard} has no column {quoted(label_name)}")
-        own_classes = _distinct(classes)
         for row, label in enumerate(labels or ()):
             cell = columns[split_at][1][row] if split_at is not None else ""
             split = split_in_cell(columns[split_at or 0][0], cell) if cell else splits[shard]
@@ -165,7 +166,7 @@ def _read(shards: list[Path], source: Source) -> EncodedDataset:
                 unlabelled += 1
                 continue
             if classes and label.isdecimal():
-                label = own_classes[checked_label(int(label), 0, len(classes), origin)]
+                label = classes[checked_label(int(label), 0, len(classes), origin)]
             found.splits.setdefault(split, []).append(LabelledFile(f"{start}#{row}", label, origin))
     if unlabelled:
         found.notes.append(f"left out {unlabelled:,} images that have no label")
