@@ -66,6 +66,16 @@ def test_another_test_set_is_matched_by_its_class_names(cli, trained):
     )
 
 
+def test_predict_skips_broken_files_only_when_asked(cli, trained, warned):
+    run, _ = trained
+    write_files(Path("new"), {"a.jpg": 1, "b.jpg": b"no image", "c.jpg": 2})
+    assert "b.jpg is not an image" in cli("predict", run.path, "new", status=2)
+    lines = cli("predict --skip-broken --json", run.path, "new").splitlines()
+    assert [json.loads(line)["file"] for line in lines] == ["new/a.jpg", "new/c.jpg"]
+    assert "skipping: new/b.jpg" in warned.text
+    assert "none of the files" in cli("predict --skip-broken", run.path, "new/b.jpg", status=2)
+
+
 def test_the_report_pictures_the_most_confident_mistakes_and_marks_leakage(trained, tmp_path):
     run, source = trained
     outcome = replace(run.outcome, data_folder=find_cached(run.plan.data).folder)

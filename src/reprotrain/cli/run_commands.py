@@ -13,7 +13,7 @@ from reprotrain.analysis import evaluating
 from reprotrain.base.atomic import write_file
 from reprotrain.base.formatting import csv_text, printable
 from reprotrain.cli.flags import checked_options
-from reprotrain.data.given_images import readable_files
+from reprotrain.data.given_images import encoded_images
 from reprotrain.errors import InputError, RunError
 from reprotrain.report.claims import Claim
 from reprotrain.report.outcome import Outcome
@@ -69,10 +69,9 @@ def predict(arguments: Namespace) -> None:
     """Print the likeliest classes of each image file as text or JSON, or write them as CSV."""
     if arguments.top < 1:
         raise InputError(f"--top is {arguments.top}; it must be 1 or more")
-    run, files = api.load_run(arguments.run), arguments.files
-    if getattr(arguments, "skip_broken", False) and not (files := readable_files(files)):
-        raise InputError("none of the files can be read")
-    table = run.probabilities(files, arguments.weights)
+    run, skip_broken = api.load_run(arguments.run), getattr(arguments, "skip_broken", False)
+    images = encoded_images(arguments.files, run.pixel_range(arguments.weights), skip_broken)
+    table = run.probabilities(images, arguments.weights)
     csv, rows = getattr(arguments, "csv", None), []
     for file, row in table.iterrows():
         best = row.sort_values(ascending=False, kind="stable").head(arguments.top).items()

@@ -6,48 +6,73 @@ import os
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from PIL import Image
 
 from reprotrain.data.file_checks import UnreadableFile, check_image
 from reprotrain.data.samples import EncodedImage
 from reprotrain.data.sources.user_files import is_image_name, walk_files
 from reprotrain.data.store.reader import Store
-from reprotrain.data.viewing import ValueRange
+from reprotrain.data.viewing import ValueRange, pillow_image
 from reprotrain.errors import InputError
 
 logger = logging.getLogger(__name__)
 
 PathLike = str | os.PathLike[str]
-Images = PathLike | Iterable[PathLike] | NDArray[np.uint8]
-_Encoders = tuple[pd.Index, list[Callable[[], bytes]]]
 
 
-def encoded_images(images: Images, pixel_range: ValueRange | None = None) -> _Encoders:
-    """Each image's file name or position, and for each a function that returns a file's bytes.
+class GivenImages(NamedTuple):
+    """Images that are known to decode. None is held in memory until its function is called."""
 
-    Every image is checked here, but none is held in memory until its function is called.
-    `pixel_range` is that of the training data's manifest, for files of more than 8 bits.
+    # Each image's file name or position.
+    names: pd.Index
+    # For each image, a function that returns the bytes of a file that TensorFlow decodes.
+    encoders: list[Callable[[], bytes]]
+
+
+Images = PathLike | Iterable[PathLike] | NDArray[np.uint8] | GivenImages
+
+
+def encoded_images(
+    images: Images, pixel_range: ValueRange | None = None, skip_broken: bool = False
+) -> GivenImages:
+    """Check the images, so that a bad one is named before the wait for TensorFlow.
+
+    `pixel_range` is that of the training data's manifest, for files of more than 8 bits. With
+    `skip_broken`, an unreadable file is left out with a warning. What this function has returned
+    is not checked again.
     """
+    if isinstance(images, GivenImages):
+        return images
     if isinstance(images, np.ndarray):
         return _from_arrays(images)
-    return _from_files(images, pixel_range)
-
-
-def _from_files(images: PathLike | Iterable[PathLike], pixel_range: ValueRange | None) -> _Encoders:
-    given = [images] if isinstance(images, str | os.PathLike) else list(images)
-    if not all(isinstance(file, str | os.PathLike) for file in given):
+    paths = [images] if isinstance(images, str | os.PathLike) else list(images)
+    if not all(isinstance(path, str | os.PathLike) for path in paths):
         raise InputError("images must be paths of files, or one uint8 array that holds them all")
-    given = [file for path in given for file in _images_at(path)]
-    files = [Path(file).expanduser() for file in given]
-    for file in files:  # So that a bad one is named before the wait for TensorFlow.
-        _content(file, pixel_range)
-    return pd.Index([os.fspath(file) for file in given], name="file"), [
-        partial(_content, f, pixel_range) for f in files
-    ]
+    return _from_files([f for path in paths for f in _images_at(path)], pixel_range, skip_broken)
+
+
+def _from_files(
+    files: list[PathLike], pixel_range: ValueRange | None, skip_broken: bool
+) -> GivenImages:
+    names, encoders = list[str](), list[Callable[[], bytes]]()
+    for file in files:
+        encode = partial(_content, Path(file).expanduser(), pixel_range)
+        try:
+            encode()
+        except InputError as error:
+            if not skip_broken:
+                raise
+            logger.warning("skipping: %s", error)
+        else:
+            names.append(os.fspath(file))
+            encoders.append(encode)
+    if files and not names:
+        raise InputError("none of the files can be read")
+    return GivenImages(pd.Index(names, name="file"), encoders)
 
 
 def _images_at(path: PathLike) -> list[PathLike]:
@@ -63,20 +88,8 @@ def _images_at(path: PathLike) -> list[PathLike]:
     return images
 
 
-def readable_files(paths: Iterable[PathLike]) -> list[PathLike]:
-    """The image files at these paths that can be read. Each of the others gets a warning."""
-    readable = []
-    for file in (file for path in paths for file in _images_at(path)):
-        try:
-            _content(Path(file).expanduser(), None)
-            readable.append(file)
-        except InputError as error:
-            logger.warning("skipping: %s", error)
-    return readable
-
-
-def stored_images(store: Store, split: str) -> _Encoders:
-    """What `encoded_images` returns, for a split of prepared data. Files go by their paths."""
+def stored_images(store: Store, split: str) -> GivenImages:
+    """The images of a split of prepared data. Files are named by their paths in its source."""
     samples = store.split(split)
 
     def encode(number: int) -> bytes:
@@ -84,7 +97,7 @@ def stored_images(store: Store, split: str) -> _Encoders:
         return image if isinstance(image, bytes) else _png(image)
 
     index = pd.Index(store.paths(split) or range(len(samples)))
-    return index, [partial(encode, number) for number in range(len(samples))]
+    return GivenImages(index, [partial(encode, number) for number in range(len(samples))])
 
 
 def _content(file: Path, pixel_range: ValueRange | None) -> bytes:
@@ -94,7 +107,7 @@ def _content(file: Path, pixel_range: ValueRange | None) -> bytes:
     return checked.image
 
 
-def _from_arrays(images: NDArray[np.uint8]) -> _Encoders:
+def _from_arrays(images: NDArray[np.uint8]) -> GivenImages:
     pixels = images[..., 0] if images.shape[3:] == (1,) else images
     # A last axis of 1 or 3 beside only two others is one image, and not a stack of narrow ones.
     is_stack = pixels.shape[3:] == (3,) or (
@@ -105,11 +118,9 @@ def _from_arrays(images: NDArray[np.uint8]) -> _Encoders:
             "images must be a uint8 array of shape (N, H, W), (N, H, W, 1) or (N, H, W, 3), "
             f"not {images.dtype} of shape {images.shape}"
         )
-    return pd.RangeIndex(len(images)), [partial(_png, image) for image in pixels]
+    return GivenImages(pd.RangeIndex(len(images)), [partial(_png, image) for image in pixels])
 
 
 def _png(pixels: NDArray[np.uint8]) -> bytes:
-    Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels).save(
-        file := io.BytesIO(), "PNG"
-    )
+    pillow_image(pixels).save(file := io.BytesIO(), "PNG")
     return file.getvalue()
