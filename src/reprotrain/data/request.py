@@ -11,7 +11,8 @@ from reprotrain.base.documents import Record
 from reprotrain.data.known import KNOWN
 from reprotrain.errors import InputError, unknown_name
 from reprotrain.recipes.datasets import OWN_NAMES
-from reprotrain.recipes.schema.data_options import (
+from reprotrain.recipes.schema.fields import LOWER_CASE, HeldOutShare, Seed
+from reprotrain.recipes.schema.source_options import (
     ColumnName,
     Encoding,
     FormatArguments,
@@ -22,7 +23,6 @@ from reprotrain.recipes.schema.data_options import (
     PixelRange,
     PixelShape,
 )
-from reprotrain.recipes.schema.fields import LOWER_CASE, HeldOutShare, Seed
 
 logger = logging.getLogger(__name__)
 
@@ -69,10 +69,16 @@ class DataRequest(Record):
         self, has_validation: bool, default: float = DEFAULT_VALIDATION_SHARE
     ) -> Fraction:
         """The share of the training data to validate on, or 0 if there is a validation set."""
+        if has_validation:
+            self.warn_of_unused_share()
+            return Fraction(0)
+        return Fraction(str(self.validation_share or default))
+
+    def warn_of_unused_share(self) -> None:
+        """Warn if a share is to be held out of a source that has its own validation set."""
         # A share of 1 asks only for something to score, which such a source has.
-        if has_validation and self.validation_share not in (None, 1):
+        if self.validation_share not in (None, 1):
             logger.warning("validation_share is unused: %s has a validation set", self.path)
-        return Fraction(0 if has_validation else str(self.validation_share or default))
 
     def check(self) -> None:
         """Refuse a request that names no data, or a dataset that is not known."""

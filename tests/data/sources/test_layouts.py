@@ -280,6 +280,37 @@ def test_settings_choose_the_reading(read, files, settings):
     assert stored_as(read(files, **settings)) == SAMPLES
 
 
+@pytest.mark.parametrize(
+    ("place", "table"),
+    [
+        ("{split}/{label}/{n}.jpg", None),
+        ("{split}/{split}/{label}/{n}.jpg", None),
+        ("{split}/{label}.{n}.jpg", None),
+        ("{split}/{n}.jpg", "{split}/{n}.jpg,{label}"),
+        ("{split}/{label}/{n}.jpg", "{split}/{label}/{n}.jpg,{label}"),
+        ("images/{n}.jpg", "images/{n}.jpg,{label},{split}"),
+    ],
+)
+def test_a_source_of_only_held_out_splits_can_be_scored(read, place, table):
+    files = laid_out(place, [(n, label, "test") for n, label, _ in TRAIN] + VAL)
+    if table:
+        header = "path,label" + ",split" * table.endswith("{split}")
+        files["labels.csv"] = listed(table, header).replace("train", "test")
+    assert stored_as(read(files, validation_share=1)) == VAL
+    tested = stored_as(read(files, validation_share=1, validate_on="test"))
+    assert tested == [(n, label, "val") for n, label, _ in TRAIN]
+
+
+def test_map_files_heed_the_settings_of_the_split(read, warned):
+    files = FLAT | lists("{}_map.txt", "images/p{n}.jpg\t{k}")
+    with pytest.raises(InputError, match=r"needs test_map\.txt"):
+        read(files, validate_on="test")
+    files["test_map.txt"] = "images/p17.jpg\t2"
+    store = read(files, validate_on="test", validation_share=0.2)
+    assert store.manifest.class_sizes["validation"] == (0, 0, 1)
+    assert "validation_share is unused" in warned.text
+
+
 def test_every_setting_of_a_source_is_an_option():
     fields = {*SOURCE_SETTINGS, "dataset", "data_dir", "generated_data"}
     assert fields == set(DataRequest.model_fields) <= set(Options.model_fields)

@@ -78,7 +78,7 @@ def read_videos(roots: Sequence[Path], request: DataRequest) -> SequenceDataset:
     msrvtt = next(filter(_is_msrvtt, roots), None)
     webvid = next(filter(_webvid_tables, roots), None)
     if msrvtt:
-        request.share_to_hold_out(has_validation=True)
+        request.warn_of_unused_share()
     if msrvtt and (not webvid or request.dataset == "msr-vtt"):
         train, validation = _read_msrvtt(msrvtt, "train"), _read_msrvtt(msrvtt, "val")
     elif msrvtt and webvid:

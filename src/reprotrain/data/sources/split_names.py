@@ -63,25 +63,26 @@ def split_to_score(present: Collection[str], request: DataRequest) -> str | None
             f"validate_on is {request.validate_on}, but {request.path} has no such split with "
             "labels"
         )
+    if not request.validate_on and VALIDATION in present and TEST in present:
+        logger.warning("the test split is not read; validate_on: test would score on it")
     return request.validate_on or next((s for s in (VALIDATION, TEST) if s in present), None)
 
 
 def chosen_splits(present: Collection[str], request: DataRequest) -> tuple[str, str | None]:
     """The split to train on and the one to validate on, of the labelled ones that a source has.
 
-    A source of one split under another name, such as a file of test images, is the whole data only
-    if it is asked for as such.
+    A source without a training split has one split returned, as its whole data, only if that is
+    asked for: by `validation_share`, or by naming the split's one file.
     """
     if TRAIN in present:
-        scored = split_to_score(present, request)
-        if scored == VALIDATION and TEST in present and not request.validate_on:
-            logger.warning("the test split is not read; validate_on: test would score on it")
-        return TRAIN, scored
+        return TRAIN, split_to_score(present, request)
+    if request.validation_share == 1 and (scored := split_to_score(present, request)):
+        return scored, None
     is_one_file = bool(request.path and request.path.is_file())
     if len(present) == 1 and (request.validation_share or is_one_file):
         return next(iter(present)), None
     raise InputError(
         f"{request.path} has no labelled training images"
         + (f", only {' and '.join(sorted(present))} images" if present else "")
-        + (". To score a model on them, set validation_share: 1" if len(present) == 1 else "")
+        + (". To score a model on them, set validation_share: 1" if present else "")
     )

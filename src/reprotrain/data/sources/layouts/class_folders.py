@@ -29,8 +29,8 @@ from reprotrain.data.sources.user_files import (
 )
 from reprotrain.errors import InputError, quoted
 
-# Lines of a file's name and its class, or else of classes alone in the order of the names.
 _MASK_FILE = re.compile(r"(.+?)[ _.-](?:mask|seg(?:mentation)?|gt)(?:_\d+)?\.\w+", re.IGNORECASE)
+# Lines of a file's name and its class, or else of classes alone in the order of the names.
 _LABEL_FILES = (
     "LOC_val_solution.csv",
     "imagenet_2012_validation_synset_labels.txt",
@@ -69,31 +69,30 @@ def label_by_folder(source: Source, need_validation: bool = True) -> LabelledSpl
     """
     if not (source.is_folder and (source.images.names or source.images.children)):
         return None
-    folders, enclosing, notes = find_split_folders(source)
-    train = folders[TRAIN]
+    folders, enclosing, notes, main = find_split_folders(source)
     found = LabelledSplits({}, enclosing=enclosing, notes=notes, format="folders")
-    if not train.children and source.request.validation_share == 1:
+    if not folders[main].children and source.request.validation_share == 1:
         found.enclosing = [source.root, source.root.parent]
         if label_file := find_named(found.enclosing, _LABEL_FILES):
             classes = read_class_list(found.enclosing)
-            found.splits[TRAIN] = _label_flat_folder(train, label_file, classes)
+            found.splits[main] = _label_flat_folder(folders[main], label_file, classes)
             found.why, found.lists = f"{label_file} labels the images", [label_file]
             return found
-    _require_class_folders(train, source, notes)
+    _require_class_folders(folders[main], source)
     for split, folder in folders.items():
-        if folder.children and (split == TRAIN or _has_classes(folder, train)):
+        if folder.children and (split == main or _has_classes(folder, folders[main])):
             found.splits[split] = _label_by_subfolder(folder, source, notes)
         elif split != VALIDATION:
             notes.append(f"{source.relative(folder.path)} is not read: it has no class folders")
     holders = {f"{source.relative(folders[split].path)}/": None for split in found.splits}
     place = "" if list(holders) == ["./"] else f" in {source.listed(holders)}"
     found.why = f"there is a folder for each class{place}"
-    if VALIDATION in folders and VALIDATION not in found.splits:
+    if main == TRAIN and VALIDATION in folders and VALIDATION not in found.splits:
         _add_flat_validation(folders[VALIDATION], found, source, need_validation)
     return found
 
 
-def _require_class_folders(train: ImageFolder, source: Source, notes: list[str]) -> None:
+def _require_class_folders(train: ImageFolder, source: Source) -> None:
     for file in source.other_files:
         if _OTHER_PICTURES.search(file.name) and file.is_relative_to(train.path):
             name, *below = file.relative_to(train.path).parts

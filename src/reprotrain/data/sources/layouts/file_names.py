@@ -7,7 +7,7 @@ from reprotrain.data.sources.class_names import tidied
 from reprotrain.data.sources.labelled_files import LabelledFile, LabelledSplits
 from reprotrain.data.sources.layouts.split_folders import find_split_folders
 from reprotrain.data.sources.reading import NoFitError, Reading, Source
-from reprotrain.data.sources.split_names import TEST, TRAIN, is_only_a_split, words_of
+from reprotrain.data.sources.split_names import TEST, is_only_a_split, words_of
 from reprotrain.data.sources.user_files import decode_name
 from reprotrain.errors import InputError, quoted
 
@@ -34,17 +34,18 @@ def label_by_name(source: Source) -> LabelledSplits | None:
     request = source.request
     if not (source.is_folder and (source.images.names or source.images.children)):
         return None
-    folders, enclosing, notes = find_split_folders(source)
+    folders, enclosing, notes, main = find_split_folders(source)
     is_asked_for = bool(request.label_pattern or request.format)
-    if len(folders[TRAIN].children) > 1 and not is_asked_for:
+    if len(folders[main].children) > 1 and not is_asked_for:
         return None
     pattern, splits = re.compile(request.label_pattern or _USUAL_PATTERN), {}
     for split, folder in folders.items():
         files = [LabelledFile(path, _label_in(path, pattern)) for path in folder.images()]
         unnamed = [file.path for file in files if not file.label]
-        if split == TRAIN and not is_asked_for and (unnamed or not _are_classes(files)):
+        if split == main and not is_asked_for and (unnamed or not _are_classes(files)):
             return None
-        if split == TEST and (len(unnamed) == len(files) or not _are_classes(files, least=1)):
+        is_spare = split == TEST and main != TEST
+        if is_spare and (len(unnamed) == len(files) or not _are_classes(files, least=1)):
             notes.append(f"{source.relative(folder.path)} is not read: its names have no labels")
         elif unnamed:
             raise (InputError if is_asked_for else NoFitError)(
@@ -53,7 +54,7 @@ def label_by_name(source: Source) -> LabelledSplits | None:
             )
         else:
             splits[split] = files
-    example = splits[TRAIN][0]
+    example = splits[main][0]
     why = f"names have the labels: {source.relative(example.path)} is {quoted(example.label)}"
     return LabelledSplits(splits, why, enclosing, notes=notes, format="file-names")
 

@@ -156,8 +156,9 @@ def _combined(
         *(unlisted.enclosing if unlisted else []),
         source.root,
     ]
-    if unlisted and not lists_training and labels.keys() <= splits.keys():
-        # Only held-out images are listed, so the folders give the others.
+    lists_only_held_out = not lists_training and labels.keys() <= splits.keys()
+    if unlisted and TRAIN in unlisted.splits and lists_only_held_out:
+        # The folders give the training images.
         paths |= dict.fromkeys(path for path, (_, split) in by_place.items() if split == TRAIN)
         found.classes = classes_of(Counter(file.label for file in unlisted.splits[TRAIN]), {})
         found.why += f"; for the training images, {unlisted.why}"

@@ -37,11 +37,13 @@ from reprotrain.data.sources.class_names import (
     read_class_list,
 )
 from reprotrain.data.sources.reading import Reading, Source
+from reprotrain.data.sources.split_names import TEST, VALIDATION
 from reprotrain.data.sources.user_files import find_named, numbered_lines, read_text
 from reprotrain.errors import InputError
 from reprotrain.recipes.datasets import LARGE_IMAGES
 
-_TRAIN_MAP, _VALIDATION_MAPS = "train_map.txt", ("val_map.txt", "test_map.txt")
+_TRAIN_MAP = "train_map.txt"
+_HELD_OUT_MAPS = {VALIDATION: "val_map.txt", TEST: "test_map.txt"}
 _CIFAR_SIDE, _IMAGES_TRIED = 32, 16
 # CNTK also allows a key before the path. Spreadsheets add quotes, and write 3 as 3.0.
 _LINE = re.compile(r'(?:[^\t]*\t)??"?(?P<path>[^\t]+?)"?\s+"?(?P<label>\d{1,9})(?:\.0+)?"?')
@@ -60,7 +62,7 @@ class MapLine(NamedTuple):
 
 def find_map_files(source: Source) -> Reading | None:
     """The reading of a source that has a training map and a validation map."""
-    if not (maps := find_maps(source.path)):
+    if not (maps := find_maps(source.path, source.request.validate_on)):
         return None
 
     def files() -> Iterator[str | Path]:
@@ -71,13 +73,14 @@ def find_map_files(source: Source) -> Reading | None:
     return Reading(why, files, partial(read_maps, maps, source.request))
 
 
-def find_maps(path: Path) -> list[Path]:
-    """The training map and the validation map of the source at `path`, or neither."""
+def find_maps(path: Path, validate_on: str | None = None) -> list[Path]:
+    """The training map and the map to validate on, of the source at `path`, or neither."""
     folder = path.parent if path.name.lower() == _TRAIN_MAP else path
     if not (folder.is_dir() and (train := find_named([folder], [_TRAIN_MAP]))):
         return []
-    if not (validation := find_named([folder], _VALIDATION_MAPS)):
-        raise InputError(f"{train} needs {' or '.join(_VALIDATION_MAPS)} beside it")
+    names = [name for split, name in _HELD_OUT_MAPS.items() if validate_on in (None, split)]
+    if not (validation := find_named([folder], names)):
+        raise InputError(f"{train} needs {' or '.join(names)} beside it")
     return [train, validation]
 
 
@@ -95,10 +98,9 @@ def read_map_lines(map_file: Path) -> Iterator[MapLine]:
 
 def read_maps(maps: list[Path], request: DataRequest) -> PixelDataset | EncodedDataset:
     """The dataset that a training map and a validation map list."""
-    splits, offset = (
-        [list(read_map_lines(map_file)) for map_file in maps],
-        request.label_offset or 0,
-    )
+    request.warn_of_unused_share()
+    splits = [list(read_map_lines(map_file)) for map_file in maps]
+    offset = request.label_offset or 0
     for map_file, lines in zip(maps, splits, strict=True):
         if not lines:
             raise InputError(f"{map_file} lists no images")

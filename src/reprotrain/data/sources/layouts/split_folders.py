@@ -39,6 +39,8 @@ class SplitFolders(NamedTuple):
     # The folder that holds the splits, and then the folders that only wrap it.
     enclosing: list[Path]
     notes: list[str]
+    # The split that shows what the classes are: `train`, or if there is none, the one to score.
+    main: str = TRAIN
 
 
 def is_annotation(name: str) -> bool:
@@ -69,20 +71,23 @@ def find_split_folders(source: Source) -> SplitFolders:
     below_root = Path(source.relative(top.path))
     enclosing = [source.root / path for path in (below_root, *below_root.parents)]
     folders = _by_split(top, source, notes) or _splits_within_classes(top)
+    if not folders and source.request.validation_share == 1:
+        folders = _held_out_splits(top, source, notes)
     if not folders:
         return SplitFolders({TRAIN: top}, enclosing, notes)
-    train = _unwrapped(folders[TRAIN], source, notes)
-    if {TRAIN, VALIDATION} == set(map(split_named, train.children)):  # `train_val/` has both.
-        folders |= _by_split(train, source, notes)
-        train = folders[TRAIN]
-    classes = {name.casefold() for name in train.children}
+    main = TRAIN if TRAIN in folders else source.request.validate_on or VALIDATION
+    inner = _unwrapped(folders[main], source, notes)
+    if {TRAIN, VALIDATION} == set(map(split_named, inner.children)):  # `train_val/` has both.
+        folders |= _by_split(inner, source, notes)
+        inner = folders[main]
+    classes = {name.casefold() for name in inner.children}
     for split, folder in folders.items():
         # A held-out split may have a single class, whose folder is then no wrapper.
         is_one_class = any(name.casefold() in classes for name in folder.children)
-        if split != TRAIN and not is_one_class:
+        if split != main and not is_one_class:
             folder = _unwrapped(folder, source, notes)
             folders[split] = _without_wrapper(folder, classes)
-    return SplitFolders(folders | {TRAIN: _without_wrapper(train, set())}, enclosing, notes)
+    return SplitFolders(folders | {main: _without_wrapper(inner, set())}, enclosing, notes, main)
 
 
 def _unwrapped(folder: ImageFolder, source: Source, notes: list[str]) -> ImageFolder:
@@ -144,6 +149,16 @@ def _by_split(top: ImageFolder, source: Source, notes: list[str]) -> dict[str, I
         origin = source.relative(folders[TRAIN].path)
         notes.append(f"{source.listed(unread)} is not read: training images come from {origin}")
     return folders
+
+
+def _held_out_splits(top: ImageFolder, source: Source, notes: list[str]) -> dict[str, ImageFolder]:
+    """The validation and the test folder, if `top` has these and no other labelled images."""
+    named = {split_named(n): child for n, child in top.children.items() if is_only_a_split(n)}
+    if len(named) < len(top.children) or named.keys() - {UNLABELLED} != {VALIDATION, TEST}:
+        return {}
+    if unread := named.get(UNLABELLED):
+        notes.append(f"{source.relative(unread.path)} is not read: it has no labels")
+    return {split: named[split] for split in (VALIDATION, TEST)}
 
 
 def _one_of(folders: list[ImageFolder], split: str, source: Source) -> ImageFolder:

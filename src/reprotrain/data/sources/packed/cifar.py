@@ -44,7 +44,7 @@ class CifarReader:
         def read() -> PixelDataset:
             if elsewhere := [mark for mark in marks if mark.parent != marks[0].parent]:
                 raise InputError(f"both {marks[0]} and {elsewhere[0]} exist; point data_dir at one")
-            source.request.share_to_hold_out(has_validation=True)
+            source.request.warn_of_unused_share()
             return self.read(SourceFiles(marks[0].parent, set(self.files), files))
 
         return Reading(f"there are CIFAR's records in {source.listed(files)}", lambda: files, read)

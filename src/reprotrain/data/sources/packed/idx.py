@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from reprotrain.data.samples import LabelledImages, PixelDataset, numbered_classes
 from reprotrain.data.sources.archives import SourceFiles, plain_file_name, read_gunzipped
-from reprotrain.data.sources.packed.numpy_arrays import hold_out_pixels
+from reprotrain.data.sources.packed.pixel_splits import hold_out_pixels
 from reprotrain.data.sources.reading import Reading, Source, shallowest
 from reprotrain.data.sources.split_names import (
     TRAIN,
@@ -119,7 +119,7 @@ def _read(files: list[Path], source: Source) -> PixelDataset:
     if len(splits) == 1:
         splits = hold_out_pixels(splits[0], source.request)
     else:
-        source.request.share_to_hold_out(has_validation=True)
+        source.request.warn_of_unused_share()
     return _dataset(splits[0], splits[1], source.root)
 
 

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from reprotrain.base.randomness import random_words
-from reprotrain.data.copies import held_out_positions, held_out_with_copies, pixel_fingerprints
 from reprotrain.data.request import DataRequest
 from reprotrain.data.samples import LabelledImages, PixelDataset, numbered_classes
 from reprotrain.data.sources.class_names import MAX_CLASSES, in_class_order
+from reprotrain.data.sources.packed.pixel_splits import hold_out_pixels
 from reprotrain.errors import InputError, concerning, quoted
 
 logger = logging.getLogger(__name__)
@@ -170,31 +169,3 @@ def _class_numbers(labels: NDArray[Any], classes: tuple[str, ...]) -> NDArray[np
             "from 0, or convert the labels to names with labels.astype(str)"
         )
     return labels.astype(np.int32)
-
-
-def hold_out_pixels(whole: LabelledImages, request: DataRequest) -> list[LabelledImages]:
-    """The training and the validation split, each in the arrays' own order.
-
-    Copies of an image stay on one side.
-    """
-    share = request.share_to_hold_out(has_validation=False)
-    if share == 1 and request.path:
-        return [LabelledImages(whole.images[:0], whole.labels[:0]), whole]
-    if share == 1 or len(whole) == 1:
-        raise InputError(
-            "no image would be left to train on; give more images, a validation_share below 1, "
-            "or validation arrays"
-        )
-    shuffle = random_words(request.split_seed, "held out", 0, len(whole))[:, 0]
-    by_class = np.lexsort((shuffle, whole.labels))
-    held_out = np.zeros(len(whole), bool)
-    held_out[by_class[list(held_out_positions(len(whole), share))]] = True
-    prints = pixel_fingerprints(whole.images)
-    if np.isin(prints[held_out], prints[~held_out]).any():
-        together = held_out_with_copies(by_class, whole.labels, prints, share)
-        held_out = held_out if together is None else together
-    subject = f"{request.path} has" if request.path else "the arrays have"
-    logger.warning("%s no validation set; holding out %d", subject, held_out.sum())
-    return [
-        LabelledImages(whole.images[side], whole.labels[side]) for side in (~held_out, held_out)
-    ]

@@ -1,5 +1,6 @@
 """From the arrays that people save, of any type and with their axes in any order, to a dataset."""
 
+import logging
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -8,14 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from reprotrain.base.randomness import random_words
+from reprotrain.data.copies import held_out_positions, held_out_with_copies, pixel_fingerprints
 from reprotrain.data.request import DataRequest
 from reprotrain.data.samples import LabelledImages, PixelDataset
 from reprotrain.data.sources.class_names import classes_of, is_missing
 from reprotrain.data.sources.labelled_files import LabelledFile, numbered_files
-from reprotrain.data.sources.packed.numpy_arrays import hold_out_pixels
 from reprotrain.data.sources.split_names import chosen_splits
 from reprotrain.data.viewing import ValueRange, extremes_of, to_bytes, window_for
 from reprotrain.errors import InputError, concerning
+
+logger = logging.getLogger(__name__)
 
 _IMAGES_AT_ONCE = 256
 
@@ -54,8 +58,36 @@ def dataset_from_raw(
     if len(labelled) == 1:
         labelled = hold_out_pixels(labelled[0], request)
     else:
-        request.share_to_hold_out(has_validation=True)
+        request.warn_of_unused_share()
     return PixelDataset(labelled[0], labelled[1], classes, window)
+
+
+def hold_out_pixels(whole: LabelledImages, request: DataRequest) -> list[LabelledImages]:
+    """The training and the validation split, each in the arrays' own order.
+
+    Copies of an image stay on one side.
+    """
+    share = request.share_to_hold_out(has_validation=False)
+    if share == 1 and request.path:
+        return [LabelledImages(whole.images[:0], whole.labels[:0]), whole]
+    if share == 1 or len(whole) == 1:
+        raise InputError(
+            "no image would be left to train on; give more images, a validation_share below 1, "
+            "or validation arrays"
+        )
+    shuffle = random_words(request.split_seed, "held out", 0, len(whole))[:, 0]
+    by_class = np.lexsort((shuffle, whole.labels))
+    held_out = np.zeros(len(whole), bool)
+    held_out[by_class[list(held_out_positions(len(whole), share))]] = True
+    prints = pixel_fingerprints(whole.images)
+    if np.isin(prints[held_out], prints[~held_out]).any():
+        together = held_out_with_copies(by_class, whole.labels, prints, share)
+        held_out = held_out if together is None else together
+    subject = f"{request.path} has" if request.path else "the arrays have"
+    logger.warning("%s no validation set; holding out %d", subject, held_out.sum())
+    return [
+        LabelledImages(whole.images[side], whole.labels[side]) for side in (~held_out, held_out)
+    ]
 
 
 def _window(arrays: list[NDArray[Any]], request: DataRequest) -> ValueRange | None:
