@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import replace
+from functools import partial
 from zipfile import ZipFile
 
 import numpy as np
@@ -37,6 +38,21 @@ def test_add_makes_seeds_independent_or_says_why_not(project, warned, seeds, ind
     entry = read_params().experiment(added.experiments[1])
     assert (entry.seeds, entry.independent_seeds) == (tuple(seeds or (4, 5)), independent)
     assert ("understates their spread: a has no seed 6" in warned.text) != independent
+
+
+@pytest.mark.parametrize("independent", [True, False])
+def test_a_later_seed_needs_a_start_of_its_own_or_is_warned_of(project, warned, independent):
+    entry = earlier_experiment(project)
+    recipe = "fashion_resnet8+fashion_resnet8"
+    later = entry | {"recipe": recipe, "seeds": [4], "independent_seeds": independent}
+    write_params(project.root, experiments={"a": entry, "b": later}, start_from={"b": "a"})
+    add = partial(project.add, "fashion_resnet8", name="b", start_from="a", exist_ok=True)
+    add(seed=5)
+    assert ("b does not set independent_seeds" in warned.text) != independent
+    if independent:
+        with pytest.raises(InputError, match="but a has no seed 6"):
+            add(seeds=[6])
+    assert read_params().experiment("b").seeds == (4, 5)
 
 
 def test_an_earlier_releases_project_is_told_to_upgrade_and_gets_no_key_it_cannot_honour(

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from reprotrain.errors import InputError
 from reprotrain.project import paths
-from reprotrain.project.entries import forget_stages, remove_entries
+from reprotrain.project.entries.removing import forget_stages, remove_entries
 from reprotrain.project.environment import child_environment
 from reprotrain.project.lock import holding_project
 from reprotrain.project.outcomes import change_since_resolving

@@ -15,7 +15,7 @@ from reprotrain.own_code import working_in
 from reprotrain.project import paths
 from reprotrain.project.cleanup import Cleanup, clean, remove_experiments
 from reprotrain.project.dvc_commands import Dvc
-from reprotrain.project.entries import AddedExperiment, add_from_recipe
+from reprotrain.project.entries.adding import AddedExperiment, add_from_recipe
 from reprotrain.project.graph import REPORT, last_stage
 from reprotrain.project.lock import holding_project
 from reprotrain.project.outcomes import (

@@ -14,7 +14,7 @@ from reprotrain.data.prepare import describe
 from reprotrain.data.request import DataRequest
 from reprotrain.errors import InputError, concerning
 from reprotrain.project import paths
-from reprotrain.project.entries import as_name, entry_for, selection_for, write_entries
+from reprotrain.project.entries.adding import as_name, entry_for, selection_for, write_entries
 from reprotrain.project.params import (
     MAX_NAME_LENGTH,
     MAX_VARIANTS,

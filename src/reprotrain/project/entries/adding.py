@@ -1,34 +1,25 @@
-"""Adding entries to params.yaml and removing them, with the user's comments and order kept."""
+"""Checking new experiments, and writing them into params.yaml."""
 
-import io
 import logging
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import count
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from ruamel.yaml import YAML
-from ruamel.yaml.comments import CommentedMap, CommentedSeq
-from ruamel.yaml.error import YAMLError
-
-from reprotrain.base.atomic import write_file
-from reprotrain.base.yaml_files import read_mapping
 from reprotrain.data.prepare import describe
 from reprotrain.data.request import DataRequest
-from reprotrain.errors import InputError, unknown_name
+from reprotrain.errors import InputError
+from reprotrain.project.entries.yaml_edits import edited_yaml, inline_list, section_of
 from reprotrain.project.params import (
     Experiment,
     Params,
-    StudyEntry,
     check_name,
     check_overrides,
     plain_options,
     read_params,
 )
-from reprotrain.project.paths import DVC_LOCK, PARAMS
+from reprotrain.project.paths import PARAMS
 from reprotrain.recipes.departures import Departure, as_written
 from reprotrain.recipes.options import OPTION_INFO
 from reprotrain.recipes.plan import DataSummary
@@ -77,7 +68,10 @@ def add_from_recipe(
     selection = selection_for(params, recipe, settings, start_from)
     if exist_ok and name in params.experiments:
         _require_same_experiment(params, name, selection, settings, start_from)
-        _add_seeds(params, name, seeds or (), origin)
+        if seeds is None and "seed" in settings:
+            seeds = [settings["seed"]]
+        if seeds is not None:
+            _add_seeds(params, name, seeds, origin)
         return KeptExperiment(name, ())
     _require_free_name(params, name)  # Before the slow part.
     data = describe(request := selection.data_request)
@@ -114,12 +108,25 @@ def _require_same_experiment(
 
 
 def _add_seeds(params: Params, name: str, seeds: Iterable[int], origin: str) -> None:
-    entry = params.experiment(name)
-    asked = Experiment.parse({"dataset": entry.dataset, "seeds": [*seeds] or entry.seeds}, origin)
-    if (wanted := tuple(dict.fromkeys([*entry.seeds, *asked.seeds]))) != entry.seeds:
-        Experiment.parse({"dataset": entry.dataset, "seeds": wanted}, origin)  # There is a limit.
-        with _edited(PARAMS) as document:
-            document["experiments"][name]["seeds"] = _inline(wanted)
+    """Give an experiment those of `seeds` that it lacks, unless params.yaml would be invalid."""
+    entry, earlier = params.experiment(name), params.start_from.get(name)
+
+    def checked(listed: Iterable[int]) -> tuple[int, ...]:
+        return Experiment.parse({"dataset": entry.dataset, "seeds": list(listed)}, origin).seeds
+
+    if (wanted := checked(dict.fromkeys([*entry.seeds, *checked(seeds)]))) == entry.seeds:
+        return
+    why = params.why_seeds_share_a_start(wanted, earlier) if earlier else None
+    if why and entry.independent_seeds:
+        raise InputError(f"{origin}: each seed of {name} starts from its own run, but {why}")
+    if earlier and not entry.independent_seeds:
+        _warn_of_shared_start(why or f"{name} does not set independent_seeds")
+    with edited_yaml(PARAMS) as document:
+        document["experiments"][name]["seeds"] = inline_list(wanted)
+
+
+def _warn_of_shared_start(why: str) -> None:
+    logger.warning(f"all seeds will start from one run, which understates their spread: {why}")
 
 
 def selection_for(
@@ -202,103 +209,30 @@ def write_entries(
     params = read_params()
     seeds = dict.fromkeys(seed for entry in experiments.values() for seed in entry.seeds)
     if start_from and len(seeds) > 1 and (why := params.why_seeds_share_a_start(seeds, start_from)):
-        logger.warning(f"all seeds will start from one run, which understates their spread: {why}")
-    with _edited(PARAMS) as document:
+        _warn_of_shared_start(why)
+    with edited_yaml(PARAMS) as document:
         for name, experiment in experiments.items():
             dataset = _dataset_name(params, experiment.dataset, request)
             if dataset not in params.datasets:
-                _section(document, "datasets")[dataset] = request.model_dump(exclude_defaults=True)
+                section_of(document, "datasets")[dataset] = request.model_dump(
+                    exclude_defaults=True
+                )
             overrides = plain_options(experiment.overrides)
-            _section(document, "experiments")[name] = {
+            section_of(document, "experiments")[name] = {
                 "recipe": experiment.recipe,
                 "dataset": dataset,
-                "seeds": _inline(experiment.seeds),
+                "seeds": inline_list(experiment.seeds),
                 "overrides": {
-                    key: _inline(value) if isinstance(value, list) else value
+                    key: inline_list(value) if isinstance(value, list) else value
                     for key, value in overrides.items()
                 },
             }
             if experiment.independent_seeds:
                 document["experiments"][name]["independent_seeds"] = True
             if start_from:
-                _section(document, "start_from")[name] = start_from
+                section_of(document, "start_from")[name] = start_from
         for name, keys in (studies or {}).items():
-            _section(_section(document, "studies"), name).update(keys)
-
-
-def remove_entries(names: Collection[str]) -> list[str]:
-    """Take experiments and studies out of params.yaml, and return the experiments that went.
-
-    A study takes along those of its experiments that no other study has, and goes itself when
-    fewer than two are left. The entries need not be valid.
-    """
-    read_mapping(PARAMS)  # This refuses a file that is too large or deep for ruamel to parse.
-    with _edited(PARAMS) as document:
-        experiments, start_from = (_section(document, s) for s in ("experiments", "start_from"))
-        studies = document.get("studies") or {}
-        for name in names:
-            if name not in experiments and name not in studies:
-                known = map(str, [*experiments, *studies])
-                raise InputError(f"{PARAMS}: {unknown_name('experiment', name, known)}")
-        members = {name: _members(entry) for name, entry in studies.items()}
-        shared = {each for name in members if name not in names for each in members[name]}
-        own = {each for name in names for each in members.get(name, ())} - shared
-        gone = [name for name in experiments if name in names or name in own]
-        for later, earlier in start_from.items():
-            if earlier in gone and later not in gone:
-                raise InputError(f"{PARAMS}: {later} starts from {earlier}; remove both or neither")
-        for name in gone:
-            experiments.pop(name, None)
-            start_from.pop(name, None)
-        for name, all_listed in members.items():
-            winner = studies[name].get("winner") if all_listed else None
-            listed = [each for each in all_listed if each != winner]
-            left = [each for each in listed if each not in gone]
-            if winner in gone:
-                del studies[name]["winner"]
-            if name in names or (left != listed and len(left) < 2):
-                del studies[name]
-            elif left != listed:
-                studies[name]["experiments"] = left
-        for section in ("experiments", "start_from"):
-            _section(document, section)
-        if not studies:
-            document.pop("studies", None)
-    return gone
-
-
-def _members(study: Any) -> list[str]:
-    """The experiments that a study's entry lists, or none if it is not valid."""
-    with suppress(InputError):
-        return list(StudyEntry.parse(study, "").members)
-    return []
-
-
-def forget_stages(is_gone: Callable[[str, str], bool]) -> None:
-    """Take out of dvc.lock each stage `KIND@KEY` for which `is_gone(KIND, KEY)`."""
-    if DVC_LOCK.is_file():
-        with _edited(DVC_LOCK) as document:
-            for stage in list(stages := _section(document, "stages")):
-                kind, _, key = stage.partition("@")
-                if key and is_gone(kind, key):
-                    del stages[stage]
-
-
-@contextmanager
-def _edited(path: Path) -> Iterator[CommentedMap]:
-    """A YAML file's content, which is written back if the block succeeds."""
-    yaml = YAML()
-    yaml.preserve_quotes, yaml.width = True, 4096
-    original = path.read_bytes()
-    try:
-        document = yaml.load(original)
-    except YAMLError as error:
-        raise InputError(f"{path} is YAML that DVC cannot read: {error}") from None
-    yield document
-    text = io.StringIO()
-    yaml.dump(document, text)
-    line_end = "\r\n" if b"\r\n" in original else "\n"
-    write_file(path, re.sub(r"\r*\n", line_end, text.getvalue()))
+            section_of(section_of(document, "studies"), name).update(keys)
 
 
 def _dataset_name(params: Params, wanted: str, request: DataRequest) -> str:
@@ -311,15 +245,3 @@ def _dataset_name(params: Params, wanted: str, request: DataRequest) -> str:
             return name
     candidates = (wanted if number == 1 else f"{wanted}-{number}" for number in count(1))
     return next(name for name in candidates if name not in params.datasets)
-
-
-def _section(document: CommentedMap, name: str) -> Any:
-    if not document.get(name):
-        document[name] = CommentedMap()
-    return document[name]
-
-
-def _inline(items: Sequence[Any]) -> CommentedSeq:
-    sequence = CommentedSeq(items)
-    sequence.fa.set_flow_style()
-    return sequence

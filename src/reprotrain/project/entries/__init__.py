@@ -1,0 +1,1 @@
+"""Changing params.yaml: adding entries and removing them."""

@@ -1,0 +1,69 @@
+"""Taking experiments and studies out of params.yaml, and their stages out of dvc.lock."""
+
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from typing import Any
+
+from reprotrain.base.yaml_files import read_mapping
+from reprotrain.errors import InputError, unknown_name
+from reprotrain.project.entries.yaml_edits import edited_yaml, section_of
+from reprotrain.project.params import StudyEntry
+from reprotrain.project.paths import DVC_LOCK, PARAMS
+
+
+def remove_entries(names: Collection[str]) -> list[str]:
+    """Take experiments and studies out of params.yaml, and return the experiments that went.
+
+    A study takes along those of its experiments that no other study has, and goes itself when
+    fewer than two are left. The entries need not be valid.
+    """
+    read_mapping(PARAMS)  # This refuses a file that is too large or deep for ruamel to parse.
+    with edited_yaml(PARAMS) as document:
+        experiments, start_from = (section_of(document, s) for s in ("experiments", "start_from"))
+        studies = document.get("studies") or {}
+        for name in names:
+            if name not in experiments and name not in studies:
+                known = map(str, [*experiments, *studies])
+                raise InputError(f"{PARAMS}: {unknown_name('experiment', name, known)}")
+        members = {name: _members(entry) for name, entry in studies.items()}
+        shared = {each for name in members if name not in names for each in members[name]}
+        own = {each for name in names for each in members.get(name, ())} - shared
+        gone = [name for name in experiments if name in names or name in own]
+        for later, earlier in start_from.items():
+            if earlier in gone and later not in gone:
+                raise InputError(f"{PARAMS}: {later} starts from {earlier}; remove both or neither")
+        for name in gone:
+            experiments.pop(name, None)
+            start_from.pop(name, None)
+        for name, all_listed in members.items():
+            winner = studies[name].get("winner") if all_listed else None
+            listed = [each for each in all_listed if each != winner]
+            left = [each for each in listed if each not in gone]
+            if winner in gone:
+                del studies[name]["winner"]
+            if name in names or (left != listed and len(left) < 2):
+                del studies[name]
+            elif left != listed:
+                studies[name]["experiments"] = left
+        for section in ("experiments", "start_from"):
+            section_of(document, section)
+        if not studies:
+            document.pop("studies", None)
+    return gone
+
+
+def _members(study: Any) -> list[str]:
+    """The experiments that a study's entry lists, or none if it is not valid."""
+    with suppress(InputError):
+        return list(StudyEntry.parse(study, "").members)
+    return []
+
+
+def forget_stages(is_gone: Callable[[str, str], bool]) -> None:
+    """Take out of dvc.lock each stage `KIND@KEY` for which `is_gone(KIND, KEY)`."""
+    if DVC_LOCK.is_file():
+        with edited_yaml(DVC_LOCK) as document:
+            for stage in list(stages := section_of(document, "stages")):
+                kind, _, key = stage.partition("@")
+                if key and is_gone(kind, key):
+                    del stages[stage]
