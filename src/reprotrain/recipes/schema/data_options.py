@@ -1,231 +1,41 @@
-"""Options that say which data is read, and how it is transformed.
+"""Options of the built-in transforms: the image presets, mixing, speech frames and video clips.
 
 Each field's `OptionInfo` has what the option changes, and then its help. `MATHS` is the trained
-weights, and `RUN` something that belongs to one run, such as a path. A keyword such as
-`kind=IMAGES` limits the option to runs that have one of those values.
+weights. A keyword such as `kind=IMAGES` limits the option to runs that have one of those values.
 """
 
-import codecs
-import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-import yaml
 from pydantic import (
-    AfterValidator,
-    BeforeValidator,
     Field,
-    JsonValue,
     NonNegativeFloat,
-    NonNegativeInt,
     PositiveFloat,
 )
 
-from reprotrain.base.documents import Record
-from reprotrain.recipes import datasets
 from reprotrain.recipes.datasets import LARGE_IMAGES, DataKind
 from reprotrain.recipes.schema.fields import (
     IMAGES,
     LISTED,
     LOWER_CASE,
     MATHS,
-    RUN,
     VIDEO,
     Frames,
-    HeldOutShare,
     OptionInfo,
     Proportion,
-    Seed,
     Width,
 )
+from reprotrain.recipes.schema.source_options import SourceOptions
 
 _GRAPHCORE_CROP = ("graphcore",)
 _CNTK_CROP = ("side", "area")
 _REAL_DATA, _PRESET = (False,), (True,)
-_DATASETS_OF_MEDIA_FILES = (*LARGE_IMAGES, *datasets.VIDEO)
 # Spelling is grapheme-to-phoneme conversion.
 _SPEECH, _SPELLING = (DataKind.SPEECH,), (DataKind.SPELLING,)
 
 
-def _text_encoding(name: str) -> str:
-    try:
-        "a".encode(name)
-    except LookupError:
-        raise ValueError("expected the name of an encoding, such as utf-8 or cp1251") from None
-    return codecs.lookup(name).name
+class DataOptions(SourceOptions):
+    """The options of the data: those of its source, and then those of its transforms."""
 
-
-def _with_a_group(pattern: str) -> str:
-    try:
-        groups = re.compile(pattern).groups
-    except re.error as error:
-        raise ValueError(f"it is not a regular expression: {error}") from None
-    if not groups:
-        raise ValueError("it needs a group in brackets for the label, as in '^([a-z]+)_'")
-    return pattern
-
-
-def _as_mapping(value: Any) -> Any:
-    try:
-        return yaml.safe_load(value) if isinstance(value, str) else value
-    except (yaml.YAMLError, RecursionError):
-        raise ValueError("expected names and values, as in '{level: 2}'") from None
-
-
-def _rising_pair(values: tuple[float, ...]) -> tuple[float, ...]:
-    if values and (len(values) != 2 or values[0] >= values[1]):
-        raise ValueError("expected the value of black, and then the greater one of white")
-    return values
-
-
-def _image_sides(sides: tuple[int, ...]) -> tuple[int, ...]:
-    if len(sides) not in (0, 2, 3):
-        raise ValueError("expected height and width, with any channels before or after them")
-    return sides
-
-
-# The types of the settings that say how to read a source. `DataRequest` has them too.
-FormatName = Annotated[str, AfterValidator(lambda name: name if ":" in name else name.lower())]
-FormatArguments = Annotated[dict[str, JsonValue], BeforeValidator(_as_mapping)]
-Encoding = Annotated[str, AfterValidator(_text_encoding)]
-HeldOutSplit = Annotated[Literal["validation", "test"], LOWER_CASE]
-LabelFiles = Annotated[tuple[str, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
-ColumnName = Annotated[str, BeforeValidator(lambda v: str(v) if isinstance(v, int) else v)]
-LabelPattern = Annotated[str, AfterValidator(_with_a_group)]
-PixelRange = Annotated[tuple[float, ...], LISTED, AfterValidator(_rising_pair)]
-PixelShape = Annotated[tuple[Width, ...], LISTED, AfterValidator(_image_sides)]
-
-
-class DataOptions(Record):
-    """The options of the data and its transforms."""
-
-    dataset: Annotated[
-        str,
-        LOWER_CASE,
-        OptionInfo(
-            MATHS,
-            "Names a known dataset, such as cifar-10. Without it, the data is recognised by its "
-            "content.",
-        ),
-    ]
-    data_dir: Annotated[
-        str | None,
-        OptionInfo(
-            RUN,
-            "Gives the folder, archive or CSV file that holds the data. Without it, $DATA_DIR is "
-            "used.",
-        ),
-    ] = None
-    generated_data: Annotated[
-        bool,
-        OptionInfo(
-            MATHS,
-            "Trains on one repeated random example in place of the dataset, as for measuring "
-            "speed.",
-        ),
-    ] = False
-    validation_share: Annotated[
-        HeldOutShare | None,
-        OptionInfo(
-            RUN,
-            "Sets the share of the training data, from 0 to 1, that is held out if the source has "
-            "no validation set. For images, 1 only validates.",
-        ),
-    ] = None
-    split_seed: Annotated[
-        Seed,
-        OptionInfo(RUN, "Seeds the choice of the samples that are held out for validation."),
-    ] = 0
-    skip_broken: Annotated[
-        bool,
-        OptionInfo(
-            RUN,
-            "Leaves out unreadable files and counts them, instead of refusing the data.",
-            dataset=_DATASETS_OF_MEDIA_FILES,
-        ),
-    ] = False
-    label_offset: Annotated[
-        NonNegativeInt | None,
-        OptionInfo(
-            RUN,
-            "Gives the number that the labels use for the first class. Without it, that is 1 in "
-            "TFRecords and 0 in text files.",
-            dataset=LARGE_IMAGES,
-        ),
-    ] = None
-    validate_on: Annotated[
-        HeldOutSplit | None,
-        OptionInfo(
-            RUN,
-            "Chooses the split of a source of images that is scored. Without it, that is the "
-            "validation split, or else the test split.",
-        ),
-    ] = None
-    format: Annotated[
-        FormatName | None,
-        OptionInfo(
-            RUN,
-            "Names the reader of the source, such as folders or table, or your own as "
-            "module:function. Without it, the one reader that fits is used.",
-        ),
-    ] = None
-    format_arguments: Annotated[
-        FormatArguments | None,
-        OptionInfo(RUN, "Gives the keyword arguments of your own reader, as in '{level: 2}'."),
-    ] = None
-    encoding: Annotated[
-        Encoding | None,
-        OptionInfo(
-            RUN,
-            "Names the encoding of the source's text files. Without it, each is read as UTF-8, "
-            "UTF-16 or Windows-1252.",
-        ),
-    ] = None
-    label_files: Annotated[
-        LabelFiles,
-        OptionInfo(RUN, "Names the tables or lists to read, by their paths within the source."),
-    ] = ()
-    image_column: Annotated[
-        ColumnName | None,
-        OptionInfo(RUN, "Names the column or array that holds the images, or their paths or ids."),
-    ] = None
-    label_column: Annotated[
-        ColumnName | None,
-        OptionInfo(
-            RUN,
-            "Names the column or array that holds the labels. In a table without a header, it is "
-            "the column's number from 1.",
-        ),
-    ] = None
-    split_column: Annotated[
-        ColumnName | None,
-        OptionInfo(RUN, "Names the column that says which split each row belongs to."),
-    ] = None
-    image_folder: Annotated[
-        str | None,
-        OptionInfo(RUN, "Names the folder, within the source, of the images that a table lists."),
-    ] = None
-    label_pattern: Annotated[
-        LabelPattern | None,
-        OptionInfo(
-            RUN, "Gives a regular expression whose first group finds the label in a file's name."
-        ),
-    ] = None
-    pixel_range: Annotated[
-        PixelRange,
-        OptionInfo(
-            RUN,
-            "Gives the values that become black and white in images of more than 8 bits. Without "
-            "it, one range is chosen for the whole source.",
-        ),
-    ] = ()
-    pixel_shape: Annotated[
-        PixelShape,
-        OptionInfo(
-            RUN,
-            "Gives the shape of an image that is stored as one row of numbers, such as 28 28 3, "
-            "or 3 32 32 if its channels come first.",
-        ),
-    ] = ()
     image_size: Annotated[
         int,
         Field(gt=0, le=4096),
