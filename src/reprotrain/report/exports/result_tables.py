@@ -7,8 +7,8 @@ from typing import Any
 
 from reprotrain.base.formatting import csv_text
 from reprotrain.report.outcome import Outcome
-from reprotrain.report.studies.comparison import Yardstick, seed_values
 from reprotrain.report.studies.study import Study, StudyVariant
+from reprotrain.report.studies.yardstick import Yardstick, seed_values
 from reprotrain.report.tables import csv_cell
 
 _DIGITS = 4

@@ -8,8 +8,9 @@ from typing import Any
 from reprotrain.recipes.departures import as_written
 from reprotrain.report.intervals import Interval, student_interval
 from reprotrain.report.outcome import Outcome
-from reprotrain.report.studies.comparison import Comparison, Yardstick, compare_pairs, seed_values
+from reprotrain.report.studies.comparison import Comparison, compare_pairs
 from reprotrain.report.studies.welch import Finding
+from reprotrain.report.studies.yardstick import Yardstick, seed_values
 
 # A variant with longer values than this is named by its experiment.
 _LONGEST_TITLE = 80
