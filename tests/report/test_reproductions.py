@@ -2,6 +2,7 @@ import json
 import re
 import shlex
 import shutil
+from dataclasses import replace
 
 import pytest
 
@@ -12,10 +13,11 @@ from reprotrain.engine.planning import options_for
 from reprotrain.recipes.departures import option_departures
 from reprotrain.recipes.plan import Plan
 from reprotrain.report.claims import read_claims
-from reprotrain.report.reproductions.evidence import judge_again
-from reprotrain.report.reproductions.record_page import Costs, record_page
+from reprotrain.report.reproductions.evidence import RecordedStudy, judge_again, write_entry
+from reprotrain.report.reproductions.record_page import Costs, record_page, write_record
+from reprotrain.report.reproductions.reruns import beside_the_record
 from tests.processes import ROOT
-from tests.report.outcomes import edit
+from tests.report.outcomes import edit, recorded
 from tests.sources import write_files
 
 FOLDER = ROOT / "reports/reproductions"
@@ -114,3 +116,68 @@ def test_an_entry_without_its_results_is_refused_and_kept(entry, text):
     with pytest.raises(InputError, match=r"validation\.csv is (missing|damaged)"):
         judge_again(entry.parent, read_claims())
     assert (entry / "verdict.json").read_text() == verdict
+
+
+@pytest.mark.parametrize("change", [None, {"claim": {"value": "high"}}, {"claim": [1]}])
+def test_a_damaged_verdict_is_named(entry, change):
+    stored = json.loads((path := entry / "verdict.json").read_text())
+    path.write_text(json.dumps(stored | change if change else {}))
+    with pytest.raises(InputError, match=r"verdict\.json is damaged"):
+        judge_again(entry.parent, read_claims())
+
+
+def test_an_entry_without_its_training_log_only_lacks_its_curve(entry):
+    for name in ("curve.svg", "seed-0/training.csv"):
+        (entry / name).unlink()
+    assert "curve.svg" not in write_record(entry.parent, read_claims()).read_text()
+
+
+def commands_as(entry, recipe):
+    """The words of each command on the page, if the entry were of a recipe of this name."""
+    stored = json.loads((entry / "verdict.json").read_text())
+    (entry / "verdict.json").write_text(json.dumps(stored | {"recipe": recipe}))
+    page = record_page(entry.parent, {recipe: read_claims()[stored["recipe"]]})
+    (line,) = re.findall(r"^```sh\n(.*)\n```$", page, re.M)
+    return [shlex.split(command) for command in line.split(" && ")]
+
+
+@pytest.mark.parametrize("recipe", ["net (v2) | `wide`", "mixup+cutmix"])
+def test_the_command_has_the_recipes_own_name(entry, recipe):
+    assert [words[:3] for words in commands_as(entry, recipe)] == [
+        ["reprotrain", "add", recipe],
+        ["dvc", "repro"],
+    ]
+
+
+def test_a_curriculums_steps_get_names_that_experiments_may_have(tmp_path):
+    entry = shutil.copytree(FOLDER / "shapes_4f", tmp_path / "entry")
+    first, second, _ = commands_as(entry, "lr0.1+long")
+    assert first[2:5] == ["lr0.1", "--name", "lr0_1"]
+    assert second[2:7] == ["long", "--name", "entry", "--start-from", "lr0_1"]
+
+
+def test_the_command_has_the_workers_where_they_are_maths(entry):
+    edit(entry / "plan.json", '"quantization_bits": 32', '"quantization_bits": 1')
+    edit(entry / "plan.json", '"workers": 1', '"workers": 2')
+    assert "--workers 2" in " ".join(commands_as(entry, "one_bit")[0])
+
+
+def test_a_changed_model_is_not_passed_off_as_rounding(tmp_path):
+    outcome = recorded("airbench93")
+    (run,) = outcome.runs
+    again = {"checksums": {"weights.safetensors": "0" * 64}, "training_seconds": 1}
+    record = run.record.model_copy(update=again)
+    rerun = replace(outcome, runs=(replace(run, record=record),))
+    assert "as rounding makes them" in beside_the_record(rerun, tmp_path)
+    edited = replace(rerun, plan=rerun.plan.model_copy(update={"model_hash": "edited"}))
+    assert beside_the_record(edited, tmp_path).endswith("and so does the model's source.")
+
+
+@pytest.mark.parametrize(("variant", "stays"), [("entry", False), ("another", True)])
+def test_recording_a_variant_again_withdraws_its_studys_picture(tmp_path, variant, stays):
+    write_files(tmp_path, {"study/seeds.svg": "old"})
+    RecordedStudy(variants={variant: {}}).save(tmp_path / "study/study.json")
+    source = FOLDER / "cifar10_resnet20_50_epochs"
+    csvs = {0: source / "seed-0/validation.csv"}
+    write_entry(tmp_path / "entry", recorded(source.name), source / "plan.json", csvs)
+    assert (tmp_path / "study/seeds.svg").exists() == stays

@@ -75,8 +75,7 @@ def accuracy_plot(outcome: Outcome) -> str:
         if claim.band:
             axes.axhspan(*claim.band, color=_GREEN, alpha=0.15, linewidth=0, label=label)
         else:
-            level = claim.floor if claim.value is None else claim.value
-            axes.axhline(level or 0, color=_GREEN, linestyle="--", linewidth=1.2, label=label)
+            axes.axhline(claim.level, color=_GREEN, linestyle="--", linewidth=1.2, label=label)
     if axes.get_legend_handles_labels()[0]:
         axes.legend(loc="best")
     return _finish(figure, axes)

@@ -6,7 +6,7 @@ from reprotrain.base.atomic import replacing_folder
 from reprotrain.project import paths
 from reprotrain.project.outcomes import record_experiments
 from reprotrain.project.params import StudyEntry
-from reprotrain.report.reproductions.record_page import RecordedStudy
+from reprotrain.report.reproductions.evidence import RecordedStudy
 from reprotrain.report.studies.study import Study
 
 

@@ -4,12 +4,13 @@ import csv
 import json
 import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from reprotrain.base.atomic import replacing_folder, write_file
-from reprotrain.base.documents import check_format_version
+from reprotrain.base.documents import StoredRecord, check_format_version
 from reprotrain.errors import InputError
 from reprotrain.recipes.plan import Plan
 from reprotrain.report.baselines import upgraded_baseline
@@ -23,9 +24,25 @@ from reprotrain.runs.scores import VALIDATION_CSV, Score, Scores
 
 VERDICT = "verdict.json"
 PLAN = "plan.json"
+_VERDICT_KEYS = (
+    *("recipe", "metric", "claim", "verdict", "reason"),
+    *("values", "notes", "command", "training_seconds"),
+)
 # Claims that agree in these are one claim, however much more one of them says.
 _FIGURE = {"metric", "lower_is_better", "value", "band", "floor", "deviation", "margin"}
 _IDENTITY = _FIGURE | {"weights", "epoch", "origin"}
+
+
+class RecordedStudy(StoredRecord):
+    """The content of study.json: which entries of the record are a study, and how it is read."""
+
+    FILE: ClassVar[str] = "study.json"
+    PICTURE: ClassVar[str] = "seeds.svg"
+    # The varied options of each entry, in the study's order.
+    variants: dict[str, dict[str, Any]]
+    metric: str | None = None
+    margin: float | None = None
+    winner: str | None = None
 
 
 def write_entry(
@@ -44,6 +61,15 @@ def write_entry(
             (seed_folder := folder / source.path.name).mkdir()
             for file in filter(Path.exists, [*files, validation_csvs[run.record.seed]]):
                 shutil.copyfile(file, seed_folder / file.name)
+    for file in study_files(entry.parent):
+        with suppress(InputError):  # Recording its study again must be able to mend the file.
+            if entry.name in RecordedStudy.load(file).variants:  # Its picture has the old seeds.
+                file.with_name(RecordedStudy.PICTURE).unlink(missing_ok=True)
+
+
+def study_files(folder: Path) -> list[Path]:
+    """The study.json of each study in the record, in the order of names."""
+    return sorted(folder.glob(f"[!.]*/{RecordedStudy.FILE}"))
 
 
 def stored_verdicts(folder: Path) -> dict[Path, dict[str, Any]]:
@@ -127,6 +153,13 @@ def _read(path: Path) -> dict[str, Any]:
     except (ValueError, TypeError) as error:
         raise InputError(f"{path} is damaged: {error}") from None
     check_format_version(path, content.get("format_version", 1), VERDICT_FORMAT)
+    if missing := [key for key in _VERDICT_KEYS if key not in content]:
+        raise InputError(f"{path} is damaged: it has no {missing[0]}")
+    if content["claim"]:
+        try:
+            Claim(**content["claim"])
+        except (ValueError, TypeError):
+            raise InputError(f"{path} is damaged: its claim cannot be read") from None
     return content
 
 

@@ -1,5 +1,6 @@
 """The record's page: each claim with its verdict and evidence, or the cost of finding out."""
 
+import re
 import shlex
 from collections import Counter
 from collections.abc import Collection, Mapping
@@ -11,30 +12,32 @@ from typing import Any, ClassVar
 
 from reprotrain.base.atomic import write_file
 from reprotrain.base.documents import StoredRecord
-from reprotrain.base.formatting import rough_duration
+from reprotrain.base.formatting import printable, rough_duration
 from reprotrain.errors import InputError
 from reprotrain.recipes.departures import Departure, as_written
 from reprotrain.recipes.options import OPTION_INFO
 from reprotrain.recipes.plan import Plan
 from reprotrain.recipes.reference import flag
 from reprotrain.report.claims import Claim
-from reprotrain.report.plots import experiment_figures, svg_file
+from reprotrain.report.plots import accuracy_plot, svg_file
 from reprotrain.report.render import render
 from reprotrain.report.reproductions.evidence import (
     PLAN,
     VERDICT,
+    RecordedStudy,
     other_claim,
     recorded_outcome,
     stored_verdicts,
+    study_files,
 )
 from reprotrain.report.studies.study import Study
-from reprotrain.report.studies.study_plots import study_figures
+from reprotrain.report.studies.study_plots import seeds_plot
 from reprotrain.report.verdict import Verdict
 from reprotrain.runs.run_json import RunRecord
 
 # About what two CPU cores reach on ResNet-20.
 _FLOPS_PER_SECOND = 1e11
-_CURVE, _SEEDS = "curve.svg", "seeds.svg"
+_CURVE = "curve.svg"
 
 
 class Costs(StoredRecord):
@@ -42,17 +45,6 @@ class Costs(StoredRecord):
 
     FILE: ClassVar[str] = "costs.json"
     flops: dict[str, float]
-
-
-class RecordedStudy(StoredRecord):
-    """The content of study.json: which entries of the record are a study, and how it is read."""
-
-    FILE: ClassVar[str] = "study.json"
-    # The varied options of each entry, in the study's order.
-    variants: dict[str, dict[str, Any]]
-    metric: str | None = None
-    margin: float | None = None
-    winner: str | None = None
 
 
 @dataclass(frozen=True)
@@ -105,18 +97,29 @@ class _Entry:
 
     @property
     def command(self) -> str:
-        """The commands that repeat it. In a curriculum `a+b`, `b` starts from `a`."""
-        steps, commands = self.stored["recipe"].split("+"), []
-        for number, step in enumerate(steps):
-            is_last = number == len(steps) - 1
-            name, words = self.name if is_last else step, ["reprotrain", "add", step]
+        """One line of commands that repeat it. In a curriculum `a+b`, `b` starts from `a`."""
+        recipe, plan = self.stored["recipe"], Plan.load(self.folder / PLAN)
+        # Without starting weights, `a+b` is one recipe laid over another.
+        steps = recipe.split("+") if plan.init_hash else [recipe]
+        # An experiment's name allows fewer characters than a recipe's.
+        names = [*(re.sub(r"[^A-Za-z0-9_-]", "_", step) for step in steps[:-1]), self.name]
+        commands = []
+        for number, (step, name) in enumerate(zip(steps, names, strict=True)):
+            words = ["reprotrain", "add", step]
             words += ["--name", name] if number or name != step else []
-            words += ["--start-from", steps[number - 1]] if number else []
+            words += ["--start-from", names[number - 1]] if number else []
             words += ["--seeds", *self.stored["values"]]
-            if is_last and (self.folder / PLAN).is_file():
-                words += [w for d in Plan.load(self.folder / PLAN).deviations for w in _flags(d)]
+            words += _override_flags(plan) if number == len(steps) - 1 else []
             commands.append(shlex.join([*words, "--exist-ok"]))
-        return " && ".join([*commands, "dvc repro"])
+        return printable(" && ".join([*commands, "dvc repro"]))
+
+
+def _override_flags(plan: Plan) -> list[str]:
+    """The words that turn a plan's recipe into the plan's maths."""
+    words = [word for departure in plan.deviations for word in _flags(departure)]
+    # Workers are layout, and so no departure, even where their number changes the weights.
+    needs_workers = plan.options.workers_are_maths
+    return [*words, flag("workers"), str(plan.options.workers)] if needs_workers else words
 
 
 def _flags(departure: Departure) -> list[str]:
@@ -151,7 +154,7 @@ def record_page(
         tally=Counter(entry.stored["verdict"] for entry in published).most_common(),
         unpublished=[entry for entry in attempts if entry not in published],
         studies=studies,
-        pictured=[study.name for study in studies if (folder / study.name / _SEEDS).is_file()],
+        pictured=[s.name for s in studies if (folder / s.name / RecordedStudy.PICTURE).is_file()],
         others=[entry for entry in entries if not (entry.claim or entry.name in variants)],
         untried=[n for n in claims if n not in tried and (listed is None or n in listed)],
         flops=flops,
@@ -169,19 +172,22 @@ def write_record(
     """
     for path, stored in stored_verdicts(folder).items():
         entry = _Entry(path, stored, claims)
-        is_drawable = entry.claim and entry.runs and not entry.curve
-        if is_drawable and (figures := experiment_figures(recorded_outcome(path, claims))):
-            write_file(path / _CURVE, svg_file(figures["metric"]))
+        if entry.claim and entry.runs and not entry.curve:
+            outcome = recorded_outcome(path, claims)
+            is_logged = all(run.folder.training_csv.is_file() for run in outcome.runs)
+            if is_logged and outcome.plan and outcome.plan.counts.iterations:
+                write_file(path / _CURVE, svg_file(accuracy_plot(outcome)))
     for study in _recorded_studies(folder, claims):
-        if not (picture := folder / study.name / _SEEDS).is_file() and study.ranking:
-            write_file(picture, svg_file(study_figures(study)["seeds"]))
+        picture = folder / study.name / RecordedStudy.PICTURE
+        if study.ranking and not picture.is_file():
+            write_file(picture, svg_file(seeds_plot(study)))
     write_file(page := folder / "README.md", record_page(folder, claims, listed))
     return page
 
 
 def _recorded_studies(folder: Path, claims: Mapping[str, Claim]) -> list[Study]:
     studies = []
-    for file in sorted(folder.glob(f"[!.]*/{RecordedStudy.FILE}")):
+    for file in study_files(folder):
         stored = RecordedStudy.load(file)
         for name in filter(None, [*stored.variants, stored.winner]):
             if not (folder / name / VERDICT).is_file():

@@ -8,8 +8,9 @@ from typing import Any
 
 from reprotrain.base.project_template import template_folder
 from reprotrain.errors import InputError
+from reprotrain.recipes.plan import Plan
 from reprotrain.report.outcome import Outcome
-from reprotrain.report.reproductions.evidence import stored_verdicts
+from reprotrain.report.reproductions.evidence import PLAN, stored_verdicts
 from reprotrain.runs.folder import RunFolder
 from reprotrain.runs.run_json import RunRecord
 
@@ -28,7 +29,7 @@ def beside_the_record(outcome: Outcome, own_record: Path) -> str | None:
             for entry, stored in sorted(verdicts, key=lambda each: each[0].name != outcome.name):
                 is_alike = judged.items() <= stored.items()
                 if is_alike and (repeated := _repeated_runs(outcome, entry, stored)):
-                    return _sentence(outcome, entry.name, stored["values"], repeated)
+                    return _sentence(outcome, entry, stored["values"], repeated)
     return None
 
 
@@ -53,24 +54,27 @@ def _repeated_runs(
 
 
 def _sentence(
-    outcome: Outcome, entry: str, values: Mapping[str, float], repeated: Mapping[int, RunRecord]
+    outcome: Outcome, entry: Path, values: Mapping[str, float], repeated: Mapping[int, RunRecord]
 ) -> str:
     checksums = {run.record.seed: run.record.weights_checksum for run in outcome.runs}
     known = [seed for seed, run in repeated.items() if run.weights_checksum and checksums[seed]]
     same = [seed for seed in known if repeated[seed].weights_checksum == checksums[seed]]
-    subject = f"Beside the record's {entry}, on {_seeds(repeated)}"
+    subject = f"Beside the record's {entry.name}, on {_seeds(repeated)}"
     if same == list(repeated):
         return f"{subject}: the same weights, bit for bit."
     here = fmean(outcome.values[seed] for seed in repeated)
     there = fmean(values[str(seed)] for seed in repeated)
     sentence = f"{subject}: {outcome.metric} {here:.2f} here and {there:.2f} there."
-    if other := [seed for seed in known if seed not in same]:
-        hardware = repeated[other[0]].provenance.all_hardware
-        sentence += (
-            f" The weights of {_seeds(other)} differ, as rounding makes them on another processor "
-            f"or number of cores; the record has {hardware}."
-        )
-    return sentence
+    if not (other := [seed for seed in known if seed not in same]):
+        return sentence
+    sentence += f" The weights of {_seeds(other)} differ"
+    # A model's source is no part of a run's identity.
+    if outcome.plan and outcome.plan.model_hash != Plan.load(entry / PLAN).model_hash:
+        return f"{sentence}, and so does the model's source."
+    return (
+        f"{sentence}, as rounding makes them on another processor or number of cores; "
+        f"the record has {repeated[other[0]].provenance.all_hardware}."
+    )
 
 
 def _seeds(seeds: Iterable[int]) -> str:

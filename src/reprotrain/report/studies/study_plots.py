@@ -28,7 +28,7 @@ def study_figures(study: Study) -> dict[str, str]:
     """A study's pictures by name, as `data:` URLs. There are none before it has a result."""
     if not study.ranking:
         return {}
-    metric, figures = study.yardstick.metric, {"seeds": _seeds_plot(study)}
+    metric, figures = study.yardstick.metric, {"seeds": seeds_plot(study)}
     if all(v.outcome.plan and v.outcome.plan.counts.iterations for v in study.ranking):
         label = f"{metric_label(metric)}, {study.yardstick.split}"
         figures["metric"] = _curves_plot(
@@ -50,7 +50,7 @@ def _labels(study: Study) -> tuple[str, list[str]]:
 
 
 @styled
-def _seeds_plot(study: Study) -> str:
+def seeds_plot(study: Study) -> str:
     """Each variant's seeds as points, above its mean with Student's interval."""
     yardstick, count = study.yardstick, len(study.variants)
     x_label = f"{metric_label(yardstick.metric)}, {yardstick.split}"
