@@ -6,6 +6,8 @@ import pytest
 
 from reprotrain import InputError
 from reprotrain.engine.checkpointer import write_weights
+from reprotrain.models.piece import Role, Weight
+from reprotrain.notices import notices
 from reprotrain.optim.lr_schedules import learning_rates
 from reprotrain.plug_ins import PlugIn
 from reprotrain.recipes.counts import derive_counts
@@ -41,6 +43,13 @@ def test_images_that_are_rescaled_in_two_ways_are_noticed(tiny, tmp_path):
     start = {"init_path": str(file), "iterations": 2}
     assert not small_plan(tiny, train_steps=scaled, **start).notices
     assert "give this run the same steps" in small_plan(tiny, **start).notices[0]
+
+
+@pytest.mark.parametrize(("momentum", "lags"), [(None, True), (0.99, True), (0.0, False)])
+def test_statistics_lag_by_their_own_momentum(momentum, lags):
+    options = known_options(epochs=1).model_copy(update={"model": "tests.nets:rotating"})
+    statistic = Weight("mean", (1,), Role.STATISTIC, None, momentum)
+    assert bool(notices({}, options, derive_counts(options, 1000), [statistic])) == lags
 
 
 def test_text_from_yaml_is_a_number_wherever_the_annotation_allows_one():

@@ -68,10 +68,14 @@ def _of_rescaling(options: Options) -> Iterator[str]:
 
 
 def _of_lag(options: Options, counts: Counts, statistics: Sequence[Weight]) -> Iterator[str]:
-    """A length in updates is a trial, and a built-in recipe has its authors' decay."""
+    """The notice of a run that is too short for its moving statistics to catch up.
+
+    A length in updates is a trial, and a built-in recipe has its authors' decay, so both get none.
+    """
     if options.iterations or not (options.init_path or is_own_model(options.model)):
         return
-    decay = max((weight.momentum or options.BN_decay for weight in statistics), default=0)
+    decays = (options.BN_decay if w.momentum is None else w.momentum for w in statistics)
+    decay = max(decays, default=0)
     if (kept := decay**counts.iterations) >= _LAGGING_SHARE:
         yield (
             f"after {counts.iterations:,} updates, batch norm's moving statistics are still "
