@@ -180,6 +180,7 @@ def _lars(options: Options, inputs: RuleInputs) -> tuple[tf.Tensor, Tensors]:
     v = mu v + lr trust (g + d w), or mu v + lr g for a weight in `lars_skip_list`
     w -= v
 
+    As in Graphcore's trainer, a `weight_decay` is already in g, so it acts beside d.
     You, Gitman and Ginsburg, "Large Batch Training of Convolutional Networks" (2017).
     """
     direction = inputs.gradient
@@ -193,6 +194,12 @@ def _lars(options: Options, inputs: RuleInputs) -> tuple[tf.Tensor, Tensors]:
         direction = trust * (inputs.gradient + decay * inputs.weight)
     velocity = options.momentum * inputs.slots["velocity"] + inputs.rate * direction
     return velocity, {"velocity": velocity}
+
+
+def _lars_formula(options: Options) -> str:
+    decay = f"{options.lars_weight_decay or options.weight_decay:g}"
+    trust = f"{options.lars_eeta:g} |w| / (|g| + {decay} |w| + {options.lars_epsilon:g})"
+    return f"v = {options.momentum:g} v + lr (g + {decay} w) {trust}; w -= v"
 
 
 def _momentum_for_batch(
@@ -243,6 +250,14 @@ def _fsadagrad(options: Options, inputs: RuleInputs) -> tuple[tf.Tensor, Tensors
     return inputs.rate * velocity, slots
 
 
+def _cntk_formula(options: Options) -> str:
+    mu = "mu" if options.momentum_time_constants else f"{options.momentum:g}"
+    gain = f"(1 - {mu}) " if options.unit_gain else ""
+    if options.optimiser == "FSAdaGrad":
+        return f"v = {mu} v + {gain}g min(10, 1 / the recent root mean square of g); w -= lr v"
+    return f"a = {gain}lr g; v = {mu} v + a; w -= " + (f"{mu} v + a" if options.nesterov else "v")
+
+
 def _adam(options: Options, inputs: RuleInputs) -> tuple[tf.Tensor, Tensors]:
     """Adam at its step t. Under AdamW the caller applies the decay, w *= 1 - lr weight_decay.
 
@@ -275,20 +290,6 @@ def _adam_formula(options: Options) -> str:
         step = f"sqrt(1 - {beta2}^n) / (1 - {beta1}^n) m / (sqrt(s) + {options.adam_epsilon:g})"
     means = f"m = {beta1} m + (1 - {beta1}) g; s = {beta2} s + (1 - {beta2}) g^2"
     return f"{means}; n += 1; w -= lr {step}"
-
-
-def _lars_formula(options: Options) -> str:
-    decay = f"{options.lars_weight_decay or options.weight_decay:g}"
-    trust = f"{options.lars_eeta:g} |w| / (|g| + {decay} |w| + {options.lars_epsilon:g})"
-    return f"v = {options.momentum:g} v + lr (g + {decay} w) {trust}; w -= v"
-
-
-def _cntk_formula(options: Options) -> str:
-    mu = "mu" if options.momentum_time_constants else f"{options.momentum:g}"
-    gain = f"(1 - {mu}) " if options.unit_gain else ""
-    if options.optimiser == "FSAdaGrad":
-        return f"v = {mu} v + {gain}g min(10, 1 / the recent root mean square of g); w -= lr v"
-    return f"a = {gain}lr g; v = {mu} v + a; w -= " + (f"{mu} v + a" if options.nesterov else "v")
 
 
 _ADAM = Optimiser(

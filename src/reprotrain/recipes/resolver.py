@@ -36,12 +36,11 @@ def resolve_options(settings: Settings, defaults: Settings) -> Options:
         values["weight_decay"] = settings.get("weight_decay", 0.0)
     if values.get("optimiser") == "momentum":  # A model's default is for its own optimiser.
         values["nesterov"] = settings.get("nesterov", False)
-    stated_rate = settings.keys() & {"abs_learning_rate", "base_learning_rate_exponent"}
-    if values.get("lr_schedule") == "by_epoch" and any(
-        settings[k] is not None for k in stated_rate
-    ):
+    rates = ("abs_learning_rate", "base_learning_rate_exponent")
+    stated_rates = [key for key in rates if settings.get(key) is not None]
+    if values.get("lr_schedule") == "by_epoch" and stated_rates:
         raise InputError(
-            f"{stated_rate.pop()} has no part in lr_schedule by_epoch; give learning_rates, "
+            f"{stated_rates[0]} has no part in lr_schedule by_epoch; give learning_rates, "
             "or another lr_schedule"
         )
     if values.get("abs_learning_rate"):
@@ -52,13 +51,18 @@ def resolve_options(settings: Settings, defaults: Settings) -> Options:
     values["gradient_accumulation_count"] = batch.gradient_accumulation_count
     values["global_batch_size"] = batch.global_batch_size
     options = Options.parse(values, "options")
-    for check in (_check_norm, _check_mixing, _check_length, _check_hints, check_workers):
+    for check in (
+        _check_norm,
+        _check_mixing,
+        _check_length,
+        _check_hints,
+        check_workers,
+        _check_crop,
+        _check_last_batch,
+        _check_scoring,
+        _check_averages,
+    ):
         check(options)
-    _check_crop(options)
-    _check_last_batch(options)
-    if not (options.score_test_set or options.held_out):
-        raise InputError("score_test_set is off, so held_out must name a part to score instead")
-    _check_averages(options)
     options = _with_update_resolved(options)
     for group in options.weight_groups:
         with concerning(f"weight_groups: {group.name}"):
@@ -202,6 +206,11 @@ def _check_last_batch(options: Options) -> None:
     }
     if options.last_batch == "kept" and (found := [k for k, holds in obstacles.items() if holds]):
         raise InputError(f"last_batch cannot be kept {found[0]}; choose dropped or filled")
+
+
+def _check_scoring(options: Options) -> None:
+    if not (options.score_test_set or options.held_out):
+        raise InputError("score_test_set is off, so held_out must name a part to score instead")
 
 
 def _check_averages(options: Options) -> None:
