@@ -20,8 +20,9 @@ from safetensors.numpy import load_file
 from reprotrain import InputError
 from reprotrain.engine import loop
 from reprotrain.project.cleanup import clean, remove_experiments
-from reprotrain.project.outcomes import project_outcome, record_reproduction
+from reprotrain.project.outcomes import project_outcome
 from reprotrain.project.params import read_params
+from reprotrain.project.recording import record_reproduction
 from reprotrain.project.scratch import request_retraining
 from reprotrain.runs.folder import RunFolder
 from reprotrain.runs.run_store import damage_in

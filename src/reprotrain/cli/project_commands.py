@@ -100,4 +100,4 @@ def accept(arguments: Namespace) -> None:
 
 def record(arguments: Namespace) -> None:
     """Copy an experiment's or a study's evidence into the record, and renew the record's page."""
-    print(Project().record(arguments.experiment, arguments.costs))
+    print(Project().record(arguments.experiment, vars(arguments).get("costs", False)))

@@ -1,6 +1,6 @@
-"""The outcomes of a project's experiments: judging, accepting and recording them."""
+"""The outcomes of a project's experiments: judging them, and accepting them as baselines."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -16,11 +16,9 @@ from reprotrain.recipes.plan import Plan
 from reprotrain.report.baselines import Baseline
 from reprotrain.report.claims import read_claims
 from reprotrain.report.outcome import Outcome, finished_run
-from reprotrain.report.reproductions.evidence import write_entry
 from reprotrain.report.reproductions.reruns import beside_the_record
 from reprotrain.report.verdict import Verdict
 from reprotrain.runs.folder import RunFolder
-from reprotrain.runs.scores import VALIDATION_CSV
 
 
 def project_outcome(params: Params, name: str) -> Outcome:
@@ -121,23 +119,3 @@ def change_since_resolving(params: Params, name: str) -> str | None:
     except InputError as error:
         return f"It can no longer be resolved: {error}"
     return None
-
-
-def record_reproduction(params: Params, name: str) -> Path:
-    """Copy an experiment's evidence to where Git keeps it and `dvc repro` does not write."""
-    return record_experiments([project_outcome(params, name)])[0]
-
-
-def record_experiments(outcomes: Sequence[Outcome]) -> list[Path]:
-    """Record all of these experiments, or none if one has no result, and return their folders."""
-    for outcome in outcomes:
-        if not outcome.finished:
-            raise InputError(
-                f"experiment {outcome.name} has no result to record. {outcome.judgement.reason} "
-                "Run `dvc repro` first"
-            )
-    entries = [paths.REPRODUCTIONS / outcome.name for outcome in outcomes]
-    for entry, outcome in zip(entries, outcomes, strict=True):
-        csvs = {s: paths.validation_folder(outcome.name, s) / VALIDATION_CSV for s in outcome.seeds}
-        write_entry(entry, outcome, paths.plan_file(outcome.name), csvs)
-    return entries

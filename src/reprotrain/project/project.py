@@ -3,7 +3,7 @@
 import io
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -22,49 +22,25 @@ from reprotrain.project.outcomes import (
     accept_baseline,
     note_ending,
     project_outcome,
-    record_reproduction,
     require_reproduced,
 )
 from reprotrain.project.params import Params, read_params
+from reprotrain.project.recording import RecordUpdate, update_record
 from reprotrain.project.scaffold import Upgrade, create_project, upgrade_project
 from reprotrain.project.studies.draft import StudyDraft, draft_study
-from reprotrain.project.studies.recording import record_study
 from reprotrain.project.studies.study_results import (
     compare_experiments,
     project_study,
     studies_among,
 )
 from reprotrain.project.studies.winner import AddedWinner, add_winner
-from reprotrain.recipes.catalogue import Catalogue
 from reprotrain.recipes.settings import plain_values
-from reprotrain.report.bindings import BINDINGS_FILE, binding_of
-from reprotrain.report.claims import read_claims
 from reprotrain.report.outcome import Outcome
-from reprotrain.report.reproductions.evidence import judge_again
-from reprotrain.report.reproductions.record_page import Costs, write_record
 from reprotrain.report.studies.comparison import Comparison
 from reprotrain.report.studies.study import Study
 from reprotrain.report.tables import summary_csv
 from reprotrain.run import Run
 from reprotrain.runs.folder import RunFolder
-
-
-@dataclass(frozen=True)
-class RecordUpdate:
-    """What `Project.record` wrote. `str()` says it in a line or a few."""
-
-    # The folder in reports/reproductions/ of the experiment or study, if one was named.
-    entry: Path | None
-    # The page with the table of claims.
-    table: Path
-    # The earlier and the present verdict of each entry whose verdict has changed.
-    changed_verdicts: dict[str, tuple[str, str]]
-
-    def __str__(self) -> str:
-        lines = [f"Recorded in {os.path.relpath(self.entry)}"] if self.entry else []
-        for name, (earlier, now) in self.changed_verdicts.items():
-            lines.append(f"Judged again, {name} is {now}; it was {earlier}")
-        return "\n".join([*lines, f"The table of claims is {os.path.relpath(self.table)}"])
 
 
 class Project:
@@ -310,17 +286,8 @@ class Project:
             costs: Whether to count each claim's operations anew, which loads TensorFlow.
         """
         with working_in(self.root):
-            params, claims, entry = read_params(), read_claims(), None
-            if name in params.studies:
-                entry = self.root / record_study(self.study(name), params.study(name))
-            elif name:
-                entry = self.root / record_reproduction(params, name)
-            changed_verdicts = judge_again(paths.REPRODUCTIONS, claims)
-            own = [n for n, c in claims.items() if _ships_claims() or not binding_of(n, c.source)]
-            if costs:
-                _count_costs(own)
-            table = self.root / write_record(paths.REPRODUCTIONS, claims, own)
-        return RecordUpdate(entry, table, changed_verdicts)
+            params = read_params()
+            return update_record(params, name, partial(self._judged, params), costs)
 
     def _judged(self, params: Params, name: str) -> Outcome:
         """Return an experiment's outcome, which no longer depends on the current folder."""
@@ -329,17 +296,3 @@ class Project:
         outcome = replace(outcome, runs=tuple(runs))
         _ = outcome.departures, outcome.judgement  # These read the project's recipes, once.
         return outcome
-
-
-def _ships_claims() -> bool:
-    """Whether this project is reprotrain's own checkout, whose claims are the shipped ones."""
-    return Path("src/reprotrain/report", BINDINGS_FILE.name).is_file()
-
-
-def _count_costs(recipes: Iterable[str]) -> None:
-    """Write the number of operations in one run of each recipe into the record."""
-    from reprotrain.estimating import run_flops
-
-    counted = {name: run_flops(Catalogue().recipe(name)) for name in recipes}
-    costs = Costs(flops={name: flops for name, flops in counted.items() if flops})
-    costs.save(paths.REPRODUCTIONS / Costs.FILE)
