@@ -5,6 +5,7 @@ variants of its study, whose own stages then only write those plans out.
 """
 
 import json
+import random
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -30,17 +31,18 @@ def main(name: str) -> None:
         params = read_params()
         experiment, entry = params.experiment(name), params.entry_hash(name)
         data = Store(paths.DATA / experiment.dataset).manifest.summary
-        if (early := _early_plan_file(params, name, data)).is_file():
-            plan = Plan.load(early)
-        else:
-            plan = _checked_plan(params, name, data)
-            for variant in _other_variants(params, name):
-                _plan_early(params, variant, data)
+        is_planned = (early := _early_plan_file(params, name, data)).is_file()
+        plan = Plan.load(early) if is_planned else _checked_plan(params, name, data)
         save_seed_plans(name, experiment, plan)
         plan.save(paths.plan_file(name))
         write_file(paths.seeds_file(name), json.dumps(sorted(experiment.seeds)) + "\n")
         write_file(paths.ENTRIES / name, entry)
         print(f"{plan.parameters:,} parameters, {plan.counts.iterations:,} updates for each seed")
+        if not is_planned:
+            others = _other_variants(params, name)
+            # A flow runs several such stages at once, which in one order would each plan them all.
+            for variant in random.sample(others, len(others)):
+                _plan_early(params, variant, data)
 
 
 def _checked_plan(params: Params, name: str, data: DataSummary) -> Plan:
