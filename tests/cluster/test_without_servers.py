@@ -28,9 +28,9 @@ from tests.studies.made_up import made_up
 
 PARAMS = Params(
     {},
-    dict.fromkeys("abc", Experiment(dataset="d")),
+    dict.fromkeys("abcw", Experiment(dataset="d")),
     {},
-    {"study": StudyEntry(experiments=("a", "b"))},
+    {"study": StudyEntry(experiments=("a", "b"), winner="w")},
 )
 SCHEDULER = "scheduler: tcp://127.0.0.1:1\n"
 
@@ -81,8 +81,8 @@ def test_an_experiments_request_beats_its_studys_and_that_the_general_one():
         + "resources: {memory: 2 GB}\nexperiments: {a: {cores: 3}, study: {cores: 2, gpus: 1}}"
     )
     plan = made_up("a", [1]).plan
-    requests = [settings.request_of(PARAMS, name, plan) for name in "abc"]
-    assert requests == [(3, 2e9, 1), (2, 2e9, 1), (1, 2e9, 0)]
+    requests = [settings.request_of(PARAMS, name, plan) for name in "abcw"]
+    assert requests == [(3, 2e9, 1), (2, 2e9, 1), (1, 2e9, 0), (2, 2e9, 1)]
     on_gpus = made_up("a", [1], workers=4, device="gpu").plan
     assert settings_of(SCHEDULER).request_of(PARAMS, "c", on_gpus) == (4, 16 * 2**30, 4)
 

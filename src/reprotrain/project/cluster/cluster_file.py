@@ -82,9 +82,7 @@ class ClusterSettings(Record):
         workers = plan.options.workers
         asked = {"cores": workers, "memory": workers * _DEFAULT_MEMORY}
         asked["gpus"] = workers if plan.options.device == "gpu" else 0
-        studies = [
-            name for name, study in params.studies.items() if experiment in study.experiments
-        ]
+        studies = [name for name, study in params.studies.items() if experiment in study.members]
         for request in (self.resources, *map(self.experiments.get, [*studies, experiment])):
             asked |= request.model_dump(exclude_none=True) if request else {}
         return asked["cores"], asked["memory"], asked["gpus"]
