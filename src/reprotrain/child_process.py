@@ -17,6 +17,7 @@ from multiprocessing.connection import Connection
 from typing import Any, NamedTuple, TypeVar, cast
 
 from reprotrain.base.console import show_warnings
+from reprotrain.base.signals import how_it_ended
 from reprotrain.errors import InputError, RunError
 from reprotrain.in_place import environment_with_function
 from reprotrain.runs.events import Event, Listener
@@ -58,8 +59,7 @@ def call_in_child_process(
             child.kill()
             child.wait()
     if ending is None:
-        code = child.returncode
-        how = f"by {signal.Signals(-code).name}" if code < 0 else f"with status {code}"
+        how = how_it_ended(child.returncode)
         raise RunError(f"the training process ended {how}; it resumes from its last snapshot")
     if ending.error:
         raise ending.error

@@ -7,6 +7,8 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+# How a command begins the message with which it fails. A parent process finds the line by it.
+ERROR_PREFIX = "error: "
 MAX_MESSAGE_LENGTH = 3000
 _MAX_VALUE_LENGTH = 160
 
@@ -75,7 +77,7 @@ def exit_on_error() -> Iterator[None]:
     try:
         yield
     except (InputError, RunError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"{ERROR_PREFIX}{error}", file=sys.stderr)
         raise SystemExit(error.exit_status) from None
     except BrokenPipeError:
         raise SystemExit(1) from None
@@ -86,7 +88,7 @@ def exit_on_error() -> Iterator[None]:
                 f"the disk is full ({error}). Everything saved so far is whole: "
                 "free some space and repeat the command to continue"
             )
-        print(f"error: {message}", file=sys.stderr)
+        print(f"{ERROR_PREFIX}{message}", file=sys.stderr)
         raise SystemExit(RunError.exit_status) from None
     except KeyboardInterrupt:
         raise SystemExit(130) from None

@@ -1,9 +1,26 @@
-"""Ending a process in good order when it is asked to by a signal."""
+"""Signals: handling them for a while, sending them, and naming the one that ended a process."""
 
+import os
 import signal
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+
+# What asks a training to save and end.
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+
+@contextmanager
+def handling_signals(
+    numbers: Iterable[signal.Signals], handler: Callable[[int, object], object]
+) -> Iterator[None]:
+    """Have `handler` take these signals while the block runs. Only the main thread can."""
+    previous = {number: signal.signal(number, handler) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, earlier in previous.items():
+            signal.signal(number, earlier)
 
 
 @contextmanager
@@ -11,13 +28,23 @@ def exit_on_signals() -> Iterator[None]:
     """Turn SIGTERM and SIGHUP into `SystemExit`, so that the block can end its child processes."""
     # Under nohup, a hang-up stays ignored.
     numbers = [n for n in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) != signal.SIG_IGN]
-    previous = {number: signal.signal(number, _exit) for number in numbers}
-    try:
+    with handling_signals(numbers, _exit):
         yield
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
 
 
 def _exit(signal_number: int, _frame: object) -> None:
     sys.exit(128 + signal_number)  # The status that a shell gives a process killed by the signal.
+
+
+def signal_group(group: int, number: signal.Signals) -> None:
+    """Send a signal to whatever is left of a process group."""
+    # macOS answers with a PermissionError where only zombies are left.
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(group, number)
+
+
+def how_it_ended(return_code: int) -> str:
+    """A child process's return code in words: "by SIGKILL" or "with status 1"."""
+    if return_code < 0:
+        return f"by {signal.Signals(-return_code).name}"
+    return f"with status {return_code}"

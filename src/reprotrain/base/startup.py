@@ -37,13 +37,12 @@ def load_tensorflow() -> None:
     # Otherwise oneDNN plans each convolution's kernel gradient anew at every step.
     os.environ.setdefault("TF_MKL_OPTIMIZE_PRIMITIVE_MEMUSE", "false")
     os.environ.setdefault("KERAS_BACKEND", "tensorflow")
-    if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3":
-        with _without_garbage_collection():
-            importlib.import_module("tensorflow")
-    else:
-        with _without_garbage_collection():
+    with _without_garbage_collection():
+        if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3":
             _import_quietly("tensorflow")
-        logging.getLogger("tensorflow").setLevel(logging.ERROR)
+            logging.getLogger("tensorflow").setLevel(logging.ERROR)
+        else:
+            importlib.import_module("tensorflow")
 
 
 @contextmanager

@@ -1,17 +1,16 @@
 """The jobs that run benchmark variants, one after another, and judge what they printed."""
 
-import os
 import re
 import shlex
 import signal
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
 from reprotrain.base.documents import digest
+from reprotrain.base.signals import signal_group
 from reprotrain.benchmarks import command
 from reprotrain.benchmarks.metrics import MetricError, parse_expression, reduced, values_in
 from reprotrain.benchmarks.results import BenchmarkResult, write_results
@@ -74,10 +73,8 @@ class BenchmarkJob:
         try:
             return process.wait(limit)
         finally:
-            # Whatever it left running would slow the next benchmark down. macOS answers with a
-            # PermissionError where only zombies are left.
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
+            # Whatever it left running would slow the next benchmark down.
+            signal_group(process.pid, signal.SIGKILL)
             process.wait()
 
     def _measure(self, log: Path) -> tuple[dict[str, float], list[str]]:

@@ -11,19 +11,17 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
 from reprotrain.base.internals import run_dvc
-from reprotrain.errors import InputError, RunError
+from reprotrain.base.signals import signal_group
+from reprotrain.errors import ERROR_PREFIX, InputError, RunError
 from reprotrain.project.environment import UNDER_A_FLOW, child_environment
 from reprotrain.project.graph import DvcStage
 
 # For a trainer to end its update and save. A Prefect worker kills a cancelled flow after 30.
 _SECONDS_TO_STOP = 20
-# How our commands begin the message with which they fail. It is shown, and decides nothing.
-_ERROR_PREFIX = "error: "
 
 LineHandler = Callable[[str], None]
 
@@ -44,7 +42,7 @@ class Dvc:
             self.stopped = True
             for number in (signal.SIGTERM, signal.SIGKILL):
                 for group in self._groups:
-                    _signal_group(group, number)
+                    signal_group(group, number)
                 self._changed.wait_for(lambda: not self._groups, _SECONDS_TO_STOP)
 
     def run(
@@ -91,14 +89,14 @@ class Dvc:
         process, message = self._start(command, variables or {}, folder), ""
         try:
             for line, on_stderr in _output_lines(process):
-                if on_stderr and line.startswith(_ERROR_PREFIX):
-                    message = line.removeprefix(_ERROR_PREFIX)
+                if on_stderr and line.startswith(ERROR_PREFIX):
+                    message = line.removeprefix(ERROR_PREFIX)
                     show(line)
                 else:
                     (warn if on_stderr and warn else show)(line)
             process.wait()
         finally:
-            _signal_group(process.pid, signal.SIGTERM)
+            signal_group(process.pid, signal.SIGTERM)
             with process, self._changed:
                 self._groups.remove(process.pid)
                 self._changed.notify_all()
@@ -123,12 +121,6 @@ class Dvc:
             )
             self._groups.add(process.pid)
             return process
-
-
-def _signal_group(group: int, number: signal.Signals) -> None:
-    # macOS answers with a PermissionError where only zombies are left.
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(group, number)
 
 
 def _output_lines(process: subprocess.Popen[bytes]) -> Iterator[tuple[str, bool]]:

@@ -141,7 +141,7 @@ class Params:
         """Return the recipe of the experiment `name`, if it has one."""
         recipe = self.experiment(name).recipe
         with concerning(f"{PARAMS}: experiments.{name}"):
-            return self._catalogue.recipe(recipe) if recipe else None
+            return self.catalogue.recipe(recipe) if recipe else None
 
     def settings(self, name: str) -> Settings:
         """Return the options of an experiment's recipe, with its overrides laid over them."""
@@ -176,12 +176,8 @@ class Params:
             parts += [self.entry_hash(earlier), self.experiment(earlier).seeds[0]]
         settings = self.settings(name)
         for key in ("init_path", "text_model", "video_model"):
-            source = settings.get(key)
-            if source and not (is_hub_name(source) or (earlier and key == "init_path")):
-                files = (
-                    local_files(source) if is_pretrained(source) else [weights_file(Path(source))]
-                )
-                parts += [file_checksum(file) for file in files if file.is_file()]
+            if (source := settings.get(key)) and not (earlier and key == "init_path"):
+                parts += map(file_checksum, starting_files(source))
         if is_own_model(model := settings.get("model", "")):
             with concerning(f"{PARAMS}: experiments.{name}"):
                 parts.append(source_hash(model))
@@ -202,14 +198,18 @@ class Params:
             self.entry_hash(name),
         )
 
-    @property
+    @cached_property
     def catalogue(self) -> Catalogue:
         """The project's recipes, which are read once."""
-        return self._catalogue
-
-    @cached_property
-    def _catalogue(self) -> Catalogue:
         return Catalogue()
+
+
+def starting_files(source: str) -> list[Path]:
+    """Return the local files that a value of `init_path`, or of a like option, has a run read."""
+    if is_hub_name(source):
+        return []
+    files = local_files(source) if is_pretrained(source) else [weights_file(Path(source))]
+    return [file for file in files if file.is_file()]
 
 
 def require_project() -> None:

@@ -110,3 +110,8 @@ def validation_folder(experiment: str, seed: int) -> Path:
 def code_file(stage: str) -> Path:
     """Return the file in which the survey stage writes the fingerprint of a stage's code."""
     return FINGERPRINTS / "code" / stage
+
+
+def surveyed_code(stage: str) -> str:
+    """Return the fingerprint in `code_file`. It is empty if the project has no such stage."""
+    return file.read_text().strip() if (file := code_file(stage)).is_file() else ""

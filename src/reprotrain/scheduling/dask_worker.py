@@ -12,11 +12,12 @@ from contextlib import suppress
 
 from distributed import get_worker
 
+from reprotrain.errors import ERROR_PREFIX
+
 # The names of the resources that a worker may declare.
 CORES, MEMORY, GPUS = "cores", "memory", "GPU"
 _ATTEMPT = "reprotrain.project.cluster.attempt"
 _WATCH_SECONDS = 0.5
-_ERROR_PREFIX = "error: "
 
 
 def make_attempt(run_json: str, key: str) -> tuple[int, str, str]:
@@ -48,8 +49,8 @@ def make_attempt(run_json: str, key: str) -> tuple[int, str, str]:
         for line in process.stdout:
             print(line, end="", flush=True)
             last_lines.append(line.strip())
-            if line.startswith(_ERROR_PREFIX):
-                message = line.removeprefix(_ERROR_PREFIX).strip()
+            if line.startswith(ERROR_PREFIX):
+                message = line.removeprefix(ERROR_PREFIX).strip()
         process.wait()
         ended.set()
     ending = f"it ended with status {process.returncode} after: {last_lines[0]}"

@@ -25,7 +25,7 @@ def runs_to_train(experiments: Iterable[str], forced: Collection[str]) -> list[s
 
     A run that two of them share is listed for the first.
     """
-    code, runs = paths.code_file("train").read_text().strip(), dict[str, str]()
+    code, runs = paths.surveyed_code("train"), dict[str, str]()
     for name in experiments:
         for seed, plan in planned_runs(name).items():
             identity = plan.identity(seed)

@@ -15,18 +15,16 @@ from tempfile import TemporaryDirectory
 from zipfile import ZIP_DEFLATED, ZipFile
 
 from reprotrain.base.documents import Record, digest
-from reprotrain.base.hub import is_hub_name, is_pretrained, local_files
 from reprotrain.data.store.reader import Store
 from reprotrain.errors import InputError
 from reprotrain.project import paths
 from reprotrain.project.cluster.cluster_file import ClusterSettings
 from reprotrain.project.cluster.exchange import Exchange, ExchangeAddress, Parcel, files_below
 from reprotrain.project.graph import remote_options
-from reprotrain.project.params import read_params
+from reprotrain.project.params import read_params, starting_files
 from reprotrain.project.scratch import outdated_runs
 from reprotrain.project.stored_runs import STORE, planned_runs
 from reprotrain.recipes.plan import Plan
-from reprotrain.runs.checkpoints import weights_file
 from reprotrain.runs.folder import RunFolder, file_checksum
 from reprotrain.runs.run_store import damage_in
 
@@ -77,8 +75,7 @@ def pack_runs(
 ) -> list[RemoteRun]:
     """Each run that these experiments have to train or replay, once its inputs are sent."""
     params, runs, sources = read_params(), dict[str, RemoteRun](), cache(_zipped_sources)
-    stages = (stage for stage in ("train", "validate") if paths.code_file(stage).is_file())
-    code = {stage: paths.code_file(stage).read_text().strip() for stage in stages}
+    code = {s: found for s in ("train", "validate") if (found := paths.surveyed_code(s))}
     address = exchange.address
     if settings.remote:  # Logins stay here. Each machine has its own.
         address = address.model_copy(update={"options": remote_options(settings.remote, True)})
@@ -145,12 +142,9 @@ def _is_result_of(run: RemoteRun, folder: RunFolder) -> bool:
 
 def _send_starting_files(plan: Plan, exchange: Exchange) -> Parcel:
     """Send the starting weights that lie in the project. Workers need their own of any others."""
-    found: list[Path] = []
-    for source in plan.options.pretrained_sources:
-        if not is_hub_name(source):
-            found += local_files(source) if is_pretrained(source) else [weights_file(Path(source))]
+    found = (file for source in plan.options.pretrained_sources for file in starting_files(source))
     inside = (file for file in found if not (file.is_absolute() or ".." in file.parts))
-    if not (files := {file.as_posix(): file for file in inside if file.is_file()}):
+    if not (files := {file.as_posix(): file for file in inside}):
         return Parcel(files={})
     content = digest({path: file_checksum(file) for path, file in files.items()})
     return exchange.send(f"weights/{content[:_DIGITS]}", files)

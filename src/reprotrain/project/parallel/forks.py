@@ -18,11 +18,11 @@ from multiprocessing.connection import Connection
 from typing import Generic, NamedTuple, TypeVar, cast
 
 from reprotrain.base.internals import runtime_has_started
+from reprotrain.base.signals import STOP_SIGNALS, how_it_ended
 from reprotrain.errors import InputError, RunError
 from reprotrain.runs.events import Event, Listener
 
 T = TypeVar("T")
-STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 _WATCH_SECONDS = 0.2
 
 
@@ -79,8 +79,7 @@ class ForkedCall(Generic[T]):
         while not self.connection.closed:
             self.hear()
         if self._result is None:
-            code = self._process.exitcode or 0
-            how = f"by {signal.Signals(-code).name}" if code < 0 else f"with status {code}"
+            how = how_it_ended(self._process.exitcode or 0)
             raise RunError(f"its process ended {how}; the same command resumes")
         if self._result.error:
             raise self._result.error

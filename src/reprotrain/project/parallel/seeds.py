@@ -9,9 +9,7 @@ from reprotrain.base.cores import core_numbers, usable_cores
 from reprotrain.errors import InputError, RunError, StopRequestError
 from reprotrain.project.parallel.demand import measure_demand
 from reprotrain.project.parallel.forks import ForkedCall, can_fork
-from reprotrain.project.parallel.reservations import (
-    whole_machine,
-)
+from reprotrain.project.parallel.reservations import whole_machine
 from reprotrain.project.parallel.shares import Demand, Resources, Share, plan_shares
 from reprotrain.project.parallel.side_by_side import SeedWork, side_by_side
 from reprotrain.project.parallel.turns import Turn

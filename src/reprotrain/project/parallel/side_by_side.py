@@ -1,15 +1,14 @@
 """Doing the seeds' work in forks, each confined to its share of the machine."""
 
-import signal
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from functools import partial
 from multiprocessing.connection import wait
 
+from reprotrain.base.signals import STOP_SIGNALS, handling_signals
 from reprotrain.errors import InputError, RunError, StopRequestError
 from reprotrain.project.parallel.display import SeedsDisplay
-from reprotrain.project.parallel.forks import STOP_SIGNALS, ForkedCall
+from reprotrain.project.parallel.forks import ForkedCall
 from reprotrain.project.parallel.reservations import (
     SECONDS_BETWEEN_TRIES,
     Reservation,
@@ -27,7 +26,7 @@ def side_by_side(shares: Mapping[int, Share], gpus: int, work: SeedWork) -> dict
 
     The machine has `gpus` GPUs. SIGTERM or Ctrl-C has the running seeds save, and starts no other.
     """
-    waiting, display = list(shares), SeedsDisplay()
+    waiting, display, stop = list(shares), SeedsDisplay(), threading.Event()
     running: dict[ForkedCall[None], tuple[int, Reservation]] = {}
     failures: dict[int, Exception] = {}
 
@@ -51,7 +50,7 @@ def side_by_side(shares: Mapping[int, Share], gpus: int, work: SeedWork) -> dict
                 text = f"seed {seed} failed, and the others go on: {error}"
                 display.show(seed, Notice(text=text, is_warning=True))
 
-    with _noting_stop_signals() as stop, display.shown():
+    with handling_signals(STOP_SIGNALS, lambda *_: stop.set()), display.shown():
         stopping = False
         try:
             while running or (waiting and not stop.is_set()):
@@ -73,14 +72,3 @@ def side_by_side(shares: Mapping[int, Share], gpus: int, work: SeedWork) -> dict
     if waiting and not failures:
         failures[waiting[0]] = StopRequestError("stopped before it began; the same command resumes")
     return failures
-
-
-@contextmanager
-def _noting_stop_signals() -> Iterator[threading.Event]:
-    stop = threading.Event()
-    previous = {number: signal.signal(number, lambda *_: stop.set()) for number in STOP_SIGNALS}
-    try:
-        yield stop
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)

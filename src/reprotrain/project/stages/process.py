@@ -73,8 +73,7 @@ def _state(file: Path) -> str:
 
 def _check_code(script: Path) -> None:
     """Refuse code that has changed since the survey, whose fingerprint the result is filed by."""
-    surveyed = paths.code_file(script.stem)
-    if not surveyed.is_file() or surveyed.read_text().strip() != script_fingerprint(script):
+    if paths.surveyed_code(script.stem) != script_fingerprint(script):
         raise ChangedInputError(f"the code of {script} changed during the run; run `dvc repro`")
 
 

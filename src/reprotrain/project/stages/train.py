@@ -16,7 +16,7 @@ def main(name: str, dataset: str) -> None:
     """Publish a finished run for every seed of the experiment `name`."""
     with stage(paths.PLANS / name, paths.DATA / dataset, paths.code_file("train")):
         plans, store = planned_runs(name), Store(paths.DATA / dataset)
-        code = _fingerprint("train")
+        code = paths.surveyed_code("train")
         identities = {seed: plan.identity(seed) for seed, plan in plans.items()}
         with scratch_runs(name, identities) as folders:
             missing = [s for s in plans if not folders[s].take_known_run(plans[s], s, code)]
@@ -39,9 +39,7 @@ def _train(
     from reprotrain.training import train
     from reprotrain.workers.roles import leading
 
-    code = _fingerprint("train")
-    # A project may have no validate stage.
-    validation_code = _fingerprint("validate") if paths.code_file("validate").is_file() else None
+    code, validation_code = paths.surveyed_code("train"), paths.surveyed_code("validate") or None
 
     def train_seed(seed: int, listener: Listener) -> None:
         plan = plans[seed]
@@ -59,7 +57,3 @@ def _train(
 
     # The plans differ only in their starting weights, so any of them tells what a run needs.
     for_each_seed(next(iter(plans.values())), list(folders), train_seed, order)
-
-
-def _fingerprint(stage_name: str) -> str:
-    return paths.code_file(stage_name).read_text().strip()

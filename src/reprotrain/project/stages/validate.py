@@ -19,7 +19,7 @@ from reprotrain.runs.folder import RunFolder
 def main(name: str, dataset: str) -> None:
     """Write the validation files of every seed of the experiment `name`."""
     with stage(paths.DATA / dataset, paths.RUNS / name, paths.code_file("validate")):
-        store, code = Store(paths.DATA / dataset), paths.code_file("validate").read_text().strip()
+        store, code = Store(paths.DATA / dataset), paths.surveyed_code("validate")
         folders = map(RunFolder, (paths.RUNS / name).glob("seed-*"))
         runs = {run.record().seed: run for run in folders}
         unscored = {}
