@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from reprotrain.base.arrays import Arrays
+from reprotrain.base.signals import STOP_SIGNALS, handling_signals
 from reprotrain.data.store.reader import Store
 from reprotrain.engine.checkpointer import Checkpointer
 from reprotrain.engine.executor import Executor, UpdateResult
@@ -230,10 +231,5 @@ def _stop_requests() -> Iterator[threading.Event]:
         signal.signal(signal.SIGINT, signal.default_int_handler if interactive else signal.SIG_DFL)
 
     on_main_thread = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGTERM, signal.SIGINT) if on_main_thread else ()
-    previous = {number: signal.signal(number, request) for number in numbers}
-    try:
+    with handling_signals(STOP_SIGNALS if on_main_thread else (), request):
         yield stop
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
