@@ -2,6 +2,7 @@ import os
 import shlex
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,12 @@ import pytest
 DOUBLE = Path(__file__).parent / "double"
 # What the Poplar SDK 3.4 has, without Graphcore's additions.
 STOCK = ["tensorflow-cpu==2.6.3", "keras==2.6.0", "numpy==1.19.5", "protobuf==3.19.6"]
+# Stands for `python -m MODULE`, with the two things of the SDK's age that the runner needs.
+AS_THE_SDKS_VERSION = """
+import inspect, runpy, sys, tensorflow
+tensorflow.__version__, inspect.getargspec = "2.6.3", inspect.getfullargspec
+runpy.run_module(sys.argv[2], run_name="__main__")
+"""
 
 
 @pytest.fixture(scope="session")
@@ -40,16 +47,29 @@ def stock_python(request):
     return python
 
 
-@pytest.fixture(scope="session")
-def doubled_python(stock_python, tmp_path_factory):
-    script = tmp_path_factory.mktemp("sdk") / "python"
+def with_the_double(folder, *interpreter):
+    """A script that starts `interpreter` with the double as Graphcore's part of TensorFlow."""
+    script = folder / "python"
     settings = "TF_CPP_MIN_LOG_LEVEL=3 XLA_FLAGS=--xla_backend_optimization_level=0"
-    path, python = (shlex.quote(str(word)) for word in (DOUBLE, stock_python))
+    path, python = shlex.quote(str(DOUBLE)), shlex.join(map(str, interpreter))
     script.write_text(
         f'#!/bin/sh\nunset TF_ENABLE_ONEDNN_OPTS\n{settings} PYTHONPATH={path} exec {python} "$@"\n'
     )
     script.chmod(0o755)
     return script
+
+
+@pytest.fixture(scope="session")
+def doubled_python(stock_python, tmp_path_factory):
+    return with_the_double(tmp_path_factory.mktemp("sdk"), stock_python)
+
+
+@pytest.fixture
+def present_sdk(request, tmp_path, monkeypatch):
+    """The double on this environment's own TensorFlow, which needs no installing."""
+    if not request.config.getoption("--real-ipus"):
+        script = with_the_double(tmp_path, sys.executable, "-c", AS_THE_SDKS_VERSION)
+        monkeypatch.setenv("REPROTRAIN_IPU_PYTHON", str(script))
 
 
 @pytest.fixture

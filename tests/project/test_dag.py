@@ -9,11 +9,12 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+import yaml
 from safetensors.numpy import load_file
 
 from reprotrain.errors import RunError
 from reprotrain.project.project import Project
-from tests.processes import CLI, DVC, run
+from tests.processes import CLI, DVC, eventually, run
 from tests.projects import (
     CLAIM,
     FLOW,
@@ -28,6 +29,7 @@ from tests.projects import (
     verdicts,
     write_params,
 )
+from tests.scheduling.running import scheduling
 from tests.sources import write_classes
 
 # The model gets every image right, so only a ceiling can be missed.
@@ -80,6 +82,34 @@ def test_two_experiments_and_dvcs_cache_hold_one_file_of_weights(finished):
     copies += [f for f in folder.glob(".dvc/cache/files/md5/*/*") if f.read_bytes() == content]
     assert len(copies) == 4
     assert len({copy.stat().st_ino for copy in copies}) == 1
+
+
+def test_pulling_brings_back_the_results_of_an_emptied_project(project, tmp_path):
+    remote = f"[core]\nremote = shared\n['remote \"shared\"']\nurl = {tmp_path / 'remote'}\n"
+    (project / ".dvc/config.local").write_text(remote)
+    weights = project / "outputs/runs/first/seed-1/weights.safetensors"
+    trained = weights.read_bytes()
+    run([*DVC, "push"], project)
+    for folder in ("outputs", ".dvc/cache"):
+        shutil.rmtree(project / folder)
+    run([*DVC, "pull"], project)
+    assert weights.read_bytes() == trained
+    assert [outcome.verdict for outcome in Project(project).check()] == ["reproduced"] * 2
+
+
+def test_a_schedule_fires_and_its_flow_completes(finished, tmp_path):
+    project, deployments = finished[0], finished[0] / "prefect.yaml"
+    nightly = yaml.safe_load(deployments.read_text())
+    nightly["deployments"] = [first := nightly["deployments"][0]]
+    first["schedules"], first["parameters"]["force"] = [{"interval": 10}], False
+    deployments.write_text(yaml.safe_dump(nightly))
+    with scheduling(project, tmp_path / "schedule.log") as schedule:
+        begun = {"state": {"type": {"any_": ["PENDING", "RUNNING"]}}}
+        fired = eventually(lambda: schedule.find("flow_runs", flow_runs=begun))[0]
+        schedule.api.post(f"/deployments/{schedule.deployment('nightly')}/pause_deployment")
+        assert fired["auto_scheduled"]
+        assert schedule.ending(fired["id"])["type"] == "COMPLETED"
+        assert "**reproduced**" in schedule.artifacts(fired["id"])["summary"]
 
 
 def test_report_code_claims_and_comments_run_only_the_report(project):

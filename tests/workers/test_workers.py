@@ -12,6 +12,7 @@ from safetensors.numpy import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from reprotrain.engine.evaluation import validate
+from reprotrain.runs.folder import RunFolder
 from tests.processes import (
     assert_all_end,
     descendant,
@@ -102,8 +103,8 @@ if "reprotrain" in " ".join(sys.orig_argv):
     from reprotrain.engine.local.executor import LocalExecutor
     from safetensors.numpy import save_file
 
-    def _run_update(self, stream, done, rate, real=LocalExecutor._run_update):
-        result = real(self, stream, done, rate)
+    def _run_update(self, stream, done, *more, real=LocalExecutor._run_update):
+        result = real(self, stream, done, *more)
         save_file(self.weights(), f"{self._group.rank}-{done + 1}.safetensors")
         return result
 
@@ -111,8 +112,9 @@ if "reprotrain" in " ".join(sys.orig_argv):
 """
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(
+    "mode", [pytest.param(m, marks=[] if m == "1-bit" else pytest.mark.slow) for m in MODES]
+)
 def test_weights_are_identical_after_a_synchronisation(mode, tiny_source, tmp_path):
     (tmp_path / "library").mkdir()
     (tmp_path / "library/sitecustomize.py").write_text(SPY)
@@ -124,6 +126,9 @@ def test_weights_are_identical_after_a_synchronisation(mode, tiny_source, tmp_pa
     alike = [done for done in range(1, 15) if saved(0, done) == saved(1, done)]
     assert alike == ([7, 14] if mode == "block momentum" else list(range(1, 15)))
     assert saved(0, 7) != saved(0, 14)
+    if mode == "1-bit":  # Two warm updates send 32 bits a value, and twelve far fewer.
+        folder = RunFolder(tmp_path / "run")
+        assert 2 < folder.record().traffic.sent_bytes / (4 * folder.plan().parameters) < 5
 
 
 @pytest.mark.slow

@@ -9,7 +9,9 @@ IPUOutfeedMode = Enum("IPUOutfeedMode", {"ALL": "all", "LAST": "get_last"})
 
 def enqueued_in(graph):
     """Queue -> tensors."""
-    return vars(graph).setdefault("_outfeeds", {})
+    if not hasattr(graph, "_outfeeds"):
+        graph._outfeeds = {}
+    return graph._outfeeds
 
 
 class IPUOutfeedQueue:

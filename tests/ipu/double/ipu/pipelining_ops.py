@@ -20,7 +20,9 @@ Reduction = Enum("GradientAccumulationReductionMethod", "SUM MEAN RUNNING_MEAN",
 
 
 def pipelines_in(graph):
-    return vars(graph).setdefault("_pipelines", [])
+    if not hasattr(graph, "_pipelines"):
+        graph._pipelines = []
+    return graph._pipelines
 
 
 def refuse(error, problems):
