@@ -59,6 +59,7 @@ bench: install  ## Compare with Keras and PyTorch; needs an otherwise idle machi
 docs: install
 	$(BIN)/python -m reprotrain.recipes.reference > docs/options.md
 	$(BIN)/python -m reprotrain.data.augment.steps.manual_page > docs/steps.md
+	$(BIN)/python docs/write_api.py > docs/api.md
 
 constraints:  ## Pin the newest versions that pyproject.toml allows
 	$(PYTHON) -m venv --clear .venv

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import runpy
 import subprocess
 import sys
 import sysconfig
@@ -51,6 +52,13 @@ def test_the_piece_on_the_architecture_page_computes_what_it_says():
 def test_the_python_page_lists_the_public_names():
     table = (ROOT / "docs/python.md").read_text().partition("| For | Names |")[2].split("\n\n")[0]
     assert sorted(re.findall(r"`(\w+)`", table)) == sorted(reprotrain.__all__)
+
+
+def test_the_reference_has_every_public_name_as_it_is():
+    written = "\n\n".join(runpy.run_path(ROOT / "docs/write_api.py")["paragraphs"]())
+    assert written + "\n" == (ROOT / "docs/api.md").read_text(), "run `make docs`"
+    assert set(reprotrain.__all__) <= set(re.findall(r"^###? (\w+)$", written, re.MULTILINE))
+    assert all(f"`{name}" in written for name in reprotrain.layers.__all__)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
@@ -109,13 +117,36 @@ def shell(wheel, tmp_path):
     return call
 
 
-def script_of(page, until):
-    """A page's commands. Any other block is written to the file that its first line names."""
+def script_of(page, until="\0"):
+    """A page's commands. A block of Python or YAML goes to the file that its first line names."""
     script, text = "", (ROOT / "docs" / page).read_text().partition(until)[0]
-    for language, block in re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL):
+    for language, block in re.findall(r"```(sh|python|yaml)\n(.*?)```", text, re.DOTALL):
         file = block.partition("\n")[0].removeprefix("# ")
         script += block if language == "sh" else f"cat > {file} <<'END'\n{block}END\n"
     return script
+
+
+def shortened(script):
+    """The guides' commands, with their recipe on the sample that ships and for one epoch."""
+    script = script.replace("dataset: fashion-mnist\n", "dataset: fashion-mnist-sample\n")
+    return script.replace("epochs: 44", "epochs: 1").replace("--seeds 1 2 3", "--seeds 1 2")
+
+
+@pytest.mark.slow
+def test_the_guides_to_a_new_paper_and_to_changing_it_work_from_the_wheel(shell, tmp_path):
+    printed = shell(shortened(script_of("new-paper.md")))
+    assert "79,510 parameters" in printed
+    assert "xiao_mlp: not reproduced" in printed  # One epoch, on a sixth of the images.
+    page = (tmp_path / "fashion/reports/reproductions/README.md").read_text()
+    assert "Xiao, Rasul and Vollgraf" in page
+    assert "he_resnet20" not in page
+
+    printed = shell("cd fashion\n" + shortened(script_of("ablation.md")))
+    assert "Seed 2 was trained before, and is taken from the store" in printed
+    assert re.search(r"lr_schedule=cosine: val_acc .* against the first", printed)
+    assert "On the test set, the winner" in printed
+    assert (tmp_path / "fashion/reports/results/schedule/table.tex").is_file()
+    assert "### schedule" in (tmp_path / "fashion/reports/reproductions/README.md").read_text()
 
 
 @pytest.mark.slow
@@ -124,8 +155,8 @@ def test_the_guide_to_fine_tuning_works_from_the_wheel(shell, tmp_path):
     write_pets(tmp_path / "more_pets", range(20, 25))
     (tmp_path / "more_pets/dog/20.jpg").rename(tmp_path / "more_pets/cat/mislabelled.jpg")
     script = script_of("fine-tuning.md", "## How the recipe")
-    shortened = script.replace("--name pets", "--name pets --image-size 64 --epochs 12")
-    printed = shell(f"{shortened}reprotrain plan --config pets_frozen --data-dir ../pets")
+    brief = script.replace("--name pets", "--name pets --image-size 64 --epochs 12")
+    printed = shell(f"{brief}reprotrain plan --config pets_frozen --data-dir ../pets")
     assert re.search(r"Accuracy +90.00 +on 10 images", printed)
     assert "cat/mislabelled.jpg: cat, taken for dog" in printed
     assert "early layers" in printed

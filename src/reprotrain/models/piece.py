@@ -31,6 +31,7 @@ class Role(Enum):
 class Weight:
     """The declaration of a weight. Its value is always passed in."""
 
+    # Unique within the model. Checkpoints and the first value go by it, so never change it.
     name: str
     shape: tuple[int, ...]
     role: Role

@@ -52,13 +52,19 @@ class DataSummary(Record):
 class Plan(StoredRecord):
     """A resolved experiment: its options, data, derived counts and departures from its recipe."""
 
+    # The name of the recipe that it was resolved from, if any.
     recipe: str | None
+    # Every option's value, as an attribute such as `options.epochs`.
     options: Options
+    # The dataset's name, sizes and content hash.
     data: DataSummary
+    # What follows from the length and the batch, such as `counts.iterations`.
     counts: Counts
+    # The samples of one update.
     global_batch_size: int
-    # The numbers in the model: its parameters, and its norms' moving statistics.
+    # The number of the model's parameters.
     parameters: int
+    # The numbers in its norms' moving statistics.
     statistics: int
     # The number of weight tensors that training changes.
     trained_weights: int

@@ -64,7 +64,7 @@ def option_choices(key: str) -> list[str]:
 def describe_preset(options: Options) -> str:
     """What the preset that `crop` chooses does to a training image, in words."""
     if options.crop == "graphcore" and options.large_images:
-        fixed, random = "subtract ImageNet's means", "crop 5% to 100% of the area"
+        fixed, random = "subtract ImageNet's means", "crop 10% to 100% of the area"
         fixed = "standardise as for ImageNet" if options.normalise_input else fixed
     elif options.crop == "graphcore":
         fixed, random = "standardise each image", "pad by 4 and crop"

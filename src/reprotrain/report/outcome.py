@@ -70,8 +70,10 @@ def finished_run(plan: Plan, folder: RunFolder, validation: Path) -> FinishedRun
 class Outcome:
     """An experiment's finished runs beside its claim. `str()` gives the verdict in one line."""
 
+    # The experiment's name.
     name: str
     plan: Plan | None
+    # What it is judged against: its recipe's claim, a baseline, or nothing.
     claim: Claim | None
     # The seeds that were asked for. `runs` has those that finished.
     seeds: tuple[int, ...]

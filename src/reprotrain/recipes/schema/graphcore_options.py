@@ -83,7 +83,7 @@ class GraphcoreOptions(Record):
     proxy_recompute: Annotated[
         bool,
         IgnoredOption(
-            "recomputes proxy norm in the backward pass", because="Only whole stages are recomputed"
+            "recomputes proxy norm in the backward pass", because="Only whole shards are recomputed"
         ),
     ] = True
     gather_conv_output: Annotated[
@@ -97,7 +97,7 @@ class GraphcoreOptions(Record):
         bool,
         IgnoredOption(
             "restricts the methods that convolutions are compiled with",
-            because="Poplar chooses convolution methods",
+            because="The Poplar SDK chooses convolution methods",
         ),
     ] = False
     on_demand: Annotated[
@@ -149,7 +149,7 @@ class GraphcoreOptions(Record):
         NonNegativeInt | None,
         IgnoredOption(
             "limits the size of a broadcast between replicas",
-            because="Poplar chooses how to broadcast",
+            because="The Poplar SDK chooses how to broadcast",
         ),
     ] = None
 

@@ -68,7 +68,9 @@ class Study:
     beforehand.
     """
 
+    # The study's name.
     name: str
+    # Its experiments in order. Each has a `name`, `options`, `mean`, `deviation` and `outcome`.
     variants: tuple[StudyVariant, ...]
     yardstick: Yardstick
     # The best variant on fresh seeds, once it has been picked.
