@@ -15,7 +15,6 @@ from reprotrain import Project
 from reprotrain.project.environment import NO_USAGE_REPORTING
 
 _COMMANDS = {"dvc repro": ["-m", "dvc", "repro"], "the flow": ["flows/reproduce.py"]}
-_EPOCHS = 4
 
 
 def seconds_covered(spans: list[tuple[float, float]]) -> float:
@@ -35,7 +34,7 @@ def training_share(scratch: Path) -> None:
     for number, (name, command) in enumerate(_COMMANDS.items()):
         project = Project.init(scratch / str(number))
         project.remove("quickstart")
-        project.add_study("fashion_resnet8", {"label_smoothing": [0, 0.1, 0.2]}, epochs=_EPOCHS)
+        project.add_study("fashion_resnet8", {"label_smoothing": [0, 0.1, 0.2]})
         start = time.perf_counter()
         subprocess.run(
             [sys.executable, *command],
