@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from reprotrain.runs.folder import RunFolder
 from reprotrain.tasks import classification
 from reprotrain.training import train
 from tests.processes import ROOT
+from tests.sequence_sources import write_an4
 from tests.training import assert_same_run, small_plan, small_run
 
 # 24 updates, with augmentation.
@@ -172,18 +174,34 @@ def test_sketches_keep_relative_distances(size):
     assert 0.2 < min(ratios) < max(ratios) < 5
 
 
+def source_of(dataset, request):
+    """The flags that give `verify` a dataset which it would otherwise download, or lack."""
+    if dataset == "cifar-10":
+        folder = request.getfixturevalue("real_cifar")
+    elif dataset == "fashion-mnist":
+        folder = Path("/usr/share/datasets/fashion-mnist")
+        if not folder.is_dir():
+            pytest.skip("Debian's dataset-fashion-mnist is not installed")
+    elif dataset == "cmudict":
+        folder = request.getfixturevalue("test_data") / "data/cmudict"
+    elif dataset == "an4":
+        cepstra = request.getfixturevalue("test_data") / "data/an4"
+        folder = write_an4(cepstra, request.getfixturevalue("tmp_path") / "an4")
+    else:
+        return []
+    return ["--data-dir", folder]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "entry",
-    [
-        "quickstart",
-        "airbench93",
-        "tensorflow_cnn_tutorial",
-        *sorted(f.name for f in ROOT.glob("reports/reproductions/*cifar10_*")),
-    ],
+    sorted(plan.parent for plan in ROOT.glob("reports/reproductions/*/plan.json")),
+    ids=lambda entry: entry.name,
 )
 def test_the_record_is_verified(cli, request, entry):
-    data = ["--data-dir", request.getfixturevalue("real_cifar")] if entry != "quickstart" else []
-    output = cli("verify", ROOT / "reports/reproductions" / entry, *data)
-    assert "Agrees: the first" in output
+    plan = json.loads((entry / "plan.json").read_text())
+    output = cli("verify", entry, *source_of(plan["data"]["name"], request))
+    assert "Agrees: the learning rate" in output
+    # The record has no weights, so a run that started from another's cannot take its first updates.
+    assert ("Agrees: the first" in output) == (plan["init_hash"] is None)
     assert "Not checked: the final weights" in output
