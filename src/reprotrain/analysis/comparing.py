@@ -43,10 +43,8 @@ def compare(
         InputError: A side has no result, or the two were scored on different test sets.
 
     Example:
-        >>> plain, smooth = (
-        ...     [train("fashion_resnet8", label_smoothing=x, seed=seed) for seed in (1, 2, 3)]
-        ...     for x in (0, 0.1)
-        ... )
+        >>> plain = [train("fashion_resnet8", seed=s) for s in (1, 2, 3)]
+        >>> smooth = [train("fashion_resnet8", label_smoothing=0.1, seed=s) for s in (1, 2, 3)]
         >>> print(compare(smooth, plain))
     """
     may_be_named = isinstance(a, str) or isinstance(b, str)
