@@ -35,6 +35,20 @@ def test_cifar_records_are_channel_major(tmp_path):
     assert (len(train), len(store.split("validation"))) == (40, 8)
 
 
+@pytest.mark.parametrize("is_packed", [False, True])
+def test_cifar_has_only_a_test_split_to_score(tmp_path, warned, is_packed):
+    source = write_cifar10(tmp_path / "source")
+    if is_packed:
+        with tarfile.open(tmp_path / "cifar.tar.gz", "w:gz") as archive:
+            archive.add(source, "batches")
+        source = tmp_path / "cifar.tar.gz"
+    with pytest.raises(InputError, match=r"validate_on is validation, but .* has no such split"):
+        prepared(source, tmp_path / "store", dataset="cifar-10", validate_on="validation")
+    settings = {"dataset": "cifar-10", "validate_on": "test", "validation_share": 0.5}
+    assert len(prepared(source, tmp_path / "store", **settings).split("validation")) == 8
+    assert "validation_share is unused" in warned.text
+
+
 def test_cifar_100_uses_the_fine_label(tmp_path):
     for name in ("train.bin", "test.bin"):
         (tmp_path / name).write_bytes(cifar_records(120, label_bytes=2, classes=100).tobytes())

@@ -78,7 +78,8 @@ class DataRequest(Record):
         """Warn if a share is to be held out of a source that has its own validation set."""
         # A share of 1 asks only for something to score, which such a source has.
         if self.validation_share not in (None, 1):
-            logger.warning("validation_share is unused: %s has a validation set", self.path)
+            source = self.path or self.dataset
+            logger.warning("validation_share is unused: %s has a validation set", source)
 
     def check(self) -> None:
         """Refuse a request that names no data, or a dataset that is not known."""

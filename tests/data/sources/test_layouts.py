@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from reprotrain import InputError
 from reprotrain.data.request import DataRequest
 from reprotrain.data.sources.opening import request_stamp
-from reprotrain.data.sources.user_files import decode_text
+from reprotrain.data.sources.user_files.text import decode_text
 from reprotrain.recipes.datasets import SOURCE_SETTINGS
 from reprotrain.recipes.options import Options
 from tests.sources import (

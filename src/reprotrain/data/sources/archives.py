@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from reprotrain.data.sources.unpacking import ARCHIVE_ERRORS, TAR_SUFFIXES
-from reprotrain.data.sources.user_files import subfolders, visible_entries
+from reprotrain.data.sources.user_files.listing import subfolders, visible_entries
 from reprotrain.errors import InputError
 
 MAX_BYTES = 2**31

@@ -13,15 +13,13 @@ from reprotrain.data.file_checks import UnreadableFile, read_plain_file, readabl
 from reprotrain.data.request import DataRequest
 from reprotrain.data.samples import SequenceDataset, SequenceRow
 from reprotrain.data.sources.reading import Reading, Source
-from reprotrain.data.sources.user_files import (
-    find_named,
+from reprotrain.data.sources.user_files.listing import find_named, visible_entries, walk_files
+from reprotrain.data.sources.user_files.plain_pickle import read_plain_pickle
+from reprotrain.data.sources.user_files.text import (
     numbered_lines,
     numbered_rows,
     opening_rows,
-    read_plain_pickle,
     read_text,
-    visible_entries,
-    walk_files,
 )
 from reprotrain.data.video_files import MAX_FILE_BYTES, count_frames
 from reprotrain.errors import InputError

@@ -16,9 +16,9 @@ from reprotrain.data.samples import SourceDataset
 from reprotrain.data.sources.archives import SourceFiles
 from reprotrain.data.sources.reading import Reading, Source
 from reprotrain.data.sources.registry import LOOSE_IMAGES, PIXEL_READERS, READERS, choose_reading
-from reprotrain.data.sources.split_names import split_named
+from reprotrain.data.sources.split_names import TEST, check_fixed_split, split_named
 from reprotrain.data.sources.unpacking import ARCHIVE_SUFFIXES, TAR_SUFFIXES, unpackings
-from reprotrain.data.sources.user_files import decoding_as
+from reprotrain.data.sources.user_files.text import decoding_as
 from reprotrain.errors import InputError
 from reprotrain.recipes.datasets import OWN_NAMES
 
@@ -87,6 +87,7 @@ def _in_a_tar_archive(source: Source) -> tuple[str, Reading] | None:
         if archives and asked not in OWN_NAMES and asked in READERS[name].datasets:
             files = SourceFiles(source.path, set(reader.files), archives)
             if all(file in files for file in reader.files[:2]):
+                check_fixed_split(TEST, source.request)
                 why = f"{source.listed(archives)} has {reader.files[0]}"
                 return name, Reading(why, lambda: archives, partial(reader.read, files))
     return None

@@ -13,7 +13,8 @@ from reprotrain.base.randomness import derive_seed
 from reprotrain.data.request import DataRequest
 from reprotrain.data.samples import END_TOKEN, START_TOKEN, SequenceDataset, SequenceRow
 from reprotrain.data.sources.reading import Reading, Source
-from reprotrain.data.sources.user_files import numbered_lines, read_text, visible_entries
+from reprotrain.data.sources.user_files.listing import visible_entries
+from reprotrain.data.sources.user_files.text import numbered_lines, read_text
 from reprotrain.errors import InputError, quoted
 from reprotrain.recipes.datasets import DataKind
 

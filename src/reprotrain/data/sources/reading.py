@@ -14,7 +14,7 @@ from PIL import Image
 from reprotrain.data.file_checks import FORMATS
 from reprotrain.data.request import DataRequest
 from reprotrain.data.samples import SourceDataset
-from reprotrain.data.sources.user_files import is_image_name, walk_files
+from reprotrain.data.sources.user_files.listing import is_image_name, walk_files
 from reprotrain.errors import InputError
 
 _ORDINARY_SUFFIX = re.compile(r"\.(?!tmp$|img$)[a-z][a-z0-9]{0,10}$", re.IGNORECASE)

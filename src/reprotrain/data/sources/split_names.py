@@ -60,12 +60,18 @@ def split_to_score(present: Collection[str], request: DataRequest) -> str | None
     """Which of a source's splits is validated on, or None if some training data must be."""
     if request.validate_on and request.validate_on not in present:
         raise InputError(
-            f"validate_on is {request.validate_on}, but {request.path} has no such split with "
-            "labels"
+            f"validate_on is {request.validate_on}, but {request.path or request.dataset} has no "
+            "such split with labels"
         )
     if not request.validate_on and VALIDATION in present and TEST in present:
         logger.warning("the test split is not read; validate_on: test would score on it")
     return request.validate_on or next((s for s in (VALIDATION, TEST) if s in present), None)
+
+
+def check_fixed_split(scored: str, request: DataRequest) -> None:
+    """For a format that always scores this split: refuse another, and warn of a stated share."""
+    split_to_score([scored], request)
+    request.warn_of_unused_share()
 
 
 def chosen_splits(present: Collection[str], request: DataRequest) -> tuple[str, str | None]:

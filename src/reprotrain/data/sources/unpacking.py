@@ -14,7 +14,8 @@ from pathlib import Path, PureWindowsPath
 from reprotrain.base.atomic import PARTIAL_SUFFIX, remove_abandoned_partials
 from reprotrain.data.download import cache_folder
 from reprotrain.data.sources.reading import Source
-from reprotrain.data.sources.user_files import decode_text, subfolders, visible_entries
+from reprotrain.data.sources.user_files.listing import subfolders, visible_entries
+from reprotrain.data.sources.user_files.text import decode_text
 from reprotrain.errors import InputError, quoted
 
 TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")

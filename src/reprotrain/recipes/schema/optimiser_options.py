@@ -264,7 +264,8 @@ class OptimiserOptions(Record):
         NonNegativeFloat,
         OptionInfo(
             MATHS,
-            "Sets the weight decay within the LARS update. If it is 0, weight_decay is used there.",
+            "Sets the weight decay within the LARS update. If it is 0, weight_decay is used there "
+            "too, and so acts twice, as it does in Graphcore's trainer.",
             optimiser=_LARS,
         ),
     ] = 0.0

@@ -19,14 +19,8 @@ from reprotrain.data.sources.labelled_files import LabelledFile, LabelledSplits
 from reprotrain.data.sources.layouts.split_folders import find_split_folders, require_classes
 from reprotrain.data.sources.reading import ImageFolder, NoFitError, Reading, Source
 from reprotrain.data.sources.split_names import TEST, TRAIN, UNLABELLED, VALIDATION, split_named
-from reprotrain.data.sources.user_files import (
-    decode_name,
-    find_named,
-    is_image_name,
-    numbered_lines,
-    read_text,
-    walk_files,
-)
+from reprotrain.data.sources.user_files.listing import find_named, is_image_name, walk_files
+from reprotrain.data.sources.user_files.text import decode_name, numbered_lines, read_text
 from reprotrain.errors import InputError, quoted
 
 _MASK_FILE = re.compile(r"(.+?)[ _.-](?:mask|seg(?:mentation)?|gt)(?:_\d+)?\.\w+", re.IGNORECASE)

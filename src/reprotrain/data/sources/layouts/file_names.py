@@ -8,7 +8,7 @@ from reprotrain.data.sources.labelled_files import LabelledFile, LabelledSplits
 from reprotrain.data.sources.layouts.split_folders import find_split_folders
 from reprotrain.data.sources.reading import NoFitError, Reading, Source
 from reprotrain.data.sources.split_names import TEST, is_only_a_split, words_of
-from reprotrain.data.sources.user_files import decode_name
+from reprotrain.data.sources.user_files.text import decode_name
 from reprotrain.errors import InputError, quoted
 
 # Words, and then a running number, which Windows puts in brackets.

@@ -23,10 +23,9 @@ from reprotrain.data.sources.columns import (
     plain_name,
 )
 from reprotrain.data.sources.split_names import is_only_a_split
-from reprotrain.data.sources.user_files import (
+from reprotrain.data.sources.user_files.listing import IMAGE_SUFFIX, is_image_name
+from reprotrain.data.sources.user_files.text import (
     DELIMITERS,
-    IMAGE_SUFFIX,
-    is_image_name,
     numbered_lines,
     numbered_rows,
     read_text,

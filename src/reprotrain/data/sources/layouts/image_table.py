@@ -36,7 +36,7 @@ from reprotrain.data.sources.split_names import (
     split_named,
     split_of_file,
 )
-from reprotrain.data.sources.user_files import is_image_name
+from reprotrain.data.sources.user_files.listing import is_image_name
 from reprotrain.errors import InputError, concerning, unknown_name
 
 _LABELS_NAME = re.compile(r"label|annot|meta|ground.?truth|split|solution|(^|_)gt\b", re.IGNORECASE)

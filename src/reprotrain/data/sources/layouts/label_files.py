@@ -24,7 +24,8 @@ from reprotrain.data.sources.split_names import (
     split_of_file,
     words_of,
 )
-from reprotrain.data.sources.user_files import is_image_name, numbered_lines, read_text
+from reprotrain.data.sources.user_files.listing import is_image_name
+from reprotrain.data.sources.user_files.text import numbered_lines, read_text
 from reprotrain.errors import InputError
 
 # Files that name images for another purpose.

@@ -38,7 +38,8 @@ from reprotrain.data.sources.class_names import (
 )
 from reprotrain.data.sources.reading import Reading, Source
 from reprotrain.data.sources.split_names import TEST, VALIDATION
-from reprotrain.data.sources.user_files import find_named, numbered_lines, read_text
+from reprotrain.data.sources.user_files.listing import find_named
+from reprotrain.data.sources.user_files.text import numbered_lines, read_text
 from reprotrain.errors import InputError
 from reprotrain.recipes.datasets import LARGE_IMAGES
 

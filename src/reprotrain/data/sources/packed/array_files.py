@@ -21,7 +21,7 @@ from reprotrain.data.sources.class_names import find_class_list, label_text, rea
 from reprotrain.data.sources.packed.pixel_splits import RawSplit, dataset_from_raw
 from reprotrain.data.sources.reading import NoFitError, Reading, Source, shallowest
 from reprotrain.data.sources.split_names import TRAIN, split_named, split_of_file, words_of
-from reprotrain.data.sources.user_files import decode_text
+from reprotrain.data.sources.user_files.text import decode_text
 from reprotrain.errors import InputError
 
 _SUFFIXES = (".npz", ".npy", ".mat", ".h5", ".hdf5")

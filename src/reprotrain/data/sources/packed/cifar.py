@@ -7,7 +7,8 @@ import numpy as np
 from reprotrain.data.samples import LabelledImages, PixelDataset, numbered_classes
 from reprotrain.data.sources.archives import SourceFiles, plain_file_name
 from reprotrain.data.sources.reading import Reading, Source, shallowest
-from reprotrain.data.sources.user_files import decode_text, numbered_lines
+from reprotrain.data.sources.split_names import TEST, check_fixed_split
+from reprotrain.data.sources.user_files.text import decode_text, numbered_lines
 from reprotrain.errors import InputError
 
 _SIDE, _CHANNELS = 32, 3
@@ -44,7 +45,7 @@ class CifarReader:
         def read() -> PixelDataset:
             if elsewhere := [mark for mark in marks if mark.parent != marks[0].parent]:
                 raise InputError(f"both {marks[0]} and {elsewhere[0]} exist; point data_dir at one")
-            source.request.warn_of_unused_share()
+            check_fixed_split(TEST, source.request)
             return self.read(SourceFiles(marks[0].parent, set(self.files), files))
 
         return Reading(f"there are CIFAR's records in {source.listed(files)}", lambda: files, read)

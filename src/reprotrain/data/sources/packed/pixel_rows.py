@@ -27,12 +27,8 @@ from reprotrain.data.sources.columns import (
 from reprotrain.data.sources.packed.pixel_splits import RawSplit, dataset_from_raw
 from reprotrain.data.sources.reading import NoFitError, Reading, Source, shallowest
 from reprotrain.data.sources.split_names import TRAIN, split_of_file
-from reprotrain.data.sources.user_files import (
-    is_image_name,
-    numbered_rows,
-    opening_rows,
-    read_text,
-)
+from reprotrain.data.sources.user_files.listing import is_image_name
+from reprotrain.data.sources.user_files.text import numbered_rows, opening_rows, read_text
 from reprotrain.errors import InputError, concerning, quoted
 
 _LEAST_PIXELS = 64

@@ -14,8 +14,8 @@ from reprotrain.data.request import DataRequest
 from reprotrain.data.samples import EncodedDataset, EncodedImage, ImageStream, numbered_classes
 from reprotrain.data.sources.class_names import checked_label, find_class_list, read_class_list
 from reprotrain.data.sources.reading import Reading, Source
-from reprotrain.data.sources.split_names import VALIDATION, split_to_score
-from reprotrain.data.sources.user_files import subfolders, visible_entries
+from reprotrain.data.sources.split_names import VALIDATION, check_fixed_split
+from reprotrain.data.sources.user_files.listing import subfolders, visible_entries
 from reprotrain.errors import InputError
 
 _SHARD = re.compile(r"(train|validation)-(\d+)-of-(\d+)(\.tfrecords?)?", re.IGNORECASE)
@@ -46,8 +46,7 @@ def find_shards(folder: Path) -> list[Path]:
 
 def read_shards(folder: Path, shards: list[Path], request: DataRequest) -> EncodedDataset:
     """The dataset in these shards, none of which may be missing."""
-    split_to_score([VALIDATION], request)  # It refuses `validate_on: test`.
-    request.warn_of_unused_share()
+    check_fixed_split(VALIDATION, request)
     classes = read_class_list([folder]) or numbered_classes(KNOWN["imagenet"].class_count)
     # The script keeps 0 for a background class.
     offset = 1 if request.label_offset is None else request.label_offset

@@ -17,7 +17,8 @@ from reprotrain.data.sources.labelled_files import LabelledFile, LabelledSplits
 from reprotrain.data.sources.reading import Reading, Source
 from reprotrain.data.sources.split_names import TEST, TRAIN, UNLABELLED, split_of_file
 from reprotrain.data.sources.unpacking import ARCHIVE_ERRORS, TAR_SUFFIXES, Allowance, tar_members
-from reprotrain.data.sources.user_files import decode_text, is_image_name
+from reprotrain.data.sources.user_files.listing import is_image_name
+from reprotrain.data.sources.user_files.text import decode_text
 from reprotrain.errors import InputError
 
 _LABEL_SUFFIXES = (".cls", ".cls.txt", ".class", ".label")

@@ -1,30 +1,18 @@
-"""Reading what users have on disk: folders, text, tables and pickles of plain data.
-
-Folders come with the clutter of operating systems and notebooks, and text comes as editors and
-spreadsheets save it.
-"""
+"""Reading text and tables as editors and spreadsheets save them."""
 
 import csv
 import io
 import os
-import pickle
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import charset_normalizer
 
 from reprotrain.errors import InputError, quoted
-
-MAX_FOLDER_DEPTH = 16
-_CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}
-# HEIC cannot be read, but is listed so that a phone's photos are refused and not passed over.
-IMAGE_SUFFIX = r"\.(?:jpe?g|jpe|jfif|png|bmp|gif|webp|avif|jp2|tiff?|p[bgnp]m|hei[cf])"
-_IMAGE_NAME = re.compile(f"{IMAGE_SUFFIX}$", re.IGNORECASE)
 
 MAX_TEXT_BYTES = 2**30
 DELIMITERS = ",;\t|"
@@ -32,50 +20,6 @@ DELIMITERS = ",;\t|"
 _USUAL_ENCODINGS = ("utf_8", "utf_16", "cp1252")
 # The encoding that the user stated, and the files that were read in one other than UTF-8.
 _decoding: ContextVar[tuple[str | None, dict[Path, str]]] = ContextVar("decoding")
-
-
-def is_image_name(name: str) -> bool:
-    """Whether a file's name has the suffix of an image format."""
-    return bool(_IMAGE_NAME.search(name))
-
-
-def visible_entries(folder: Path | str) -> list[os.DirEntry[str]]:
-    """The entries of `folder`, sorted by name, without hidden files and system clutter."""
-    try:
-        with os.scandir(folder) as found:
-            kept = [e for e in found if e.name[0] != "." and e.name.lower() not in _CLUTTER]
-    except OSError as error:
-        raise InputError(f"{folder}: {error.strerror}") from None
-    return sorted(kept, key=lambda entry: entry.name)
-
-
-def subfolders(folder: Path) -> list[Path]:
-    """The visible folders directly in `folder`, sorted by name."""
-    return [Path(entry.path) for entry in visible_entries(folder) if entry.is_dir()]
-
-
-def walk_files(folder: Path | str, above: tuple[str, ...] = ()) -> Iterator[os.DirEntry[str]]:
-    """The visible files in `folder` and below it. Links are followed, but never in circles.
-
-    `above` holds the real paths of the folders that the walk came through.
-    """
-    if (real := os.path.realpath(folder)) in above:
-        return
-    if len(above) > MAX_FOLDER_DEPTH:
-        raise InputError(f"{folder} is nested deeper than the limit of {MAX_FOLDER_DEPTH} folders")
-    for entry in visible_entries(folder):
-        if entry.is_dir():
-            yield from walk_files(entry.path, (*above, real))
-        else:
-            yield entry
-
-
-def find_named(folders: Iterable[Path], names: Iterable[str]) -> Path | None:
-    """The path of the first of `names` that one of `folders` holds, in any letter case."""
-    held = {
-        e.name.lower(): e.path for folder in reversed([*folders]) for e in visible_entries(folder)
-    }
-    return next((Path(held[name.lower()]) for name in names if name.lower() in held), None)
 
 
 @contextmanager
@@ -166,48 +110,3 @@ def opening_rows(
     """
     for delimiter in DELIMITERS:
         yield delimiter, islice(numbered_rows(path, text, delimiter), count)
-
-
-class _NumpyType:
-    """Stands in for a dtype, of which only whole numbers' are accepted."""
-
-    def __init__(self, code: str, *_: object) -> None:
-        if code[:1] not in ("i", "u"):
-            raise pickle.UnpicklingError(f"it holds NumPy values of type {code}")
-        self.signed, self.big_endian = code[0] == "i", False
-
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self.big_endian = state[1] == ">"
-
-
-def _numpy_integer(kind: _NumpyType, content: bytes | str) -> int:
-    raw = content.encode("latin1") if isinstance(content, str) else content
-    return int.from_bytes(raw, "big" if kind.big_endian else "little", signed=kind.signed)
-
-
-def _bytes_of_text(text: str, _encoding: str) -> bytes:
-    return text.encode("latin1")
-
-
-_STAND_INS = {
-    "numpy.dtype": _NumpyType,
-    "numpy.core.multiarray.scalar": _numpy_integer,
-    "numpy._core.multiarray.scalar": _numpy_integer,
-    "_codecs.encode": _bytes_of_text,
-}
-
-
-class _PlainUnpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        if f"{module}.{name}" not in _STAND_INS:
-            raise pickle.UnpicklingError(f"it asks for {module}.{name}")
-        return _STAND_INS[f"{module}.{name}"]
-
-
-def read_plain_pickle(path: Path) -> object:
-    """The plain data in a pickle, read without running any code that the pickle names."""
-    try:
-        with path.open("rb") as file:
-            return _PlainUnpickler(file, encoding="latin1").load()
-    except Exception as error:  # A damaged pickle raises many kinds.
-        raise InputError(f"{path} is not a pickle of plain data: {error}") from None

@@ -1,0 +1,1 @@
+"""Reading what users have on disk: folders, text and tables, and pickles of plain data."""
