@@ -22,6 +22,8 @@ CURVES = json.loads(STORED.read_text())
 LOSS, OUTPUTS, START, CHANGE = 1e-4, 1e-3, 1e-5, 1e-2
 # The release's own changes of Inception V3's weights differ by up to 1.2e-2 between two processors.
 CHANGE_BY_CASE = {"inception_v3": 3e-2}
+# Moving each of its kernels' values by one last bit moves its third loss by up to 2e-4.
+LOSS_BY_CASE = {"inception_v3": 5e-4}
 SLOW_TO_TRACE = ("efficientnet", "bn_inception")
 SLOW = (*SLOW_TO_TRACE, "vgg", "inception_v3")
 REFUSED_BY = {"streams": ["speech_lstm"], "compiled": ["speech_lstm", "seq2seq"]}
@@ -41,7 +43,8 @@ def traced(request, folder):
 def assert_as_stored(curve, case):
     stored, allowed = CURVES[case], CHANGE_BY_CASE.get(case, CHANGE)
     assert list(curve["weights"]) == list(stored["weights"])
-    np.testing.assert_allclose(curve["losses"], stored["losses"], LOSS, err_msg="losses")
+    tolerance = LOSS_BY_CASE.get(case, LOSS)
+    np.testing.assert_allclose(curve["losses"], stored["losses"], tolerance, err_msg="losses")
     for name, (start, change) in stored["weights"].items():
         assert curve["weights"][name][0] == pytest.approx(start, START), f"start of {name}"
         assert curve["weights"][name][1] == pytest.approx(change, allowed), f"change of {name}"
