@@ -20,9 +20,9 @@ CURVES = json.loads(STORED.read_text())
 # Relative. Between oneDNN's kernels and TensorFlow's own, losses differed by at most 1e-6, outputs
 # by 3e-5 and a weight's change by 1.2e-3, where a ReLU's input was close to 0.
 LOSS, OUTPUTS, START, CHANGE = 1e-4, 1e-3, 1e-5, 1e-2
-# The release's own changes of Inception V3's weights differ by up to 1.2e-2 between two processors.
-CHANGE_BY_CASE = {"inception_v3": 3e-2}
-# Moving each of its kernels' values by one last bit moves its third loss by up to 2e-4.
+# Moving each value of Inception V3's kernels by one last bit moves a weight's change by up to
+# 3.5e-2, and the third loss by up to 2e-4. It is allowed about twice that.
+CHANGE_BY_CASE = {"inception_v3": 7e-2}
 LOSS_BY_CASE = {"inception_v3": 5e-4}
 SLOW_TO_TRACE = ("efficientnet", "bn_inception")
 SLOW = (*SLOW_TO_TRACE, "vgg", "inception_v3")
