@@ -133,6 +133,8 @@ def write_store(
         if isinstance(dataset, PixelDataset):
             manifest = write_pixels(partial, dataset)
         elif isinstance(dataset, SequenceDataset):
+            if request.validate_on:
+                logger.warning("validate_on is unused: it chooses among splits of images only")
             manifest = write_sequences(partial, dataset)
         else:
             dataset = replace(dataset, upright=False) if _is_imagenet(dataset) else dataset
