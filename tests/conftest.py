@@ -30,7 +30,10 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(items):
     """Files of a few long tests go first, or one process would be left with them at the end."""
-    longest = ("project/test_dag.py", "cli/test_resume.py", "test_workers.py", "test_curves.py")
+    longest = (
+        *("project/test_dag.py", "cli/test_resume.py", "test_workers.py", "test_curves.py"),
+        *("test_edits.py", "test_one_update.py", "test_stored_files.py", "test_liveness.py"),
+    )
     items.sort(key=lambda item: not str(item.path).endswith(longest))
 
 
@@ -38,6 +41,8 @@ def pytest_collection_modifyitems(items):
 def _own_environment(tmp_path_factory):
     os.environ.pop("DATA_DIR", None)
     os.environ.pop("PREFECT_API_URL", None)
+    # Otherwise each of the tests' many processes compiles the library again.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     os.environ.update(
         NO_USAGE_REPORTING,
         REPROTRAIN_CACHE=str(tmp_path_factory.mktemp("cache")),

@@ -124,6 +124,7 @@ def test_inspect_draws_what_the_model_gets(cli, steps):
         assert seen[first_trained + 9] < 50 < 200 < seen[first_trained + 86]
 
 
+@pytest.mark.slow
 def test_deep_images_are_predicted_in_the_range_that_was_trained_on(tmp_path):
     def scan(seed, most):
         return image_bytes(

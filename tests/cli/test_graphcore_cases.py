@@ -25,14 +25,19 @@ def cases(test_data):
     return cases
 
 
+@pytest.fixture(scope="module")
+def cifar(tmp_path_factory):
+    return write_cifar10(tmp_path_factory.mktemp("cifar"), per_batch=500)
+
+
 def arguments(case, cifar):
     return " ".join(case["args"]).replace("CIFAR10_DIR", str(cifar))
 
 
 @pytest.mark.parametrize("index", range(30))
-def test_a_case_resolves_as_given(cases, real_cifar, index):
+def test_a_case_resolves_as_given(cases, cifar, index):
     case = cases[index]
-    parsed = build_parsers()[0].parse_args(["plan", *arguments(case, real_cifar).split()])
+    parsed = build_parsers()[0].parse_args(["plan", *arguments(case, cifar).split()])
     selection = selection_from(parsed)
     plan = selection.plan(describe(selection.data_request))
     batch = (case.get("host_loop") or {}).get("global_batch_size", STAND_IN_BATCH)

@@ -31,6 +31,14 @@ def unbroken(command, tmp_path_factory):
 
 
 def test_sigkill(command, unbroken, tmp_path):
+    with started(command, tmp_path) as process:
+        wait_for_iteration(process, tmp_path, EPOCH // 2)
+    assert "Restoring training" in run(command, tmp_path)
+    assert_same_run(tmp_path / "run", unbroken)
+
+
+@pytest.mark.slow
+def test_sigkill_at_random_and_within_a_checkpoint(command, unbroken, tmp_path):
     kill_three_times(command, tmp_path, tmp_path, EPOCH)
     assert "Restoring training" in run(command, tmp_path)
     assert_same_run(tmp_path / "run", unbroken)

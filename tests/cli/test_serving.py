@@ -14,7 +14,13 @@ TRAIN = "train --micro-batch-size 8 --iterations 12 --warmup-epochs 0 --logs-pat
 
 
 @pytest.mark.parametrize(
-    "model", ["--model-size 8", "--model convnet --learning-rates 0.3 0.3 0.3 0.3 0.3"]
+    "model",
+    [
+        "--model-size 8",
+        pytest.param(
+            "--model convnet --learning-rates 0.3 0.3 0.3 0.3 0.3", marks=pytest.mark.slow
+        ),
+    ],
 )
 def test_predictions_and_the_export_agree_with_validation(cli, tiny, tiny_source, model):
     cli(TRAIN, model, "--data-dir", tiny_source)
@@ -62,6 +68,7 @@ def test_no_epochs_validates_the_given_weights(cli, tiny_source):
     assert (checked.iteration.tolist(), checked.val_acc[0]) == ([0], trained.val_acc.iloc[-1])
 
 
+@pytest.mark.slow
 def test_given_weights_are_checked_against_the_classes_names(cli, warned):
     for folder, names in {"ours": "cat dog", "moved": "dog zebra", "renamed": "cats dogs"}.items():
         write_classes(Path(folder), dict.fromkeys(names.split(), 10))

@@ -65,6 +65,7 @@ def test_folding_keeps_the_global_batch_and_the_batch_that_norms_see():
     assert flops == 2 * (3 * 40_551_040 - 32 * 32 * 27 * 16)
 
 
+@pytest.mark.slow
 def test_a_layout_that_cannot_fit_says_what_to_change_and_the_change_helps():
     recipe = {
         "model_size": 14,

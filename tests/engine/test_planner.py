@@ -171,7 +171,8 @@ def test_bfloat16_departs_from_a_float32_recipe_and_is_refused_where_it_is_slow(
     assert accepted.summary().precision == "bf16.32"
 
 
-@pytest.mark.parametrize("executor", ["auto", pytest.param("compiled", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("executor", ["auto", "compiled"])
 def test_a_run_that_is_resumed_on_more_cores_keeps_its_choice(
     tiny, tmp_path, monkeypatch, executor
 ):

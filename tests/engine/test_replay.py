@@ -126,6 +126,7 @@ def test_other_maths_is_rejected(tiny, images, change, difference):
     assert difference in replayed(tiny, images, IMAGES | change).difference
 
 
+@pytest.mark.slow
 def test_a_run_from_given_weights(tiny, images, tmp_path):
     """Its seed no longer shows in the initial weights, and some of those never move."""
     settings = IMAGES | {"init_path": str(images.path), "variable_filter": ["bias"]}
@@ -155,6 +156,7 @@ def test_a_run_that_only_validates(tiny, images, tmp_path):
 FLOAT16 = IMAGES | {"precision": "16.16", "strict_precision": True}
 
 
+@pytest.mark.slow
 def test_float16_weights_that_barely_move_agree_with_float32(tiny, tmp_path):
     """Stochastic rounding then moves them more than the gradient does."""
     settings = FLOAT16 | {"abs_learning_rate": 1e-5}
@@ -191,6 +193,7 @@ def test_without_probes_the_rows_reach_past_the_first_update(tiny, tmp_path):
     assert "the first 105 updates" in replayed(tiny, folder, settings).agreed
 
 
+@pytest.mark.slow
 def test_an_ipus_updates_are_compared_on_a_cpu_unless_they_draw_dropout(tiny, copy, tmp_path):
     dropping = IMAGES | RESNET | {"dropout_rate": 0.5, "iterations": 1}
     for folder, settings in ((copy, IMAGES), (trained(tiny, tmp_path / "run", dropping), dropping)):

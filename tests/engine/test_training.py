@@ -180,6 +180,7 @@ def test_a_lasting_nan_stops_the_run_and_keeps_the_last_good_checkpoint(
     assert not RunFolder(tmp_path).record().finished
 
 
+@pytest.mark.slow
 def test_a_loss_that_sticks_at_chance_gets_a_warning(tiny, tmp_path, capsys):
     # A huge decay kills every activation.
     small_run(tiny, tmp_path, iterations=250, log_freq=25, ckpts_per_epoch=0, weight_decay=5)

@@ -123,7 +123,9 @@ def test_small_updates_survive_in_float16_only_with_stochastic_rounding():
     [
         ({"precision": "16.32"}, False),
         ({"precision": "16.16", "group_norm": True, "shards": 2}, True),
-        ({"precision": "16.16", "offload_fp32_weight_copy": True}, False),
+        pytest.param(
+            {"precision": "16.16", "offload_fp32_weight_copy": True}, False, marks=pytest.mark.slow
+        ),
     ],
 )
 def test_strict_float16_is_real_and_follows_float32(tiny, settings, half_weights):

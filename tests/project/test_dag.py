@@ -112,6 +112,7 @@ def test_a_schedule_fires_and_its_flow_completes(finished, tmp_path):
         assert "**reproduced**" in schedule.artifacts(fired["id"])["summary"]
 
 
+@pytest.mark.slow
 def test_report_code_claims_and_comments_run_only_the_report(project):
     append(project / "library/reprotrain/report/verdict.py", "edited = True\n")
     append(project / "library/reprotrain/engine/loop.py", "# A comment.\n")
@@ -121,6 +122,7 @@ def test_report_code_claims_and_comments_run_only_the_report(project):
     assert verdicts(project) == ["not reproduced"] * 2
 
 
+@pytest.mark.slow
 def test_a_project_reproduces_from_another_folder_and_raises_on_failure(project, capsys):
     (project / "configs/claims/tiny.yml").write_text(UNREACHED)
     (outcome,) = Project(project).reproduce("second")

@@ -174,6 +174,7 @@ def test_a_rerun_is_compared_with_the_record(project):
     assert "Beside" not in str(project.outcome("first"))  # Other maths is no rerun.
 
 
+@pytest.mark.slow
 def test_a_study_is_recorded_whole_or_not_at_all(project):
     added = project.add_study("tiny", {"momentum": [0.9, 0.5]}, seeds=[1, 2], data_dir="source")
     with pytest.raises(InputError, match="has no result to record"):

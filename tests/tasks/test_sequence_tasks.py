@@ -124,10 +124,8 @@ def test_a_word_counts_once_against_its_nearest_pronunciation():
     assert errors == pytest.approx({"val_word_error": 200 / 3, "val_phoneme_error": 100 * 3 / 6})
 
 
-@pytest.mark.parametrize(
-    ("data", "settings"),
-    [("speech", SPEECH), pytest.param("words", SPELLING, marks=pytest.mark.slow)],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("data", "settings"), [("speech", SPEECH), ("words", SPELLING)])
 def test_layout_and_resuming_change_no_weight(request, data, settings):
     store = request.getfixturevalue(data)
     plain, split = (
