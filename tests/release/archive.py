@@ -27,7 +27,9 @@ ARCHIVE = Path(__file__).with_name("version-1.tar.xz")
 def unpack(folder):
     """Unpack the archive into `folder`, and return its project as a Git and DVC repository."""
     with tarfile.open(ARCHIVE) as tar:
-        tar.extractall(folder, filter="tar")  # The default filter makes DVC's cache writable.
+        # The `data` filter would make DVC's cache writable. Debian 12's Python has no filters.
+        tar.extraction_filter = getattr(tarfile, "tar_filter", None)
+        tar.extractall(folder)
     project = folder / "project"
     author = ["-c", "user.name=reprotrain", "-c", "user.email=", "-c", "commit.gpgsign=false"]
     for arguments in (["init"], ["add", "."], [*author, "commit", "--message", "Unpack"]):
