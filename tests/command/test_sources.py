@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from reprotrain import InputError, RunError
 from reprotrain.runs.folder import RunFolder
+from reprotrain.runs.redaction import Redactor
 from reprotrain.runs.scores import Scores
 from reprotrain.trainers.command import source_trees
-from reprotrain.trainers.command.redaction import Redactor
 from reprotrain.trainers.command.seed_pool import run_seeds
 
 

@@ -16,6 +16,7 @@ from reprotrain.base.machine.nvidia import nvidia_driver
 from reprotrain.base.written import refuse_to_replace
 from reprotrain.runs.events import Listener, Notice, RunStarted, TrainingEnded, emit
 from reprotrain.runs.folder import RunFolder
+from reprotrain.runs.redaction import Redactor
 from reprotrain.runs.run_json import GpuSetup, Provenance, RunRecord, Traffic, describe_hardware
 from reprotrain.trainers.command import source_trees as trees
 from reprotrain.trainers.command.command_lines import DATA, OUT, filled_text
@@ -24,7 +25,6 @@ from reprotrain.trainers.command.command_recipe import MetricSource
 from reprotrain.trainers.command.execution import Devices, Execution, visible_gpus
 from reprotrain.trainers.command.histories import UnreadableMetricError, scalar_events
 from reprotrain.trainers.command.outside_files import OutsideFiles, input_change
-from reprotrain.trainers.command.redaction import Redactor
 from reprotrain.trainers.command.resolving import WORK, Inputs
 from reprotrain.trainers.command.stored_output import (
     LOG,

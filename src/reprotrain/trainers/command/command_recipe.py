@@ -14,6 +14,7 @@ from reprotrain.base.errors import InputError, concerning, quoted, unknown_name
 from reprotrain.base.field_types import LOWER_CASE, Count
 from reprotrain.recipes.metrics import Better, Metric, Unit
 from reprotrain.recipes.schema.metric_options import MAX_METRICS
+from reprotrain.runs.redaction import has_credentials, is_secret, without_secrets
 from reprotrain.runs.scores import RESERVED_COLUMNS
 from reprotrain.trainers.command.command_lines import (
     DATA,
@@ -25,7 +26,6 @@ from reprotrain.trainers.command.command_lines import (
     placeholders,
     split_line,
 )
-from reprotrain.trainers.command.redaction import has_credentials, is_secret, without_secrets
 
 MAX_AVERAGED = 100_000
 REQUIREMENT_FILES = (".txt", ".in")

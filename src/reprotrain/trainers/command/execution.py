@@ -22,6 +22,7 @@ from reprotrain.base.machine.cores import core_numbers
 from reprotrain.base.machine.nvidia import gpu_uuids
 from reprotrain.base.machine.signals import how_it_ended
 from reprotrain.benchmarks.printed_output import last_lines
+from reprotrain.runs.redaction import Redactor
 from reprotrain.trainers.command.command_lines import (
     ParameterValue,
     filled_text,
@@ -29,7 +30,6 @@ from reprotrain.trainers.command.command_lines import (
     split_line,
 )
 from reprotrain.trainers.command.command_recipe import USER_VARIABLE, CommandRecipe
-from reprotrain.trainers.command.redaction import Redactor
 
 MAX_LOG_BYTES = 4 * 2**30
 PYTHONS = ("python", "python3")

@@ -21,9 +21,9 @@ from reprotrain.base.documents import digest
 from reprotrain.base.errors import InputError
 from reprotrain.base.machine.locks import locked
 from reprotrain.base.text import read_text
+from reprotrain.runs.redaction import Redactor, without_secrets
 from reprotrain.trainers.command.command_plan import PinnedEnvironment
 from reprotrain.trainers.command.command_recipe import EnvironmentRequest
-from reprotrain.trainers.command.redaction import Redactor, without_secrets
 from reprotrain.trainers.command.source_trees import cache_place
 
 _INSTALLED = re.compile(r"([^-]+)-([^-]+)(-.*)?\.(dist|egg)-info")

@@ -13,6 +13,7 @@ from reprotrain.base.errors import InputError, RunError, concerning
 from reprotrain.base.project_root import project_root
 from reprotrain.recipes.departures import AUTHORS_CODE, Departure
 from reprotrain.recipes.run_plan import HASH_DIGITS
+from reprotrain.runs.redaction import Redactor, without_secrets
 from reprotrain.trainers.command import python_environments as environments
 from reprotrain.trainers.command import source_trees as trees
 from reprotrain.trainers.command.command_lines import DATA, filled_words, split_line
@@ -24,7 +25,6 @@ from reprotrain.trainers.command.execution import (
     require_programs,
     require_variables,
 )
-from reprotrain.trainers.command.redaction import Redactor, without_secrets
 
 # In a project, the versions of each environment, which are committed with the recipes.
 LOCKS = Path("configs/environments")

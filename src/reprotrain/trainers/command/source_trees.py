@@ -16,7 +16,7 @@ from reprotrain.base.documents import digest
 from reprotrain.base.errors import InputError
 from reprotrain.base.machine.locks import locked
 from reprotrain.data.download import cache_folder
-from reprotrain.trainers.command.redaction import without_secrets
+from reprotrain.runs.redaction import without_secrets
 
 MAX_SOURCE_FILES, MAX_SOURCE_BYTES = 100_000, 2 * 10**9
 SCRIPT_SUFFIXES = (".py", ".sh")
