@@ -14,16 +14,19 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from reprotrain.api.output_files import require_free_output, write_output
 from reprotrain.base.arrays import Arrays
 from reprotrain.base.errors import InputError, unknown_name
+from reprotrain.base.machine.startup import require_extra
 from reprotrain.base.project_root import project_root, rooted_at
 from reprotrain.data.given_images import Images, encoded_images, stored_images
 from reprotrain.data.store.reader import Store
 from reprotrain.recipes.catalogue import Catalogue
+from reprotrain.recipes.datasets import DataKind
 from reprotrain.recipes.plan import Plan
 from reprotrain.recipes.plug_ins import user_functions
 from reprotrain.report.claims import Claim, read_claims
-from reprotrain.report.exports.export_folder import CARD, replacing_export
+from reprotrain.report.exports.export_folder import CARD, MODEL_SUFFIXES, replacing_export
 from reprotrain.report.outcome import Outcome, finished_run
 from reprotrain.report.reproductions.entry_checks import VERDICT
 from reprotrain.report.reproductions.evidence import recorded_outcome
@@ -194,23 +197,49 @@ class Run:
 
         return self._run(partial(preprocess_images, self._folder, [e() for e in encoders]))
 
-    def export(self, folder: PathLike, weights: str = FINAL) -> Path:
-        """Write a SavedModel that takes image files' bytes and needs only TensorFlow; return it.
+    def export(self, folder: PathLike, weights: str = FINAL, format: str = "saved_model") -> Path:
+        """Write the classifier with its preprocessing and a model card, and return its path.
 
-        Its README.md is a model card: what it was trained on, how well it did, and how to call it.
-        `folder` must be new or empty, or hold an earlier export and nothing else.
+        A "saved_model" takes image files' bytes and needs only TensorFlow. `folder` must be new or
+        empty, or hold an earlier export and nothing else. For "onnx", `folder` names one file,
+        which takes uint8 images. It is written only if ONNX Runtime agrees with `probabilities`.
         """
-        destination = Path(folder).expanduser().absolute()
+        writers = {"saved_model": self._export_saved_model, "onnx": self._export_onnx}
+        if format not in writers:
+            raise InputError(unknown_name("format", format, writers))
         self._require_same_code()
-        replacing, classes = replacing_export(destination), self.classes(weights)
-        scored = finished_run(self.plan, self._folder, self.validation_folder)
-        card = model_card(self.outcome, self.plan, self.record, scored, weights, classes)
+        writers[format](destination := Path(folder).expanduser().absolute(), weights)
+        return destination
+
+    def _export_saved_model(self, folder: Path, weights: str) -> None:
+        replacing, card = replacing_export(folder), self._card(weights, "saved_model")
         from reprotrain.engine.serving import export_classifier
 
         with replacing as draft:
             self._run(partial(export_classifier, self._folder, self._saved_name(weights), draft))
             (draft / CARD).write_text(card, "utf-8")
-        return destination
+
+    def _export_onnx(self, file: Path, weights: str) -> None:
+        if file.suffix.lower() in MODEL_SUFFIXES - {".onnx"}:
+            raise InputError(f"an ONNX file is not a {file.suffix} file; choose another --output")
+        require_free_output(file)
+        card = self._card(weights, "onnx")
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # ONNX Runtime reads it as it loads.
+        for module in ("onnx", "onnxruntime", "tf2onnx"):
+            require_extra(module, "onnx")
+        from reprotrain.engine.onnx_export import onnx_classifier
+
+        convert = partial(onnx_classifier, self._folder, self._saved_name(weights), card)
+        write_output(file, self._run(convert))
+
+    def _card(self, weights: str, format: str) -> str:
+        classes, plan = self.classes(weights), self.plan
+        if plan.data.kind is not DataKind.IMAGES:
+            raise InputError(
+                f"{self.path} learnt from {plan.data.kind}; this is for image classifiers"
+            )
+        scored = finished_run(plan, self._folder, self.validation_folder)
+        return model_card(self.outcome, plan, self.record, scored, weights, classes, format)
 
     def keras_model(self, weights: str = FINAL) -> "keras.Model":
         """Return the Keras model that your own function makes, with the trained weights.

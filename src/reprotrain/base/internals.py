@@ -6,7 +6,7 @@ Each function imports its library itself. Importing this module therefore loads 
 import random
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -80,6 +80,28 @@ def function_graph_class() -> Any:
     import tensorflow as tf
 
     return tf.__internal__.FuncGraph
+
+
+@contextmanager
+def replacing_ops(stand_ins: Mapping[str, Callable[[Any], Any]]) -> Iterator[None]:
+    """A block in which this thread's traces take what `stand_ins[op.type](op)` returns for an op.
+
+    The op must have one output, and stays if that is None.
+    """
+    import tensorflow as tf
+    from tensorflow.python.framework import op_callbacks
+
+    def replace(kind: str, inputs: Any, attributes: Any, outputs: Any, **where: Any) -> Any:
+        if kind not in stand_ins or where["graph"] is None:
+            return None
+        result = stand_ins[kind](outputs[0].op)
+        return None if result is None else [tf.ensure_shape(result, outputs[0].shape)]
+
+    op_callbacks.add_op_callback(replace)
+    try:
+        yield
+    finally:
+        op_callbacks.remove_op_callback(replace)
 
 
 def _runtime() -> Any:

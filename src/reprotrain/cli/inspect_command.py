@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from reprotrain.api.output_files import write_output
 from reprotrain.base.atomic import write_file
 from reprotrain.base.errors import InputError
 from reprotrain.base.formatting import printable
 from reprotrain.cli.flags import selection_from
-from reprotrain.cli.output_files import write_output
 from reprotrain.data.contact_sheet import View, as_pictures, draw_contact_sheet
 from reprotrain.data.download import cache_folder
 from reprotrain.data.inspection import Inspection, inspect_source

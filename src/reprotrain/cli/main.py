@@ -171,7 +171,7 @@ def build_parsers(parameters: Mapping[str, Any] | None = None) -> tuple[Parser, 
         "evaluate", "Score a classifier on any labelled images, and list its mistakes"
     )
     predict = command("predict", "Print the likeliest classes of image files or folders")
-    export = command("export", "Write a SavedModel that takes image files' bytes")
+    export = command("export", "Write a classifier as a SavedModel or an ONNX file")
     for serving in (evaluate, predict, export):
         serving.add_argument("run", type=Path, metavar="RUN", help=_RUN_HELP)
         serving.add_argument("--weights", default="final", metavar="NAME", help="[final]")
@@ -188,8 +188,13 @@ def build_parsers(parameters: Mapping[str, Any] | None = None) -> tuple[Parser, 
     predict.add_argument("--top", type=int, default=3, metavar="N", help="Classes to show [3]")
     predict.add_argument("--json", action="store_true", help="Print a JSON line for each file")
     export.add_argument(
-        "--output", type=Path, default=Path("saved_model"), metavar="DIR", help="[saved_model]"
+        "--format",
+        type=str.lower,
+        choices=("saved_model", "onnx"),
+        default="saved_model",
+        help="[saved_model]",
     )
+    export.add_argument("--output", type=Path, metavar="PATH", help="[saved_model, or model.onnx]")
 
     doctor = command("doctor", "Show what this machine has, and check its GPU against its CPU")
     add_option_flag(doctor, "device")

@@ -9,11 +9,11 @@ import pandas as pd
 
 from reprotrain.api import evaluating
 from reprotrain.api import functions as api
+from reprotrain.api.output_files import free_name, write_output
 from reprotrain.api.verification import verify_runs
 from reprotrain.base.errors import InputError, RunError
 from reprotrain.base.formatting import csv_text, printable
 from reprotrain.cli.flags import checked_options
-from reprotrain.cli.output_files import free_name, write_output
 from reprotrain.data.given_images import encoded_images
 from reprotrain.report.outcome import Outcome
 
@@ -93,9 +93,14 @@ def _write_table(file: Path, table: pd.DataFrame) -> None:
 
 
 def export(arguments: Namespace) -> None:
-    """Write a run's classifier as a SavedModel."""
-    api.load_run(arguments.run).export(arguments.output, arguments.weights)
-    print(f"Wrote a SavedModel to {arguments.output}, with a model card in its README.md")
+    """Write a run's classifier as a SavedModel or as an ONNX file."""
+    is_onnx = arguments.format == "onnx"
+    output = arguments.output or Path("model.onnx" if is_onnx else "saved_model")
+    api.load_run(arguments.run).export(output, arguments.weights, arguments.format)
+    if is_onnx:
+        print(f"Wrote {output}. Under ONNX Runtime, it agrees with the run's own predictions")
+    else:
+        print(f"Wrote a SavedModel to {output}, with a model card in its README.md")
 
 
 def _print_outcome(outcome: Outcome) -> None:

@@ -22,45 +22,61 @@ from reprotrain.tasks.registry import task_for
 from reprotrain.tasks.task import FileTask
 
 
-def load_classifier(folder: RunFolder, weights: str = FINAL, plain: bool = False) -> tf.Module:
-    """A run's image classifier, as a module whose `classify` takes encoded images.
+class TrainedClassifier:
+    """A run's image classifier: its preprocessing, its model, and one set of its weights."""
 
-    `weights` is `final` or a checkpoint's name. With `plain`, it holds no custom gradient or
-    CPU detour, and corrects the images itself, so that TensorFlow alone can use it.
-    """
-    require_same_user_code(folder)
-    plan, task = folder.plan_as(Plan), _file_task(folder)
-    if weights == FINAL:
-        folder.require_finished()
-    model = Program.build(plan.options, plan.data).model
-    path = folder.weights if weights == FINAL else folder.checkpoint(weights)
-    arrays = read_weights(path, {weight.name: weight.shape for weight in model.weights})
-    variables = {name: tf.Variable(array, trainable=False) for name, array in arrays.items()}
-    details = read_details(path)
-    names, viewed = details["classes"], partial(viewed_file, window=details.get("pixel_range"))
-    classes = tf.Variable([name.encode(errors="replace") for name in names], trainable=False)
-    fitted = folder.fitted()
+    def __init__(self, folder: RunFolder, weights: str = FINAL) -> None:
+        """Read the run in `folder`. `weights` is `final` or a checkpoint's name."""
+        require_same_user_code(folder)
+        self.plan, self.task = folder.plan_as(Plan), _file_task(folder)
+        if weights == FINAL:
+            folder.require_finished()
+        self._model = Program.build(self.plan.options, self.plan.data).model
+        path = folder.weights if weights == FINAL else folder.checkpoint(weights)
+        self.arrays = read_weights(path, {each.name: each.shape for each in self._model.weights})
+        self.fitted, details = folder.fitted(), read_details(path)
+        # A class has the name of a folder, which need not be UTF-8.
+        self.names = [name.encode(errors="replace").decode() for name in details["classes"]]
+        self._pixel_range = details.get("pixel_range")
 
-    def classify(images: tf.Tensor) -> Tensors:
-        values = {name: variable.read_value() for name, variable in variables.items()}
-        x = task.from_files(tf.map_fn(viewed, images) if plain else images, fitted)
-        count = tf.shape(x)[0]
-        # A lone image gets oneDNN's reference code, which is hundreds of times slower.
-        x = tf.concat([x, x[: 2 - tf.minimum(count, 2)]], 0)
-        logits = run_pieces(model.pieces, values, {"x": x}, plain=plain).tensors["x"]
+    def logits(self, x: tf.Tensor, weights: Tensors, plain: bool) -> tf.Tensor:
+        """A row for each image and a column for each class, from the model's input `x`."""
+        logits = run_pieces(self._model.pieces, weights, {"x": x}, plain=plain).tensors["x"]
         # A model may have more logits than classes.
-        logits = task.pooled(logits[:count])[:, : len(names)]
-        return {
-            "logits": logits,
-            "probabilities": tf.nn.softmax(logits),
-            "classes": tf.gather(classes, tf.argmax(logits, 1)),
-        }
+        return self.task.pooled(logits)[:, : len(self.names)]
 
-    module = tf.Module()
-    module.weights, module.class_names = list(variables.values()), classes
-    signature = [tf.TensorSpec([None], tf.string, name="images")]
-    module.classify = tf.function(classify, input_signature=signature, autograph=False)
-    return module
+    def module(self, plain: bool = False) -> tf.Module:
+        """The classifier as a module whose `classify` takes encoded images.
+
+        With `plain`, it holds no custom gradient or CPU detour, and corrects the images itself, so
+        that TensorFlow alone can use it.
+        """
+        variables = {name: tf.Variable(x, trainable=False) for name, x in self.arrays.items()}
+        classes = tf.Variable(self.names, trainable=False)
+        viewed = partial(viewed_file, window=self._pixel_range)
+
+        def classify(images: tf.Tensor) -> Tensors:
+            values = {name: variable.read_value() for name, variable in variables.items()}
+            x = self.task.from_files(tf.map_fn(viewed, images) if plain else images, self.fitted)
+            # A lone image gets oneDNN's reference code, which is hundreds of times slower.
+            x = tf.concat([x, x[: 2 - tf.minimum(tf.shape(x)[0], 2)]], 0)
+            logits = self.logits(x, values, plain)[: tf.size(images)]
+            return {
+                "logits": logits,
+                "probabilities": tf.nn.softmax(logits),
+                "classes": tf.gather(classes, tf.argmax(logits, 1)),
+            }
+
+        module = tf.Module()
+        module.weights, module.class_names = list(variables.values()), classes
+        signature = [tf.TensorSpec([None], tf.string, name="images")]
+        module.classify = tf.function(classify, input_signature=signature, autograph=False)
+        return module
+
+
+def load_classifier(folder: RunFolder, weights: str = FINAL, plain: bool = False) -> tf.Module:
+    """A run's image classifier, as `TrainedClassifier.module` gives it."""
+    return TrainedClassifier(folder, weights).module(plain)
 
 
 def preprocess_images(folder: RunFolder, contents: Sequence[bytes]) -> NDArray[np.float32]:
@@ -80,15 +96,20 @@ def _file_task(folder: RunFolder) -> FileTask:
     return task
 
 
+def calls_python(export: str) -> InputError:
+    """The refusal of a kind of `export` whose graph would need Python."""
+    return InputError(
+        f"a validation step or a layer calls Python, as tf.numpy_function does, which {export} "
+        "cannot hold; write it with TensorFlow's ops"
+    )
+
+
 def export_classifier(folder: RunFolder, weights: str, destination: Path) -> None:
     """Write a run's image classifier as a SavedModel into `destination`, an empty folder."""
     module = load_classifier(folder, weights, plain=True)
     graph = module.classify.get_concrete_function().graph.as_graph_def()
     nodes = chain(graph.node, *(function.node_def for function in graph.library.function))
     if any("PyFunc" in node.op for node in nodes):
-        raise InputError(
-            "a validation step or a layer calls Python, as tf.numpy_function does, which a "
-            "SavedModel cannot hold; write it with TensorFlow's ops"
-        )
+        raise calls_python("a SavedModel")
     settings = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     tf.saved_model.save(module, str(destination), module.classify, settings)

@@ -14,7 +14,7 @@ _MODEL_FILES = (
     *(_GRAPH, "fingerprint.pb"),
     *("variables/variables.index", "variables/variables.data-00000-of-00001"),
 )
-_OTHER_FORMATS = {
+MODEL_SUFFIXES = {
     *(".onnx", ".ort", ".h5", ".hdf5", ".keras", ".tflite", ".pb", ".ckpt", ".safetensors"),
     *(".pt", ".pth", ".pt2", ".bin", ".pkl", ".npz", ".mlmodel", ".mlpackage", ".gguf", ".engine"),
     *(".json", ".zip", ".tar", ".gz", ".tgz"),
@@ -32,9 +32,10 @@ def replacing_export(folder: Path) -> AbstractContextManager[Path]:
 def _why_unfit(folder: Path, written: WrittenFiles) -> str | None:
     if file := next(filter(Path.is_file, (folder, *folder.parents)), None):
         return f"{file} is a file"
-    if folder.suffix.lower() in _OTHER_FORMATS:
+    if folder.suffix.lower() in MODEL_SUFFIXES:
         return (
-            f"an export is a TensorFlow SavedModel, which is a folder, not a {folder.suffix} file"
+            f"a SavedModel is a folder, not a {folder.suffix} file, and the only other format "
+            "needs --format onnx"
         )
     if not (foreign := written.foreign()):
         return None

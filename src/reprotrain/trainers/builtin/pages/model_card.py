@@ -21,8 +21,9 @@ def model_card(
     run: FinishedRun | None,
     weights: str,
     classes: Sequence[str],
+    format: str = "saved_model",
 ) -> str:
-    """The card, in Markdown, of one run's `weights`.
+    """The card, in Markdown, of one run's `weights` in an export's `format`.
 
     `outcome` is that of its whole experiment, and `run` has its own scores if it was validated.
     """
@@ -41,6 +42,7 @@ def model_card(
         results=_results(own, score) if score else {},
         interval=wilson_interval(accuracy, examples) if examples and accuracy is not None else None,
         classes=classes,
+        is_onnx=format == "onnx",
         shown=_CLASSES_SHOWN,
         by_class=list(tables.per_class(own)[:_CLASSES_SHOWN].itertuples()) if has_classes else [],
     )

@@ -1,10 +1,11 @@
-"""The single files that commands write where the user says, such as that of --csv."""
+"""The single files that are written where the user says, such as that of --csv."""
 
 from itertools import count
 from pathlib import Path
 
 from reprotrain.base.atomic import write_file
 from reprotrain.base.documents import digest
+from reprotrain.base.errors import InputError
 from reprotrain.base.written import WrittenFiles
 from reprotrain.data.download import cache_folder
 
@@ -12,8 +13,6 @@ from reprotrain.data.download import cache_folder
 def write_output(file: Path, content: bytes) -> None:
     """Write `file`, or raise an `InputError` if the user has one there that is not empty."""
     written = _record_of(file)
-    if file.is_file() and not file.stat().st_size:  # As mktemp leaves it.
-        written.adopt([file])
     try:
         written.write(file, content)
     except OSError as error:
@@ -21,6 +20,15 @@ def write_output(file: Path, content: bytes) -> None:
         if not Path(error.filename or "").is_relative_to(cache_folder()) or written.foreign(file):
             raise
         write_file(file, content)
+
+
+def require_free_output(file: Path) -> None:
+    """Raise an `InputError` now if `write_output` would not replace what is at `file`."""
+    if file.is_dir():
+        raise InputError(f"{file} is a folder; name a file")
+    if parent := next(filter(Path.is_file, file.parents), None):
+        raise InputError(f"{parent} is a file, so it cannot hold {file.name}")
+    _record_of(file).require_free(file)
 
 
 def free_name(file: Path) -> Path:
@@ -32,4 +40,7 @@ def free_name(file: Path) -> Path:
 def _record_of(file: Path) -> WrittenFiles:
     """A file's own record. It is in the cache, so that the user's folder gains nothing else."""
     name = digest(ascii(str(file.parent.resolve() / file.name)))[:32]
-    return WrittenFiles(file.parent, record=cache_folder() / "written" / f"{name}.json")
+    written = WrittenFiles(file.parent, record=cache_folder() / "written" / f"{name}.json")
+    if file.is_file() and not file.stat().st_size:  # As mktemp leaves it.
+        written.adopt([file])
+    return written
