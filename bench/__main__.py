@@ -4,10 +4,11 @@ import argparse
 import os
 import tempfile
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 
-from bench import host, memory, scripts, seeds, speed, study, workers
-from bench.sources import cifar_source, cifar_store, jpeg_store
+from bench import host, memory, networks, scripts, seeds, study, workers
+from bench.sources import CLASSES, cifar_source, cifar_store, write_jpegs
 from reprotrain.base.errors import exit_on_error
 
 
@@ -15,11 +16,18 @@ def _cifar(folder: Path) -> Path:
     return cifar_store(arguments.data_dir, folder)
 
 
+def _networks(folder: Path) -> None:
+    @cache
+    def source(jpegs: bool) -> Path:
+        if jpegs:
+            return write_jpegs(folder / "jpegs", 2 * CLASSES)
+        return cifar_source(arguments.data_dir, folder)
+
+    networks.compare(arguments.networks, source, arguments.rounds, arguments.release)
+
+
 SUITES: dict[str, Callable[[Path], None]] = {
-    "resnet": lambda at: speed.resnet(_cifar(at), arguments.rounds, arguments.release),
-    "bfloat16": lambda at: speed.bfloat16(_cifar(at), arguments.rounds),
-    "keras": lambda at: speed.keras(_cifar(at), arguments.rounds),
-    "efficientnet": lambda at: speed.efficientnet(jpeg_store(at), arguments.rounds),
+    "networks": _networks,
     "workers": lambda at: workers.compare(cifar_source(arguments.data_dir, at), at),
     "seeds": lambda at: seeds.compare(arguments.release, at),
     "study": study.training_share,
@@ -35,11 +43,12 @@ SUITES: dict[str, Callable[[Path], None]] = {
 parser = argparse.ArgumentParser(prog="python -m bench")
 parser.add_argument("suites", nargs="*", help=f"{', '.join(SUITES)} [all]")
 parser.add_argument("--data-dir", help="CIFAR-10; without it, random pixels in its format")
-parser.add_argument("--rounds", type=int, default=21, help="Rounds of a speed comparison")
+parser.add_argument("--rounds", type=int, default=11, help="Rounds of a speed comparison")
+parser.add_argument("--networks", nargs="+", choices=networks.NETWORKS, help="[all]")
 parser.add_argument(
     "--release",
     type=lambda text: Path(text).resolve(),
-    help="A checkout of release 0.1.0 after `make install`, to compare with",
+    help="A checkout of an earlier release, to compare with",
 )
 arguments: argparse.Namespace = parser.parse_args()
 if unknown := set(arguments.suites) - set(SUITES):

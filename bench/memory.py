@@ -14,7 +14,7 @@ _PAIRS = 3
 
 def _footprint(**job: Any) -> dict[str, float]:
     start = time.time()
-    with Contender("ours", measure="footprint", **job) as contender:
+    with Contender("footprint", measure="footprint", **job) as contender:
         result = contender.ask()
     return {
         "seconds to first update": result["ready"] - start,
@@ -79,7 +79,7 @@ def over_epochs() -> None:
     """Print the resident memory after some epochs of a run, where a leak would show."""
     settings = {"model_size": 8, "shards": 2, "gradient_accumulation_count": 4, "epochs": 30}
     data = {"dataset": "fashion-mnist-sample"}
-    with Contender("ours", measure="epochs", data=data, settings=settings) as contender:
+    with Contender("footprint", measure="epochs", data=data, settings=settings) as contender:
         resident = contender.ask()
     figures = ", ".join(
         f"{n}: {resident[n] / 1e6:.0f}" for n in (1, 2, 5, 10, 20, len(resident) - 1)

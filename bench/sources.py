@@ -10,12 +10,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
 
-from bench.workload import CLASSES
 from reprotrain.data.prepare import prepare
 from reprotrain.data.request import DataRequest
 from reprotrain.data.sources.packed.cifar import CIFAR_10
 
-_ROWS_IN_A_GROUP = 100
+CLASSES, _ROWS_IN_A_GROUP = 1000, 100
 
 
 def cifar_source(data_dir: str | None, folder: Path) -> Path:
@@ -67,9 +66,3 @@ def write_parquet(folder: Path, count: int) -> Path:
         while group := list(islice(rows, _ROWS_IN_A_GROUP)):
             writer.write_table(pa.Table.from_pylist(group, schema))
     return folder
-
-
-def jpeg_store(folder: Path) -> Path:
-    """The folder of a prepared dataset with one generated JPEG for each class."""
-    source = write_jpegs(folder / "source", CLASSES)
-    return prepare(DataRequest(data_dir=str(source)), folder / "store").folder

@@ -1,119 +1,177 @@
-"""The models and their augmentation in PyTorch."""
+"""The shipped networks in PyTorch, each with its recipe's kind of optimiser."""
 
-import io
+from collections.abc import Iterator
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
-import numpy as np
 import torch
-from PIL import Image
 from torch import nn
 from torch.nn import functional
 
-from bench import workload
+EFFICIENTNET_SIDE = 160
+# Each stage's kernel, stride, width and repeats.
+_B0 = (
+    (3, 1, 16, 1),
+    (3, 2, 24, 2),
+    (5, 2, 40, 2),
+    (3, 2, 80, 3),
+    (5, 1, 112, 3),
+    (5, 2, 192, 4),
+    (3, 1, 320, 1),
+)
+_relu = partial(nn.ReLU, inplace=True)
 
 
-def _conv_batch_norm(channels: int, width: int, stride: int = 1) -> Any:
-    conv = nn.Conv2d(channels, width, 3, stride, padding=1, bias=False)
-    return nn.Sequential(conv, nn.BatchNorm2d(width, momentum=0.03))
+class _Parallel(nn.Module):  # type: ignore[misc]
+    """Two branches on one input, and a function that joins their outputs."""
 
-
-class _BasicBlock(nn.Module):  # type: ignore[misc]
-    def __init__(self, channels: int, width: int) -> None:
+    def __init__(self, join: Any, first: Any, second: Any) -> None:
         super().__init__()
-        self.extra = width - channels
-        first = _conv_batch_norm(channels, width, 2 if self.extra else 1)
-        self.branch = nn.Sequential(first, nn.ReLU(inplace=True), _conv_batch_norm(width, width))
+        self.join, self.first, self.second = join, first, second
 
     def forward(self, x: Any) -> Any:
-        shortcut = (
-            functional.pad(x[:, :, ::2, ::2], (0, 0, 0, 0, 0, self.extra)) if self.extra else x
-        )
-        return functional.relu(self.branch(x) + shortcut, inplace=True)
+        return self.join(self.first(x), self.second(x))
 
 
-def resnet20() -> Any:
-    """ResNet-20 for CIFAR-10, as a PyTorch module."""
-    widths = [width for width in workload.STAGE_WIDTHS for _ in range(workload.BLOCKS_PER_STAGE)]
-    return nn.Sequential(
-        _conv_batch_norm(3, widths[0]),
-        nn.ReLU(inplace=True),
-        *map(_BasicBlock, [widths[0], *widths], widths),
+def _residual(*branch: Any, shortcut: Any = None) -> Any:
+    return _Parallel(torch.add, nn.Sequential(*branch), shortcut or nn.Identity())
+
+
+def _conv(channels: int, width: int, size: int, stride: int = 1, groups: int = 1) -> Any:
+    return nn.Conv2d(channels, width, size, stride, size // 2, groups=groups, bias=False)
+
+
+def _conv_batch_norm(channels: int, width: int, *shape: int) -> Any:
+    return nn.Sequential(_conv(channels, width, *shape), nn.BatchNorm2d(width))
+
+
+def _pooled_head(channels: int, classes: int = 10, dropout: float = 0) -> list[Any]:
+    return [
         nn.AdaptiveAvgPool2d(1),
         nn.Flatten(),
-        nn.Linear(widths[-1], 10),
-    )
+        nn.Dropout(dropout),
+        nn.Linear(channels, classes),
+    ]
 
 
-def pad_and_crop(images: Any) -> Any:
-    """A batch of standardised images, each mirrored at random and cropped from a padding of 4."""
-    x, size = torch.from_numpy(images).float(), len(images)
-    deviation, mean = torch.std_mean(x, (1, 2, 3), keepdim=True, correction=0)
-    x = functional.pad((x - mean) / deviation.clamp(min=3072**-0.5), (0, 0, 4, 4, 4, 4))
-    rows, columns = torch.randint(9, (2, size, 1)) + torch.arange(32)
-    columns = torch.where(torch.rand(size, 1) < 0.5, 39 - columns, columns)
-    return x[torch.arange(size)[:, None, None], rows[:, :, None], columns[:, None, :]]
+def _dense_head(*widths: int, dropout: float = 0) -> Iterator[Any]:
+    yield nn.Flatten()
+    for before, width in pairwise(widths[:-1]):
+        yield from (nn.Linear(before, width), _relu(), nn.Dropout(dropout))
+    yield nn.Linear(*widths[-2:])
 
 
-def _conv_group_norm(
-    channels: int, width: int, size: int = 1, stride: int = 1, groups: int = 1
-) -> Any:
-    conv = nn.Conv2d(channels, width, size, stride, size // 2, groups=groups, bias=False)
-    return nn.Sequential(conv, nn.GroupNorm(workload.NORM_GROUPS, width, eps=1e-3))
+def _resnet20() -> Any:
+    layers = [_conv_batch_norm(3, 16, 3), _relu()]
+    for channels, width in pairwise([16] * 4 + [32] * 3 + [64] * 3):
+        first = _conv_batch_norm(channels, width, 3, width // channels)
+        widen = nn.Sequential(nn.AvgPool2d(1, 2), nn.ZeroPad3d((0, 0, 0, 0, 0, width - channels)))
+        branch = (first, _relu(), _conv_batch_norm(width, width, 3))
+        layers += [_residual(*branch, shortcut=widen if width > channels else None), _relu()]
+    return nn.Sequential(*layers, *_pooled_head(64))
 
 
-class _InvertedBlock(nn.Module):  # type: ignore[misc]
-    def __init__(self, block: workload.Block) -> None:
-        super().__init__()
-        channels, inner, width, kernel, stride, self.drop_rate = block
-        expansion = [_conv_group_norm(channels, inner), nn.SiLU()] if inner > channels else []
-        grouped = _conv_group_norm(inner, inner, kernel, stride, inner // workload.GROUP_DIM)
-        self.body = nn.Sequential(*expansion, grouped, nn.SiLU())
-        self.gate = nn.Sequential(
-            nn.Linear(inner, channels // 4),
+def _resnext29() -> Any:
+    layers = [_conv_batch_norm(3, 16, 3), _relu()]
+    for channels, width in pairwise([16] + [64] * 3 + [128] * 3 + [256] * 3):
+        stride, inner = 2 if width == 2 * channels else 1, 2 * width
+        block = _residual(
+            _conv_batch_norm(channels, inner, 1),
+            _relu(),
+            _conv_batch_norm(inner, inner, 3, stride, 32),
+            _relu(),
+            _conv_batch_norm(inner, width, 1),
+            shortcut=_conv_batch_norm(channels, width, 1, stride) if width > channels else None,
+        )
+        layers += [block, _relu()]
+    return nn.Sequential(*layers, *_pooled_head(256))
+
+
+def _squeezenet() -> Any:
+    layers, channels = [_conv(3, 96, 7, 2), _relu(), nn.MaxPool2d(3, 2)], 96
+    for number, squeeze in enumerate((16, 16, 32, 32, 48, 48, 64, 64), 2):
+        expansions = (_conv(squeeze, 4 * squeeze, size) for size in (1, 3))
+        expand = _Parallel(lambda *parts: torch.cat(parts, 1), *expansions)
+        fire = nn.Sequential(_conv(channels, squeeze, 1), _relu(), expand, _relu())
+        layers.append(_residual(fire) if channels == 8 * squeeze else fire)
+        layers += [nn.MaxPool2d(3, 2)] if number in (4, 8) else []
+        channels = 8 * squeeze
+    return nn.Sequential(*layers, nn.Dropout(0.5), *_dense_head(channels, 20), _relu())
+
+
+def _convnet() -> Any:
+    layers = []
+    for number, channels in enumerate((3, 64, 64, 64)):
+        layers += [nn.Conv2d(channels, 64, 3, padding=1), _relu()]
+        layers += [nn.MaxPool2d(3, 2, 1)] if number % 2 else []
+    return nn.Sequential(*layers, *_dense_head(4096, 256, 128, 10, dropout=0.5))
+
+
+def _3c3d() -> Any:
+    layers = []
+    for channels, width, size, padding in ((3, 64, 5, 0), (64, 96, 3, 0), (96, 128, 3, 1)):
+        layers += [nn.Conv2d(channels, width, size, 1, padding), nn.MaxPool2d(3, 2, 1), _relu()]
+    return nn.Sequential(*layers, *_dense_head(1152, 512, 256, 10))
+
+
+def _airbench() -> Any:
+    def norm(width: int) -> list[Any]:
+        layer = nn.BatchNorm2d(width)
+        layer.weight = None
+        return [layer, nn.GELU()]
+
+    layers = [nn.Conv2d(3, 24, 2), nn.GELU()]
+    layers[0].weight.requires_grad = False
+    for channels, width in pairwise((24, 64, 128, 128)):
+        layers += [_conv(channels, width, 3), nn.MaxPool2d(2), *norm(width)]
+        layers += [_conv(width, width, 3), *norm(width)]
+    return nn.Sequential(*layers, nn.MaxPool2d(3), nn.Flatten(), nn.Linear(128, 10, bias=False))
+
+
+def _efficientnet() -> Any:
+    def conv_norm(channels: int, width: int, *shape: int) -> Any:
+        return nn.Sequential(_conv(channels, width, *shape), nn.GroupNorm(4, width, eps=1e-3))
+
+    layers, channels = [conv_norm(3, 32, 3, 2), nn.SiLU()], 32
+    rows = [(k, 1 if n else stride, width) for k, stride, width, count in _B0 for n in range(count)]
+    for number, (kernel, stride, width) in enumerate(rows):
+        inner = channels * (4 if number else 1)
+        gate = nn.Sequential(
+            *_pooled_head(inner, channels // 4),
             nn.SiLU(),
             nn.Linear(channels // 4, inner),
             nn.Sigmoid(),
+            nn.Unflatten(1, (inner, 1, 1)),
         )
-        self.projection, self.residual = _conv_group_norm(inner, width), channels == width
-
-    def forward(self, x: Any) -> Any:
-        y = self.body(x)
-        y = self.projection(y * self.gate(y.mean((2, 3)))[:, :, None, None])
-        if not self.residual:
-            return y
-        return x + y * functional.dropout(torch.ones(len(x), 1, 1, 1), self.drop_rate)
-
-
-def efficientnet() -> Any:
-    """EfficientNet-B0 with grouped convolutions and group norm, as a PyTorch module."""
+        block = nn.Sequential(
+            *([conv_norm(channels, inner, 1), nn.SiLU()] if number else []),
+            conv_norm(inner, inner, kernel, stride, inner // 16),
+            nn.SiLU(),
+            _Parallel(torch.mul, nn.Identity(), gate),
+            conv_norm(inner, width, 1),
+        )
+        depth = _DropSamples(0.2 * number / len(rows))
+        layers.append(_residual(block, depth) if channels == width else block)
+        channels = width
     return nn.Sequential(
-        _conv_group_norm(3, 32, 3, 2),
-        nn.SiLU(),
-        *map(_InvertedBlock, workload.efficientnet_blocks()),
-        _conv_group_norm(320, 1280),
-        nn.SiLU(),
-        nn.AdaptiveAvgPool2d(1),
-        nn.Flatten(),
-        nn.Dropout(0.2),
-        nn.Linear(1280, workload.CLASSES),
+        *layers, conv_norm(320, 1280, 1), nn.SiLU(), *_pooled_head(1280, 1000, 0.2)
     )
 
 
-def random_window(contents: Any) -> Any:
-    """A random window of each JPEG in a batch, resized and mirrored at random."""
-    random, windows = np.random.default_rng(), []
-    for image in (Image.open(io.BytesIO(content)) for content in contents):
-        area = random.uniform(0.1, 1) * image.width * image.height
-        aspect = random.uniform(0.75, 1.33)
-        extent = np.minimum(np.sqrt([area * aspect, area / aspect]).astype(int), image.size)
-        start = random.integers(image.size - extent + 1)
-        box = (*start, *(start + extent))
-        window = np.asarray(image.resize([workload.IMAGE_SIZE] * 2, Image.Resampling.BILINEAR, box))
-        windows.append(window[:, :: random.choice([1, -1])])
-    return torch.from_numpy(np.stack(windows)) - torch.tensor(workload.PIXEL_MEAN)
+class _DropSamples(nn.Dropout):  # type: ignore[misc]
+    def forward(self, x: Any) -> Any:
+        return x * functional.dropout(x.new_ones(len(x), 1, 1, 1), self.p)
 
 
+_sgd = partial(torch.optim.SGD, lr=1e-3, weight_decay=1e-4, fused=True)
+_momentum = partial(_sgd, momentum=0.9)
 MODELS = {
-    workload.RESNET: (resnet20, pad_and_crop),
-    workload.EFFICIENTNET: (efficientnet, random_window),
+    "resnet20": (_resnet20, _sgd),
+    "resnext29": (_resnext29, _sgd),
+    "squeezenet": (_squeezenet, _sgd),
+    "convnet": (_convnet, _momentum),
+    "3c3d": (_3c3d, _momentum),
+    "airbench": (_airbench, partial(_momentum, nesterov=True)),
+    "efficientnet": (_efficientnet, partial(torch.optim.RMSprop, lr=1e-5, momentum=0.9)),
 }

@@ -1,10 +1,9 @@
-"""reprotrain as a contender: the executor and the input stream, set up as `train` sets them up."""
+"""The process whose start-up time and memory are measured, set up as `train` sets it up."""
 
 import tempfile
 import threading
 import time
 from collections.abc import Callable
-from itertools import islice
 from pathlib import Path
 
 import psutil
@@ -34,28 +33,7 @@ def _updates(plan: Plan, store: Store) -> Callable[[int], object]:
         executor_for(layout, devices, seed=0),
         layout.program.stream(store, 0, done=0),
     )
-    return lambda count: executor.run(stream, 0, [workload.RATE] * count)
-
-
-def speed(plan: Plan, store: Store, _: Path) -> None:
-    """Time a round of training whenever the harness asks."""
-    assert plan.parameters == workload.PARAMETERS[JOB["model"]]
-    run = _updates(plan, store)
-    workload.serve_rounds(lambda: run(JOB["samples"] // plan.global_batch_size))
-
-
-def input_alone(plan: Plan, store: Store, _: Path) -> None:
-    """Time a round of reading and augmenting, with no training, whenever the harness asks."""
-    layout = plan_layout(plan)
-    open_layout_devices(layout)
-    stream, count = layout.program.stream(store, 0, done=0), JOB["samples"] // JOB["micro_batch"]
-    workload.serve_rounds(lambda: sum(1 for _ in islice(stream, count)))
-
-
-def flops(plan: Plan, *_: object) -> None:
-    """Answer with the floating-point operations of training on one image."""
-    layout = plan_layout(plan).summary()
-    workload.answer(sum(shard.flops for shard in layout.shards) / layout.micro_batch_size)
+    return lambda count: executor.run(stream, 0, [0.01] * count)
 
 
 def footprint(plan: Plan, store: Store, _: Path) -> None:
@@ -90,9 +68,6 @@ def epochs(plan: Plan, store: Store, folder: Path) -> None:
 
 
 MEASURES: dict[str, Callable[[Plan, Store, Path], None]] = {
-    "speed": speed,
-    "input": input_alone,
-    "flops": flops,
     "footprint": footprint,
     "epochs": epochs,
 }
@@ -104,13 +79,7 @@ def main(folder: Path) -> None:
         store = Store(Path(JOB["store"]))
     else:
         store = prepare(DataRequest(**JOB["data"]), folder / "store")
-    settings = JOB.get("settings") or workload.SETTINGS[JOB["model"]] | {
-        "micro_batch_size": JOB["micro_batch"],
-        "gradient_accumulation_count": JOB["accumulation"],
-        "bfloat16": JOB.get("bfloat16", False),
-        **JOB.get("layout", {}),
-    }
-    plan = make_plan(None, check_settings(settings, "bench"), store.manifest.summary)
+    plan = make_plan(None, check_settings(JOB["settings"], "bench"), store.manifest.summary)
     MEASURES[JOB["measure"]](plan, store, folder)
 
 
