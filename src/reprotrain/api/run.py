@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from reprotrain.api.output_files import require_free_output, write_output
 from reprotrain.base.arrays import Arrays
 from reprotrain.base.errors import InputError, unknown_name
-from reprotrain.base.machine.startup import require_extra
+from reprotrain.base.machine.startup import load_onnx_runtime, require_extra
 from reprotrain.base.project_root import project_root, rooted_at
 from reprotrain.data.given_images import Images, encoded_images, stored_images
 from reprotrain.data.store.reader import Store
@@ -224,8 +224,8 @@ class Run:
             raise InputError(f"an ONNX file is not a {file.suffix} file; choose another --output")
         require_free_output(file)
         card = self._card(weights, "onnx")
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # ONNX Runtime reads it as it loads.
-        for module in ("onnx", "onnxruntime", "tf2onnx"):
+        load_onnx_runtime()
+        for module in ("onnx", "tf2onnx"):
             require_extra(module, "onnx")
         from reprotrain.engine.onnx_export import onnx_classifier
 

@@ -8,15 +8,18 @@ from functools import partial
 
 import numpy as np
 import onnx
-import onnxruntime
 import tensorflow as tf
 from numpy.typing import NDArray
-from tf2onnx import optimizer, tf_loader, tfonnx
+from tf2onnx import tf_loader, tfonnx
+from tf2onnx.optimizer import IdentityOptimizer
 
+from reprotrain.base.arrays import Arrays
 from reprotrain.base.errors import InputError, RunError
 from reprotrain.base.internals import replacing_ops
+from reprotrain.base.machine.startup import load_onnx_runtime
 from reprotrain.engine.portable_ops import STAND_INS
 from reprotrain.engine.serving import TrainedClassifier, calls_python
+from reprotrain.models.piece import Tensors
 from reprotrain.runs.folder import RunFolder
 
 INPUT = "images"
@@ -25,21 +28,25 @@ OUTPUTS = ("probabilities", "logits", "preprocessed")
 TOLERANCE = 1e-4
 _OPSET = 18
 _MOST_BYTES = 2 * 10**9  # The file is one protocol buffer, which holds 2 GiB.
-_ERRORS_ONLY = 3
+_FATAL_ONLY = 4
 
 
 def onnx_classifier(folder: RunFolder, weights: str, description: str) -> bytes:
-    """The content of the ONNX file of a run's classifier, with `description` as its doc string.
+    """The content of the `onnx_file` of a run's classifier."""
+    return onnx_file(TrainedClassifier.load(folder, weights), description)
+
+
+def onnx_file(classifier: TrainedClassifier, description: str = "") -> bytes:
+    """The content of a classifier's ONNX file, with `description` as its doc string.
 
     Raises an `InputError` for what ONNX cannot hold, and a `RunError` if the check fails.
     """
-    classifier = TrainedClassifier(folder, weights)
     if (size := sum(array.nbytes for array in classifier.arrays.values())) > _MOST_BYTES:
         raise InputError(f"the weights take {size / 1e9:.1f} GB, and an ONNX file holds 2 GB")
     channels = classifier.plan.data.channels
     with tf.device("CPU:0"):  # A GPU's products may have fewer digits than the check needs.
         spec = tf.TensorSpec((None, None, None, channels), tf.uint8)
-        model = converted(partial(_classified, classifier), spec, OUTPUTS)
+        model = converted(partial(_classified, classifier), spec, classifier.arrays)
         model.doc_string = description
         onnx.helper.set_model_props(model, {"classes": json.dumps(classifier.names)})
         _name_axes(model, len(classifier.names))
@@ -48,24 +55,34 @@ def onnx_classifier(folder: RunFolder, weights: str, description: str) -> bytes:
     return content
 
 
-def _classified(classifier: TrainedClassifier, images: tf.Tensor) -> tuple[tf.Tensor, ...]:
+def _classified(classifier: TrainedClassifier, images: tf.Tensor, weights: Tensors) -> Tensors:
     in_colour = tf.tile(images, [1, 1, 1, 3]) if images.shape[-1] == 1 else images
-    x = classifier.task.from_images(in_colour, classifier.fitted, tf.identity)
-    values = {name: tf.constant(array) for name, array in classifier.arrays.items()}
-    logits = classifier.logits(x, values, plain=True)
-    return tf.nn.softmax(logits), logits, x
+    x = classifier.task.from_files(in_colour, classifier.fitted)
+    logits = classifier.logits(x, weights, plain=True)
+    return dict(zip(OUTPUTS, (tf.nn.softmax(logits), logits, x), strict=True))
 
 
 def converted(
-    function: Callable[[tf.Tensor], tuple[tf.Tensor, ...]],
-    spec: tf.TensorSpec,
-    names: tuple[str, ...],
+    function: Callable[[tf.Tensor, Tensors], Tensors], spec: tf.TensorSpec, arrays: Arrays
 ) -> onnx.ModelProto:
-    """A function of `images` in ONNX's standard operators. Its outputs get the `names`."""
+    """A function of images and weights in ONNX's standard operators, with `arrays` as the weights.
+
+    tf2onnx copies a graph many times, so the weights are inputs until it has finished. Its
+    optimisers spoil group norm, and a runtime has its own, so only the one that loops need is run.
+    """
+    names = list[str]()
+
+    def flat(images: tf.Tensor, *weights: tf.Tensor) -> list[tf.Tensor]:
+        results = function(images, dict(zip(arrays, weights, strict=True)))
+        names[:] = results
+        return list(results.values())
+
+    specs = [spec, *(tf.TensorSpec(array.shape, array.dtype) for array in arrays.values())]
     with replacing_ops(STAND_INS):
-        traced = tf.function(function, autograph=False).get_concrete_function(spec)
-    inputs, outputs = [traced.inputs[0].name], [tensor.name for tensor in traced.outputs]
-    renamed = dict(zip([*inputs, *outputs], [INPUT, *names], strict=True))
+        traced = tf.function(flat, autograph=False).get_concrete_function(*specs)
+    inputs, outputs = ([x.name for x in xs] for xs in (traced.inputs[: len(specs)], traced.outputs))
+    weights = {f"weights/{name}": array for name, array in arrays.items()}
+    renamed = dict(zip([*inputs, *outputs], [INPUT, *weights, *names], strict=True))
     with _converting():
         frozen = tf_loader.from_function(traced, inputs, outputs)
         with tf.Graph().as_default() as graph:
@@ -77,16 +94,26 @@ def converted(
                 output_names=outputs,
                 tensors_to_rename=renamed,
             )
-        # To catch its errors, it would copy all weights before each pass.
-        model: onnx.ModelProto = optimizer.optimize_graph(result, False).make_model("reprotrain")
-    if lacking := sorted({kind for kind in _op_types(model.graph) if not onnx.defs.has(kind)}):
+        model: onnx.ModelProto = IdentityOptimizer().optimize(result, 0).make_model("reprotrain")
+    nodes = list(_nodes(model.graph))
+    _require_standard({node.op_type for node in nodes})
+    del model.graph.input[1:]
+    read = {name for node in nodes for name in node.input}
+    model.graph.initializer.extend(
+        onnx.numpy_helper.from_array(array, name) for name, array in weights.items() if name in read
+    )
+    return model
+
+
+def _require_standard(kinds: set[str]) -> None:
+    """Refuse the ops that tf2onnx has left as they were."""
+    if lacking := sorted(kind for kind in kinds if not onnx.defs.has(kind)):
         if any("PyFunc" in kind for kind in lacking):
             raise calls_python("an ONNX file")
         raise InputError(
             f"a validation step or a layer uses {', '.join(lacking)}, which ONNX cannot hold; "
             "write it with other ops, or export a SavedModel"
         )
-    return model
 
 
 @contextmanager
@@ -103,11 +130,11 @@ def _converting() -> Iterator[None]:
         logger.setLevel(level)
 
 
-def _op_types(graph: onnx.GraphProto) -> Iterator[str]:
+def _nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
     for node in graph.node:
-        yield node.op_type
+        yield node
         for attribute in node.attribute:
-            yield from _op_types(attribute.g)
+            yield from _nodes(attribute.g)
 
 
 def _name_axes(model: onnx.ModelProto, classes: int) -> None:
@@ -158,8 +185,9 @@ def _made_up_batches(height: int, width: int, channels: int) -> Iterator[NDArray
 
 def _run(content: bytes, batches: list[NDArray[np.uint8]]) -> list[dict[str, NDArray[np.float32]]]:
     """The file's outputs for each batch under ONNX Runtime."""
+    onnxruntime = load_onnx_runtime()
     settings = onnxruntime.SessionOptions()
-    settings.log_severity_level = _ERRORS_ONLY
+    settings.log_severity_level = _FATAL_ONLY  # What it would log, it also raises.
     try:
         session = onnxruntime.InferenceSession(content, settings, ["CPUExecutionProvider"])
         results = [session.run(OUTPUTS, {INPUT: images}) for images in batches]

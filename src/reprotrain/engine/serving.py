@@ -1,18 +1,22 @@
 """A finished image classifier, from files' bytes to classes: to call, or to save for TensorFlow."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from reprotrain.base.arrays import Arrays
 from reprotrain.base.errors import InputError
 from reprotrain.data.augment.graph_viewing import viewed_file
+from reprotrain.data.viewing import ValueRange
 from reprotrain.engine.program import Program
-from reprotrain.models.piece import Tensors, run_pieces
+from reprotrain.models.piece import Model, Tensors, run_pieces
 from reprotrain.recipes.plan import Plan
 from reprotrain.runs.engine_files.checkpoints import read_details, read_weights
 from reprotrain.runs.folder import RunFolder
@@ -22,26 +26,39 @@ from reprotrain.tasks.registry import task_for
 from reprotrain.tasks.task import FileTask
 
 
+@dataclass(frozen=True)
 class TrainedClassifier:
-    """A run's image classifier: its preprocessing, its model, and one set of its weights."""
+    """An image classifier: its preprocessing, its model, and one set of its weights."""
 
-    def __init__(self, folder: RunFolder, weights: str = FINAL) -> None:
-        """Read the run in `folder`. `weights` is `final` or a checkpoint's name."""
+    plan: Plan
+    task: FileTask
+    model: Model
+    arrays: Arrays
+    # The statistics that preprocessing took from the training images.
+    fitted: Arrays
+    # The names of the classes.
+    names: list[str]
+    # The values that were black and white in the training images, if those had over 8 bits.
+    pixel_range: ValueRange | None = None
+
+    @classmethod
+    def load(cls, folder: RunFolder, weights: str = FINAL) -> Self:
+        """The classifier of the run in `folder`. `weights` is `final` or a checkpoint's name."""
         require_same_user_code(folder)
-        self.plan, self.task = folder.plan_as(Plan), _file_task(folder)
+        plan, task = folder.plan_as(Plan), _file_task(folder)
         if weights == FINAL:
             folder.require_finished()
-        self._model = Program.build(self.plan.options, self.plan.data).model
+        model = Program.build(plan.options, plan.data).model
         path = folder.weights if weights == FINAL else folder.checkpoint(weights)
-        self.arrays = read_weights(path, {each.name: each.shape for each in self._model.weights})
-        self.fitted, details = folder.fitted(), read_details(path)
+        arrays = read_weights(path, {weight.name: weight.shape for weight in model.weights})
+        details = read_details(path)
         # A class has the name of a folder, which need not be UTF-8.
-        self.names = [name.encode(errors="replace").decode() for name in details["classes"]]
-        self._pixel_range = details.get("pixel_range")
+        names = [name.encode(errors="replace").decode() for name in details["classes"]]
+        return cls(plan, task, model, arrays, folder.fitted(), names, details.get("pixel_range"))
 
     def logits(self, x: tf.Tensor, weights: Tensors, plain: bool) -> tf.Tensor:
         """A row for each image and a column for each class, from the model's input `x`."""
-        logits = run_pieces(self._model.pieces, weights, {"x": x}, plain=plain).tensors["x"]
+        logits = run_pieces(self.model.pieces, weights, {"x": x}, plain=plain).tensors["x"]
         # A model may have more logits than classes.
         return self.task.pooled(logits)[:, : len(self.names)]
 
@@ -53,7 +70,7 @@ class TrainedClassifier:
         """
         variables = {name: tf.Variable(x, trainable=False) for name, x in self.arrays.items()}
         classes = tf.Variable(self.names, trainable=False)
-        viewed = partial(viewed_file, window=self._pixel_range)
+        viewed = partial(viewed_file, window=self.pixel_range)
 
         def classify(images: tf.Tensor) -> Tensors:
             values = {name: variable.read_value() for name, variable in variables.items()}
@@ -76,7 +93,7 @@ class TrainedClassifier:
 
 def load_classifier(folder: RunFolder, weights: str = FINAL, plain: bool = False) -> tf.Module:
     """A run's image classifier, as `TrainedClassifier.module` gives it."""
-    return TrainedClassifier(folder, weights).module(plain)
+    return TrainedClassifier.load(folder, weights).module(plain)
 
 
 def preprocess_images(folder: RunFolder, contents: Sequence[bytes]) -> NDArray[np.float32]:

@@ -97,3 +97,11 @@ def require_extra(module: str, extra: str) -> ModuleType:
             f"this needs {module}; install reprotrain with its `{extra}` extra, "
             f"as in pip install '.[{extra}]'"
         ) from None
+
+
+def load_onnx_runtime() -> ModuleType:
+    """Import ONNX Runtime with its telemetry off, or say which extra installs it."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # It is read once, as the library loads.
+    runtime = require_extra("onnxruntime", "onnx")
+    runtime.disable_telemetry_events()
+    return runtime
