@@ -131,5 +131,5 @@ def test_every_family_is_rebuilt_and_differentiated_under_the_old_tensorflow(dou
             (folder / name).mkdir()
             backend.export.write(folder / name, backend.settings, seed=1)
             expected[name] = len(backend.program.model.weights)
-        assert len(expected) == 10
+        assert len(expected) == 11
         assert last_json(doubled_python, "try_exports.py", folder, "--trace") == expected

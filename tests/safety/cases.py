@@ -62,6 +62,12 @@ CASES = {
         | {"optimiser": "RMSprop", "rmsprop_decay": 0.9, "abs_learning_rate": 0.002}
         | {"lr_schedule": "exponential", "lr_drops": 3, "lr_decay_rate": 0.7},
     ),
+    "vit": (
+        "pixels",
+        _DROPPED
+        | _ADAMW
+        | {"model": "vit", "model_size": "8x2x2x16", "layer_scale": True, "layer_decay": 0.5},
+    ),
     "convnet": ("pixels", _DROPPED | {"model": "convnet", "learning_rate_samples": 16}),
     "cntk_resnet": ("pixels", _MIXED | {"model": "cntk_resnet", "learning_rate_samples": 256}),
     "bn_inception": ("pixels", _MIXED | {"model": "bn_inception", "learning_rates": [0.01]}),

@@ -25,7 +25,7 @@ LOSS, OUTPUTS, START, CHANGE = 1e-4, 1e-3, 1e-5, 1e-2
 CHANGE_BY_CASE = {"inception_v3": 7e-2}
 LOSS_BY_CASE = {"inception_v3": 5e-4}
 SLOW_TO_TRACE = ("efficientnet", "bn_inception")
-SLOW = (*SLOW_TO_TRACE, "vgg", "inception_v3")
+SLOW = (*SLOW_TO_TRACE, "vgg", "inception_v3", "vit")
 REFUSED_BY = {"streams": ["speech_lstm"], "compiled": ["speech_lstm", "seq2seq"]}
 EVERY_CASE = [pytest.param(c, marks=[pytest.mark.slow] if c in SLOW else []) for c in CASES]
 

@@ -15,12 +15,17 @@ from reprotrain.base.errors import InputError
 from reprotrain.base.project_root import located
 
 WEIGHTS, CONFIG, VOCABULARY = "model.safetensors", "config.json", "vocab.txt"
+PREPROCESSOR = "preprocessor_config.json"
+# A folder with one of these is a pretrained model's, though only the first can be read.
+_WEIGHTS_FILES = (WEIGHTS, f"{WEIGHTS}.index.json", "pytorch_model.bin")
 # The commits that these names stand for. Stored runs and claims use the bare names, so an entry
 # never changes: a recipe that needs another commit names it.
 PINNED_COMMITS = {
     "distilbert/distilbert-base-uncased": "12040accade4e8a0f71eabdb258fecc2e7e948be",
+    "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
     "timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
     "timm/resnet50.a1_in1k": "767268603ca0cb0bfe326fa87277f19c419566ef",
+    "timm/resnet50.tv_in1k": "78f3ecfdb38e06d9b8397f662e7ab8fee96026fa",
 }
 _NAME = re.compile(r"(\w[\w.-]*)/\w[\w.-]*(@\w[\w.-]*)?(?<!\.safetensors)")
 
@@ -60,12 +65,20 @@ def keep_to_commits(commits: Mapping[str, str]) -> None:
 
 def is_pretrained(source: str) -> bool:
     """Whether `source` is a model on Hugging Face, or a folder with such a model's weights."""
-    return is_hub_name(source) or located(Path(source, WEIGHTS)).is_file()
+    return is_hub_name(source) or any(located(Path(source, n)).is_file() for n in _WEIGHTS_FILES)
+
+
+def unloadable(source: str, reason: str) -> InputError:
+    """The refusal of a model that we cannot compute. `reason` follows its name in the sentence."""
+    return InputError(
+        f"{source} {reason}. reprotrain cannot load such a model; run your own script for it as a "
+        "command recipe, which docs/commands.md explains"
+    )
 
 
 def local_files(source: str) -> list[Path]:
     """The files that may be read from a pretrained model's folder."""
-    return [located(Path(source, name)) for name in (WEIGHTS, CONFIG, VOCABULARY)]
+    return [located(Path(source, name)) for name in (WEIGHTS, CONFIG, VOCABULARY, PREPROCESSOR)]
 
 
 def pretrained_file(source: str, name: str) -> Path:
@@ -97,13 +110,20 @@ def pretrained_file(source: str, name: str) -> Path:
     return path
 
 
-def read_config(source: str) -> dict[str, Any]:
-    """The content of a pretrained model's config.json."""
-    path = pretrained_file(source, CONFIG)
+def read_config(source: str, name: str = CONFIG) -> dict[str, Any]:
+    """The content of a pretrained model's config.json, or of its JSON file `name`."""
+    path = pretrained_file(source, name)
     try:
         return dict(json.loads(path.read_bytes()))
     except (ValueError, TypeError, RecursionError) as error:
         raise InputError(f"{path} is not a model's configuration: {error}") from None
+
+
+def require_values(source: str, config: Mapping[str, Any], fixed: Mapping[str, Any]) -> None:
+    """Refuse a model whose `config` states another value for a key that is `fixed` here."""
+    for key, value in fixed.items():
+        if config.get(key) not in (value, None):
+            raise unloadable(source, f"has {key} = {config[key]}")
 
 
 class PretrainedTensors:
@@ -116,6 +136,7 @@ class PretrainedTensors:
         except (safetensors.SafetensorError, TypeError) as error:
             raise InputError(f"{path} is damaged, or is not float16 or float32: {error}") from None
         self._tensors = {name.removeprefix(prefix): value for name, value in tensors.items()}
+        self.unread = dict.fromkeys(self._tensors)
 
     def __contains__(self, name: str) -> bool:
         return name in self._tensors
@@ -123,6 +144,7 @@ class PretrainedTensors:
     def __getitem__(self, name: str) -> NDArray[Any]:
         if name not in self._tensors:
             raise InputError(f"{self._source} has no tensor {name}, so it is another architecture")
+        self.unread.pop(name, None)
         return self._tensors[name].astype("float32", copy=False)
 
     def kernel(self, layer: str) -> NDArray[Any]:

@@ -1,6 +1,6 @@
 """What happens at a checkpoint: saving, averaging, scoring, and deleting older ones."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -18,18 +18,27 @@ from reprotrain.recipes.departures import as_written
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import Plan
 from reprotrain.runs.engine_files.averages import Averages
-from reprotrain.runs.engine_files.checkpoints import Checkpoint, validated_checkpoints
+from reprotrain.runs.engine_files.checkpoints import (
+    Checkpoint,
+    read_any_weights,
+    validated_checkpoints,
+)
 from reprotrain.runs.engine_files.early_scores import EarlyScores
 from reprotrain.runs.folder import RunFolder
+from reprotrain.runs.references import Reference
 from reprotrain.runs.scores import Score
 from reprotrain.runs.tensor_files import write_arrays
+
+# Fewer are repeated in each checkpoint, which can then stand alone.
+_LEAST_BYTES_REFERRED_TO = 2**20
 
 
 class Checkpointer:
     """Saves a run's checkpoints in `folder`, keeps their averages, and deletes old ones.
 
     `evaluator` makes what scores a checkpoint before it is deleted, and `say` takes remarks.
-    Given `early` scores to add to, it scores every checkpoint and average as the run goes.
+    Given `early` scores to add to, it scores every checkpoint and average as the run goes. No file
+    holds the weights that are still those of the `published` model.
     """
 
     def __init__(
@@ -40,12 +49,28 @@ class Checkpointer:
         folder: RunFolder,
         say: Callable[[str], None],
         early: EarlyScores | None,
+        published: Reference | None = None,
     ) -> None:
         self._plan, self._store = plan, store
         self._evaluator = cache(evaluator)  # A run may never need one.
         self._folder, self._say, self._early = folder, say, early
         self.iterations = checkpoint_iterations(plan.counts)
         self.averages = Averages(plan)
+        self._published = published
+        # The weights that checkpoints and snapshots refer to, if there are enough to matter.
+        self.frozen: Reference | None = None
+
+    def keep_frozen(self, weights: Arrays, trained: Container[str]) -> None:
+        """Save the `weights` that are not `trained`, once, for later files to refer to."""
+        frozen = {name: value for name, value in weights.items() if name not in trained}
+        if sum(value.nbytes for value in frozen.values()) >= _LEAST_BYTES_REFERRED_TO:
+            write_arrays(self._folder.frozen_file, frozen, {})
+            self.frozen = Reference(frozen)
+
+    def recall_frozen(self) -> None:
+        """Take up the frozen weights that a resumed run began with, if it saved any."""
+        if self._folder.frozen_file.exists():
+            self.frozen = Reference(read_any_weights(self._folder.frozen_file))
 
     def save(self, iteration: int, weights: Arrays) -> None:
         """Save the weights after `iteration` updates, and add them to the averages."""
@@ -55,11 +80,12 @@ class Checkpointer:
                 f"{self._folder.path} are kept. Try a lower learning rate"
             )
         path = self._folder.checkpoint(Checkpoint.at(iteration).name)
-        self._write(path, weights, iteration)
+        self._write(path, weights, iteration, self.frozen)
         if iteration == 0:
             self._say(f"Saved initial checkpoint to {path}")
         else:
-            self.averages.add(iteration, weights)
+            frozen = self.frozen.arrays if self.frozen else {}
+            self.averages.add(iteration, {n: w for n, w in weights.items() if n not in frozen})
 
     def score(self, done: int, interruption: Interruption | None = None) -> Iterator[Score]:
         """Score what has been saved up to update `done` and has no early score, and yield each.
@@ -102,15 +128,17 @@ class Checkpointer:
         """Save the final weights, the averages of checkpoints and the `moving` ones, and prune."""
         total = self._plan.counts.iterations
         self.prune(total)
+        frozen = self.frozen.arrays if self.frozen else {}
         for name, average in {**self.averages.results(), **moving}.items():
-            self._write(self._folder.checkpoint(name), average, total)
-        self._write(self._folder.weights, weights, total)
+            self._write(self._folder.checkpoint(name), average | frozen, total, self.frozen)
+        self._write(self._folder.weights, weights | frozen, total, None)
 
-    def _write(self, path: Path, weights: Arrays, iteration: int) -> None:
+    def _write(self, path: Path, weights: Arrays, iteration: int, frozen: Reference | None) -> None:
         if self._early:
             self._early.forget(path.stem)
         data, options = self._store.manifest, self._plan.options
-        write_weights(path, weights, iteration, data.classes, options, data.pixel_range)
+        omit = self._published or frozen
+        write_weights(path, weights, iteration, data.classes, options, data.pixel_range, omit)
 
 
 def write_weights(
@@ -120,8 +148,12 @@ def write_weights(
     classes: Sequence[str],
     options: Options,
     pixel_range: tuple[float, float] | None = None,
+    omit: Reference | None = None,
 ) -> None:
-    """Write a weights file, with the class names and the options that later runs inherit."""
+    """Write a weights file, with the class names and the options that later runs inherit.
+
+    It only refers to those weights that `omit` has too.
+    """
     details: dict[str, Any] = {"iteration": iteration, "classes": list(classes)}
     if pixel_range:  # Images that are predicted later must be spread in the same way.
         details["pixel_range"] = pixel_range
@@ -129,4 +161,5 @@ def write_weights(
         details["rescaling"] = as_written(rescaling_steps(options.acting_validation_steps))
     if settings := family(options.model).passed_on(options):
         details["settings"] = settings
-    write_arrays(path, weights, details)
+    held, omitted = omit.divide(weights) if omit else (weights, {})
+    write_arrays(path, held, details | omitted)

@@ -140,7 +140,9 @@ class TrainingLoop:
     def _resume(self) -> None:
         snapshot = self._snapshots.newest(warn=self._progress.warn)
         if snapshot is None:
-            self._checkpointer.save(0, self._executor.weights())
+            weights = self._executor.weights()
+            self._checkpointer.keep_frozen(weights, self._program.trained)
+            self._checkpointer.save(0, weights)
         else:
             self._progress.say(
                 f"Restoring training from latest checkpoint: {self._snapshots.path(snapshot.done)}"
@@ -152,6 +154,7 @@ class TrainingLoop:
                 else snapshot.skipped
             )
             self._executor.load_state(snapshot.executor)
+            self._checkpointer.recall_frozen()
             self._checkpointer.averages.state = snapshot.averages
             self._log.state = snapshot.history
         # Rows from after the snapshot are about to be written again.
@@ -215,7 +218,8 @@ class TrainingLoop:
                     history=self._log.state,
                     executor=self._executor.state(),
                     averages=self._checkpointer.averages.state,
-                )
+                ),
+                self._checkpointer.frozen,
             )
             self._snapshot_time = time.monotonic()
         if checkpoint:

@@ -115,7 +115,8 @@ def options_for(settings: Settings, data: DataSummary) -> Options:
 
     The dataset's name is the one that the data was recognised as, whatever the settings say.
     """
-    name = settings.get("model", default_model(data.kind))
+    implied = implied_settings(settings, data)
+    name = (implied | settings).get("model", default_model(data.kind))
     if (model := family(name)).kind is not data.kind:
         raise InputError(f"model {name} learns from {model.kind}, but {data.name} is {data.kind}")
     generated = data.match == "generated"
@@ -123,13 +124,13 @@ def options_for(settings: Settings, data: DataSummary) -> Options:
     settings = model.interpret(
         settings | {"model": name, "dataset": data.name, "generated_data": generated}
     )
-    defaults = data_defaults(data) | model.defaults(settings) | implied_settings(settings)
+    defaults = data_defaults(data) | model.defaults(implied | settings) | implied
     if settings.get("train_steps") is not None:
         defaults["train_with_valid_preprocessing"] = False
     elif leaves_augmentation_open(settings) and not project_defaults().augment_own_models:
         defaults["train_with_valid_preprocessing"] = True
     options = resolve_options(settings, defaults)
-    if data.image_shape and options.image_size != data.image_shape[0]:
+    if data.image_shape and not options.large_images and options.image_size != data.image_shape[0]:
         raise InputError(
             f"image_size = {options.image_size}, but {data.name} images are "
             f"{data.image_shape[0]} pixels high. A resize among train_steps changes that"
@@ -181,6 +182,8 @@ def _check_update(program: Program, counts: Counts) -> None:
     rest.check()
     if all(group.stated.frozen or not group.learnt for group in program.groups):
         raise InputError("weight_groups freezes every weight; epochs = 0 only validates")
+    if program.options.layer_decay < 1 and set(program.layer_factors.values()) == {1}:
+        raise InputError(f"layer_decay needs several layers, and {program.options.model} has one")
     if program.options.initialiser:
         PlugIn.of("initialiser", program.options)
 

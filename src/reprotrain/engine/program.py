@@ -14,10 +14,11 @@ from reprotrain.models.piece import Model, Piece, Role, Tensors, Weight, run_pie
 from reprotrain.models.piece_graph import PieceGraph
 from reprotrain.models.registry import family
 from reprotrain.optim.averaging import first_average_slots
-from reprotrain.optim.parameter_groups import ParameterGroup, parameter_groups
+from reprotrain.optim.parameter_groups import ParameterGroup, layer_factors, parameter_groups
 from reprotrain.recipes.counts import epoch_samples, short_batch
 from reprotrain.recipes.datasets import DataSummary
 from reprotrain.recipes.options import Options
+from reprotrain.tasks.classification import Classification
 from reprotrain.tasks.registry import as_model_input, takes_logits, task_for
 from reprotrain.tasks.task import Task
 
@@ -91,6 +92,8 @@ class Program:
         """The height and width of the images or video frames that the model gets, if any."""
         if self.options.unmet_need("image_size"):
             return None
+        if isinstance(self.task, Classification) and self.options.has_steps:
+            return self.task.input_shape[0], self.task.input_shape[1]
         image = self.task.batch_spec(1).get("image")
         return tuple(image.shape[-3:-1]) if image else (self.options.image_size,) * 2
 
@@ -109,6 +112,11 @@ class Program:
     def groups(self) -> tuple[ParameterGroup, ...]:
         """The weights, divided by how they are updated. The last group follows the recipe alone."""
         return parameter_groups(self.model, self.options, self.epoch_size)
+
+    @cached_property
+    def layer_factors(self) -> dict[str, float]:
+        """The factor that `layer_decay` puts on each weight's learning rate, by its name."""
+        return layer_factors(self.model, self.options.layer_decay)
 
     def group_of(self, weight: Weight) -> ParameterGroup:
         """The group that decides how this weight is updated."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from reprotrain.base.arrays import Arrays
 from reprotrain.base.errors import InputError, unknown_name
-from reprotrain.base.hub import is_pretrained
+from reprotrain.base.hub import is_pretrained, read_config
 from reprotrain.base.randomness import derive_seed
 from reprotrain.data.samples import numbered_classes
 from reprotrain.data.sources.class_names import class_numbers
@@ -17,8 +17,10 @@ from reprotrain.data.store.reader import Store
 from reprotrain.engine.executor import Executor
 from reprotrain.engine.program import Program
 from reprotrain.models.keras.keras_files import is_keras_file, read_keras_file
-from reprotrain.models.piece import Model
-from reprotrain.models.registry import FAMILIES, family
+from reprotrain.models.piece import Model, weights_of
+from reprotrain.models.pretrained.architectures import published_settings
+from reprotrain.models.registry import family
+from reprotrain.recipes.datasets import DataKind, DataSummary
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plug_ins import PlugIn
 from reprotrain.recipes.settings import Settings, check_settings
@@ -28,27 +30,42 @@ from reprotrain.tasks.classification import Classification
 logger = logging.getLogger(__name__)
 
 
-def implied_settings(settings: Settings) -> Settings:
-    """The defaults that come with the weights of `init_path`: architecture and preprocessing.
+def implied_settings(settings: Settings, data: DataSummary) -> Settings:
+    """The defaults that come with the weights of `init_path`: model, architecture, preprocessing.
 
     A published model states them, and a run that started from one passes them on.
     """
-    source, of_published = settings.get("init_path"), family(settings["model"]).pretrained_settings
-    if not source or not of_published:
+    source, stated = settings.get("init_path"), settings.get("model")
+    if not source or data.kind is not DataKind.IMAGES:
         return {}
     if is_pretrained(source):
-        return of_published(source)
-    return check_settings(read_details(Path(source)).get("settings", {}), source)
+        implied = published_settings(source)
+    elif not (implied := check_settings(read_details(Path(source)).get("settings", {}), source)):
+        return {}
+    implied = {"model": "resnet", "resize_arrays": True} | implied
+    if stated not in (None, implied["model"]):
+        if is_pretrained(source):
+            raise InputError(
+                f"init_path {source} is a pretrained {implied['model']}, and model is {stated}"
+            )
+        return {}
+    return implied if data.image_shape else implied | {"resize_arrays": False}
 
 
 def check_classes(options: Options, classes: Sequence[str], trains: bool) -> None:
-    """Warn if the run in `init_path` learnt as many classes as `classes`, under other names.
+    """Warn if the model in `init_path` learnt as many classes as `classes`, under other names.
 
     Unless the run `trains` them further that is an `InputError`, since nothing matches them up.
     """
-    if not options.init_path or is_pretrained(options.init_path):
+    if not options.init_path:
         return
-    learnt = read_details(Path(options.init_path)).get("classes", ())
+    if is_pretrained(options.init_path):
+        labels = read_config(options.init_path).get("id2label") or {}
+        learnt = [str(labels.get(str(number))) for number in range(len(labels))]
+        if sorted(learnt) != sorted(classes):  # ImageNet's classes go by several sets of names.
+            return
+    else:
+        learnt = read_details(Path(options.init_path)).get("classes", ())
     unnamed = numbered_classes(len(classes))
     if len(learnt) != len(classes) or unnamed in (tuple(learnt), tuple(classes)):
         return
@@ -102,13 +119,11 @@ def starting_weights(options: Options, model: Model, classes: int) -> Arrays:
     elif source and not is_pretrained(source):
         arrays = model_family.inherit(options, read_any_weights(Path(source)))
     elif arrays := model_family.pretrained(options):
-        # An encoder may start a part of the model, but an init_path stands for all of it.
-        shapes = {name: shape for name, shape in shapes.items() if source or name in arrays}
+        # An encoder may start a part of the model. An init_path may lack only the head.
+        body = {weight.name for weight in weights_of(model.pieces[:-1])} if source else set()
+        shapes = {name: shape for name, shape in shapes.items() if name in arrays or name in body}
     elif source:
-        able_families = " or ".join(name for name, f in FAMILIES.items() if f.pretrained_settings)
-        raise InputError(
-            f"init_path {source} is a pretrained model, which only a {able_families} can take"
-        )
+        raise InputError(f"init_path {source} is a pretrained model, which is for images")
     else:
         return {}
     last = model.pieces[-1].weights

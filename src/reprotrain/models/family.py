@@ -37,8 +37,6 @@ class Family(NamedTuple):
     unread: Callable[[Options, Model], dict[str, str]] = lambda *_: {}
     # What the built model has in place of those, where that differs from model to model.
     in_effect: Callable[[Model], Settings] = lambda _: {}
-    # The defaults that come with the published model that `init_path` names, if it takes one.
-    pretrained_settings: Callable[[str], Settings] | None = None
     # The options to save beside a run's weights, as defaults for the runs that start from them.
     passed_on: Callable[[Options], Settings] = lambda _: {}
     # The built model as its task needs it. The last argument is whether that takes logits.

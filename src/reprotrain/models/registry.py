@@ -1,7 +1,7 @@
 """Model families by name."""
 
 from reprotrain.base.errors import InputError, unknown_name
-from reprotrain.models.families import efficientnet, frozen_in_time, resnet, squeezenet
+from reprotrain.models.families import efficientnet, frozen_in_time, resnet, squeezenet, vit
 from reprotrain.models.families.cntk import (
     cntk_resnet,
     inception,
@@ -20,6 +20,7 @@ FAMILIES = {
     "resnext": resnet.RESNEXT,
     "squeezenet": squeezenet.FAMILY,
     "efficientnet": efficientnet.FAMILY,
+    "vit": vit.FAMILY,
     "convnet": plain_convnets.CONVNET,
     "cntk_resnet": cntk_resnet.FAMILY,
     "bn_inception": inception.BN_INCEPTION,

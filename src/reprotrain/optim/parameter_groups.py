@@ -185,6 +185,18 @@ def parameter_groups(model: Model, options: Options, epoch_size: int) -> tuple[P
     return tuple(groups)
 
 
+def layer_factors(model: Model, decay: float) -> dict[str, float]:
+    """The factor on each weight's rate: 1 in the head, and `decay` times less in each layer below.
+
+    A piece with no kernel, such as a ViT's last norm, belongs to the layer above it, as in BEiT.
+    """
+    factors, layers = dict[str, float](), 0
+    for piece in reversed(model.pieces):
+        layers += any(weight.role is Role.KERNEL for weight in piece.weights)
+        factors |= {weight.name: decay ** max(layers - 1, 0) for weight in piece.weights}
+    return factors
+
+
 def _changeable(model: Model, options: Options) -> list[Weight]:
     """The weights that training may change, moving statistics included.
 

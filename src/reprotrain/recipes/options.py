@@ -48,12 +48,14 @@ class Options(
     @property
     def source(self) -> str:
         """How the data comes: as "pixel arrays" in CIFAR's or MNIST's format, or as "files"."""
-        return "files" if self.large_images or self.kind is not DataKind.IMAGES else "pixel arrays"
+        is_files = self.dataset in LARGE_IMAGES or self.kind is not DataKind.IMAGES
+        return "files" if is_files else "pixel arrays"
 
     @property
     def large_images(self) -> bool:
-        """Whether the data is image files, which get the models and transforms of ImageNet."""
-        return self.dataset in LARGE_IMAGES
+        """Whether images get ImageNet's models and transforms: files do, and resized arrays."""
+        resized = self.resize_arrays and not self.unmet_need("resize_arrays")
+        return self.dataset in LARGE_IMAGES or resized
 
     @property
     def has_steps(self) -> bool:

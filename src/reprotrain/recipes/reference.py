@@ -53,7 +53,7 @@ def describe_preset(options: Options) -> str:
     """What the preset that `crop` chooses does to a training image, in words."""
     if options.crop == "graphcore" and options.large_images:
         fixed, random = "subtract ImageNet's means", "crop 10% to 100% of the area"
-        fixed = "standardise as for ImageNet" if options.normalise_input else fixed
+        fixed = "normalise each channel" if options.normalise_input else fixed
     elif options.crop == "graphcore":
         fixed, random = "standardise each image", "pad by 4 and crop"
     else:
@@ -69,6 +69,8 @@ def describe_preset(options: Options) -> str:
 def _describe_need(other: str, wanted: tuple[Any, ...]) -> str:
     if other == "uses_preset":
         return "to the preset"
+    if other == "large_images":
+        return "to image files and resized arrays"
     if isinstance(wanted[0], bool):
         return f"{'with' if wanted[0] else 'without'} {other}"
     wording = _NEED_WORDING.get(other, f"if {other} is")

@@ -235,6 +235,8 @@ def _check_crop(options: Options) -> None:
         return
     if len(options.crop_range) != 2 or not 0 < options.crop_range[0] <= options.crop_range[1]:
         raise InputError(f"crop_range = {list(options.crop_range)} must be a low and a high share")
+    if options.large_images and options.source != "files":
+        raise InputError(f"crop = {options.crop!r} is not for resized arrays; state train_steps")
     if options.crop == "area" and not options.large_images:
         raise InputError(f"crop = 'area' is for image files, not for {options.dataset}")
     if len(options.pixel_mean) not in (1, 3):

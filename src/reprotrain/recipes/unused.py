@@ -35,6 +35,10 @@ _NEUTRAL_BY_DEFAULT = (
     "cutmix_lambda",
     "quantization_bits",
     "pixel_scale",
+    "input_mean",
+    "input_deviation",
+    "keep_proportions",
+    "layer_decay",
     "lr_changes",
     "validation_last_batch",
     "replicas",
@@ -95,6 +99,9 @@ _IN_EFFECT: dict[str, Callable[[Options], Any]] = {
     "eight_bit_io": lambda o: o.kind is DataKind.VIDEO if _resizes(o) else _NOTHING,
     "normalise_input": lambda o: o.kind is DataKind.VIDEO if _has_pixels(o) else _NOTHING,
     "raw_pixels": lambda o: False if _has_pixels(o) else _NOTHING,
+    "resize_arrays": lambda o: _NOTHING if o.source == "files" else False,
+    "input_mean": lambda o: _NOT_SETTABLE if _has_pixels(o) else _NOTHING,
+    "input_deviation": lambda o: _NOT_SETTABLE if _has_pixels(o) else _NOTHING,
     "pixel_mean": lambda o: _NOT_SETTABLE if _has_pixels(o) else _NOTHING,
     "pixel_scale": lambda o: 1 if _has_pixels(o) else _NOTHING,
     "fused_preprocessing": lambda o: False if _has_pixels(o) else _NOTHING,
@@ -106,6 +113,7 @@ _IN_EFFECT: dict[str, Callable[[Options], Any]] = {
     "group_norm": lambda o: o.group_norm,
     "norm_epsilon": lambda o: _NOT_SETTABLE if o.batch_norm or o.group_norm else _NOTHING,
     "proxy_norm": lambda o: False,
+    "layer_scale": lambda o: False,
     "dropout_rate": lambda o: 0,
     "block_survival_prob": lambda o: 1,
     "se": lambda o: False,
@@ -164,7 +172,7 @@ def acting_options(options: Options, unread: Collection[str]) -> dict[str, Any]:
     """
     values = options.values(Effect.MATHS)
     hidden = {*unread, *_idle_options(values | {"rmsprop_decay": True}, options)}
-    if not options.uses_preset or (options.kind is DataKind.IMAGES and options.source != "files"):
+    if not options.uses_preset or (options.kind is DataKind.IMAGES and not options.large_images):
         hidden.add("image_size")
     if options.batch_norm:
         hidden.add("group_norm")
@@ -174,8 +182,8 @@ def acting_options(options: Options, unread: Collection[str]) -> dict[str, Any]:
         hidden.add("train_with_valid_preprocessing")
     for key, value in values.items():
         default = Options.model_fields[key].get_default(call_default_factory=True)
-        is_off = not value and value == to_jsonable_python(default, fallback=repr)
-        if is_off or value is None or (key in _NEUTRAL_BY_DEFAULT and value == default):
+        is_default = value == to_jsonable_python(default, fallback=repr)
+        if value is None or (is_default and (not value or key in _NEUTRAL_BY_DEFAULT)):
             hidden.add(key)
     return {key: value for key, value in values.items() if key not in hidden}
 
@@ -239,6 +247,8 @@ def _unmet_need(other: str, wanted: tuple[Any, ...], actual: Any) -> str:
     choices = f"{', '.join(others)} or {last}" if others else last
     if other == "uses_preset":
         return "it is an option of the preset, and train_steps takes the preset's place"
+    if other == "large_images":
+        return "it applies only to data that is read from image files, or has resize_arrays"
     if isinstance(actual, bool):
         return f"it applies only {'without' if actual else 'with'} {other}"
     # These three are properties of `Options`, whose names a user never sees.
@@ -279,9 +289,13 @@ def _idle_options(settings: Settings, options: Options) -> dict[str, str]:
         ("label_smoothing_over", not o.label_smoothing, "label_smoothing is 0"),
         ("lookahead_keep lookahead_power", not o.lookahead_every, "lookahead_every is not set"),
         ("decoupled_decay", not (o.weight_decay or o.weight_groups), "weight_decay is 0"),
-        ("normalise_input", o.raw_pixels, "raw_pixels overrides it"),
+        ("normalise_input input_mean input_deviation", o.raw_pixels, "raw_pixels overrides it"),
         ("cutmix_version", o.cutmix_lambda == 1, "cutmix is off while cutmix_lambda is 1"),
-        ("load_temporal_fix", not o.init_path, "there is no init_path to load from"),
+        (
+            "load_temporal_fix position_offset",
+            not o.init_path,
+            "there is no init_path to load from",
+        ),
         ("video_model", o.init_path, "init_path overrides it"),
         ("epochs", o.iterations and not o.warmup_epochs, "iterations overrides it"),
         ("momentum", o.momentum_time_constants, "momentum_time_constants overrides it"),

@@ -30,7 +30,7 @@ WEIGHTS_SUFFIX = ".safetensors"
 _NUMBERED_FILE = re.compile(
     r"(ckpt-\d+|weight_avg_(N|exp|ema)_[\d.e-]+)\.safetensors|ckpt-\d+\.score\.json"
 )
-_SNAPSHOT_FILE = re.compile(r"snapshot-\d+\.(safetensors|damaged)")
+_SNAPSHOT_FILE = re.compile(r"snapshot-\d+\.(safetensors|damaged)|frozen\.safetensors")
 _START_ANEW = "choose another folder, or give --restart to replace it"
 
 
@@ -71,6 +71,7 @@ class RunFolder:
         self.probes_file = path / "probes.json"
         self.early_scores_file = path / "early_scores.json"
         self.scratch = path / "scratch"
+        self.frozen_file = self.scratch / f"frozen{WEIGHTS_SUFFIX}"
 
     @classmethod
     def new(cls, parent: Path, name: str) -> "RunFolder":

@@ -40,6 +40,8 @@ def takes_logits(task: Task) -> bool:
 
 def as_model_input(options: Options, data: DataSummary, task: Task) -> DataSummary:
     """The data as the model gets it, since a recipe's steps may change the images' shape."""
+    if options.large_images:
+        data = data.model_copy(update={"image_shape": None})
     if not (options.has_steps and isinstance(task, Classification)):
         return data
     if data.image_shape or is_own_model(options.model):

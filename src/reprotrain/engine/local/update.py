@@ -35,7 +35,9 @@ def group_scalars(program: Program, at: UpdateScalars) -> dict[str, UpdateScalar
     scalars: dict[str, UpdateScalars] = {}
     for group in (group for group in program.groups if not group.stated.frozen):
         own = at._replace(rate=group.rate(at.rate, at.done), momentum=group.momentum(at.done))
-        scalars |= {weight.name: own for weight in group.weights}
+        for weight in group.weights:
+            factor = program.layer_factors[weight.name]
+            scalars[weight.name] = own if factor == 1 else own._replace(rate=own.rate * factor)
     return scalars
 
 

@@ -72,10 +72,6 @@ def build(options: Options, data: DataSummary) -> Model:
 
     In that order, only a caption's tokens have to pass through the video encoder's shards.
     """
-    if options.image_size % options.patch_size:
-        raise InputError(
-            f"patch_size = {options.patch_size} does not divide image_size = {options.image_size}"
-        )
     if (frames := max(options.frames, options.validation_frames or 0)) > options.max_frames:
         raise InputError(f"{frames} frames are more than max_frames = {options.max_frames}")
     if options.micro_batch_size < 2:

@@ -78,7 +78,8 @@ def sizes_for(options: Options) -> ResNetSizes:
 
 def defaults(settings: Settings) -> Settings:
     """Graphcore's defaults for a ResNet, on image files or on small images."""
-    if settings["dataset"] in LARGE_IMAGES:
+    resizes = settings.get("resize_arrays") and settings["model"] == "resnet"
+    if settings["dataset"] in LARGE_IMAGES or resizes:
         optimiser = settings.get("optimiser", "SGD")
         return {
             "model_size": 18,
@@ -226,8 +227,6 @@ def _subsample_and_widen(x: tf.Tensor, stride: int, channels: int) -> tf.Tensor:
 
 def pretrained(options: Options) -> Arrays:
     """The weights of the timm ResNet that `init_path` names, or none without one."""
-    if options.init_path and not options.large_images:
-        raise InputError(f"{options.init_path} takes image files, which {options.dataset} is not")
     return timm_resnet.weights(options.init_path) if options.init_path else {}
 
 
@@ -268,6 +267,5 @@ RESNET = Family(
     build,
     run_name,
     pretrained=pretrained,
-    pretrained_settings=timm_resnet.implied_settings,
     passed_on=passed_on,
 )

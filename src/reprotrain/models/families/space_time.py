@@ -11,12 +11,10 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from reprotrain.models.families.vit import SMALL, class_token_norm, patch_count, patch_projection
 from reprotrain.models.layers import (
     LINEAR,
-    Apply,
-    Bias,
     Chain,
-    Conv,
     Dense,
     LayerNorm,
     attend,
@@ -24,7 +22,6 @@ from reprotrain.models.layers import (
     feed_forward,
     join_heads,
     split_heads,
-    truncated_normal,
 )
 from reprotrain.models.piece import Call, Piece, Role, Weight, layer_piece, weights_of
 from reprotrain.recipes.options import Options
@@ -35,24 +32,22 @@ _EPSILON = 1e-6
 
 def pieces(options: Options, width: int, heads: int, blocks: int) -> Iterator[Piece]:
     """The video encoder's pieces: the patch embedding, its blocks, and the summary token's norm."""
-    patches = (options.image_size // options.patch_size) ** 2
+    patches = patch_count(options.patch_size, options.image_size, options.image_size)
     yield layer_piece("video/embedding", _Embedding(options, width, patches))
     for name in (f"video/{number}" for number in range(blocks)):
         yield layer_piece(name, _Block(name, width, heads, patches, options.time_init == "zeros"))
-    summary = Chain(Apply(lambda x: x[:, 0]), LayerNorm("video/norm", width, _EPSILON))
-    yield layer_piece("video/norm", summary)
+    yield layer_piece("video/norm", class_token_norm("video/norm", width, _EPSILON))
 
 
 class _Embedding:
     """A clip as tokens: a summary (class) token, and then the patches frame by frame."""
 
     def __init__(self, options: Options, width: int, patches: int) -> None:
-        name, side, small = "video/embedding", options.patch_size, truncated_normal(0.02)
-        conv = Conv(name, 3, width, side, LINEAR, stride=side, padding="VALID")
-        self._patches = Chain(conv, Bias(name, width))
+        name = "video/embedding"
+        self._patches = patch_projection(name, 3, width, options.patch_size)
         self._tables = (
-            Weight(f"{name}/summary", (1, width), Role.KERNEL, small),
-            Weight(f"{name}/places", (1 + patches, width), Role.KERNEL, small),
+            Weight(f"{name}/summary", (1, width), Role.KERNEL, SMALL),
+            Weight(f"{name}/places", (1 + patches, width), Role.KERNEL, SMALL),
             Weight(TEMPORAL_TABLE, (options.max_frames, width), Role.KERNEL, constant(0)),
         )
         self.weights = (*self._patches.weights, *self._tables)

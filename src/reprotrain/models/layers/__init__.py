@@ -9,7 +9,14 @@ They call TensorFlow's ops directly. Keras's layers own their state, and its bat
 the fused op, which is faster on a CPU and is the only one that an IPU recognises.
 """
 
-from reprotrain.models.layers.attention import LINEAR, attend, feed_forward, join_heads, split_heads
+from reprotrain.models.layers.attention import (
+    LINEAR,
+    ScaledDense,
+    attend,
+    feed_forward,
+    join_heads,
+    split_heads,
+)
 from reprotrain.models.layers.core import (
     FLATTEN,
     GELU,
@@ -65,6 +72,7 @@ __all__ = [
     "Lstm",
     "RecurrentState",
     "Residual",
+    "ScaledDense",
     "Stabiliser",
     "attend",
     "average_pool",

@@ -5,27 +5,14 @@ added, and its text encoder is a DistilBERT. A `source` is a model's name on Hug
 folder with its files.
 """
 
-from collections.abc import Sequence
-
-import numpy as np
+import re
 
 from reprotrain.base.arrays import Arrays
-from reprotrain.base.hub import PretrainedTensors
+from reprotrain.base.hub import PretrainedTensors, unloadable
+from reprotrain.models.pretrained.transformers_vit import encoder_weights, joined_projections
 
-# Our name for a layer, and then its names in transformers and in timm. Our "summary" is the class
-# token, "places" the position embeddings, and "space/merge" the output projection of attention.
-_VIT_NAMES = {
-    "summary": ("embeddings.cls_token", "cls_token"),
-    "places": ("embeddings.position_embeddings", "pos_embed"),
-    "patches": ("embeddings.patch_embeddings.projection", "patch_embed.proj"),
-    "block": ("encoder.layer", "blocks"),
-    "space/norm": ("layernorm_before", "norm1"),
-    "space/merge": ("attention.output.dense", "attn.proj"),
-    "mlp/norm": ("layernorm_after", "norm2"),
-    "mlp/expand": ("intermediate.dense", "mlp.fc1"),
-    "mlp/reduce": ("output.dense", "mlp.fc2"),
-    "norm": ("layernorm", "norm"),
-}
+# The parts of a ViT's names that the video encoder has other words for.
+_IN_VIDEO = {"blocks/": "", "attention": "space", "class_token": "summary", "positions": "places"}
 
 
 def vit_weights(source: str, blocks: int) -> Arrays:
@@ -33,21 +20,13 @@ def vit_weights(source: str, blocks: int) -> Arrays:
 
     A ViT has none for attention over time, or for the temporal position embeddings.
     """
-    theirs = PretrainedTensors(source, prefix="vit.")
-    from_timm = "cls_token" in theirs
-    name = {part: names[from_timm] for part, names in _VIT_NAMES.items()}
-    arrays = {f"video/embedding/{part}": theirs[name[part]][0] for part in ("summary", "places")}
-    arrays |= theirs.dense(name["patches"], "video/embedding")
-    for number in range(blocks):
-        layer, ours = f"{name['block']}.{number}", f"video/{number}"
-        separate = [f"{layer}.attention.attention.{part}" for part in ("query", "key", "value")]
-        projections = [f"{layer}.attn.qkv"] if from_timm else separate
-        arrays |= joined_projections(theirs, projections, f"{ours}/space/qkv")
-        for part in ("space/norm", "mlp/norm"):
-            arrays |= theirs.norm(f"{layer}.{name[part]}", f"{ours}/{part}")
-        for part in ("space/merge", "mlp/expand", "mlp/reduce"):
-            arrays |= theirs.dense(f"{layer}.{name[part]}", f"{ours}/{part}")
-    return arrays | theirs.norm(name["norm"], "video/norm")
+    arrays = encoder_weights(PretrainedTensors(source, prefix="vit."), blocks)
+    if "blocks/0/mlp/scale" in arrays:
+        raise unloadable(source, "is a DINOv2, whose layer scales the video encoder lacks")
+    return {
+        "video/" + re.sub("|".join(_IN_VIDEO), lambda part: _IN_VIDEO[part[0]], name): value
+        for name, value in arrays.items()
+    }
 
 
 def distilbert_weights(source: str, layers: int) -> Arrays:
@@ -67,9 +46,3 @@ def distilbert_weights(source: str, layers: int) -> Arrays:
         arrays |= theirs.dense(f"{layer}.ffn.lin2", f"{ours}/mlp/reduce")
         arrays |= theirs.norm(f"{layer}.output_layer_norm", f"{ours}/norm2")
     return arrays
-
-
-def joined_projections(theirs: PretrainedTensors, layers: Sequence[str], ours: str) -> Arrays:
-    """Separate query, key and value `layers`, joined into our one dense layer `ours`."""
-    parts = [theirs.dense(layer, ours) for layer in layers]
-    return {name: np.concatenate([part[name] for part in parts], -1) for name in parts[0]}

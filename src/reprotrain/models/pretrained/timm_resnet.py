@@ -2,12 +2,12 @@
 
 from reprotrain.base.arrays import Arrays
 from reprotrain.base.errors import InputError
-from reprotrain.base.hub import PretrainedTensors, read_config
+from reprotrain.base.hub import PretrainedTensors, read_config, require_values
 from reprotrain.recipes.datasets import IMAGENET_DEVIATION, IMAGENET_MEAN
 from reprotrain.recipes.settings import Settings, check_settings
 
 DEPTHS = {f"resnet{depth}": depth for depth in (18, 26, 34, 50, 101, 152)}
-# The keys of what `implied_settings` returns.
+# The options that `implied_settings` gives, and that a run passes on.
 IMPLIED_OPTIONS = (
     "model_size",
     "resnet_variant",
@@ -26,10 +26,10 @@ def implied_settings(source: str) -> Settings:
     `source` is the model's name on Hugging Face, or a folder with its files.
     """
     config = read_config(source)
-    if (architecture := str(config.get("architecture"))) not in DEPTHS:
-        raise InputError(f"init_path {source} is not one of timm's {', '.join(DEPTHS)}")
+    require_values(source, config, {"model_args": {}, "global_pool": "avg"})
     try:
         inputs = config["pretrained_cfg"]
+        require_values(source, dict(inputs), {"crop_mode": "center"})
         scaling = tuple(inputs["mean"]), tuple(inputs["std"])
         preprocessing = {
             "image_size": inputs["input_size"][-1],
@@ -43,7 +43,8 @@ def implied_settings(source: str) -> Settings:
             f"{source} scales its input by {scaling}; only ImageNet's scaling is known"
         )
     return check_settings(preprocessing, source) | {
-        "model_size": DEPTHS[architecture],
+        "model": "resnet",
+        "model_size": DEPTHS[config["architecture"]],
         "resnet_variant": "torchvision",
         "batch_norm": True,
         "group_norm": False,

@@ -8,6 +8,7 @@ from reprotrain.project.params import Params, read_params
 from reprotrain.project.paths import HERE
 from reprotrain.project.run_store import link_or_copy
 from reprotrain.project.stages.process import stage
+from reprotrain.runs.references import copy_whole, referred_file
 
 
 def main(name: str) -> None:
@@ -23,8 +24,10 @@ def main(name: str) -> None:
         HERE.start_weights(name).unlink(missing_ok=True)
         with replacing_folder(HERE.seed_start_weights(name, 0).parent) as folder:
             for seed, weights in sources.items():
-                link_or_copy(weights, folder / HERE.seed_start_weights(name, seed).name)
-        link_or_copy(sources[seeds[0]], HERE.start_weights(name))
+                # A checkpoint leaves its run's folder here, and with it the frozen weights.
+                place = copy_whole if referred_file(weights) else link_or_copy
+                place(weights, folder / HERE.seed_start_weights(name, seed).name)
+        link_or_copy(HERE.seed_start_weights(name, seeds[0]), HERE.start_weights(name))
 
 
 def _earlier_weights(params: Params, name: str, seed: int) -> Path:

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
-from reprotrain.recipes.datasets import LARGE_IMAGES, DataKind
+from reprotrain.recipes.datasets import IMAGENET_DEVIATION, IMAGENET_MEAN, DataKind
 from reprotrain.recipes.schema.fields import (
     IMAGES,
     LISTED,
@@ -20,7 +20,10 @@ from reprotrain.recipes.schema.source_options import SourceOptions
 
 _GRAPHCORE_CROP = ("graphcore",)
 _CNTK_CROP = ("side", "area")
-_REAL_DATA, _PRESET = (False,), (True,)
+_REAL_DATA, _PRESET, _LARGE = (False,), (True,), (True,)
+_RESIZING = Only(large_images=_LARGE, crop=_GRAPHCORE_CROP, uses_preset=_PRESET)
+_NORMALISING = Only(**_RESIZING.needs, normalise_input=(True,))
+_EACH_COLOUR = Field(min_length=3, max_length=3)
 # Spelling is grapheme-to-phoneme conversion.
 _SPEECH, _SPELLING = (DataKind.SPEECH,), (DataKind.SPELLING,)
 
@@ -31,17 +34,32 @@ class DataOptions(SourceOptions):
     image_size: Annotated[int, Field(gt=0, le=4096), MATHS, Only(kind=IMAGES + VIDEO)]
     """Sets the side, in pixels, that image files and video frames are resized to."""
 
-    normalise_input: Annotated[
-        bool, MATHS, Only(dataset=LARGE_IMAGES, crop=_GRAPHCORE_CROP, uses_preset=_PRESET)
+    resize_arrays: Annotated[
+        bool, MATHS, Only(source=("pixel arrays",), model=("resnet", "vit"))
     ] = False
-    """Divides the pixels by ImageNet's channel deviations, after subtracting its channel means."""
+    """Treats stored pixels as image files are treated: they become RGB, are resized to image_size,
+    and get ImageNet's models and transforms. Pretrained models switch it on."""
+
+    normalise_input: Annotated[bool, MATHS, _RESIZING] = False
+    """Scales the pixels to run from 0 to 1, subtracts input_mean, and divides by
+    input_deviation."""
+
+    input_mean: Annotated[tuple[Proportion, ...], _EACH_COLOUR, LISTED, MATHS, _NORMALISING] = (
+        IMAGENET_MEAN
+    )
+    """Gives the means of red, green and blue."""
+
+    input_deviation: Annotated[
+        tuple[PositiveFloat, ...], _EACH_COLOUR, LISTED, MATHS, _NORMALISING
+    ] = IMAGENET_DEVIATION
+    """Gives the standard deviations of red, green and blue."""
 
     raw_pixels: Annotated[
         bool, MATHS, Only(kind=IMAGES, crop=_GRAPHCORE_CROP, uses_preset=_PRESET)
     ] = False
     """Gives the model pixels from 0 to 255, with no mean subtracted and no standardisation."""
 
-    eight_bit_io: Annotated[bool, MATHS, Only(dataset=LARGE_IMAGES, uses_preset=_PRESET)] = False
+    eight_bit_io: Annotated[bool, MATHS, Only(large_images=_LARGE, uses_preset=_PRESET)] = False
     """Truncates resized pixels to 8 bits before they are sent to the device."""
 
     mirror: Annotated[bool, MATHS, Only(kind=(*IMAGES, *VIDEO), uses_preset=_PRESET)] = True
@@ -51,23 +69,26 @@ class DataOptions(SourceOptions):
     """Switches augmentation off, so that training samples are transformed as validation samples
     are."""
 
-    fused_preprocessing: Annotated[
-        bool, MATHS, Only(dataset=LARGE_IMAGES, crop=_GRAPHCORE_CROP, uses_preset=_PRESET)
-    ] = False
+    fused_preprocessing: Annotated[bool, MATHS, _RESIZING] = False
     """Appends a fourth input channel of zeros to each image."""
 
     validation_crop_share: Annotated[
-        float, Field(ge=0.25, le=1), MATHS, Only(dataset=LARGE_IMAGES, uses_preset=_PRESET)
+        float, Field(ge=0.25, le=1), MATHS, Only(large_images=_LARGE, uses_preset=_PRESET)
     ] = 0.875
     """Sets the share of an image's short side that the centre crop keeps in evaluation."""
 
+    keep_proportions: Annotated[bool, MATHS, _RESIZING] = True
+    """Keeps an image's proportions in evaluation. Without it, both sides are resized alike to the
+    length that the short side would get."""
+
     resize_method: Annotated[
-        Literal["tf1_bilinear", "bilinear", "bicubic"],
+        Literal["tf1_bilinear", "bilinear", "bicubic", "pillow_bilinear", "pillow_bicubic"],
         LOWER_CASE,
         MATHS,
-        Only(dataset=LARGE_IMAGES, crop=_GRAPHCORE_CROP, uses_preset=_PRESET),
+        _RESIZING,
     ] = "tf1_bilinear"
-    """Chooses the interpolation that resizes images. All but tf1_bilinear antialias."""
+    """Chooses the interpolation that resizes images. All but tf1_bilinear antialias, and
+    Pillow's round to 8 bits, as that library does."""
 
     crop: Annotated[
         Literal["graphcore", "side", "area"],
@@ -85,7 +106,7 @@ class DataOptions(SourceOptions):
     keeps."""
 
     colour_jitter: Annotated[
-        bool, MATHS, Only(dataset=LARGE_IMAGES, crop=_CNTK_CROP, uses_preset=_PRESET)
+        bool, MATHS, Only(large_images=_LARGE, crop=_CNTK_CROP, uses_preset=_PRESET)
     ] = False
     """Varies the contrast, brightness and saturation of training images at random."""
 
@@ -93,7 +114,7 @@ class DataOptions(SourceOptions):
         tuple[NonNegativeFloat, ...],
         LISTED,
         MATHS,
-        Only(dataset=LARGE_IMAGES, crop=_CNTK_CROP, uses_preset=_PRESET),
+        Only(large_images=_LARGE, crop=_CNTK_CROP, uses_preset=_PRESET),
     ] = (124, 117, 104)
     """Gives the values, from 0 to 255, that are subtracted from red, green and blue. One value
     serves all three."""

@@ -7,7 +7,6 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat
 
-from reprotrain.recipes.datasets import LARGE_IMAGES
 from reprotrain.recipes.schema.fields import (
     IMAGES,
     LOWER_CASE,
@@ -31,6 +30,7 @@ _FAMILY_OR_FUNCTION = BeforeValidator(
 _RESNEXT = ("resnext",)
 _EFFICIENTNET = ("efficientnet",)
 _FROZEN_IN_TIME = ("frozen_in_time",)
+_VIT = ("vit",)
 
 
 class ModelOptions(OptionGroup):
@@ -41,13 +41,14 @@ class ModelOptions(OptionGroup):
     video data each have a default model of their own."""
 
     model_size: Annotated[int | str, NUMBER_OR_NAME, MATHS]
-    """Sets the model's size: a depth, an LSTM's width, or a name such as B0."""
+    """Sets the model's size: a depth, an LSTM's width, or a name such as B0. A ViT's is a
+    name such as small, or its width, depth, heads and MLP's width, as in 384x12x6x1536."""
 
     resnet_variant: Annotated[
         Literal["graphcore", "torchvision"],
         LOWER_CASE,
         MATHS,
-        Only(model=("resnet",), dataset=LARGE_IMAGES),
+        Only(model=("resnet",), large_images=(True,)),
     ] = "graphcore"
     """Chooses whose padding and shortcuts an ImageNet ResNet has."""
 
@@ -100,7 +101,7 @@ class ModelOptions(OptionGroup):
     ] = 0.03
     """Sets the constant that proxy norm adds to the proxy's variance."""
 
-    norm_epsilon: Annotated[PositiveFloat, MATHS, Only(model=_EFFICIENTNET)] = 1e-3
+    norm_epsilon: Annotated[PositiveFloat, MATHS, Only(model=_EFFICIENTNET + _VIT)] = 1e-3
     """Sets the constant that each norm layer adds to the variance."""
 
     block_survival_prob: Annotated[Proportion, MATHS, Only(model=_EFFICIENTNET)] = 0.8
@@ -127,8 +128,15 @@ class ModelOptions(OptionGroup):
     attention_window: Annotated[Width, MATHS, Only(model=("seq2seq",))] = 20
     """Sets how many letters, counted back from the end of the word, the decoder attends to."""
 
-    patch_size: Annotated[Width, MATHS, Only(model=_FROZEN_IN_TIME)] = 32
-    """Sets the side, in pixels, of the patches that a frame is cut into."""
+    patch_size: Annotated[Width, MATHS, Only(model=_VIT + _FROZEN_IN_TIME)] = 32
+    """Sets the side, in pixels, of the patches that an image or a frame is cut into."""
+
+    layer_scale: Annotated[bool, MATHS, Only(model=_VIT)] = False
+    """Multiplies each channel of each residual branch by a learnt factor, as DINOv2 does."""
+
+    position_offset: Annotated[Probability, MATHS, Only(model=_VIT)] = 0.0
+    """Adds this to the number of patches on a side, in the factor by which the position embeddings
+    from init_path are resized. It is 0 in transformers, and 0.1 in DINOv2's own code."""
 
     max_frames: Annotated[Frames, MATHS, Only(model=_FROZEN_IN_TIME)] = 4
     """Sets the number of temporal position embeddings, and so the most frames that a clip can

@@ -173,6 +173,10 @@ class OptimiserOptions(OptionGroup):
     lookahead_power: Annotated[NonNegativeFloat, MATHS] = 0.0
     """Multiplies lookahead_keep by the share of the run that is done, to this power."""
 
+    layer_decay: Annotated[float, Field(gt=0, le=1), MATHS] = 1.0
+    """Multiplies the learning rate by this factor for each layer below the head, as BEiT does. The
+    layers are the model's pieces that have a kernel, such as its blocks."""
+
     weight_groups: Annotated[WeightGroups, MATHS] = ()
     """Lists groups of weights, by name or role, that have their own update rule, rate, decay,
     schedule or time of freezing. A weight is in the first group that it fits."""
@@ -182,4 +186,5 @@ class OptimiserOptions(OptionGroup):
     frozen."""
 
     init_path: Annotated[str | None, MATHS] = None
-    """Starts from the weights in this file, run folder or timm ResNet on Hugging Face."""
+    """Starts from the weights in this file, run folder or pretrained model: a ViT, a DINOv2 or
+    one of timm's ResNets, on Hugging Face or in a folder."""

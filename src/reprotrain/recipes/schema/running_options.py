@@ -4,7 +4,6 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt
 
-from reprotrain.recipes.datasets import LARGE_IMAGES
 from reprotrain.recipes.schema.fields import (
     LAYOUT,
     LISTED,
@@ -84,7 +83,7 @@ class RunningOptions(OptionGroup):
     """Sets about how many updates the device runs, at most, before it reports back to the training
     loop."""
 
-    pipeline_num_parallel: Annotated[Count, LAYOUT, Only(dataset=LARGE_IMAGES)] = 48
+    pipeline_num_parallel: Annotated[Count, LAYOUT, Only(large_images=(True,))] = 48
     """Sets the most image files that are decoded at once."""
 
     validation_micro_batch_size: Annotated[Count | None, LAYOUT] = None

@@ -14,6 +14,7 @@ from reprotrain.recipes.counts import checkpoint_iterations
 from reprotrain.recipes.plan import Plan
 from reprotrain.runs.engine_files.averages import Averages
 from reprotrain.runs.folder import WEIGHTS_SUFFIX, RunFolder
+from reprotrain.runs.references import omitted_weights
 from reprotrain.runs.tensor_files import DamagedFileError, peek_details, read_arrays
 
 
@@ -77,12 +78,13 @@ def weights_file(path: Path) -> Path:
 
 
 def read_any_weights(path: Path) -> Arrays:
-    """All the arrays in a weights file, whichever model they are for."""
+    """All the arrays that a weights file holds or refers to, whichever model they are for."""
     path = weights_file(path)
     if not path.is_file():
         raise InputError(f"the checkpoint {path} is missing")
     try:
-        return read_arrays(path)[0]
+        arrays, details = read_arrays(path)
+        return omitted_weights(path, details) | arrays
     except DamagedFileError as error:
         raise InputError(str(error)) from None
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from reprotrain.base.arrays import Arrays
 from reprotrain.runs.engine_files.training_csv import TrainingLogState
+from reprotrain.runs.references import Reference, omitted_weights
 from reprotrain.runs.tensor_files import DamagedFileError, read_arrays, write_arrays
 
 _KEPT = 2
@@ -41,9 +42,10 @@ class Snapshots:
         """The file of the snapshot after `done` updates."""
         return self._folder / f"snapshot-{done:010d}.safetensors"
 
-    def save(self, snapshot: Snapshot) -> None:
-        """Write `snapshot`, and delete all but the newest two."""
-        arrays = {f"executor/{name}": value for name, value in snapshot.executor.items()}
+    def save(self, snapshot: Snapshot, frozen: Reference | None = None) -> None:
+        """Write `snapshot`, less the `frozen` weights, and delete all but the newest two."""
+        held, omitted = frozen.divide(snapshot.executor) if frozen else (snapshot.executor, {})
+        arrays = {f"executor/{name}": value for name, value in held.items()}
         arrays |= {f"averages/{name}": value for name, value in snapshot.averages.items()}
         details = {
             "done": snapshot.done,
@@ -51,7 +53,7 @@ class Snapshots:
             "skipped": snapshot.skipped,
             "history": snapshot.history.model_dump(),
         }
-        write_arrays(self.path(snapshot.done), arrays, details)
+        write_arrays(self.path(snapshot.done), arrays, details | omitted)
         for path in self._newest_first()[_KEPT:]:
             path.unlink()
 
@@ -74,6 +76,7 @@ def _read(path: Path) -> Snapshot:
     if not details:
         raise DamagedFileError(f"{path} is damaged: its description is missing")
     parts: dict[str, Arrays] = {"executor": {}, "averages": {}}
+    parts["executor"] |= omitted_weights(path, details, run=path.parent.parent)
     for key, value in arrays.items():
         part, _, name = key.partition("/")
         parts[part][name] = value

@@ -7,6 +7,7 @@ from typing import Any
 from reprotrain.base.errors import InputError
 from reprotrain.base.hub import is_hub_name, is_pretrained, local_files
 from reprotrain.data.request import NO_DATA, DataRequest
+from reprotrain.models.pretrained.architectures import published_settings
 from reprotrain.recipes.catalogue import EngineRecipes, project_defaults
 from reprotrain.recipes.counts import check_length
 from reprotrain.recipes.datasets import DataKind, DataSummary
@@ -20,6 +21,7 @@ from reprotrain.recipes.schema.parts import OWN_VALIDATION
 from reprotrain.recipes.settings import OTHER_NAMES, check_settings, overlay
 from reprotrain.runs.engine_files.checkpoints import weights_file
 from reprotrain.runs.folder import file_checksum
+from reprotrain.runs.references import referred_file
 from reprotrain.trainers.option_rules import CodeHash, OptionRules, Settings
 from reprotrain.user_code.modules import is_own_model, source_hash
 
@@ -35,8 +37,9 @@ def starting_files(source: str) -> list[Path]:
     """The local files that a value of `init_path`, or of a like option, has a run read."""
     if is_hub_name(source):
         return []
-    files = local_files(source) if is_pretrained(source) else [weights_file(Path(source))]
-    return [file for file in files if file.is_file()]
+    path = weights_file(Path(source))
+    files = local_files(source) if is_pretrained(source) else [path, referred_file(path)]
+    return [file for file in files if file and file.is_file()]
 
 
 def check_data(settings: Settings, data: DataSummary) -> None:
@@ -44,6 +47,12 @@ def check_data(settings: Settings, data: DataSummary) -> None:
     if data.name == NO_DATA.dataset:
         raise InputError(f"the dataset {data.name} holds nothing, and this recipe trains on data")
     check_length(settings, data)
+    if (
+        data.kind is DataKind.IMAGES
+        and (source := settings.get("init_path"))
+        and is_pretrained(source)
+    ):
+        published_settings(source)
 
 
 class EngineOptions(EngineRecipes, OptionRules):
