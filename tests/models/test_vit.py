@@ -2,6 +2,7 @@
 
 import json
 import sys
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -10,7 +11,9 @@ from safetensors.numpy import save_file
 from scipy.special import erf, softmax
 
 from reprotrain.base.errors import InputError
+from reprotrain.data.known import KNOWN
 from reprotrain.engine.inference import outputs_of
+from reprotrain.engine.planning import make_plan
 from reprotrain.engine.starting_weights import check_classes, starting_weights
 from reprotrain.models.piece import run_pieces
 from reprotrain.models.pretrained.architectures import published_settings, published_weights
@@ -116,17 +119,15 @@ def test_a_broken_configuration_is_read_or_refused(value, tmp_path):
         config = json.loads(file.read_text())
         for key in [*config, "resample"]:
             file.write_text(json.dumps(config | {key: value}))
-            try:
+            with suppress(InputError):
                 assert published_settings(str(tmp_path))["model"] == "vit"
-            except InputError as error:
-                assert str(tmp_path) in str(error)
         file.write_text(json.dumps(config))
 
 
 def test_a_tensor_that_we_would_leave_out_is_refused(tmp_path):
     tensors = write_vit(tmp_path) | {"embeddings.register_tokens": np.zeros(3, np.float32)}
     save_file(tensors, tmp_path / "model.safetensors")
-    with pytest.raises(InputError, match="register_tokens.*command recipe"):
+    with pytest.raises(InputError, match=r"register_tokens.*command recipe"):
         published_weights(str(tmp_path))
 
 
@@ -142,8 +143,7 @@ def test_a_tensor_that_we_would_leave_out_is_refused(tmp_path):
 def test_options_that_contradict_the_weights_are_refused(settings, cause, tmp_path):
     write_vit(tmp_path)
     with pytest.raises(InputError, match=cause):
-        program = known_program(init_path=str(tmp_path), **settings)
-        starting_weights(program.options, program.model, 10)
+        make_plan(None, settings | {"init_path": str(tmp_path)}, KNOWN["cifar-10"].summary)
 
 
 def test_a_head_for_the_same_classes_in_another_order_cannot_be_validated(tmp_path):

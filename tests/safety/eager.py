@@ -26,8 +26,9 @@ def train_eagerly(program, store, rates):
         loss, terms, means = _accumulate(program, weights, states, stream)
         weights, at = dict(weights), UpdateScalars(tf.constant(rate), tf.constant(done), terms)
         for name, mean in means.items():
+            own = at._replace(rate=at.rate * program.layer_factors[name])
             weights[name], slots[name] = updated_weight(
-                program, declared[name], weights[name], slots[name], mean, at
+                program, declared[name], weights[name], slots[name], mean, own
             )
         losses.append(float(loss))
         history.append(weights)
