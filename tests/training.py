@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import tensorflow as tf
 
 from reprotrain.data.known import KNOWN
 from reprotrain.engine.local.registry import executor_for
@@ -13,6 +14,7 @@ from reprotrain.engine.placement.layout import fold, open_layout_devices, planne
 from reprotrain.engine.placement.planner import choose_layout
 from reprotrain.engine.planning import make_plan, options_for
 from reprotrain.engine.program import Program
+from reprotrain.models.piece import run_pieces
 from reprotrain.recipes.settings import check_settings, overlay
 from reprotrain.runs.folder import RunFolder
 from reprotrain.trainers.builtin.training import train
@@ -44,6 +46,13 @@ def small_plan(store, **settings):
 def small_program(store, **settings):
     options = options_for(overlay(SMALL, check_settings(settings, "test")), store.manifest.summary)
     return Program.build(options, store.manifest.summary)
+
+
+def model_inputs(program, store, count=1, done=0):
+    """The images of so many micro-batches, after the host's part and the device's."""
+    stream, piece = program.stream(store, 1, done), program.task.input_piece(tf.float32)
+    batches = (next(stream) for _ in range(count))
+    return np.concatenate([run_pieces([piece], {}, b, b["keys"]).tensors["x"] for b in batches])
 
 
 def pipeline_for(program, machine=FOUR_CORES, seed=1):

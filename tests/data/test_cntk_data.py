@@ -75,20 +75,20 @@ def test_stored_pixels_are_framed_cropped_resized_mirrored_and_centred(tiny, sha
     options = small_program(tiny, crop="side", crop_range=[0.5, 1]).options
     images, side = stored_samples(tiny, "train")["image"], round(16 * share)
     draw = int((2 * share - 1) * (2**31 - 1))
-    read = {"image": images[:2], "draws": [[draw, top, left, 0], [draw, top, left, 1]]}
+    draws = tf.constant([[draw, top, left, 0], [draw, top, left, 1]])
     transform = preset_transform(options, tiny.manifest.summary)
-    (batch,) = transform.on_host(tiny, tf.data.Dataset.from_tensors(read), 2, augment=True)
+    actual = transform.on_device(images[:2], draws, transform.fitted(tiny)) / options.pixel_scale
     framed = np.pad(images[:2], [[0], [4], [4], [0]], constant_values=128)
     first, second = tf.image.resize(framed[:, top : top + side, left : left + side], (8, 8))
     expected = np.stack([first, second[:, ::-1]]) - images.mean(0)
-    np.testing.assert_allclose(batch["image"], expected, atol=1e-2)
+    np.testing.assert_allclose(actual, expected, atol=1e-2)
 
 
 def sent(pixels, count, augment=True, **settings):
     draws = np.random.default_rng(0).integers(2**31, size=(count, 4), dtype=np.int32)
     read = {"image": [image_bytes(pixels, "PNG")] * count, "boxes": [b""] * count, "draws": draws}
     transform = CntkFileTransform(known_options("imagenet", model="vgg", **settings))
-    (batch,) = transform.on_host(None, tf.data.Dataset.from_tensors(read), count, augment)
+    (batch,) = transform.on_host(tf.data.Dataset.from_tensors(read), count, augment)
     return batch["image"].numpy()
 
 

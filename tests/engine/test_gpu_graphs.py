@@ -12,8 +12,11 @@ from reprotrain.engine.local.compiled import Compiled
 from reprotrain.engine.placement.devices import Machine
 from reprotrain.engine.planning import options_for
 from reprotrain.engine.program import Program
+from reprotrain.models.piece import run_pieces
 from reprotrain.recipes.catalogue import Catalogue
-from tests.training import chosen_layout
+from reprotrain.tasks.classification import Classification
+from tests.data.augment.test_batched_steps import EVERYTHING
+from tests.training import chosen_layout, known_options
 
 GPU = Machine("GPU", 1, 80 * 2**30, bfloat16_is_fast=True)
 # Loops and calls are the runtime's, and the other two are only ever a function's arguments.
@@ -82,6 +85,15 @@ def test_every_op_of_both_programs_has_a_gpu_kernel(compiled):
     # A pipeline on GPUs runs the same graph without XLA.
     traced = layout.first_graph
     assert without_kernel(traced.graph.as_graph_def().node, "GPU") == set()
+
+
+def test_every_op_of_the_batched_steps_and_of_cntks_crop_has_a_gpu_kernel():
+    task = Classification(known_options(**EVERYTHING), KNOWN["cifar-10"].summary)
+    assert task.batch_spec(4)["image"].dtype == tf.uint8
+    piece = task.input_piece(tf.float32)
+    nodes = nodes_of(lambda b: run_pieces([piece], {}, b, b["draws"][:, :2]), task.batch_spec(4))
+    tf.function(tf.negative, jit_compile=True)(1.0)
+    assert without_kernel(nodes, "XLA_GPU_JIT") == without_kernel(nodes, "GPU") == set()
 
 
 def test_that_check_notices_an_op_or_a_type_without_a_gpu_kernel():

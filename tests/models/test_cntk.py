@@ -11,7 +11,14 @@ from reprotrain.models.piece import Role, run_pieces
 from reprotrain.optim.lr_schedules import learning_rate
 from reprotrain.optim.update_rules import OPTIMISERS, RuleInputs
 from reprotrain.recipes.counts import derive_counts
-from tests.training import known_options, known_program, pipeline_for, small_plan, small_program
+from tests.training import (
+    known_options,
+    known_program,
+    model_inputs,
+    pipeline_for,
+    small_plan,
+    small_program,
+)
 
 
 def parameters(program, prefix=""):
@@ -106,10 +113,9 @@ def test_momentum(settings, epochs_done, expected):
 def test_the_first_update_sets_the_moving_statistics(tiny):
     settings = {"model": "cntk_resnet", "model_size": 20, "lr_schedule": "stepped"}
     program, name = small_program(tiny, **settings), "b0/conv/norm/moving_mean"
-    pipeline, means = pipeline_for(program), []
-    for batch, _ in zip(program.stream(tiny, 1, 0), range(2), strict=False):
-        kernel = pipeline.weights()["b0/conv/kernel"]
-        means.append(np.mean(tf.nn.conv2d(batch["image"], kernel, 1, "SAME"), (0, 1, 2)))
+    pipeline, images = pipeline_for(program), model_inputs(program, tiny, 2)
+    outputs = tf.nn.conv2d(images, pipeline.weights()["b0/conv/kernel"], 1, "SAME")
+    means = [np.mean(half, (0, 1, 2)) for half in tf.split(outputs, 2)]
     pipeline.run(program.stream(tiny, 1, 0), 0, [0, 0])
     decay = math.exp(-4 / 4096)
     expected = decay * means[0] + (1 - decay) * means[1]

@@ -12,7 +12,7 @@ from reprotrain.models.keras.own import keras_model
 from reprotrain.models.layers import GLOBAL_AVERAGE, Dense, layer_piece
 from reprotrain.models.piece import Piece, run_pieces
 from reprotrain.tasks.classification import Classification
-from tests.training import pipeline_for, random_weights, small_plan, small_program
+from tests.training import model_inputs, pipeline_for, random_weights, small_plan, small_program
 
 HERE = "tests.models.test_keras_outputs"
 IMAGES = np.random.default_rng(0).integers(256, size=(24, 4, 4, 1), dtype=np.uint8)
@@ -130,7 +130,7 @@ def test_an_update_of_averaged_softmaxes_is_kerass_own(more):
     model = keras_model(program.options, store.manifest.summary, pipeline.weights())
     model.compile(keras.optimizers.SGD(0.5), "sparse_categorical_crossentropy", run_eagerly=True)
     batch = next(program.stream(store, 1, 0))
-    model.train_on_batch(batch["image"], batch["label"])
+    model.train_on_batch(model_inputs(program, store), batch["label"])
     pipeline.run(program.stream(store, 1, 0), 0, [0.5])
     for weight in model.weights:
         np.testing.assert_allclose(pipeline.weights()[weight.path], weight.numpy(), atol=1e-5)

@@ -100,10 +100,10 @@ def test_both_checks_notice_images_that_are_not_mirrored_in_a_graph(monkeypatch,
     """This fault once trained for hours: in a bare graph, `draw % 2 == 1` was always false."""
     on_device = SmallImageTransform.on_device
 
-    def faulty(self, pixels, draws):
+    def faulty(self, pixels, draws, fitted):
         if draws is not None and not tf.executing_eagerly():
             draws *= [1, 1, 0, 1]  # The third draw decides the flip.
-        return on_device(self, pixels, draws)
+        return on_device(self, pixels, draws, fitted)
 
     monkeypatch.setattr(SmallImageTransform, "on_device", faulty)
     trained = train(*planned("resnet", folder))

@@ -8,7 +8,7 @@ from reprotrain.base.errors import InputError
 from reprotrain.data.prepare import prepare
 from reprotrain.data.request import DataRequest
 from tests.sources import image_bytes, noise, write_files
-from tests.training import small_plan, small_program
+from tests.training import model_inputs, small_plan, small_program
 
 NET = {"model": "tests.nets:small"}
 
@@ -45,7 +45,7 @@ def test_image_files_of_one_size_have_a_mean_image(tmp_path):
         return prepare(DataRequest(data_dir=str(source)), tmp_path / f"{name}-store")
 
     store = stored("same")
-    batch = next(small_program(store, **stated).stream(store, 1, 0))["image"]
+    batch = model_inputs(small_program(store, **stated), store)
     gap = np.abs(images["train/0/0.png"] / 2 - images["train/1/9.png"] / 2)
     np.testing.assert_allclose(np.abs(batch), [gap, gap], atol=1e-4)
     images["train/0/wide.png"] = noise(50, 8, 9)

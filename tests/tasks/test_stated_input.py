@@ -15,14 +15,16 @@ from reprotrain.data.sampling.order import EpochOrder, divided
 from reprotrain.engine.evaluation import validate
 from reprotrain.models.piece import Role, run_pieces
 from reprotrain.runs.engine_files.checkpoints import read_any_weights
-from tests.training import assert_close, chosen_executor, small_plan, small_program, small_run
+from tests.training import (
+    assert_close,
+    chosen_executor,
+    model_inputs,
+    small_plan,
+    small_program,
+    small_run,
+)
 
 NET = {"model": "tests.nets:small"}
-
-
-def sent(program, store, count, done=0):
-    stream = program.stream(store, 1, done)
-    return np.concatenate([next(stream)["image"] for _ in range(count)])
 
 
 @given(st.integers(1, 200), st.none() | st.integers(1, 300), st.integers(0, 9))
@@ -56,7 +58,7 @@ def test_file_order_with_a_dropped_batch_a_held_out_end_and_the_mean_of_the_rest
     program = small_program(tiny, **NET, **order, train_steps=steps, micro_batch_size=20)
     images = tiny.split("train").images[:90] / 255
     expected = np.concatenate([images[:80], images[:20]]) - images.mean(0)
-    np.testing.assert_allclose(sent(program, tiny, 5), expected, atol=1e-6)
+    np.testing.assert_allclose(model_inputs(program, tiny, 5), expected, atol=1e-6)
 
 
 def test_each_pixel_is_standardised_by_its_own_statistics(tiny):
@@ -64,29 +66,26 @@ def test_each_pixel_is_standardised_by_its_own_statistics(tiny):
     images = tiny.split("train").images
     expected = (images - images.mean(0)) / images.std(0)
     np.testing.assert_allclose(
-        sent(small_program(tiny, **NET, **stated), tiny, 2), expected, atol=1e-5
+        model_inputs(small_program(tiny, **NET, **stated), tiny, 2), expected, atol=1e-5
     )
 
 
 def test_draws_differ_by_step_and_epoch_and_follow_from_the_position(tiny):
     steps = {"train_steps": ["alternating_mirror"], "validation_steps": [], "shuffle": False}
-    images = sent(small_program(tiny, **NET, **steps, micro_batch_size=48), tiny, 4)
+    images = model_inputs(small_program(tiny, **NET, **steps, micro_batch_size=48), tiny, 4)
     np.testing.assert_array_equal(images[:96], images[96:, :, ::-1])
     twice = small_program(tiny, **NET, **steps | {"train_steps": ["random_mirror"] * 2})
-    images = sent(twice, tiny, 24)
+    images = model_inputs(twice, tiny, 24)
     assert 25 < (images != tiny.split("train").images).any((1, 2, 3)).sum() < 71
-    np.testing.assert_array_equal(sent(twice, tiny, 2, done=5), images[20:28])
+    np.testing.assert_array_equal(model_inputs(twice, tiny, 2, done=5), images[20:28])
 
 
 def test_the_preset_as_a_step_is_the_preset(tiny):
     plain = small_program(tiny, **NET, train_with_valid_preprocessing=False)
-    batch = next(plain.stream(tiny, 1, 0))
-    expected = run_pieces([plain.task.input_piece(tf.float32)], {}, batch, batch["keys"]).tensors[
-        "x"
-    ]
+    expected = model_inputs(plain, tiny)
     steps = {"train_steps": ["preset", "scale: 2"], "validation_steps": ["preset"]}
     np.testing.assert_allclose(
-        sent(small_program(tiny, **NET, **steps), tiny, 1), 2 * expected, 1e-5
+        model_inputs(small_program(tiny, **NET, **steps), tiny, 1), 2 * expected, 1e-5
     )
 
 

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Iterable
 from types import MappingProxyType
 from typing import Any, Self
 
@@ -13,7 +14,7 @@ from reprotrain.base.arrays import Arrays
 from reprotrain.base.errors import InputError
 from reprotrain.base.randomness import random_words
 from reprotrain.data.augment import mixing
-from reprotrain.data.augment.step_transform import STEP_INPUTS, StepTransform
+from reprotrain.data.augment.step_transform import StepTransform
 from reprotrain.data.sampling.order import WHOLE_STREAM, BalancedOrder, EpochOrder, StreamPart
 from reprotrain.data.sampling.tf_data import reads_at, reads_of
 from reprotrain.data.splits.run_parts import ScoredPart, scored_parts, trained_indices
@@ -36,6 +37,8 @@ from reprotrain.tasks.label_metrics import (
 from reprotrain.tasks.task import ALONE, Evaluation, Peers, Predict, Task
 
 _LABEL = {"label": tf.TensorSpec((), tf.int32)}
+# A read of stored pixels costs little but Python's own time, so training makes larger ones.
+_READS_JOINED, _MOST_SAMPLES_PER_READ = 8, 1024
 
 
 class Classification(Task):
@@ -47,22 +50,12 @@ class Classification(Task):
 
     def __init__(self, options: Options, data: DataSummary) -> None:
         self._options, self._data = options, data
-        self._steps = StepTransform(options, data)
-        # A preset alone works on whole batches and on the device, which is many times as fast.
-        self._transform, self._for_training = self._steps.preset, self._steps.preset.on_host
-        self._step_inputs = dict[str, tf.TensorSpec]()
-        if options.has_steps:
-            self._transform, self._for_training = self._steps, self._steps.for_training
-            self._step_inputs = STEP_INPUTS
-        # The one generated image stays as it is, where cropping would make it many.
-        fixed = options.generated_data and options.large_images
-        self._augment = not (options.train_with_valid_preprocessing or fixed)
+        self._transform = StepTransform(options, data)
         self._own_loss = PlugIn.of("loss", options) if options.loss else None
         weights = np.array([view.weight for view in options.validation_views] or [1])
         self._view_weights = (weights / weights.sum()).astype(np.float32)
-        self._draws = {"draws": tf.TensorSpec((4,), tf.int32)}
-        if options.mixes_images:
-            self._draws["mixing"] = tf.TensorSpec((mixing.DRAWS,), tf.float32)
+        mixed = {"mixing": tf.TensorSpec((mixing.DRAWS,), tf.float32)}
+        self._mixing = mixed if options.mixes_images else {}
         heads = (
             1 if options.unmet_need("auxiliary_loss_weight") else 1 + options.auxiliary_loss_weight
         )
@@ -75,12 +68,14 @@ class Classification(Task):
     @property
     def input_shape(self) -> tuple[int, ...]:
         """The shape of one image after the steps that the recipe lists."""
-        return tuple(self._steps.sent_spec.shape)
+        return tuple(self._transform.input_shape)
 
     def batch_spec(self, size: int) -> dict[str, tf.TensorSpec]:
-        """The tensors of a micro-batch of `size`. `draws` and `mixing` hold its random numbers."""
-        specs = {"image": self._transform.sent_spec} | _LABEL | self._draws
-        return {name: tf.TensorSpec((size, *s.shape), s.dtype) for name, s in specs.items()}
+        """The tensors of `size` training images, with their labels and random numbers."""
+        options, each = self._options, _LABEL | self._mixing
+        micro_batch = options.micro_batch_size * options.replicas // options.replica_groups
+        specs = {name: tf.TensorSpec((size, *s.shape), s.dtype) for name, s in each.items()}
+        return self._transform.batch_spec(size, math.ceil(size / micro_batch)) | specs
 
     def training_batches(
         self, store: Store, seed: int, start: int, size: int, share: StreamPart = WHOLE_STREAM
@@ -95,37 +90,48 @@ class Classification(Task):
             if options.balanced_sampling and options.shuffle
             else EpochOrder(len(trained), epoch, options.shuffle, options.shuffle_buffer)
         )
-        keyed = len(split) if self._step_inputs else 0
-        image_keys = random_words(seed, "image", 0, keyed)[:, :2] >> np.uint64(33)
+        image_keys = _random_integers(seed, "image", 0, len(split))[:, :2]
+        at_once = self._transform.samples_per_read
+        if self._data.image_shape:
+            at_once = min(_READS_JOINED * at_once, _MOST_SAMPLES_PER_READ)
         # Python is entered once for several micro-batches, to keep it out of the shards' way.
-        length = size * max(self._transform.samples_per_read // size, 1)
+        length = size * max(at_once // size, 1)
 
         def read_span(position: int, length: int) -> dict[str, Any]:
             indices = trained[order.indices(seed, position, length)]
-            samples = split.take(indices)
-            if keyed:
-                samples["image_key"] = image_keys[indices].astype(np.int32)
-                samples["epoch"] = (np.arange(position, position + length) // epoch).astype(
-                    np.int32
-                )
-            words = random_words(seed, "augmentation", position, length)
-            samples["draws"] = (words >> np.uint64(33)).astype(np.int32)
+            samples = split.take(indices) | self._transform.drawn(
+                draws=_random_integers(seed, "augmentation", position, length),
+                image_key=image_keys[indices],
+                epoch=(np.arange(position, position + length) // epoch).astype(np.int32),
+            )
             if self._options.mixes_images:
                 samples["mixing"] = mixing.mixing_draws(self._options, seed, position, length)
             return samples
 
         def read(own_position: int) -> dict[str, Any]:
             spans = [read_span(*span) for span in share.spans(own_position, length)]
+            if len(spans) == 1:
+                return spans[0]
             return {name: np.concatenate([span[name] for span in spans]) for name in specs}
 
-        specs = self._transform.stored_specs | _LABEL | self._draws | self._step_inputs
+        specs = self._transform.stored_specs | self._transform.random_specs | _LABEL | self._mixing
         stored = reads_at(tf.data.Dataset.counter(start, length), read, specs)
-        return self._for_training(store, stored, size, self._augment)
+        return self._transform.on_host(store, stored, size)
+
+    def evaluation_batches(
+        self, store: Store, split: str, indices: NDArray[np.int64], size: int | None = None
+    ) -> Iterable[Tensors]:
+        """These images of a split and their labels, in order, as evaluation sends them."""
+        size = size or self._transform.samples_per_read
+        specs = self._transform.stored_specs | _LABEL
+        stored = reads_of(store.split(split).take, indices, size, specs)
+        batches: Iterable[Tensors] = self._transform.on_host(store, stored, size)
+        return batches
 
     def training_images(self, store: Store, count: int) -> tuple[NDArray[Any], NDArray[Any]]:
         """The first `count` training images after the validation steps, and their labels."""
         indices = self._trained(store)[:count]
-        batch = next(iter(self._steps.unaugmented(store, indices).batch(len(indices))))
+        batch = next(iter(self._transform.unaugmented(store, indices)))
         return batch["image"].numpy(), batch["label"].numpy()
 
     def as_seen(self, store: Store, split: str, indices: NDArray[np.int64]) -> NDArray[Any]:
@@ -133,22 +139,15 @@ class Classification(Task):
 
         Training images are augmented, with draws of their own. The others have their first view.
         """
-        words = random_words(0, "preview", 0, len(indices)) >> np.uint64(33)
-        drawn = {"draws": words, "image_key": words[:, 2:], "epoch": np.zeros(len(indices))}
-        specs = self._transform.stored_specs | _LABEL | {"draws": self._draws["draws"]}
-        specs |= self._step_inputs
-
-        def read(places: NDArray[np.int64]) -> dict[str, Any]:
-            added = {name: values[places].astype(np.int32) for name, values in drawn.items()}
-            samples = store.split(split).take(indices[places]) | added
-            return {name: samples[name] for name in specs}
-
-        reads = reads_of(read, np.arange(len(indices)), len(indices), specs)
-        augment = split == "train" and self._augment
-        on_host = self._for_training if split == "train" else self._transform.on_host
-        batch = next(iter(on_host(store, reads, len(indices), augment)))
-        images = self._transform.on_device(batch["image"], batch["draws"] if augment else None)
-        return np.asarray(images[:: len(images) // len(indices)], np.float32)
+        transform, count = self._transform, len(indices)
+        samples, specs = store.split(split).take(indices), transform.stored_specs | _LABEL
+        if split == "train":
+            draws, epoch = _random_integers(0, "preview", 0, count), np.zeros(count, np.int32)
+            samples |= transform.drawn(draws=draws, image_key=draws[:, 2:], epoch=epoch)
+            specs |= transform.random_specs
+        reads = reads_at(tf.data.Dataset.range(1), lambda _: samples, specs)
+        images = transform.on_device(next(iter(transform.on_host(store, reads, count))), True)
+        return np.asarray(images[:: len(images) // count], np.float32)
 
     def _trained(self, store: Store) -> NDArray[np.int64]:
         return trained_indices(store, self._options, self._data)
@@ -158,19 +157,11 @@ class Classification(Task):
         return self._transform.fitted(store)
 
     def from_files(self, contents: tf.Tensor, fitted: Arrays) -> tf.Tensor:
-        """The model's input for encoded images, as validation would make it.
+        """The model's input for encoded images or RGB pixels, as validation would make it.
 
         With several views, each image's follow each other, and `pooled` joins their logits.
         """
-        spec = self._transform.sent_spec
-        if self._options.has_steps:
-            spec = tf.TensorSpec((len(self._view_weights), *spec.shape))
-
-        def sent(content: tf.Tensor) -> tf.Tensor:
-            image = tf.cast(self._transform.from_file(content, fitted), spec.dtype)
-            return tf.ensure_shape(image, spec.shape)
-
-        return self._transform.on_device(tf.map_fn(sent, contents, fn_output_signature=spec), None)
+        return self._transform.from_files(contents, fitted)
 
     def pooled(self, logits: tf.Tensor) -> tf.Tensor:
         """One row of float32 logits for each image, from a row for each of its views."""
@@ -189,8 +180,7 @@ class Classification(Task):
         """
 
         def compute(batch: Tensors, call: Call) -> Tensors:
-            draws = batch["draws"] if call.training and self._augment else None
-            images = self._transform.on_device(batch["image"], draws)
+            images = self._transform.on_device(batch, call.training)
             targets = {"label": batch["label"]}
             if call.training and self._options.mixes_images:
                 images, targets["blend"] = mixing.mix(self._options, images, batch["mixing"])
@@ -277,13 +267,12 @@ class Classification(Task):
         part: ScoredPart,
     ) -> Evaluation:
         """The result on one part of the data, in columns that begin with its `role`."""
-        size, indices = batch_size or self._transform.samples_per_read, part.indices
+        indices = part.indices
         first, end = (len(indices) * rank // peers.size for rank in (peers.rank, peers.rank + 1))
-        specs = self._transform.stored_specs | _LABEL
-        stored = reads_of(store.split(part.split).take, indices[first:end], size, specs)
+        batches = self.evaluation_batches(store, part.split, indices[first:end], batch_size)
         confusion, mistakes = Confusion(), list[Mistake]()
         functions, own_loss, saw_nan = MetricFunctions(self._options.metrics), 0.0, False
-        for outputs in predict(self._transform.on_host(store, stored, size, augment=False)):
+        for outputs in predict(batches):
             logits, labels = self.pooled(outputs["x"]), outputs["label"]
             targets, arrays = tf.one_hot(labels, logits.shape[1]), (logits.numpy(), labels.numpy())
             own_loss += float(self._summed_loss(logits, targets, labels))
@@ -311,3 +300,7 @@ class Classification(Task):
         return Evaluation(
             columns, confusion.total(), confusion.details(store) | details, {role: split}
         )
+
+
+def _random_integers(seed: int, purpose: str, start: int, count: int) -> NDArray[np.int32]:
+    return (random_words(seed, purpose, start, count) >> np.uint64(33)).astype(np.int32)

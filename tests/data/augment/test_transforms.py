@@ -21,7 +21,7 @@ def sent(content, draws=None, boxes=b"", **settings):
     read = {"image": [content] * count, "boxes": [boxes] * count}
     reads = tf.data.Dataset.from_tensors(read if draws is None else read | {"draws": draws})
     transform = ImageNetTransform(known_options("imagenet", **settings))
-    return next(iter(transform.on_host(None, reads, count, draws is not None)))["image"].numpy()
+    return next(iter(transform.on_host(reads, count, draws is not None)))["image"].numpy()
 
 
 def ramps(height, width):
@@ -33,7 +33,7 @@ def ramps(height, width):
 def test_standardise_then_mirror_pad_and_crop():
     pixels = np.random.default_rng(0).integers(256, size=(2, 6, 5, 3), dtype=np.uint8)
     draws = tf.constant([[0, 8, 0, 0], [9 + 2, 3, 1, 0]])
-    actual = SmallImageTransform((6, 5, 3), standardise=True).on_device(pixels, draws)
+    actual = SmallImageTransform((6, 5, 3), standardise=True).on_device(pixels, draws, {})
     standard = [(image - image.mean()) / image.std() for image in pixels]
     padding = [(4, 4), (4, 4), (0, 0)]
     expected = [
@@ -88,7 +88,7 @@ def test_training_windows_cover_a_box_and_are_mirrored_half_the_time(file_format
 )
 def test_input_normalisation(settings, expected):
     transform = ImageNetTransform(known_options("imagenet", **settings))
-    actual = transform.on_device(np.array([[[[255, 0, 51]]]], np.uint8), None)
+    actual = transform.on_device(np.array([[[[255, 0, 51]]]], np.uint8), None, {})
     np.testing.assert_allclose(np.ravel(actual), expected, 1e-5)
 
 

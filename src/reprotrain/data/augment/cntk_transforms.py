@@ -7,10 +7,9 @@ import numpy as np
 import tensorflow as tf
 
 from reprotrain.base.arrays import Arrays
-from reprotrain.base.errors import InputError
 from reprotrain.data.augment.graphcore_transforms import ImageNetTransform, SmallImageTransform
-from reprotrain.data.augment.steps.arguments import between
-from reprotrain.data.augment.transform import Sample
+from reprotrain.data.augment.steps.arguments import between, divided
+from reprotrain.data.augment.transform import Sample, decoded
 from reprotrain.data.samples import CNTK_BORDER, CNTK_BORDER_GREY, LabelledImages
 from reprotrain.data.splits.run_parts import trained_indices
 from reprotrain.data.store.reader import Store
@@ -28,22 +27,8 @@ class CntkSmallImageTransform(SmallImageTransform):
     def __init__(self, shape: tuple[int, int, int], options: Options, data: DataSummary) -> None:
         super().__init__(shape, standardise=False)
         self.options, self.data = options, data
-        self.sent_spec = tf.TensorSpec(shape, tf.float32)
+        self.fitted_shapes = {"mean": shape}
         self._fitted: dict[Store, Arrays] = {}
-
-    def on_host(
-        self, store: Store, reads: tf.data.Dataset, size: int, augment: bool
-    ) -> tf.data.Dataset:
-        """Crop and mirror if augmenting, and subtract the mean image, into batches of `size`."""
-        mean = self.fitted(store)["mean"]
-
-        @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
-        def centred(batch: Sample) -> Sample:
-            images = tf.cast(batch["image"], tf.float32)
-            images = self._cropped(images, batch["draws"]) if augment else images
-            return batch | {"image": images - mean}
-
-        return reads.map(centred).rebatch(size)
 
     def fitted(self, store: Store) -> Arrays:
         """The mean of the images that are trained on, under the name "mean"."""
@@ -58,15 +43,11 @@ class CntkSmallImageTransform(SmallImageTransform):
             self._fitted[store] = {"mean": mean.astype(np.float32)}
         return dict(self._fitted[store])
 
-    def from_file(self, content: tf.Tensor, fitted: Arrays) -> tf.Tensor:
-        """An image file's pixels at the size of the training images, less their mean image."""
-        if "mean" not in fitted:
-            raise InputError("the run's preprocessing.safetensors, with its mean image, is missing")
-        return super().from_file(content, fitted) - fitted["mean"]
-
-    def on_device(self, pixels: tf.Tensor, draws: tf.Tensor | None) -> tf.Tensor:
-        """The centred images times `pixel_scale`."""
-        return pixels * self.options.pixel_scale
+    def on_device(self, pixels: tf.Tensor, draws: tf.Tensor | None, fitted: Sample) -> tf.Tensor:
+        """The images, cropped and mirrored by `draws`, less the mean image, times `pixel_scale`."""
+        images = tf.cast(pixels, tf.float32)
+        images = images if draws is None else self._cropped(images, draws)
+        return (images - fitted["mean"]) * self.options.pixel_scale
 
     def _cropped(self, images: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
         sides = np.array(self.shape[:2], np.float32)
@@ -75,34 +56,43 @@ class CntkSmallImageTransform(SmallImageTransform):
         side = tf.maximum(tf.round(fraction * framed.min()), 1)
         start = tf.cast(draws[:, 1:3] % tf.cast(framed - side + 1, tf.int32), tf.float32)
         # The centres of the first and last output pixel, where OpenCV's resize has them.
-        inset = (side / sides - 1) / 2
-        top, left = tf.unstack((start + inset) / (framed - 1), axis=1)
-        bottom, right = tf.unstack((start + side - 1 - inset) / (framed - 1), axis=1)
-        boxes = tf.where(
-            (draws[:, 3:] % 2 == 1) & self.options.mirror,
-            tf.stack([top, right, bottom, left], 1),
-            tf.stack([top, left, bottom, right], 1),
-        )
+        inset = (divided(side, sides) - 1) / 2
+        top, left = tf.unstack(divided(start + inset, framed - 1), axis=1)
+        bottom, right = tf.unstack(divided(start + side - 1 - inset, framed - 1), axis=1)
+        mirrored = (draws[:, 3] % 2 == 1) & self.options.mirror
+        left, right = tf.where(mirrored, right, left), tf.where(mirrored, left, right)
         border = [(0, 0), (CNTK_BORDER, CNTK_BORDER), (CNTK_BORDER, CNTK_BORDER), (0, 0)]
-        return tf.image.crop_and_resize(
-            tf.pad(images, border, constant_values=CNTK_BORDER_GREY),
-            boxes,
-            tf.range(tf.shape(images)[0]),
-            self.shape[:2],
-            extrapolation_value=CNTK_BORDER_GREY,
-        )
+        images = tf.pad(images, border, constant_values=CNTK_BORDER_GREY)
+        # This is `crop_and_resize`, which XLA lacks. Whole lines are gathered faster than pixels.
+        columns = _lines_between(tf.transpose(images, (0, 2, 1, 3)), left, right, self.shape[1])
+        return _lines_between(tf.transpose(columns, (0, 2, 1, 3)), top, bottom, self.shape[0])
+
+
+def _lines_between(images: tf.Tensor, first: tf.Tensor, last: tf.Tensor, count: int) -> tf.Tensor:
+    """So many interpolated rows of each image, from its `first` share of the way to its `last`."""
+    end = images.shape[1] - 1
+    if count == 1:
+        first = last = (first + last) / 2
+    step = divided((last - first) * end, max(count - 1, 1))
+    places = (first * end)[:, None] + tf.range(count, dtype=tf.float32) * step[:, None]
+    places = tf.clip_by_value(places, 0, end)
+    before, after = (
+        tf.gather(images, tf.cast(rounded(places), tf.int32), batch_dims=1)
+        for rounded in (tf.floor, tf.math.ceil)
+    )
+    return before + (after - before) * (places - tf.floor(places))[..., None, None]
 
 
 class CntkFileTransform(ImageNetTransform):
     """CNTK's `Transform` of image files: crop by side or by area, mirror, resize and jitter."""
 
-    def on_device(self, pixels: tf.Tensor, draws: tf.Tensor | None) -> tf.Tensor:
+    def on_device(self, pixels: tf.Tensor, draws: tf.Tensor | None, fitted: Sample) -> tf.Tensor:
         """The images less `pixel_mean`, times `pixel_scale`."""
         mean = tf.constant(self.options.pixel_mean, tf.float32)
         return (tf.cast(pixels, tf.float32) - mean) * self.options.pixel_scale
 
     def _random_window(self, sample: Sample) -> tf.Tensor:
-        image = tf.io.decode_image(sample["image"], 3, expand_animations=False)
+        image = decoded(sample["image"])
         sides, seed = tf.shape(image)[:2], sample["draws"][:2]
         uniforms = tf.random.stateless_uniform([_AREA_TRIES + 2, 3], seed)
         if self.options.crop == "area":
@@ -126,9 +116,8 @@ class CntkFileTransform(ImageNetTransform):
         extents = tf.concat([tf.maximum(tf.cast(tries, tf.int32), 1), [_square(sides, 1.0)]], 0)
         return extents[tf.where(tf.reduce_all(extents <= sides, 1))[0, 0]]
 
-    def from_file(self, content: tf.Tensor, fitted: Arrays) -> tf.Tensor:
-        """The resized central square of an image file."""
-        image = tf.io.decode_image(content, 3, expand_animations=False)
+    def from_pixels(self, image: tf.Tensor) -> tf.Tensor:
+        """The resized central square of an image."""
         sides = tf.shape(image)[:2]
         extent = _square(sides, self.options.validation_crop_share)
         return self._window(image, (sides - extent) // 2, extent)

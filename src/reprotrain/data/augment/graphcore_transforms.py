@@ -2,10 +2,9 @@
 
 import tensorflow as tf
 
-from reprotrain.base.arrays import Arrays
 from reprotrain.base.machine.cores import usable_cores
-from reprotrain.data.augment.transform import Sample, Transform
-from reprotrain.data.store.reader import Store
+from reprotrain.data.augment.steps.pixel_values import grey
+from reprotrain.data.augment.transform import Sample, Transform, decoded
 from reprotrain.recipes.datasets import IMAGENET_DEVIATION, IMAGENET_MEAN
 from reprotrain.recipes.options import Options
 
@@ -27,13 +26,12 @@ class SmallImageTransform(Transform):
         self.sent_spec = tf.TensorSpec(shape, tf.uint8)
         self.stored_specs = {"image": self.sent_spec}
 
-    def from_file(self, content: tf.Tensor, fitted: Arrays) -> tf.Tensor:
-        """An image file's pixels, converted to the size and channels of the training images."""
-        image = tf.cast(tf.io.decode_image(content, 3, expand_animations=False), tf.float32)
-        image = tf.image.resize(image, self.shape[:2], antialias=True)
-        return tf.round(tf.image.rgb_to_grayscale(image) if self.shape[2] == 1 else image)
+    def from_pixels(self, image: tf.Tensor) -> tf.Tensor:
+        """The image, converted to the size and channels of the training images."""
+        image = tf.image.resize(tf.cast(image, tf.float32), self.shape[:2], antialias=True)
+        return tf.round(grey(image) if self.shape[2] == 1 else image)
 
-    def on_device(self, pixels: tf.Tensor, draws: tf.Tensor | None) -> tf.Tensor:
+    def on_device(self, pixels: tf.Tensor, draws: tf.Tensor | None, fitted: Sample) -> tf.Tensor:
         """The standardised images, which `draws` also mirror and shift by up to four pixels."""
         images = tf.cast(pixels, tf.float32)
         if self.standardise:
@@ -68,21 +66,20 @@ class ImageNetTransform(Transform):
         dtype = tf.uint8 if options.eight_bit_io else tf.float32
         self.sent_spec = tf.TensorSpec((options.image_size, options.image_size, 3), dtype)
 
-    def on_host(
-        self, store: Store, reads: tf.data.Dataset, size: int, augment: bool
-    ) -> tf.data.Dataset:
+    def on_host(self, reads: tf.data.Dataset, size: int, augment: bool) -> tf.data.Dataset:
         """Decode, crop and resize the files on several threads, into batches of `size`."""
 
         @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
-        def decoded(sample: Sample) -> Sample:
-            image = self._random_window(sample) if augment else self.from_file(sample["image"], {})
+        def one(sample: Sample) -> Sample:
+            content = sample["image"]
+            image = self._random_window(sample) if augment else self.from_pixels(decoded(content))
             sent = tf.ensure_shape(tf.cast(image, self.sent_spec.dtype), self.sent_spec.shape)
             return {key: value for key, value in sample.items() if key != "boxes"} | {"image": sent}
 
         threads = min(self.options.pipeline_num_parallel, usable_cores())
-        return reads.unbatch().map(decoded, threads, deterministic=True).batch(size)
+        return reads.unbatch().map(one, threads, deterministic=True).batch(size)
 
-    def on_device(self, pixels: tf.Tensor, draws: tf.Tensor | None) -> tf.Tensor:
+    def on_device(self, pixels: tf.Tensor, draws: tf.Tensor | None, fitted: Sample) -> tf.Tensor:
         """The images less ImageNet's channel means, or standardised or raw as the options say."""
         images = tf.cast(pixels, tf.float32)
         if not self.options.raw_pixels:
@@ -91,9 +88,8 @@ class ImageNetTransform(Transform):
         extra = self.options.padding_channels
         return tf.pad(images, [[0, 0], [0, 0], [0, 0], [0, extra]]) if extra else images
 
-    def from_file(self, content: tf.Tensor, fitted: Arrays) -> tf.Tensor:
-        """The resized centre of an image file."""
-        image = tf.io.decode_image(content, 3, expand_animations=False)
+    def from_pixels(self, image: tf.Tensor) -> tf.Tensor:
+        """The resized centre of an image."""
         side = self.options.image_size
         sides = tf.shape(image, tf.int64)[:2]
         sides = sides * int(side / self.options.validation_crop_share) // tf.reduce_min(sides)

@@ -1,9 +1,14 @@
-"""The image transform that a recipe states as lists of steps. They all run on the host."""
+"""A recipe's whole input: its lists of steps, divided between the host and the device.
+
+The longest tail of a list whose steps take batches runs on the device. The host decodes files,
+takes each image through the steps before that tail, and draws the tail's random numbers.
+"""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from functools import cached_property, partial
-from itertools import chain
+from collections.abc import Mapping, Sequence
+from functools import cache, cached_property, partial
+from itertools import accumulate, chain
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -16,8 +21,15 @@ from reprotrain.base.machine.cores import usable_cores
 from reprotrain.base.randomness import derive_seed
 from reprotrain.data.augment.cntk_transforms import CntkFileTransform, CntkSmallImageTransform
 from reprotrain.data.augment.graphcore_transforms import ImageNetTransform, SmallImageTransform
-from reprotrain.data.augment.steps.registry import RANDOM_INPUTS, bound_steps
-from reprotrain.data.augment.transform import Sample, Transform
+from reprotrain.data.augment.steps.philox import UNIFORMS, stateless_uniforms
+from reprotrain.data.augment.steps.registry import (
+    RANDOM_INPUTS,
+    STATISTICS_READ,
+    bound_steps,
+    gives_bytes,
+    takes_batches,
+)
+from reprotrain.data.augment.transform import Sample, Transform, decoded
 from reprotrain.data.sampling.tf_data import reads_of
 from reprotrain.data.splits.run_parts import trained_indices
 from reprotrain.data.store.reader import Store
@@ -26,8 +38,17 @@ from reprotrain.recipes.options import Options
 from reprotrain.recipes.plug_ins import PlugIn
 from reprotrain.recipes.schema.parts import PRESET
 
-# What training adds to a sample for the steps, beside its `draws`.
-STEP_INPUTS = {"image_key": tf.TensorSpec((2,), tf.int32), "epoch": tf.TensorSpec((), tf.int32)}
+Steps = Sequence[PlugIn]
+_Shape = tuple[int, int, int] | None
+
+# What a training sample's randomness follows from.
+_ADDRESS = {
+    "draws": tf.TensorSpec((4,), tf.int32),
+    "image_key": tf.TensorSpec((2,), tf.int32),
+    "epoch": tf.TensorSpec((), tf.int32),
+}
+# Before the names of the statistics in a batch.
+_FITTED = "fitted/"
 _STATISTICS = ("mean_image", "deviation_image", "mean", "deviation")
 _unconverted = tf.autograph.experimental.do_not_convert
 
@@ -47,75 +68,130 @@ def preset_transform(options: Options, data: DataSummary) -> Transform:
     )
 
 
-class StepTransform(Transform):
-    """The `Transform` of `train_steps`, `validation_steps` and `validation_views`.
+class _Division(NamedTuple):
+    """A list of steps, as a head that takes one image at a time and a tail that takes batches."""
 
-    `preset` is the chain that the step of that name stands for. In evaluation, an image is sent as
-    a stack of its views.
+    head: Steps
+    tail: Steps
+    # One image between the two.
+    spec: tf.TensorSpec
+    # The steps of each view, which follow the one or the other and give a stack for each image.
+    head_views: Sequence[Steps] = ()
+    tail_views: Sequence[Steps] = ()
+
+    @property
+    def needs_only_the_preset(self) -> bool:
+        """Whether the host's part is that of the preset, and no more."""
+        return not self.head and _begins_with_preset(self.tail)
+
+
+class StepTransform:
+    """The way from stored images to a model's input, for training and for evaluation.
+
+    `preset` is the chain that the step of that name stands for, and the whole of a recipe that
+    lists no steps. A training batch is one that has `draws`.
     """
 
     def __init__(self, options: Options, data: DataSummary) -> None:
         self._options, self._data, self.preset = options, data, preset_transform(options, data)
         self._train = bound_steps("train_steps", options.acting_train_steps)
         self._validation = bound_steps("validation_steps", options.acting_validation_steps)
-        views = [bound_steps("validation_views", view.steps) for view in options.validation_views]
-        self._views = views or [[]]
+        self._views = [bound_steps("validation_views", v.steps) for v in options.validation_views]
         self._fitted: dict[Store, Arrays] = {}
-        self.samples_per_read = max(self.preset.samples_per_read // len(self._views), 1)
+        self.samples_per_read = max(self.preset.samples_per_read // max(len(self._views), 1), 1)
         self.stored_specs = self.preset.stored_specs
+        # The one generated image stays as it is, where cropping would make it many.
+        fixed = options.generated_data and options.large_images
+        self._preset_augments = not (options.train_with_valid_preprocessing or fixed)
+        # IPUs lack the ops of steps and of CNTK's crop, and a user's task may read the images.
+        self._finishes_on_host = bool(options.device == "ipu" or options.task) and bool(
+            options.has_steps or self.preset.fitted_shapes
+        )
+        # What each step adds to a key. It goes by name, so that one step changes no other's draws.
+        self._own_keys: dict[PlugIn, NDArray[np.int32]] = {}
+        seen: Counter[str] = Counter()
+        for step in self._train:
+            seen[step.name] += 1
+            self._own_keys[step] = np.array([derive_seed(step.name, seen[step.name]), 0], np.int32)
+        self._shape_after = cache(self._try)
         self._check_lists()
 
     @cached_property
-    def sent_spec(self) -> tf.TensorSpec:
-        """The shape and type of the model's input, once every step has been tried."""
-        return self._spec_from(self._stored_shape)
+    def input_shape(self) -> tf.TensorShape:
+        """The shape of one image as the model gets it, once every step has been tried."""
+        return self._input_shape_from(self._stored_shape)
 
     @cached_property
-    def _stored_shape(self) -> tuple[int, int, int] | None:
-        """The shape of all images. Files of one size have it if the steps cannot take any size."""
-        if self._data.file_size:
-            try:
-                self._spec_from(None)
-            except InputError:
-                return (*self._data.file_size, self._data.channels)
-        return self._data.image_shape
+    def random_specs(self) -> dict[str, tf.TensorSpec]:
+        """The shapes and types of what `drawn` gives for each sample."""
+        wanted = {"draws", *chain(*(step.wanted for step in self._training.head))}
+        specs = {name: spec for name, spec in _ADDRESS.items() if name in wanted}
+        return specs | self._drawn_for_tail
 
-    def _spec_from(self, stored: tuple[int, int, int] | None) -> tf.TensorSpec:
-        shapes = {"train_steps": self._shape_after(self._train, stored)}
-        for view in self._views:
-            key = "validation_views" if view else "validation_steps"
-            shapes[key] = self._shape_after([*self._validation, *view], stored)
-            if not shapes[key].is_fully_defined() or not shapes["train_steps"].is_fully_defined():
-                key = key if shapes["train_steps"].is_fully_defined() else "train_steps"
-                raise InputError(f"{key} must give the images one size; add a resize or a crop")
-            if shapes[key] != shapes["train_steps"]:
-                raise InputError(
-                    f"train_steps gives images of shape {shapes['train_steps']}, and {key} of "
-                    f"shape {shapes[key]}; the model takes one shape"
-                )
-        return tf.TensorSpec(shapes["train_steps"], tf.float32)
+    def drawn(self, **address: NDArray[np.int32]) -> dict[str, NDArray[Any]]:
+        """The random inputs of training samples, from their `draws`, `image_key` and `epoch`."""
+        found: dict[str, NDArray[Any]] = dict(address)
+        if steps := self._drawing:
+            keys = {"key": address["draws"][:, :2], "image_key": address["image_key"]}
+            seeds = [keys[name] + self._own_keys[step] for step, name in steps]
+            found["uniforms"] = stateless_uniforms(np.stack(seeds, 1))
+        return {name: found[name] for name in self.random_specs}
 
-    def on_host(
-        self, store: Store, reads: tf.data.Dataset, size: int, augment: bool
-    ) -> tf.data.Dataset:
-        """Take each image through the validation steps and its views."""
-        viewed = partial(self._viewed, fitted=self.fitted(store))
-        images = self._mapped(store, reads, self._validation, False, lambda s: viewed(s["image"]))
-        return images.batch(size)
+    def batch_spec(self, size: int, micro_batches: int) -> dict[str, tf.TensorSpec]:
+        """What `on_host` sends for `size` training images, which form so many micro-batches."""
+        image, statistics = tf.TensorSpec(self.input_shape), {}
+        each = {"draws": _ADDRESS["draws"]}
+        if not self._finishes_on_host:
+            image, statistics = self._training.spec, self._statistics_for(self._training)
+            each |= self._drawn_for_tail
+        return {
+            name: tf.TensorSpec((size, *spec.shape), spec.dtype)
+            for name, spec in ({"image": image} | each).items()
+        } | {_FITTED + name: tf.TensorSpec((micro_batches, *s)) for name, s in statistics.items()}
 
-    def for_training(
-        self, store: Store, reads: tf.data.Dataset, size: int, augment: bool
-    ) -> tf.data.Dataset:
-        """Take each image through the training steps. Without `augment`, a preset does not draw."""
-        through = partial(self._through, self._train, fitted=self.fitted(store))
-        images = self._mapped(
-            store, reads, self._train, augment, lambda s: through(s["image"], sample=s)
-        )
-        return images.batch(size)
+    def on_host(self, store: Store, reads: tf.data.Dataset, size: int) -> tf.data.Dataset:
+        """Turn reads of the store into batches of `size`, the last of which may be smaller."""
+        division, fitted = self._division_of(reads.element_spec), self.fitted(store)
+        # The model is traced before any data is read, so the statistics come with each batch.
+        read = () if self._finishes_on_host else self._statistics_for(division)
+        kept = () if self._finishes_on_host else self._drawn_for_tail
+        unsent = {"boxes", "image_key", "epoch", "uniforms"}.difference(kept)
 
-    def on_device(self, pixels: tf.Tensor, draws: tf.Tensor | None) -> tf.Tensor:
-        """The images as they were sent. In evaluation, each one's views follow each other."""
-        return pixels if pixels.shape.rank == 4 else tf.reshape(pixels, [-1, *self.sent_spec.shape])
+        def sent(batch: Sample) -> Sample:
+            if self._finishes_on_host:
+                batch = batch | {"image": self._after_tail(division, batch, fitted, True)}
+            batch = {name: tensor for name, tensor in batch.items() if name not in unsent}
+            return batch | {_FITTED + name: tf.constant(fitted[name][None]) for name in read}
+
+        return self._after_head(division, reads, size, fitted).map(_unconverted(sent))
+
+    def on_device(self, batch: Sample, training: bool) -> tf.Tensor:
+        """The model's float32 input for a batch from the host. Each image's views follow it."""
+        if self._finishes_on_host:
+            return _without_stacks(batch["image"])
+        fitted = {n.removeprefix(_FITTED): x[0] for n, x in batch.items() if n.startswith(_FITTED)}
+        return _without_stacks(self._after_tail(self._division_of(batch), batch, fitted, training))
+
+    def from_files(self, images: tf.Tensor, fitted: Arrays) -> tf.Tensor:
+        """The model's input in evaluation, for files' contents or for `decoded` images of one size.
+
+        If the training images were stored as pixels, each first gets their size.
+        """
+        division = self._evaluation
+
+        def sent(image: tf.Tensor) -> tf.Tensor:
+            image = decoded(image)
+            if _begins_with_preset(self._validation):
+                image = _as(self.preset.sent_spec, self.preset.from_pixels(image))
+            elif shape := self._stored_shape:
+                stored = SmallImageTransform(shape, standardise=False)
+                image = _as(stored.sent_spec, stored.from_pixels(image))
+            if _begins_with_preset(division.head):
+                image = self._after_preset({"image": image[None]}, fitted, False)[0]
+            return self._one_after_head(division, {"image": image}, fitted)
+
+        batch = {"image": tf.map_fn(sent, images, fn_output_signature=division.spec)}
+        return _without_stacks(self._after_tail(division, batch, fitted, False))
 
     def fitted(self, store: Store) -> Arrays:
         """The preset's statistics, and those of the training images as they reach each step."""
@@ -128,22 +204,34 @@ class StepTransform(Transform):
             self._fitted[store] = fitted
         return self._fitted[store]
 
-    def from_file(self, content: tf.Tensor, fitted: Arrays) -> tf.Tensor:
-        """The stack of an image file's views. For stored pixels, it first gets their size."""
-        if _begins_with_preset(self._validation):
-            sent = tf.cast(self.preset.from_file(content, fitted), self.preset.sent_spec.dtype)
-            sent = tf.ensure_shape(sent, self.preset.sent_spec.shape)
-            image = self.preset.on_device(sent[None], None)[0]
-        elif shape := self._stored_shape:
-            stored = SmallImageTransform(shape, standardise=False).from_file(content, fitted)
-            image = tf.ensure_shape(stored, shape)
-        else:
-            image = self._decoded(content)
-        return self._viewed(image, fitted)
-
     def unaugmented(self, store: Store, indices: NDArray[np.int64]) -> tf.data.Dataset:
-        """These training samples, one by one, after the validation steps but with no views."""
-        return self._after(store, indices, self._validation, self.fitted(store))
+        """One batch of these training samples, after the validation steps but with no views."""
+        return self._after(store, indices, len(indices), self._validation, self.fitted(store))
+
+    @cached_property
+    def _stored_shape(self) -> _Shape:
+        """The shape of all images. Files of one size have it if the steps cannot take any size."""
+        if self._data.file_size:
+            try:
+                self._input_shape_from(None)
+            except InputError:
+                return (*self._data.file_size, self._data.channels)
+        return self._data.image_shape
+
+    def _input_shape_from(self, stored: _Shape) -> tf.TensorShape:
+        shapes = {"train_steps": self._shapes(self._train, stored)[-1]}
+        for view in self._views or [[]]:
+            key = "validation_views" if view else "validation_steps"
+            shapes[key] = self._shapes([*self._validation, *view], stored)[-1]
+            if not shapes[key].is_fully_defined() or not shapes["train_steps"].is_fully_defined():
+                key = key if shapes["train_steps"].is_fully_defined() else "train_steps"
+                raise InputError(f"{key} must give the images one size; add a resize or a crop")
+            if shapes[key] != shapes["train_steps"]:
+                raise InputError(
+                    f"train_steps gives images of shape {shapes['train_steps']}, and {key} of "
+                    f"shape {shapes[key]}; the model takes one shape"
+                )
+        return shapes["train_steps"]
 
     def _check_lists(self) -> None:
         evaluating = list(chain(self._validation, *self._views))
@@ -165,120 +253,172 @@ class StepTransform(Transform):
                     "validation_steps, so it must be there once"
                 )
 
-    def _shape_after(
-        self, steps: Sequence[PlugIn], stored: tuple[int, int, int] | None
-    ) -> tf.TensorShape:
-        """The shape of an image after these steps. Each is traced alone, to be blamed alone."""
+    def _shapes(self, steps: Steps, stored: _Shape) -> list[tf.TensorShape]:
+        """An image's shape before each step, and after the last."""
         shape = tf.TensorShape(stored or (None, None, self._data.channels))
         if _begins_with_preset(steps):
             shape = self.preset.sent_spec.shape
             shape = shape[:2].concatenate([shape[2] + self._options.padding_channels])
-        for step in steps:
-            with step.on_trial(function_graph_class()("step")):
-                image = tf.compat.v1.placeholder(tf.float32, shape)
-                statistics = dict.fromkeys(("mean", "deviation"), tf.ones(shape[2:]))
-                if (whole := self._measured_shape(step, shape, stored)).is_fully_defined():
-                    statistics |= dict.fromkeys(("mean_image", "deviation_image"), tf.ones(whole))
-                key, epoch = (tf.compat.v1.placeholder(tf.int32, s) for s in ((2,), ()))
-                result = step(
-                    image=image, key=key, image_key=key, epoch=epoch, statistics=statistics
-                )
-            if not (tf.is_tensor(result) and result.shape.rank == 3 and result.shape[2]):
-                raise step.misuse(
-                    "must return a tensor of rows, columns and a known number of channels; "
-                    "tf.ensure_shape can state them"
-                )
-            shape = result.shape
-        return shape
+        return list(accumulate(steps, partial(self._shape_after, stored=stored), initial=shape))
 
-    def _measured_shape(
-        self, step: PlugIn, here: tf.TensorShape, stored: tuple[int, int, int] | None
-    ) -> tf.TensorShape:
+    def _try(self, shape: tf.TensorShape, step: PlugIn, stored: _Shape) -> tf.TensorShape:
+        """The shape after one step, which is traced alone to be blamed alone."""
+        with step.on_trial(function_graph_class()("step")):
+            image = tf.compat.v1.placeholder(tf.float32, shape)
+            statistics = dict.fromkeys(("mean", "deviation"), tf.ones(shape[2:]))
+            is_elsewhere = step.key != "validation_steps" and "statistics" in step.wanted
+            whole = self._measured_shape(step, stored) if is_elsewhere else shape
+            if whole.is_fully_defined():
+                statistics |= dict.fromkeys(("mean_image", "deviation_image"), tf.ones(whole))
+            key, epoch = (tf.compat.v1.placeholder(tf.int32, s) for s in ((2,), ()))
+            result = step(image=image, key=key, image_key=key, epoch=epoch, statistics=statistics)
+        if not (tf.is_tensor(result) and result.shape.rank == 3 and result.shape[2]):
+            raise step.misuse(
+                "must return a tensor of rows, columns and a known number of channels; "
+                "tf.ensure_shape can state them"
+            )
+        return result.shape
+
+    def _measured_shape(self, step: PlugIn, stored: _Shape) -> tf.TensorShape:
         """The shape of the mean image that a step gets, which is taken among the validation's."""
-        if step.key == "validation_steps" or "statistics" not in step.wanted:
-            return here
         names = [each.name for each in self._validation]
-        return self._shape_after(self._validation[: names.index(step.name)], stored)
+        return self._shapes(self._validation[: names.index(step.name)], stored)[-1]
 
-    def _mapped(
-        self,
-        store: Store,
-        reads: tf.data.Dataset,
-        steps: Sequence[PlugIn],
-        augment: bool,
-        function: Callable[[Sample], tf.Tensor],
+    @cached_property
+    def _training(self) -> _Division:
+        return self._divided(self._train)
+
+    @cached_property
+    def _evaluation(self) -> _Division:
+        division, views = self._divided(self._validation), self._views
+        takes_batch = all(takes_batches(step.name) for step in chain(*views))
+        if takes_batch and division.spec.shape.is_fully_defined():
+            return division._replace(tail_views=views)
+        stack = tf.TensorSpec((len(views), *self.input_shape))
+        return _Division(self._validation, (), stack, head_views=views)
+
+    def _division_of(self, batch: Mapping[str, Any]) -> _Division:
+        return self._training if "draws" in batch else self._evaluation
+
+    def _divided(self, steps: Steps) -> _Division:
+        shapes, cut = self._shapes(steps, self._stored_shape), len(steps)
+        while cut and takes_batches(steps[cut - 1].name) and shapes[cut - 1].is_fully_defined():
+            cut -= 1
+        spec = tf.TensorSpec(shapes[cut], tf.uint8 if gives_bytes(steps[:cut]) else tf.float32)
+        division = _Division(steps[:cut], steps[cut:], spec)
+        if division.needs_only_the_preset:
+            return division._replace(spec=self.preset.sent_spec)
+        return division
+
+    @cached_property
+    def _drawing(self) -> list[tuple[PlugIn, str]]:
+        """Each step of the training's tail with the key that it takes, as `uniforms` has them."""
+        keys = ("key", "image_key")
+        return [(step, key) for step in self._training.tail for key in keys if key in step.wanted]
+
+    @property
+    def _drawn_for_tail(self) -> dict[str, tf.TensorSpec]:
+        specs = {"uniforms": tf.TensorSpec((len(self._drawing), UNIFORMS))} if self._drawing else {}
+        takes_epoch = any("epoch" in step.wanted for step in self._training.tail)
+        return specs | ({"epoch": _ADDRESS["epoch"]} if takes_epoch else {})
+
+    def _statistics_for(self, division: _Division) -> dict[str, Sequence[int]]:
+        """The shape of each statistic that a tail reads, by its name among the fitted ones."""
+        shapes: dict[str, Sequence[int]] = {}
+        if division.needs_only_the_preset:
+            shapes |= self.preset.fitted_shapes
+        for step in chain(division.tail, *division.tail_views):
+            for name in STATISTICS_READ.get(step.name, ()):
+                whole = self._measured_shape(step, self._stored_shape)
+                shapes[f"{step.name}/{name}"] = whole if name.endswith("_image") else whole[2:]
+        return shapes
+
+    def _after_head(
+        self, division: _Division, reads: tf.data.Dataset, size: int, fitted: Arrays
     ) -> tf.data.Dataset:
-        """The samples with the images that `function` makes of what the first of `steps` gets."""
+        augment = self._preset_augments and "draws" in reads.element_spec
+        if division.needs_only_the_preset:
+            return self.preset.on_host(reads, size, augment)
+        if self._data.image_shape and not (division.head or division.head_views):
+            return reads.rebatch(size)
 
         def after_preset(batch: Sample) -> Sample:
-            draws = batch["draws"] if augment else None
-            return batch | {"image": self.preset.on_device(batch["image"], draws)}
+            return batch | {"image": self._after_preset(batch, fitted, True)}
 
         def one(sample: Sample) -> Sample:
-            image = sample["image"]
-            image = self._decoded(image) if image.dtype == tf.string else tf.cast(image, tf.float32)
-            result = sample | {"image": function(sample | {"image": image})}
-            return {k: v for k, v in result.items() if k not in ("boxes", *STEP_INPUTS)}
+            if sample["image"].dtype == tf.string:
+                shape = self._stored_shape or (None, None, 3)
+                sample = sample | {"image": tf.ensure_shape(decoded(sample["image"]), shape)}
+            return sample | {"image": self._one_after_head(division, sample, fitted)}
 
-        if _begins_with_preset(steps):
-            sent = self.preset.on_host(store, reads, self.samples_per_read, augment)
+        if _begins_with_preset(division.head):
+            sent = self.preset.on_host(reads, self.samples_per_read, augment)
             reads = sent.map(_unconverted(after_preset))
         threads = min(self._options.pipeline_num_parallel, usable_cores())
         # Small images take less time than handing them to another thread does.
         if self._data.image_shape and threads <= 2:
-            return reads.unbatch().map(_unconverted(one))
-        return reads.unbatch().map(_unconverted(one), threads, deterministic=True)
+            return reads.unbatch().map(_unconverted(one)).batch(size)
+        return reads.unbatch().map(_unconverted(one), threads, deterministic=True).batch(size)
 
-    def _decoded(self, content: tf.Tensor) -> tf.Tensor:
-        image = tf.io.decode_image(
-            content, channels := self._data.channels, expand_animations=False
-        )
-        return tf.cast(
-            tf.ensure_shape(image, self._stored_shape or (None, None, channels)), tf.float32
-        )
+    def _one_after_head(self, division: _Division, sample: Sample, fitted: Arrays) -> tf.Tensor:
+        image = self._through(division.head, sample, fitted, division.head_views)
+        return _as(division.spec, image)
+
+    def _after_tail(
+        self, division: _Division, batch: Sample, fitted: Mapping[str, Any], training: bool
+    ) -> tf.Tensor:
+        if division.needs_only_the_preset:
+            batch = batch | {"image": self._after_preset(batch, fitted, training)}
+        return self._through(division.tail, batch, fitted, division.tail_views)
+
+    def _after_preset(self, batch: Sample, fitted: Mapping[str, Any], training: bool) -> tf.Tensor:
+        draws = batch.get("draws") if training and self._preset_augments else None
+        _require_statistics(self.preset.fitted_shapes.keys() <= fitted.keys())
+        return self.preset.on_device(batch["image"], draws, dict(fitted))
 
     def _through(
-        self,
-        steps: Sequence[PlugIn],
-        image: tf.Tensor,
-        fitted: Arrays,
-        sample: Sample | None = None,
+        self, steps: Steps, sample: Sample, fitted: Mapping[str, Any], views: Sequence[Steps] = ()
     ) -> tf.Tensor:
-        seen: Counter[str] = Counter()
+        """An image, or a batch of them, after these steps. Given views, each becomes a stack."""
+        image = tf.cast(sample["image"], tf.float32)
         for step in steps:
-            # By its name, so that adding one step changes no other's draws.
-            seen[step.name] += 1
-            own = [derive_seed(step.name, seen[step.name]), 0]
-            inputs = {"image": image}
-            if sample:
-                keys = {"key": sample["draws"][:2] + own, "image_key": sample["image_key"] + own}
-                inputs |= keys | {"epoch": sample["epoch"]}
             names = {name: f"{step.name}/{name}" for name in _STATISTICS}
-            statistics = {n: tf.constant(fitted[key]) for n, key in names.items() if key in fitted}
-            if "statistics" in step.wanted and not statistics:
-                raise InputError("the run's preprocessing.safetensors is missing")
-            image = tf.cast(step(**inputs, statistics=statistics), tf.float32)
-        return image
+            statistics = {n: tf.identity(fitted[key]) for n, key in names.items() if key in fitted}
+            _require_statistics(bool(statistics) or "statistics" not in step.wanted)
+            inputs = {n: self._random(step, n, sample) for n in RANDOM_INPUTS if n in step.wanted}
+            image = tf.cast(step(image=image, statistics=statistics, **inputs), tf.float32)
+        if not views:
+            return image
+        return tf.stack([self._through(view, {"image": image}, fitted) for view in views], -4)
 
-    def _viewed(self, image: tf.Tensor, fitted: Arrays) -> tf.Tensor:
-        image = self._through(self._validation, image, fitted)
-        return tf.stack([self._through(view, image, fitted) for view in self._views])
+    def _random(self, step: PlugIn, name: str, sample: Sample) -> tf.Tensor:
+        """A step's `key`, `image_key` or `epoch`."""
+        if name == "epoch":
+            return sample[name]
+        if (step, name) in self._drawing:
+            return sample["uniforms"][:, self._drawing.index((step, name))]
+        return (sample["draws"][:2] if name == "key" else sample[name]) + self._own_keys[step]
 
     def _after(
-        self, store: Store, indices: NDArray[np.int64], steps: Sequence[PlugIn], fitted: Arrays
+        self, store: Store, indices: NDArray[np.int64], size: int, steps: Steps, fitted: Arrays
     ) -> tf.data.Dataset:
+        """Batches of these training samples after steps that are not random, all on the host."""
         specs = self.stored_specs | {"label": tf.TensorSpec((), tf.int32)}
         reads = reads_of(store.split("train").take, indices, self.preset.samples_per_read, specs)
-        through = partial(self._through, steps, fitted=fitted)
-        return self._mapped(store, reads, steps, False, lambda sample: through(sample["image"]))
+        division = self._divided(steps)
 
-    def _statistics(self, store: Store, before: Sequence[PlugIn], fitted: Arrays) -> Arrays:
-        shape = self._shape_after(before, self._stored_shape)
+        def finished(batch: Sample) -> Sample:
+            return batch | {"image": self._after_tail(division, batch, fitted, False)}
+
+        return self._after_head(division, reads, size, fitted).map(_unconverted(finished))
+
+    def _statistics(self, store: Store, before: Steps, fitted: Arrays) -> Arrays:
+        shape = self._shapes(before, self._stored_shape)[-1]
         training = trained_indices(store, self._options, self._data)
-        images = self._after(store, training, before, fitted)
         has_one_size = shape.is_fully_defined()
+        size = self.preset.samples_per_read if has_one_size else 1
         total, total_squares, sums, squares, pixels = 0.0, 0.0, 0.0, 0.0, 0
-        for batch in images.batch(self.preset.samples_per_read if has_one_size else 1):
+        for batch in self._after(store, training, size, before, fitted):
             values = batch["image"].numpy().astype(np.float64)
             if has_one_size:
                 total += values.sum(0)
@@ -298,5 +438,18 @@ class StepTransform(Transform):
         return {name: np.asarray(value, np.float32) for name, value in found.items()}
 
 
-def _begins_with_preset(steps: Sequence[PlugIn]) -> bool:
+def _begins_with_preset(steps: Steps) -> bool:
     return bool(steps) and steps[0].name == PRESET
+
+
+def _as(spec: tf.TensorSpec, image: tf.Tensor) -> tf.Tensor:
+    return tf.ensure_shape(tf.cast(image, spec.dtype), spec.shape)
+
+
+def _without_stacks(images: tf.Tensor) -> tf.Tensor:
+    return images if images.shape.rank == 4 else tf.reshape(images, (-1, *images.shape[2:]))
+
+
+def _require_statistics(are_present: bool) -> None:
+    if not are_present:
+        raise InputError("the run's preprocessing.safetensors, with its statistics, is missing")

@@ -1,6 +1,8 @@
-"""The contract of an image transform, which leads from stored images to a model's input."""
+"""The contract of a preset: a fixed chain that leads from stored images to a model's input."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from types import MappingProxyType
 
 import tensorflow as tf
 
@@ -8,6 +10,13 @@ from reprotrain.base.arrays import Arrays
 from reprotrain.data.store.reader import Store
 
 Sample = dict[str, tf.Tensor]
+
+
+def decoded(image: tf.Tensor) -> tf.Tensor:
+    """An image as red, green and blue bytes, whether it comes so or as a file's content."""
+    if image.dtype != tf.string:
+        return image
+    return tf.ensure_shape(tf.io.decode_image(image, 3, expand_animations=False), (None, None, 3))
 
 
 class Transform(ABC):
@@ -23,15 +32,15 @@ class Transform(ABC):
     stored_specs: dict[str, tf.TensorSpec]
     # The shape and type of one image as the host sends it to the device.
     sent_spec: tf.TensorSpec
+    # The shape of each statistic that `fitted` gives.
+    fitted_shapes: Mapping[str, tuple[int, ...]] = MappingProxyType({})
 
-    def on_host(
-        self, store: Store, reads: tf.data.Dataset, size: int, augment: bool
-    ) -> tf.data.Dataset:
+    def on_host(self, reads: tf.data.Dataset, size: int, augment: bool) -> tf.data.Dataset:
         """Turn reads of the store into batches of `size`, the last of which may be smaller."""
         return reads.rebatch(size)
 
     @abstractmethod
-    def on_device(self, pixels: tf.Tensor, draws: tf.Tensor | None) -> tf.Tensor:
+    def on_device(self, pixels: tf.Tensor, draws: tf.Tensor | None, fitted: Sample) -> tf.Tensor:
         """The model's float32 input for a batch that the host sent. `draws` is None to evaluate."""
 
     def fitted(self, store: Store) -> Arrays:
@@ -39,5 +48,5 @@ class Transform(ABC):
         return {}
 
     @abstractmethod
-    def from_file(self, content: tf.Tensor, fitted: Arrays) -> tf.Tensor:
-        """One image file's pixels, as the host would send them in evaluation."""
+    def from_pixels(self, image: tf.Tensor) -> tf.Tensor:
+        """What the host would send in evaluation, for one `decoded` image of any size."""

@@ -9,4 +9,7 @@ these values that it has parameters for, and its other parameters are the recipe
     epoch       The number of the epoch, from 0.
     statistics  The training set's `mean` and `deviation` for each channel, and its `mean_image`
                 and `deviation_image`.
+
+Our own steps also take a whole batch, unless the registry says otherwise. Then `image` and `epoch`
+have a first axis of samples, and each key is replaced by the numbers that `uniform` draws from it.
 """

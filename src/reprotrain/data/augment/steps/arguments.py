@@ -1,5 +1,6 @@
-"""The types of the steps' arguments, and the random draws that several steps share."""
+"""The types of the steps' arguments, and what several steps share, for one image or a batch."""
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from fractions import Fraction
@@ -54,7 +55,9 @@ Direction = Annotated[Literal["horizontal", "vertical"], LOWER_CASE]
 
 
 def uniform(key: tf.Tensor, *shape: int) -> tf.Tensor:
-    """Uniform numbers in [0, 1) of this shape."""
+    """Uniform numbers in [0, 1) of this shape for each image. A batch's come ready drawn."""
+    if key.dtype.is_floating:
+        return tf.reshape(tf.slice(key, (0, 0), (-1, math.prod(shape))), (-1, *shape))
     return tf.raw_ops.StatelessRandomUniform(shape=tf.constant(shape, tf.int32), seed=key)
 
 
@@ -70,8 +73,25 @@ def whole_below(limit: tf.Tensor | int, fraction: tf.Tensor) -> tf.Tensor:
 
 def sides(image: tf.Tensor) -> tuple[Any, Any]:
     """An image's rows and columns: as numbers where those are fixed, and otherwise as tensors."""
-    rows, columns = (image.shape[axis] or tf.shape(image)[axis] for axis in (0, 1))
+    rows, columns = (image.shape[axis] or tf.shape(image)[axis] for axis in (-3, -2))
     return rows, columns
+
+
+def per_image(values: tf.Tensor, axes: int = 3) -> tf.Tensor:
+    """A value for each image, shaped to broadcast over so many further `axes`."""
+    return tf.reshape(values, (-1, *(1,) * axes)) if values.shape.rank else values
+
+
+def either(condition: tf.Tensor, chosen: tf.Tensor, other: tf.Tensor) -> tf.Tensor:
+    """For each image, `chosen` if its `condition` holds, and otherwise `other`."""
+    # On a CPU, this op takes a tenth of the time of `tf.where` with broadcasting.
+    return tf.raw_ops.Select(condition=condition, x=chosen, y=other)
+
+
+def divided(above: tf.Tensor, below: Any) -> tf.Tensor:
+    """The quotient, for a divisor that is not 0, rounded alike in every graph."""
+    # TensorFlow would replace `/` by a product with the reciprocal, but not in the host's graphs.
+    return tf.math.divide_no_nan(above, below)
 
 
 def for_channels(values: tuple[float, ...], image: tf.Tensor) -> tf.Tensor:

@@ -24,7 +24,9 @@ from reprotrain.data.augment.steps.arguments import (
     Side,
     Size,
     between,
+    either,
     for_channels,
+    per_image,
     sides,
     uniform,
     whole_below,
@@ -42,7 +44,8 @@ def pad(
 ) -> tf.Tensor:
     """Adds `pixels` on every side."""
     if mode == "constant" and len(value) == 1:  # The same, several times faster.
-        return tf.pad(image, [*((more, more) for more in pixels), (0, 0)], constant_values=value[0])
+        margins = [(more, more) for more in (0, *pixels, 0)][-image.shape.rank :]
+        return tf.pad(image, margins, constant_values=value[0])
     lengths = [side + 2 * more for side, more in zip(sides(image), pixels, strict=True)]
     return _window(image, [-more for more in pixels], lengths, mode, value)
 
@@ -116,7 +119,11 @@ def _random_box(
 
 def mirror(image: tf.Tensor, direction: Direction = "horizontal") -> tf.Tensor:
     """Mirrors every image."""
-    return tf.reverse(image, [1 if direction == "horizontal" else 0])
+    if direction == "vertical":
+        return tf.reverse(image, [-3])
+    # With three axes, a CPU reverses three times as fast.
+    rows = tf.reshape(image, (-1, sides(image)[1], image.shape[-1]))
+    return tf.reshape(tf.reverse(rows, [1]), tf.shape(image))
 
 
 def random_mirror(
@@ -126,7 +133,7 @@ def random_mirror(
     direction: Direction = "horizontal",
 ) -> tf.Tensor:
     """Mirrors an image with this `probability`."""
-    return tf.where(uniform(key) < probability, mirror(image, direction), image)
+    return either(uniform(key) < probability, mirror(image, direction), image)
 
 
 def alternating_mirror(
@@ -134,7 +141,7 @@ def alternating_mirror(
 ) -> tf.Tensor:
     """Mirrors a random half of the images in even epochs, and the other half in odd ones."""
     bit = tf.cast(uniform(image_key) < 0.5, tf.int32)
-    return tf.where(tf.equal((bit + epoch) % 2, 1), mirror(image, direction), image)
+    return either(tf.equal((bit + epoch) % 2, 1), mirror(image, direction), image)
 
 
 def shift(
@@ -164,7 +171,7 @@ def random_shift(
         raise ValueError("pixels is no whole number, which needs fractional: true")
     most = tf.cast(most, tf.int32)
     start = whole_below(2 * most + 1, uniform(key, 2)) - most
-    return _window(image, tf.unstack(start), sides(image), mode, value)
+    return _window(image, tf.unstack(start, axis=-1), sides(image), mode, value)
 
 
 def random_affine(
@@ -177,7 +184,7 @@ def random_affine(
     value: Channels = (0,),
 ) -> tf.Tensor:
     """Turns by up to `degrees`, magnifies by `zoom`, and slants by up to `shear` degrees."""
-    turn, size, slant = tf.unstack(uniform(key, 3))
+    turn, size, slant = (per_image(each, 2) for each in tf.unstack(uniform(key, 3), axis=-1))
     angle = between((-degrees, degrees), turn) * math.pi / 180
     slope = tf.tan(between((-shear, shear), slant) * math.pi / 180)
     rows, columns = (tf.cast(side, tf.float32) for side in sides(image))
@@ -191,9 +198,7 @@ def random_affine(
 
     def at(down: int, right: int) -> tf.Tensor:
         places = [tf.cast(tf.floor(y), tf.int32) + down, tf.cast(tf.floor(x), tf.int32) + right]
-        folded = [_folded(*each, mode) for each in zip(places, sides(image), strict=True)]
-        found = tf.gather_nd(image, tf.stack(folded, -1))
-        return _filled(found, places, folded, value) if mode == "constant" else found
+        return _pixels_at(image, places, mode, value)
 
     shares = [(place - tf.floor(place))[..., None] for place in (y, x)]
     return tf.ensure_shape(_bilinear(at, *shares), image.shape)
@@ -214,10 +219,10 @@ def cutout(
     """
     draws, whole, extent = uniform(key, 3), tf.stack(sides(image)), tf.constant(size)
     if inside:
-        start = whole_below(tf.maximum(whole - extent, 0) + 1, draws[:2])
+        start = whole_below(tf.maximum(whole - extent, 0) + 1, draws[..., :2])
     else:
-        start = whole_below(whole, draws[:2]) - extent // 2
-    hidden = _box(image, start, extent) & (draws[2] < probability)
+        start = whole_below(whole, draws[..., :2]) - extent // 2
+    hidden = _box(image, start, extent) & per_image(draws[..., 2] < probability)
     return tf.where(hidden, for_channels(value, image), image)
 
 
@@ -244,18 +249,18 @@ def random_erasing(
 
 
 def _box(image: tf.Tensor, start: tf.Tensor, extent: tf.Tensor) -> tf.Tensor:
-    offsets = (tf.range(side) - start[axis] for axis, side in enumerate(sides(image)))
+    offsets = (tf.range(side) - start[..., axis, None] for axis, side in enumerate(sides(image)))
     rows, columns = ((each >= 0) & (each < extent[axis]) for axis, each in enumerate(offsets))
-    return (rows[:, None] & columns)[..., None]
+    return (rows[..., None] & columns[..., None, :])[..., None]
 
 
 def _shifted(image: tf.Tensor, by: tf.Tensor, mode: str, value: tuple[float, ...]) -> tf.Tensor:
     rows, columns = sides(image)
     start = tf.floor(-by)
-    wider = _window(
-        image, tf.unstack(tf.cast(start, tf.int32)), (rows + 1, columns + 1), mode, value
-    )
-    return _bilinear(lambda y, x: wider[y : y + rows, x : x + columns], *tf.unstack(-by - start))
+    corner = tf.unstack(tf.cast(start, tf.int32), axis=-1)
+    wider = _window(image, corner, (rows + 1, columns + 1), mode, value)
+    shares = map(per_image, tf.unstack(-by - start, axis=-1))
+    return _bilinear(lambda y, x: wider[..., y : y + rows, x : x + columns, :], *shares)
 
 
 def _bilinear(at: Any, down: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
@@ -268,27 +273,42 @@ def _room(image: tf.Tensor, size: tuple[int, int]) -> list[Any]:
     """How far a window can move within the image. A file that is too small gets black edges."""
     room = [side - wanted for side, wanted in zip(sides(image), size, strict=True)]
     if any(isinstance(each, int) and each < 0 for each in room):
-        raise ValueError(f"{list(size)} is larger than the image, {list(image.shape[:2])}")
+        raise ValueError(f"{list(size)} is larger than the image, {list(image.shape[-3:-1])}")
     return room
 
 
 def _cropped(image: tf.Tensor, start: tf.Tensor, size: tuple[int, int]) -> tf.Tensor:
-    if image.shape.is_fully_defined():
+    if not image.shape[-3:].is_fully_defined():
+        return _window(image, tf.unstack(start), size)
+    if image.shape.rank == 3:
         return tf.slice(image, tf.concat([start, [0]], 0), (*size, image.shape[-1]))
-    return _window(image, tf.unstack(start), size)
+    return _window(image, tf.unstack(start, axis=-1), size, "edge")
 
 
 def _window(
     image: tf.Tensor, start: Any, size: Any, mode: str = "constant", value: tuple[float, ...] = (0,)
 ) -> tf.Tensor:
     """The rows and columns of `size` from `start`, which may reach beyond the edges."""
-    places = [first + tf.range(length) for first, length in zip(start, size, strict=True)]
-    rows, columns = (_folded(*each, mode) for each in zip(places, sides(image), strict=True))
-    window = tf.gather(tf.gather(image, rows), columns, axis=1)
-    if mode == "constant":
-        window = _filled(window, [places[0][:, None], places[1]], [rows[:, None], columns], value)
+    top, left = (per_image(tf.convert_to_tensor(first), 2) for first in start)
+    places = [top + tf.range(size[0])[:, None], left + tf.range(size[1])]
     known = [length if isinstance(length, int) else None for length in size]
-    return tf.ensure_shape(window, [*known, image.shape[-1]])
+    shape = [*image.shape[:-3], *known, image.shape[-1]]
+    return tf.ensure_shape(_pixels_at(image, places, mode, value), shape)
+
+
+def _pixels_at(
+    image: tf.Tensor, places: list[tf.Tensor], mode: str, value: tuple[float, ...]
+) -> tf.Tensor:
+    """The pixels at the rows and columns in `places`, which may lie beyond the edges."""
+    height, width = sides(image)
+    rows, columns = _folded(places[0], height, mode), _folded(places[1], width, mode)
+    first = per_image(tf.range(tf.shape(image)[0]) * height, 2) if image.shape.rank == 4 else 0
+    numbers = (first + rows) * width + columns
+    pixels = tf.gather_nd(tf.reshape(image, (-1, image.shape[-1])), numbers[..., None])
+    if mode != "constant":
+        return pixels
+    inside = tf.equal(places[0], rows) & tf.equal(places[1], columns)
+    return tf.where(inside[..., None], pixels, for_channels(value, pixels))
 
 
 def _folded(places: tf.Tensor, length: Any, mode: str) -> tf.Tensor:
@@ -300,10 +320,3 @@ def _folded(places: tf.Tensor, length: Any, mode: str) -> tf.Tensor:
     period = tf.maximum(2 * length - 2, 1) if mode == "reflect" else 2 * length
     places %= period
     return tf.minimum(places, period - places - int(mode == "symmetric"))
-
-
-def _filled(
-    pixels: tf.Tensor, places: list[tf.Tensor], folded: list[tf.Tensor], value: tuple[float, ...]
-) -> tf.Tensor:
-    inside = tf.equal(places[0], folded[0]) & tf.equal(places[1], folded[1])
-    return tf.where(inside[..., None], pixels, for_channels(value, pixels))

@@ -38,6 +38,29 @@ _ON_RAW_PIXELS: tuple[Callable[..., Any], ...] = (
     policies.rand_augment,
     policies.trivial_augment,
 )
+# The steps that cannot take a batch: XLA lacks their kernels, or they do other work for each image.
+_ONE_AT_A_TIME: tuple[Callable[..., Any], ...] = (
+    *_ON_RAW_PIXELS,
+    geometry.resize,
+    geometry.resize_short_side,
+    geometry.random_resized_crop,
+    geometry.random_erasing,
+)
+# The steps that give whole numbers from 0 to 255, and those that give them if they get them.
+_ROUNDING: tuple[Callable[..., Any], ...] = (policies.rand_augment, policies.trivial_augment)
+_MOVING: tuple[Callable[..., Any], ...] = (
+    geometry.crop,
+    geometry.random_crop,
+    geometry.mirror,
+    geometry.random_mirror,
+    geometry.alternating_mirror,
+)
+# The statistics that each of our steps reads, and that travel to the device with its batches.
+STATISTICS_READ = {
+    "standardise_channels": ("mean", "deviation"),
+    "subtract_mean_image": ("mean_image",),
+    "standardise_each_pixel": ("mean_image", "deviation_image"),
+}
 # Each public function of these modules is a step.
 STEPS: dict[str, Callable[..., Any]] = {PRESET: preset} | {
     name: step
@@ -80,6 +103,17 @@ def bound_steps(key: str, steps: Iterable[InputStep]) -> list[PlugIn]:
         function = STEPS.get(step.name) or load_function(step.name, key)
         bound.append(PlugIn(key, step.name, function, OFFERED_TO_STEPS, step.arguments))
     return bound
+
+
+def takes_batches(name: str) -> bool:
+    """Whether the step of this name can take a whole batch of images of one size."""
+    return name in STEPS and STEPS[name] not in _ONE_AT_A_TIME
+
+
+def gives_bytes(steps: Iterable[PlugIn]) -> bool:
+    """Whether these steps leave a stored image with values that uint8 holds exactly."""
+    changing = [step.name for step in steps if STEPS.get(step.name) not in _MOVING]
+    return not changing or STEPS.get(changing[-1]) in _ROUNDING
 
 
 def with_checked_steps(settings: Settings) -> Settings:
