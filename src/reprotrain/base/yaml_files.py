@@ -48,6 +48,15 @@ def parse_yaml(content: bytes, path: Path | str) -> Any:
     return _PlainDataBuilder(path).build(root, depth=0) if root else None
 
 
+def as_in_yaml(value: Any) -> Any:
+    """A value of Python's as it is read back from a file, where every scalar is text."""
+    if isinstance(value, dict):
+        return {str(key): as_in_yaml(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [*map(as_in_yaml, value)]
+    return value if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+
+
 def yaml_files(folder: Path) -> list[Path]:
     """The YAML files in `folder` and below it, sorted, without hidden ones."""
     return sorted(

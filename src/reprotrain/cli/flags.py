@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Protocol, get_args, get_origin
 from reprotrain.base.errors import InputError, quoted, unknown_name
 from reprotrain.base.internals import parser_flags
 from reprotrain.base.yaml_files import parse_yaml
+from reprotrain.recipes.nested import is_path, option_of
 from reprotrain.recipes.options import OPTION_INFO, Options
 from reprotrain.recipes.reference import (
     EFFECT_TITLES,
@@ -51,7 +52,7 @@ COMMON_OPTIONS = {
     "logs_path": "DIR",
 }
 _HELP_COLUMN, _MOST_CHOICES = 26, 4
-# Keeps a recipe's parameters apart from a command's own arguments.
+# Keeps a recipe's parameters, and paths into options, apart from a command's own arguments.
 _PARAMETER = "parameter "
 
 
@@ -65,10 +66,27 @@ class FlagGroup(Protocol):
 class Parser(argparse.ArgumentParser):
     """An argument parser whose errors are one line, since the usage text would bury them."""
 
+    # Whether an option's flag may go on into its mapping, as in `--model-arguments.width 32`.
+    takes_paths = False
+
     @property
     def flags(self) -> Collection[str]:
         """Every flag that the parser accepts."""
         return parser_flags(self)
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """Parse as argparse does, once each path among `args` has a flag."""
+        for name in (word.partition("=")[0] for word in args) if self.takes_paths else ():
+            is_new = name.startswith("--") and is_path(name) and name not in self.flags
+            if is_new and flag(option_of(name[2:])) in self.flags:
+                self.add_argument(
+                    name,
+                    dest=_PARAMETER + name[2:],
+                    default=argparse.SUPPRESS,
+                    type=partial(_text_or_yaml, name),
+                    help=argparse.SUPPRESS,
+                )
+        return super().parse_known_args(args, namespace)
 
     def error(self, message: str) -> NoReturn:
         """Raise argparse's complaint as an input error."""
@@ -108,7 +126,7 @@ class _HelpAll(argparse.Action):
 
 def add_option_flags(parser: Parser, common: Iterable[str] = COMMON_OPTIONS) -> None:
     """Give `parser` a flag for every option. `--help` shows the common ones, `--help-all` all."""
-    shown = list(common)
+    shown, parser.takes_paths = list(common), common is COMMON_OPTIONS
     if "--seeds" in parser.flags:  # An experiment has several runs, whose folders the DAG chooses.
         shown = [key for key in shown if key not in ("seed", "logs_path")]
     parser.formatter_class = partial(argparse.HelpFormatter, max_help_position=_HELP_COLUMN)
@@ -135,6 +153,7 @@ def add_parameter_flags(parser: Parser, parameters: Mapping[str, Any]) -> None:
     A key of the recipe has None as its value. Its flag is not shown, and may take YAML.
     """
     parser.allow_abbrev = False  # `--seed` must not pass for `--seeds`, nor `--l` for `--lr`.
+    parser.takes_paths = True
     parser.set_defaults(has_parameters=True)
     group = parser.add_argument_group("the recipe's parameters")
     for key, value in parameters.items():
@@ -166,10 +185,11 @@ def written_options(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def checked_options(arguments: argparse.Namespace) -> Settings:
     """The option flags that were given, as typed values under their present keys."""
+    given = vars(arguments).items()
+    named = {k.removeprefix(_PARAMETER): v for k, v in given if k.startswith(_PARAMETER)}
     if "has_parameters" in arguments:
-        given = vars(arguments).items()
-        return {k.removeprefix(_PARAMETER): v for k, v in given if k.startswith(_PARAMETER)}
-    return check_settings(written_options(arguments), ORIGIN)
+        return named
+    return check_settings(written_options(arguments) | named, ORIGIN)
 
 
 def selection_from(arguments: argparse.Namespace) -> "Selection":

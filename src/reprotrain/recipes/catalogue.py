@@ -12,6 +12,7 @@ from reprotrain.base.project_root import located
 from reprotrain.base.project_template import VERSION_FILE, template_folder
 from reprotrain.base.yaml_files import named_entries, read_mapping, yaml_files
 from reprotrain.recipes.metrics import Metric, task_metrics
+from reprotrain.recipes.nested import is_path, option_of
 from reprotrain.recipes.options import OPTION_INFO
 from reprotrain.recipes.schema.fields import Effect
 from reprotrain.recipes.schema.metric_options import own_metrics
@@ -84,6 +85,8 @@ def pinned_options(written: Settings, origin: str) -> Settings:
     """The options that a claim requires of a run, typed as a recipe's are."""
     settings = check_settings(written, origin)
     for key in settings:
+        if is_path(key):
+            raise InputError(f"{origin}: {key}: a claim states the whole of {option_of(key)}")
         if OPTION_INFO[key].effect not in (Effect.MATHS, Effect.ROUNDING):
             raise InputError(f"{origin}: {key} changes no maths, so it binds nothing")
     return settings
@@ -165,10 +168,16 @@ class Catalogue:
             raise InputError(f"{origin}: extends = {quoted(extends)}: expected recipes' names")
         inherited = [self._entry(parent, (*descendants, name)) for parent in parents]
         rules = _rules_for((lower := _layered(inherited)) | written)
+        own = rules.check(written, origin)
+        with concerning(origin):
+            settings = rules.overlay(lower, own)
+        # Under `a+b`, such a mapping would replace that of `a`, and not change it.
+        if made := settings.keys() - {*lower, *own}:
+            raise InputError(f"{origin}: it inherits no {min(made)} to change; give that whole")
         self._resolved[name] = Recipe(
             name,
             description or "; ".join(r.description for r in inherited if r.description),
-            rules.overlay(lower, rules.check(written, origin)),
+            settings,
         )
         return self._resolved[name]
 

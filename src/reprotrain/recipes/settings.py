@@ -11,6 +11,8 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 from reprotrain.base.documents import first_problem
 from reprotrain.base.errors import InputError, quoted, unknown_name
 from reprotrain.base.hub import canonical_source
+from reprotrain.base.yaml_files import as_in_yaml
+from reprotrain.recipes.nested import is_path, option_of, path_parts, with_value
 from reprotrain.recipes.options import PRETRAINED_SOURCE_OPTIONS, Options
 from reprotrain.recipes.schema.learning_rate_options import LearningRateOptions
 from reprotrain.recipes.schema.optimiser_options import OptimiserOptions
@@ -19,7 +21,8 @@ from reprotrain.recipes.schema.plug_in_options import PLUG_IN_OPTIONS
 
 logger = logging.getLogger(__name__)
 
-# Option key -> its typed value, for just the options that were stated.
+# Option key -> its typed value, for just the options that were stated. Until they are laid over
+# others, they may have paths as keys too.
 Settings = dict[str, Any]
 
 
@@ -172,20 +175,22 @@ def check_settings(written: Mapping[str, Any], origin: str) -> Settings:
     settings: Settings = {}
     implied: Settings = {}
     for name, value in written.items():
-        normalised = _normalised(name)
+        option, *keys = path_parts(name)
+        normalised = _normalised(option)
         alias, negated = _ALIASES.get(normalised.removeprefix("no_")), normalised.startswith("no_")
         if alias is None or (negated and not is_switch(alias.key)):
             if hint := foreign_name_hint(name):
                 raise InputError(f"{origin}: unknown option {quoted(name)}; {hint}")
-            raise InputError(f"{origin}: {unknown_name('option', name, Options.model_fields)}")
-        if alias.key in settings:
-            raise InputError(f"{origin}: {name} repeats {alias.key} under another spelling")
+            raise InputError(f"{origin}: {unknown_name('option', option, Options.model_fields)}")
+        if (key := ".".join([alias.key, *keys])) in settings:
+            raise InputError(f"{origin}: {name} repeats {key} under another spelling")
+        if keys:
+            if "dict[" not in str(Options.model_fields[alias.key].annotation):
+                raise InputError(f"{origin}: {name}: {alias.key} is no mapping; give it whole")
+            settings[key] = as_in_yaml(value)  # It is checked once it is in its mapping.
+            continue
         means_on = str(value).casefold() in SWITCH_WORDS.get(alias.key, ())
-        try:
-            typed = _adapter(alias.key).validate_python(means_on or value)
-        except ValidationError as error:
-            problem = first_problem(error)
-            raise InputError(f"{origin}: {name} = {quoted(value)}: {problem}") from None
+        typed = _typed(alias.key, means_on or value, f"{origin}: {name} = {quoted(value)}")
         if normalised == "base_learning_rate" and typed is not None and typed > 0:
             raise InputError(
                 f"{origin}: {name} = {typed:g} looks like a rate, but is the exponent x in "
@@ -208,6 +213,13 @@ def check_settings(written: Mapping[str, Any], origin: str) -> Settings:
     return implied | settings
 
 
+def _typed(key: str, value: Any, subject: str) -> Any:
+    try:
+        return _adapter(key).validate_python(value)
+    except ValidationError as error:
+        raise InputError(f"{subject}: {first_problem(error)}") from None
+
+
 def _checked_group(group: WeightGroup, origin: str) -> WeightGroup:
     """The group with its options typed, under their present keys, as plain data."""
     origin = f"{origin}: weight_groups: {group.name}"
@@ -224,15 +236,22 @@ def _checked_group(group: WeightGroup, origin: str) -> WeightGroup:
 
 
 def overlay(lower: Settings, upper: Settings) -> Settings:
-    """The settings of `lower` with those of `upper` laid over them."""
+    """The settings of `lower` with those of `upper` laid over them.
+
+    A path of `upper` changes one value of its option's mapping, and keeps the others.
+    """
     withdrawn = {_RIVALS.get(key) for key in upper}
+    # Arguments belong to the function that they were written for.
+    withdrawn |= {f"{k}_arguments" for k in PLUG_IN_OPTIONS if k in upper and upper[k] != lower.get(k)}
+    withdrawn |= {key for key in lower if is_path(key) and option_of(key) in (*upper, *withdrawn)}
     layered = {key: value for key, value in lower.items() if key not in withdrawn} | upper
     # Another shard count outdates what was chosen for each of the old shards.
     if layered.get("shards", 1) != lower.get("shards", 1):
         for key in {"pipeline_splits", "available_memory_proportion"} - set(upper):
             layered.pop(key, None)
-    # Arguments belong to the function that they were written for.
-    for key in PLUG_IN_OPTIONS:
-        if layered.get(key) != lower.get(key) and f"{key}_arguments" not in upper:
-            layered.pop(f"{key}_arguments", None)
+    for path in filter(is_path, upper):
+        key, value = option_of(path), layered.pop(path)
+        whole = _adapter(key).dump_python(layered.get(key) or {}, mode="json")
+        whole = with_value(whole, path_parts(path), value)
+        layered[key] = _typed(key, whole, f"{path} = {quoted(value)}")
     return layered

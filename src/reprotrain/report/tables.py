@@ -11,6 +11,7 @@ import pandas as pd
 
 from reprotrain.base.formatting import csv_text
 from reprotrain.recipes.departures import as_written
+from reprotrain.recipes.nested import value_at
 from reprotrain.report.intervals import finest_scale
 from reprotrain.report.outcome import Outcome
 from reprotrain.report.studies.study import Study
@@ -115,7 +116,7 @@ def _study_cells(outcome: Outcome, studies: Sequence[Study]) -> dict[str, Any]:
     known = outcome.plan.settings() if outcome.plan else {}
     for variant in own.values():
         known |= variant.options
-    varied = {key: csv_cell(known.get(key)) for study in studies for key in study.keys}
+    varied = {key: csv_cell(value_at(known, key)) for study in studies for key in study.keys}
     return {"study": " ".join(own) or None} | varied
 
 

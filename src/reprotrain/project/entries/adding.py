@@ -26,6 +26,7 @@ from reprotrain.project.params import (
 from reprotrain.project.paths import PARAMS
 from reprotrain.recipes.datasets import DataSummary
 from reprotrain.recipes.departures import Departure, as_written
+from reprotrain.recipes.nested import is_path, option_of
 from reprotrain.trainers.option_rules import OptionRules, Settings
 from reprotrain.trainers.protocol import SelectedRecipe
 from reprotrain.trainers.registry import trainer_of
@@ -99,7 +100,7 @@ def _require_same_experiment(
     rules, data = params.rules(name), params.datasets[entry.dataset].model_dump(exclude_none=True)
     present = params.settings(name) | {k: v for k, v in data.items() if k in rules.data_keys}
     maths = filter(rules.is_maths, present | wanted.settings)
-    keys = [*stated, *(key for key in maths if key not in rules.data_keys)]
+    keys = [*map(option_of, stated), *(key for key in maths if key not in rules.data_keys)]
     pairs = {key: (present.get(key), wanted.settings.get(key)) for key in keys if key != "seed"}
     origins = {
         "recipe": (entry.recipe, wanted.recipe and wanted.recipe.name),
@@ -156,7 +157,9 @@ def selection_for(
     if "data_dir" not in overrides:
         inherited |= params.datasets[earlier.dataset].model_dump(exclude_defaults=True)
     both = params.catalogue.recipe("+".join(filter(None, [earlier.recipe, recipe])))
-    return trainer.select(both, trainer.options.overlay(inherited, overrides))
+    # A path waits for the recipe, which has the rest of its mapping.
+    whole = {key: value for key, value in overrides.items() if not is_path(key)}
+    return trainer.select(both, trainer.options.overlay(inherited, whole) | overrides)
 
 
 def entry_for(
@@ -169,7 +172,7 @@ def entry_for(
 ) -> Experiment:
     """Return the checked entry of params.yaml for a selection, whose data is `data`."""
     rules = trainer_of(selection.recipe).options
-    overrides = {k: v for k, v in selection.overrides.items() if k not in rules.data_keys}
+    overrides = {k: v for k, v in selection.overrides.items() if option_of(k) not in rules.data_keys}
     if seeds is None:
         seeds = [overrides.pop("seed", selection.settings.get("seed", 0))]
     request = selection.data_request.model_copy(update={"dataset": data.name})

@@ -1,6 +1,6 @@
 """A study before it is written into params.yaml: its experiments, and what they will cost.
 
-Nothing here loads TensorFlow, so what only the model can refuse is left to the resolve stage.
+Nothing here builds a model, so what only the model can refuse is left to the resolve stage.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -31,7 +31,7 @@ from reprotrain.project.params import (
 from reprotrain.project.paths import PARAMS
 from reprotrain.project.run_store import RunStore
 from reprotrain.project.stored_runs import planned_runs
-from reprotrain.project.studies.grid import ORIGIN, combinations_of, variant_names
+from reprotrain.project.studies.grid import ORIGIN, combinations_of, short_keys, variant_names
 from reprotrain.recipes.datasets import DataSummary
 from reprotrain.recipes.run_plan import RunPlan
 from reprotrain.report.studies.study import written_values
@@ -156,7 +156,7 @@ def draft_study(
     if name is not None:
         check_name(name, "the study's name")
     prefix = name or as_name(f"{start_from}-{recipe}" if start_from else recipe)
-    name = name or as_name("-".join([prefix, *keys]))[:MAX_NAME_LENGTH]
+    name = name or as_name("-".join([prefix, *short_keys(keys).values()]))[:MAX_NAME_LENGTH]
     if seeds is None and "seed" not in fixed:
         earlier = params.experiment(start_from).seeds if start_from else ()
         seeds = earlier if earlier[1:] else DEFAULT_SEEDS

@@ -10,6 +10,7 @@ from reprotrain.base.errors import InputError, quoted
 from reprotrain.base.yaml_files import parse_yaml
 from reprotrain.project.params import MAX_NAME_LENGTH, MAX_VARIANTS
 from reprotrain.recipes.departures import as_written
+from reprotrain.recipes.nested import path_parts
 from reprotrain.trainers.option_rules import OptionRules
 
 ORIGIN = "--vary"
@@ -76,17 +77,26 @@ def variant_names(prefix: str, variants: Sequence[Mapping[str, Any]]) -> list[st
     Where values are too long for that, or would give the same word, they are numbered.
     """
     parts = []
-    for key in variants[0]:
+    for key, short in short_keys(list(variants[0])).items():
         texts = [as_written(variant[key]) for variant in variants]
         words = {text: as_word(text) for text in texts}
         distinct = len({word.casefold() for word in words.values()}) == len(words)
         if not (distinct and all(0 < len(word) <= _LONGEST_WORD for word in words.values())):
             words = {text: f"no{number}" for number, text in enumerate(words, 1)}
-        parts.append([f"{key.replace('.', '_')}_{words[text]}" for text in texts])
+        parts.append([f"{short}_{words[text]}" for text in texts])
     names = ["-".join([prefix, *own]) for own in zip(*parts, strict=True)]
     if max(map(len, names)) > MAX_NAME_LENGTH or len(set(names)) < len(names):
         return [f"{prefix}-no{number}" for number in range(1, len(names) + 1)]
     return names
+
+
+def short_keys(keys: Sequence[str]) -> dict[str, str]:
+    """Each key as a part of a name. That of a path is its last word, if no other key has that."""
+    lasts = [path_parts(key)[-1] for key in keys]
+    return {
+        key: last if re.fullmatch(r"[A-Za-z]\w*", last, re.A) and lasts.count(last) == 1 else as_word(key)
+        for key, last in zip(keys, lasts, strict=True)
+    }
 
 
 def as_word(text: str) -> str:

@@ -10,6 +10,7 @@ from reprotrain.project.params import Params
 from reprotrain.project.studies.seen_examples import without_seen_parts
 from reprotrain.recipes.catalogue import Recipe
 from reprotrain.recipes.metrics import Metric
+from reprotrain.recipes.nested import value_at
 from reprotrain.report.outcome import Outcome
 from reprotrain.report.studies.comparison import Comparison, compare_outcomes
 from reprotrain.report.studies.criterion import Criterion
@@ -109,6 +110,6 @@ def _varied_options(params: Params, outcomes: list[Outcome]) -> list[dict[str, A
         known = resolved | params.rules(outcome.name).plain(params.settings(outcome.name))
         row = {"recipe": entry.recipe, "dataset": entry.dataset}
         row["start_from"] = params.start_from.get(outcome.name)
-        rows.append(row | {key: known.get(key, _UNSTATED) for key in keys})
+        rows.append(row | {key: value_at(known, key, _UNSTATED) for key in keys})
     varied = [key for key, value in rows[0].items() if any(row[key] != value for row in rows)]
     return [{key: row[key] for key in varied} for row in rows]

@@ -6,6 +6,7 @@ from typing import Any
 
 from reprotrain.recipes.departures import as_written
 from reprotrain.recipes.metrics import REPORTED, stem_of
+from reprotrain.recipes.nested import is_path, value_at
 from reprotrain.report.outcome import Outcome
 from reprotrain.report.studies.comparison import Comparison, compare_pairs, notes_on_marks
 from reprotrain.report.studies.criterion import Criterion
@@ -62,6 +63,13 @@ class StudyVariant:
     def deviation(self) -> float | None:
         """The standard deviation over its seeds, if it has several."""
         return self.scored.deviation
+
+    def is_repeated_by(self, other: Outcome) -> bool:
+        """Whether another experiment has its values of the varied options."""
+        own, theirs = (each.plan.settings() if each.plan else {} for each in (self.outcome, other))
+        # A nested value is text until a plan types it, and is left out there if it is the default.
+        wanted = {k: value_at(own, k) if is_path(k) else v for k, v in self.options.items()}
+        return bool(own and wanted) and all(value_at(theirs, k) == v for k, v in wanted.items())
 
 
 @dataclass(frozen=True, repr=False)
@@ -174,8 +182,7 @@ class Study:
         winner = winner.for_metric(metric if is_measured else winner.metric)
         if winner.mean is None:
             return f"The winner, {winner.name}, has no result. {winner.judgement.reason}"
-        options = winner.plan.settings() if winner.plan else {}
-        alike = (v for v in self.variants if v.options and v.options.items() <= options.items())
+        alike = (variant for variant in self.variants if variant.is_repeated_by(winner))
         title = next((variant.title for variant in alike), winner.name)
         seeds, marks = ", ".join(map(str, winner.seeds)), ", ".join(winner.run_marks)
         sentences = [
