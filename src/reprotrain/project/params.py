@@ -31,6 +31,7 @@ MAX_VARIANTS = 64
 MAX_NAME_LENGTH = 100
 # Names become folders, command arguments and parts of DVC's dotted keys.
 _NAME = re.compile(r"(?!(?i:true|false|null)$)[A-Za-z][A-Za-z0-9_-]{0,99}")
+_ADDRESS = re.compile(r"https?://([\w.-]+|\[[0-9a-fA-F:]+\])(:\d{1,5})?(/[^\s#]*)?")
 _Seed = Annotated[int, Field(ge=0, lt=2**63)]
 _MAY_BE_BLANK = BeforeValidator(lambda value: value or {})
 
@@ -76,11 +77,21 @@ class StudyEntry(Document):
         return names
 
 
+class Tracking(Document):
+    """The section `tracking` of params.yaml: where finished runs are sent."""
+
+    # The address of an MLflow server.
+    mlflow: str
+    # What the experiments' names begin with there, if not the name of the project's folder.
+    project: Annotated[str, Field(min_length=1, max_length=MAX_NAME_LENGTH)] | None = None
+
+
 class _Sections(Document):
     datasets: Annotated[dict[str, Any], _MAY_BE_BLANK]
     experiments: Annotated[dict[str, Any], _MAY_BE_BLANK]
     start_from: Annotated[dict[str, str], _MAY_BE_BLANK]
     studies: Annotated[dict[str, Any], _MAY_BE_BLANK] = Field(default_factory=dict)
+    tracking: Any = None
 
 
 @dataclass(frozen=True)
@@ -93,6 +104,7 @@ class Params:
     start_from: dict[str, str]
     studies: dict[str, StudyEntry] = field(default_factory=dict)
     paths: ProjectPaths = HERE
+    tracking: Tracking | None = None
 
     def experiment(self, name: str) -> Experiment:
         """Return the experiment of this name, or raise an error that offers the nearest one."""
@@ -238,7 +250,8 @@ def read_params() -> Params:
         name: _experiment(name, entry, datasets) for name, entry in sections.experiments.items()
     }
     studies = {name: _study(name, entry, experiments) for name, entry in sections.studies.items()}
-    params = Params(datasets, experiments, sections.start_from, studies, paths)
+    tracking = _tracking(sections.tracking) if sections.tracking else None
+    params = Params(datasets, experiments, sections.start_from, studies, paths, tracking)
     for name in (name for name, entry in experiments.items() if entry.overrides):
         experiments[name] = _with_checked_overrides(params, name)
     for name in (*params.start_from, *params.start_from.values()):
@@ -267,6 +280,18 @@ def check_name(name: str, origin: str) -> None:
             "digits, '-' or '_', and not true, false or null"
             + (f". DVC allows no dot, but {dotless} would do" if _NAME.fullmatch(dotless) else "")
         )
+
+
+def _tracking(entry: Any) -> Tracking:
+    origin = f"{PARAMS}: tracking"
+    if "@" in str(entry) or "?" in str(entry):  # First, since other messages quote the value.
+        raise InputError(
+            f"{origin}: a login or a query in the address would be committed. Set "
+            "MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or MLFLOW_TRACKING_TOKEN"
+        )
+    if not _ADDRESS.fullmatch((tracking := Tracking.parse(entry, origin)).mlflow):
+        raise InputError(f"{origin}: mlflow: expected an address such as http://localhost:5000")
+    return tracking
 
 
 def _dataset(name: str, entry: Any) -> DataRequest:

@@ -45,6 +45,8 @@ class ProjectPaths:
     early_plans = _Place(".dvc/tmp/reprotrain-plans")
     # The checksums of the files that the report stage last wrote.
     report_record = _Place(".dvc/tmp/reprotrain-report.json")
+    # It exists while MLflow may lack something, and has other content after each failure to send.
+    unsent = _Place(".dvc/tmp/reprotrain-unsent")
     # Held while params.yaml is being edited.
     edit_lock = _Place(".dvc/tmp/reprotrain-edit.lock")
 

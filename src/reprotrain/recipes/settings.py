@@ -116,6 +116,7 @@ _RIVALS = {
 
 _OF_THE_WHOLE_RUN = (
     "label_",
+    "layer_",
     "lookahead_",
     "gradient_clip_norm",
     "weight_groups",

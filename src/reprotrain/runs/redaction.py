@@ -15,7 +15,12 @@ _CREDENTIALS = re.compile(r"(?<=://)(?<!ssh://)([^/\s]+)@|(?<=ssh://)[^/\s:]+:([
 _IN_A_QUERY = re.compile(
     r"(?<=[?&])[\w-]*(?:token|secret|password|signature|sig|api_?key)=([^\s&#'\"{}]{8,})", re.I
 )
-_SECRET_NAME = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|KEY|CREDENTIALS?)(_|$)", re.I)
+_SECRET_WORD = "(?:TOKEN|SECRET|PASSWORD|PASSWD|(?:API)?KEY|CREDENTIALS?)"
+_SECRET_NAME = re.compile(rf"(^|[_.-]){_SECRET_WORD}([_.-]|$)", re.I)
+# Such a name and its value within a text: `--api-key X`, `token=X` or `{token: X}`.
+_NAMED_SECRET = re.compile(
+    rf"(-{_SECRET_WORD},? |(?<![a-z]){_SECRET_WORD}['\"]?(?:=|: ))('[^']*'|\"[^\"]*\"|[^\s,{{}}$-][^\s,}}]*)", re.I
+)
 
 
 def has_credentials(text: str) -> bool:
@@ -57,6 +62,13 @@ class Redactor:
         for text, stand_in in self._pairs:
             content = content.replace(text, stand_in)
         return content
+
+    def value(self, name: str, text: str) -> str:
+        """The value of an option as it may be shown to others. A short number is no secret."""
+        if _SECRET_NAME.search(name) and not re.fullmatch(r"[\d.e-]{1,7}|true|false", text):
+            return HIDDEN
+        text = without_secrets(self(text.encode(errors="replace")).decode(errors="replace"))
+        return _NAMED_SECRET.sub(rf"\1{HIDDEN}", text)
 
     def feed(self, piece: bytes) -> bytes:
         """What can be stored of a stream so far. An empty piece ends it."""

@@ -1,19 +1,24 @@
-"""The `report` stage: judging every experiment, and writing the report."""
+"""The `report` stage: judging every experiment, writing the report, and telling MLflow."""
 
+import logging
 import shutil
 import subprocess
 
+from reprotrain.base.errors import InputError, RunError
 from reprotrain.project.outcomes import project_outcome
 from reprotrain.project.ownership.report_files import replacing_report
 from reprotrain.project.params import read_params
 from reprotrain.project.paths import HERE
 from reprotrain.project.stages.process import stage
 from reprotrain.project.studies.study_results import answers, studies_among
+from reprotrain.project.tracking.to_mlflow import send_to_mlflow
 from reprotrain.report import BENCHMARK_HISTORY, RUN_HISTORY
 from reprotrain.report.outcome import Outcome
 from reprotrain.report.render import write_report
 from reprotrain.report.trends import read_trends, record_outcomes
 from reprotrain.trainers.registry import trainer_for
+
+logger = logging.getLogger(__name__)
 
 
 def main() -> None:
@@ -29,6 +34,11 @@ def main() -> None:
                 outcomes, folder, past_runs, benchmarks, studies, _commit(), sections=_sections
             )
         print(*answers(outcomes, studies), f"Report: {HERE.reports / page.name}", sep="\n")
+        if params.tracking:
+            try:
+                print(send_to_mlflow(params.tracking, HERE, outcomes))
+            except (InputError, RunError) as error:
+                logger.warning("%s", error)
 
 
 def _sections(outcome: Outcome) -> str:

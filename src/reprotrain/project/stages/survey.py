@@ -50,6 +50,9 @@ def survey(params: Params) -> None:
     if params.studies:  # The report depends on this folder, and `params` takes no optional key.
         studies = [[name, entry.model_dump()] for name, entry in params.studies.items()]
         stamps["experiments/studies.json"] = json.dumps(studies)
+    if params.tracking:  # So the report stage, which sends the runs, runs until they have arrived.
+        unsent = HERE.unsent.read_text() if HERE.unsent.is_file() else ""
+        stamps["experiments/tracking.json"] = json.dumps([params.tracking.model_dump(), unsent])
     with replacing_folder(HERE.fingerprints) as folder:
         for name, stamp in stamps.items():
             write_file(folder / name, stamp + "\n")

@@ -182,8 +182,8 @@ class Study:
         winner = winner.for_metric(metric if is_measured else winner.metric)
         if winner.mean is None:
             return f"The winner, {winner.name}, has no result. {winner.judgement.reason}"
-        alike = (variant for variant in self.variants if variant.is_repeated_by(winner))
-        title = next((variant.title for variant in alike), winner.name)
+        alike = [variant for variant in self.variants if variant.is_repeated_by(winner)]
+        title = alike[0].title if len(alike) == 1 else winner.name
         seeds, marks = ", ".join(map(str, winner.seeds)), ", ".join(winner.run_marks)
         sentences = [
             f"On the {winner.split}, the winner {title} scores {winner.metric} "

@@ -7,11 +7,13 @@ from typing import Any
 from reprotrain.base.errors import InputError, quoted, unknown_name
 from reprotrain.base.formatting import rough_duration
 from reprotrain.base.project_root import project_root
+from reprotrain.base.yaml_files import as_in_yaml
 from reprotrain.data.request import NO_DATA, DataRequest
 from reprotrain.recipes.catalogue import Recipe
 from reprotrain.recipes.datasets import DataSummary
 from reprotrain.recipes.departures import Departure, differing
 from reprotrain.recipes.metrics import HELD_OUT, Metric, role_of
+from reprotrain.recipes.nested import is_path, option_of, path_parts, with_value
 from reprotrain.recipes.run_plan import RunPlan
 from reprotrain.runs.events import Listener, Notice, emit
 from reprotrain.runs.folder import RunFolder
@@ -25,6 +27,7 @@ from reprotrain.trainers.protocol import Needs, SelectedRecipe, Start, Trainer
 _KEYS = CommandRecipe.model_fields
 # An override of one of these adds to the recipe's entries.
 _MERGED = ("parameters", "env", "metrics")
+_IN_PARAMETERS = "parameters."
 _OF_THE_MACHINE = ("time_limit", "cores", "gpus", "memory")
 # These say how a run is read, and never reach its command.
 _OF_THE_READING = ("metrics", "test_set", "final_step", "deterministic")
@@ -37,7 +40,9 @@ class CommandOptions(OptionRules):
 
     def check(self, written: Mapping[str, Any], origin: str) -> Settings:
         # Only a whole recipe tells which parameters there are, so `select` checks these.
-        return {key: _as_in_yaml(value) for key, value in written.items()}
+        if twice := [key for key in written if key != _short_name(key) in written]:
+            raise InputError(f"{origin}: {twice[0]} repeats {_short_name(twice[0])}")
+        return {_short_name(key): as_in_yaml(value) for key, value in written.items()}
 
     def pinned(self, settings: Settings, written: Mapping[str, Any], origin: str) -> Settings:
         parameters = _parameters(settings)
@@ -53,9 +58,13 @@ class CommandOptions(OptionRules):
 
     def overlay(self, lower: Settings, upper: Settings) -> Settings:
         settings = dict(lower)
-        for key, value in upper.items():
+        for key, value in sorted(upper.items(), key=lambda item: is_path(item[0])):
             if key in _parameters(settings) and not isinstance(value, dict):
                 key, value = "parameters", {key: value}
+            elif key.startswith(_IN_PARAMETERS):  # A parameter's own name may have dots.
+                key, value = "parameters", {key.removeprefix(_IN_PARAMETERS): value}
+            elif is_path(key) and (option := option_of(key)) in _KEYS:
+                key, value = option, with_value(settings.get(option), path_parts(key), value)
             both = isinstance(value, dict) and isinstance(settings.get(key), dict)
             settings[key] = settings[key] | value if both and key in _MERGED else value
             if both and key in _MERGED:  # A null takes one of the recipe's entries away.
@@ -81,10 +90,13 @@ class CommandOptions(OptionRules):
         parts = present_inputs(CommandRecipe.checked(settings, "its recipe"))
         return [*parts, stamp] if (stamp := observed()) else parts
 
+    def varied_key(self, name: str, origin: str) -> str:
+        return _short_name(name)
+
     def check_varied(self, keys: Iterable[str], variants: Sequence[Settings], origin: str) -> None:
         parameters = _parameters(variants[0])
         for key in keys:
-            if key in (*_OF_THE_MACHINE, *_OF_THE_READING) and key not in parameters:
+            if option_of(key) in (*_OF_THE_MACHINE, *_OF_THE_READING) and key not in parameters:
                 raise InputError(
                     f"{origin}: {key} reaches no argument, variable or file of the command, so all "
                     "variants would be one run; vary one of its `parameters`"
@@ -116,13 +128,10 @@ def _parameters(settings: Settings) -> Settings:
     return found if isinstance(found := settings.get("parameters"), dict) else {}
 
 
-def _as_in_yaml(value: Any) -> Any:
-    """A value of Python's as it is read back from params.yaml, where every scalar is text."""
-    if isinstance(value, dict):
-        return {str(key): _as_in_yaml(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [*map(_as_in_yaml, value)]
-    return value if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+def _short_name(name: str) -> str:
+    """The name `lr` for `parameters.lr`, unless that could be taken for one of the recipe's keys."""
+    short = name.removeprefix(_IN_PARAMETERS)
+    return short if short and option_of(short) not in _KEYS else name
 
 
 class SelectedCommand(SelectedRecipe):

@@ -1,0 +1,1 @@
+"""Showing a project's finished runs in MLflow and in TensorBoard."""
