@@ -26,6 +26,8 @@ _HANDLERS = {
     "accept": "project_commands:accept",
     "record": "project_commands:record",
     "pick": "project_commands:pick",
+    "track": "tracking_commands:track",
+    "tensorboard": "tracking_commands:tensorboard",
     "judge": "verdict_commands:judge",
     "compare": "verdict_commands:compare",
     "decide": "verdict_commands:decide",
@@ -166,6 +168,12 @@ def build_parsers(parameters: Mapping[str, Any] | None = None) -> tuple[Parser, 
         "experiment", nargs="?", metavar="EXPERIMENT", help="Or a study [only renew the page]"
     )
     record.add_argument("--costs", action="store_true", help="Count each claim's operations anew")
+
+    track = command("track", "Send finished runs to the MLflow server that params.yaml names")
+    board = command("tensorboard", "Show finished runs and their options in TensorBoard")
+    for showing in (track, board):
+        showing.add_argument("experiments", nargs="*", metavar="EXPERIMENT", help="[all]")
+    board.add_argument("--port", type=int, default=6006, help="On this machine only [6006]")
 
     evaluate = command(
         "evaluate", "Score a classifier on any labelled images, and list its mistakes"
