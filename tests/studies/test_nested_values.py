@@ -56,7 +56,9 @@ def test_a_study_varies_one_value_and_keeps_the_others_as_the_recipe_has_them(pr
     assert "mlp-width_64  model_arguments.width=64" in capsys.readouterr().out
     recipes = Path("configs/recipes/own.yml")
     recipes.write_text(RECIPES.replace("depth: 2", "depth: 3"))
-    project.add_study("mlp", {"model_arguments.width": [64, 96]}, **{"model_arguments.head.rate": 0.5})
+    project.add_study(
+        "mlp", {"model_arguments.width": [64, 96]}, **{"model_arguments.head.rate": 0.5}
+    )
     assert read_params().settings("mlp-width_64")["model_arguments"] == {
         "width": "64",
         "depth": "3",
@@ -99,7 +101,7 @@ def test_typed_mappings_are_checked_with_their_new_value():
     }
     metrics = {"metrics": {"AP@0.5": {"unit": "percent", "better": "higher"}}}
     assert laid(metrics, {"metrics.AP@0.5.better": "lower"})["metrics"]["AP@0.5"].better == "lower"
-    with pytest.raises(InputError, match="lr_points.soon = '1': 'soon' is not a time"):
+    with pytest.raises(InputError, match=r"lr_points\.soon = '1': 'soon' is not a time"):
         laid(points, {"lr_points.soon": 1})
 
 

@@ -36,14 +36,20 @@ script:
   parameters: {lr: 0.5, hf_token: s3cr3t}
   metrics: {AP@50: {pattern: 'AP (\S+)', unit: percent, better: higher}}
 """
-TRAIN = "import sys\nfor n in range(3): print('AP', 10 * n + int(sys.argv[1]) + float(sys.argv[2]))\n"
+TRAIN = (
+    "import sys\nfor n in range(3): print('AP', 10 * n + int(sys.argv[1]) + float(sys.argv[2]))\n"
+)
 
 
 @pytest.fixture(autouse=True)
 def _own_variables():
     """Sending sets MLflow's variables, and no test may inherit any."""
     kept = {name: value for name, value in os.environ.items() if not name.startswith("MLFLOW_")}
-    with patch.dict(os.environ, kept | {"no_proxy": "127.0.0.1"}, clear=True):
+    own = {
+        "no_proxy": "127.0.0.1",
+        "MLFLOW_HTTP_REQUEST_TIMEOUT": "300",
+    }  # The machine may be busy.
+    with patch.dict(os.environ, kept | own, clear=True):
         yield
 
 
@@ -136,13 +142,16 @@ class Mlflow:
     def runs(self, name, view="ACTIVE_ONLY"):
         found = self.post("runs/search", experiment_ids=[self.experiment(name)], run_view_type=view)
         runs = [
-            run["info"] | {kind: {e["key"]: e["value"] for e in es} for kind, es in run["data"].items()}
+            run["info"]
+            | {kind: {e["key"]: e["value"] for e in es} for kind, es in run["data"].items()}
             for run in found.get("runs", [])
         ]
         return sorted(runs, key=lambda run: run["run_name"])
 
     def curve(self, run, key):
-        points = self.get("metrics/get-history", run_id=run["run_id"], metric_key=key, max_results=9999)
+        points = self.get(
+            "metrics/get-history", run_id=run["run_id"], metric_key=key, max_results=9999
+        )
         return sorted((int(point["step"]), point["value"]) for point in points["metrics"])
 
 
@@ -155,20 +164,24 @@ def mlflow(tmp_path_factory):
     subprocess.run([*install, f"mlflow=={version('mlflow-skinny')}"], check=True)
     command = ["env", "MLFLOW_DISABLE_TELEMETRY=true", "MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false"]
     command += [folder / "bin/mlflow", "server", "--backend-store-uri", "sqlite:///runs.db"]
-    with started([*command, "--host", "127.0.0.1", "--port", port, "--workers", 1], folder) as process:
+    with started(
+        [*command, "--host", "127.0.0.1", "--port", port, "--workers", 1], folder
+    ) as process:
         server = Mlflow(f"http://127.0.0.1:{port}")
         eventually(lambda: process.poll() is not None or server.is_up())
         yield server
 
 
 class Gateway(BaseHTTPRequestHandler):
-    """Passes requests on to MLflow, and loses the answer of the one that it has `left` no more for."""
+    """Passes requests on to MLflow, and loses the answer of the one that brings `left` to 0."""
 
     def do_GET(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.logins.add(self.headers.get("Authorization"))
         headers = {"Content-Type": "application/json"}
-        answer = self.server.mlflow._http.request(self.command, self.path, content=body, headers=headers)
+        answer = self.server.mlflow._http.request(
+            self.command, self.path, content=body, headers=headers
+        )
         self.server.left -= 1
         if self.server.left:
             self.send_response(answer.status_code)
@@ -205,7 +218,10 @@ def test_mlflow_gets_each_run_once_and_shows_nothing_stale(project, mlflow, caps
     assert {run["tags"]["verdict"] for run in ours} == {"not reproduced"}
 
     claims = Path("configs/claims/quickstart.yml")
-    claims.write_text("fashion_resnet8: {value: 71, margin: 9, deviation: 1, statistic: any run, origin: measured, source: a test}")
+    claims.write_text(
+        "fashion_resnet8: {value: 71, margin: 9, deviation: 1, statistic: any run, "
+        "origin: measured, source: a test}"
+    )
     track(mlflow.url, "once")
     tags = mlflow.runs("once/plain")[0]["tags"]
     assert (tags["verdict"], tags["marks"]) == ("reproduced", "stated margin of 9")
@@ -213,7 +229,10 @@ def test_mlflow_gets_each_run_once_and_shows_nothing_stale(project, mlflow, caps
     track(mlflow.url, "once")
     *now, _ = mlflow.runs("once/plain")
     assert [run["run_id"] for run in now] == [run["run_id"] for run in ours]
-    assert (now[0]["tags"]["verdict"], {"marks", "claim"} & {*now[0]["tags"]}) == ("no claim", set())
+    assert (now[0]["tags"]["verdict"], {"marks", "claim"} & {*now[0]["tags"]}) == (
+        "no claim",
+        set(),
+    )
 
     HERE.plan_file("plain").unlink()  # As in a fresh clone.
     track(mlflow.url, "once")
@@ -300,11 +319,14 @@ def test_tensorboard_shows_both_trainers_runs_without_tensorflow(scripted):
     pretend_to_run("plain", [85, 86])
     with started([*CLI, "tensorboard", "--port", 0], scripted, subprocess.PIPE) as process:
         line = process.stdout.readline()
-        assert (address := re.search(r"http://127.0.0.1:\d+", line)), line
+        address = re.search(r"http://127.0.0.1:\d+", line)
+        assert address, line
         http = httpx.Client(base_url=f"{address[0]}/data/plugin", trust_env=False, timeout=120)
         query = {"sliceSize": 9, "allowedStatuses": ["STATUS_UNKNOWN"]}
         groups = http.post("hparams/session_groups", json=query).json()["sessionGroups"]
-        points = http.get("scalars/scalars", params={"run": "script/seed-2", "tag": "training/AP@50"})
+        points = http.get(
+            "scalars/scalars", params={"run": "script/seed-2", "tag": "training/AP@50"}
+        )
         assert [point[1:] for point in points.json()] == [[1, 2.5], [2, 12.5], [3, 22.5]]
         if (maps := Path(f"/proc/{process.pid}/maps")).exists():
             assert "libtensorflow" not in maps.read_text()

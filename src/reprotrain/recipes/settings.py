@@ -243,7 +243,9 @@ def overlay(lower: Settings, upper: Settings) -> Settings:
     """
     withdrawn = {_RIVALS.get(key) for key in upper}
     # Arguments belong to the function that they were written for.
-    withdrawn |= {f"{k}_arguments" for k in PLUG_IN_OPTIONS if k in upper and upper[k] != lower.get(k)}
+    withdrawn |= {
+        f"{k}_arguments" for k in PLUG_IN_OPTIONS if k in upper and upper[k] != lower.get(k)
+    }
     withdrawn |= {key for key in lower if is_path(key) and option_of(key) in (*upper, *withdrawn)}
     layered = {key: value for key, value in lower.items() if key not in withdrawn} | upper
     # Another shard count outdates what was chosen for each of the old shards.

@@ -19,7 +19,9 @@ _SECRET_WORD = "(?:TOKEN|SECRET|PASSWORD|PASSWD|(?:API)?KEY|CREDENTIALS?)"
 _SECRET_NAME = re.compile(rf"(^|[_.-]){_SECRET_WORD}([_.-]|$)", re.I)
 # Such a name and its value within a text: `--api-key X`, `token=X` or `{token: X}`.
 _NAMED_SECRET = re.compile(
-    rf"(-{_SECRET_WORD},? |(?<![a-z]){_SECRET_WORD}['\"]?(?:=|: ))('[^']*'|\"[^\"]*\"|[^\s,{{}}$-][^\s,}}]*)", re.I
+    rf"(-{_SECRET_WORD},? |(?<![a-z]){_SECRET_WORD}['\"]?(?:=|: ))"
+    r"('[^']*'|\"[^\"]*\"|[^\s,{}$-][^\s,}]*)",
+    re.I,
 )
 
 

@@ -172,7 +172,9 @@ def entry_for(
 ) -> Experiment:
     """Return the checked entry of params.yaml for a selection, whose data is `data`."""
     rules = trainer_of(selection.recipe).options
-    overrides = {k: v for k, v in selection.overrides.items() if option_of(k) not in rules.data_keys}
+    overrides = {
+        k: v for k, v in selection.overrides.items() if option_of(k) not in rules.data_keys
+    }
     if seeds is None:
         seeds = [overrides.pop("seed", selection.settings.get("seed", 0))]
     request = selection.data_request.model_copy(update={"dataset": data.name})

@@ -94,7 +94,9 @@ def short_keys(keys: Sequence[str]) -> dict[str, str]:
     """Each key as a part of a name. That of a path is its last word, if no other key has that."""
     lasts = [path_parts(key)[-1] for key in keys]
     return {
-        key: last if re.fullmatch(r"[A-Za-z]\w*", last, re.A) and lasts.count(last) == 1 else as_word(key)
+        key: last
+        if re.fullmatch(r"[A-Za-z]\w*", last, re.A) and lasts.count(last) == 1
+        else as_word(key)
         for key, last in zip(keys, lasts, strict=True)
     }
 

@@ -54,14 +54,16 @@ def send_to_mlflow(tracking: Tracking, paths: ProjectPaths, outcomes: Iterable[O
                 "the next `dvc repro` or `reprotrain track` sends them"
             ) from None
     paths.unsent.unlink(missing_ok=True)
-    left_out = f" Left out, since it is deleted there: {', '.join(deleted)}." if deleted else ""
-    return f"MLflow at {tracking.mlflow} is up to date, with {new} new run{'s' * (new != 1)}.{left_out}"
+    line = f"MLflow at {tracking.mlflow} is up to date, with {new} new run{'s' * (new != 1)}."
+    return f"{line} Left out, as deleted there: {', '.join(deleted)}." if deleted else line
 
 
 def _mirror(client: Any, experiment: str, runs: Iterable[TrackedRun]) -> int:
     """Make `runs` our only ones in an experiment of the server, and count those that it lacked."""
     wanted = {digest([r.name, r.origin, r.ended, r.options, r.curves]): r for r in runs}
-    ours = client.search_runs([experiment], f"tags.`{CONTENT_TAG}` != ''", max_results=2 * MAX_SEEDS)
+    ours = client.search_runs(
+        [experiment], f"tags.`{CONTENT_TAG}` != ''", max_results=2 * MAX_SEEDS
+    )
     kept = {}
     for sent in ours:
         if (content := sent.data.tags[CONTENT_TAG]) in wanted and content not in kept:

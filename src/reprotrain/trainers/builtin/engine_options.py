@@ -4,20 +4,29 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from reprotrain.base.errors import InputError
+from reprotrain.base.errors import InputError, concerning
 from reprotrain.base.hub import is_hub_name, is_pretrained, local_files
+from reprotrain.base.machine.startup import load_tensorflow
 from reprotrain.data.request import NO_DATA, DataRequest
 from reprotrain.models.pretrained.architectures import published_settings
 from reprotrain.recipes.catalogue import EngineRecipes, project_defaults
 from reprotrain.recipes.counts import check_length
 from reprotrain.recipes.datasets import DataKind, DataSummary
 from reprotrain.recipes.departures import as_written
+from reprotrain.recipes.nested import is_path, option_of, path_parts
 from reprotrain.recipes.options import OPTION_INFO, Options
 from reprotrain.recipes.plan import Plan
-from reprotrain.recipes.plug_ins import metric_functions, plug_in_hash, user_functions
+from reprotrain.recipes.plug_ins import (
+    PlugIn,
+    is_plug_in,
+    metric_functions,
+    plug_in_hash,
+    user_functions,
+)
 from reprotrain.recipes.run_plan import RunPlan
 from reprotrain.recipes.schema.fields import Effect
 from reprotrain.recipes.schema.parts import OWN_VALIDATION
+from reprotrain.recipes.schema.plug_in_options import PLUG_IN_OPTIONS
 from reprotrain.recipes.settings import OTHER_NAMES, check_settings, overlay
 from reprotrain.runs.engine_files.checkpoints import weights_file
 from reprotrain.runs.folder import file_checksum
@@ -55,6 +64,15 @@ def check_data(settings: Settings, data: DataSummary) -> None:
         published_settings(source)
 
 
+def _check_arguments(key: str, variants: Iterable[Settings]) -> None:
+    """Refuse arguments that the function which the option `key` names would not take."""
+    for settings in variants:
+        if not is_plug_in(settings.get(key)):
+            raise InputError(f"{key} names no function of your own")
+        load_tensorflow()  # The function's module may import it, without our settings.
+        PlugIn.of(key, settings)
+
+
 class EngineOptions(EngineRecipes, OptionRules):
     """The rules of the options in `Options`."""
 
@@ -62,7 +80,7 @@ class EngineOptions(EngineRecipes, OptionRules):
 
     def check_overrides(self, written: Mapping[str, Any], origin: str) -> Settings:
         overrides = check_settings(written, origin)
-        for key in overrides:
+        for key in map(option_of, overrides):
             if key in _BELONGS_UNDER:
                 problem = f"is not an override; it goes under {_BELONGS_UNDER[key]}"
             elif key == "ipu_python":
@@ -76,7 +94,7 @@ class EngineOptions(EngineRecipes, OptionRules):
 
     def plain(self, settings: Settings) -> dict[str, Any]:
         dumped = Options.model_construct(**settings).model_dump(mode="json", include=set(settings))
-        return {key: dumped[key] for key in settings}
+        return {key: value if is_path(key) else dumped[key] for key, value in settings.items()}
 
     def is_maths(self, key: str) -> bool:
         return OPTION_INFO[key].effect in (Effect.MATHS, Effect.ROUNDING)
@@ -105,15 +123,20 @@ class EngineOptions(EngineRecipes, OptionRules):
         return weights_file(run if inherited else run / named)
 
     def varied_key(self, name: str, origin: str) -> str:
-        spelt = name.replace("-", "_").casefold().removeprefix("no_")
+        option, *below = path_parts(name)
+        spelt = option.replace("-", "_").casefold().removeprefix("no_")
         keys = {key.casefold(): key for key in OPTION_INFO}
         key = OTHER_NAMES[spelt].key if spelt in OTHER_NAMES else keys[spelt]
         if reason := OPTION_INFO[key].ignored_because:
             raise InputError(f"{origin}: {name} would change nothing, because {reason}")
-        return key
+        return ".".join([key, *below])
 
     def check_varied(self, keys: Iterable[str], variants: Sequence[Settings], origin: str) -> None:
-        for key in keys:
+        for name in keys:
+            function = (key := option_of(name)).removesuffix("_arguments")
+            if is_path(name) and function in PLUG_IN_OPTIONS:
+                with concerning(f"{origin}: {name}"):
+                    _check_arguments(function, variants)
             if key.startswith("weight_avg_"):
                 raise InputError(
                     f"{origin}: {key} would change nothing in the final weights, which a study "

@@ -129,7 +129,7 @@ def _parameters(settings: Settings) -> Settings:
 
 
 def _short_name(name: str) -> str:
-    """The name `lr` for `parameters.lr`, unless that could be taken for one of the recipe's keys."""
+    """The name `lr` for `parameters.lr`, unless that could be taken for a key of the recipe."""
     short = name.removeprefix(_IN_PARAMETERS)
     return short if short and option_of(short) not in _KEYS else name
 
