@@ -24,6 +24,10 @@ class UpdateResult(NamedTuple):
 class Executor(Protocol):
     """Holds a model's weights and optimiser state, and runs updates on them."""
 
+    @property
+    def input_seconds(self) -> float:
+        """How long its devices have stood idle for want of input, as a mean over them."""
+
     def run(
         self, stream: Iterator[Tensors], done: int, rates: Sequence[float]
     ) -> list[UpdateResult]:

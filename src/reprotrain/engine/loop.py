@@ -86,9 +86,12 @@ class TrainingLoop:
             while self.done < plan.counts.iterations:
                 end = min(pauses[bisect.bisect(pauses, self.done)], self.done + call_length)
                 rates = learning_rates(plan.options, plan.counts, range(self.done, end))
-                start = time.perf_counter()
+                start, waited = time.perf_counter(), self._executor.input_seconds
                 results = self._executor.run(stream, self.done, rates)
-                seconds_each = (time.perf_counter() - start) / len(results)
+                seconds, waited = time.perf_counter() - start, self._executor.input_seconds - waited
+                if self._log.state.input_seconds is not None:
+                    self._log.state.input_seconds += min(waited, seconds)
+                seconds_each = seconds / len(results)
                 for result in results:
                     self._count_update(result, seconds_each)
                 self._probes.after_updates(self.done, results)
@@ -122,6 +125,12 @@ class TrainingLoop:
     def seconds(self) -> float:
         """The time spent in updates, including those from before the run was resumed."""
         return self._log.state.total_time
+
+    @property
+    def input_wait_share(self) -> float | None:
+        """The fraction of `seconds` in which the devices stood idle for input, if it is known."""
+        waited = self._log.state.input_seconds
+        return None if waited is None or not self.seconds else round(waited / self.seconds, 4)
 
     @property
     def traffic(self) -> Traffic:

@@ -12,6 +12,7 @@ from reprotrain.base.errors import RunError
 from reprotrain.engine.executor import UpdateResult
 from reprotrain.engine.ipu.infeed import MicroBatchFeeder
 from reprotrain.engine.ipu.runner.wire import Wire
+from reprotrain.engine.local.input_wait import InputWait
 from reprotrain.models.piece import Tensors
 from reprotrain.optim.precision import LossScale
 from reprotrain.runs.run_json import TimedStep
@@ -34,6 +35,12 @@ class IpuExecutor:
         self._wires, self._feeder = wires, feeder
         self._weights, self._loss_scale = list(weights), scale
         self._next_update: int | None = None
+        self._input_wait = InputWait()
+
+    @property
+    def input_seconds(self) -> float:
+        """How long the infeeds have waited for input. The IPUs may have worked for some of that."""
+        return self._input_wait.seconds
 
     def run(
         self, stream: Iterator[Tensors], done: int, rates: Sequence[float]
@@ -50,7 +57,7 @@ class IpuExecutor:
                 "at another learning rate than the plan's"
             )
         if self._next_update is None:
-            self._feeder.start(stream, done)
+            self._feeder.start(self._input_wait.timed(stream), done)
         self._next_update = done + len(rates)
         return [self._run_update() for _ in rates]
 

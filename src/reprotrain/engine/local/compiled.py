@@ -6,6 +6,7 @@ of a call's updates in one copy, after the last of them.
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 import tensorflow as tf
@@ -142,13 +143,16 @@ class Compiled(LocalExecutor):
         self, windows: Iterator[Tensors], done: int, rates: Sequence[float]
     ) -> list[UpdateResult]:
         """Launch updates at one loss scale, and only then wait for their results."""
+        windows = self._input_wait.timed(windows)
         with tf.device(self._device):
             scale, rows = tf.constant(self._gradient_scale, tf.float32), []
             # One copy each: on a GPU, a copy from the host waits for the work before it.
             all_rates = tf.unstack(tf.constant(rates, tf.float32))
             numbers = tf.unstack(tf.constant(range(done, done + len(rates)), tf.int64))
             for rate, number in zip(all_rates, numbers, strict=True):
-                rows += self._run_rule([scale, rate, number, self._launch_windows(windows, scale)])
+                totals = self._launch_windows(windows, scale)
+                with self._input_wait.working(self._device):
+                    rows += self._run_rule([scale, rate, number, totals])
             table = tf.stack(rows).numpy()
         results = [UpdateResult(self._named(row[1:]), bool(row[0]), Traffic()) for row in table]
         return [r._replace(lowered_scale=self.loss_scale.adjust(r.applied)) for r in results]
@@ -156,8 +160,9 @@ class Compiled(LocalExecutor):
     def _launch_windows(self, windows: Iterator[Tensors], scale: tf.Tensor) -> tf.Tensor:
         """Add one update's gradients to the sums, and return its metrics, still on the device."""
         totals = self._no_totals
-        for _ in range(self._windows.per_update):
-            (totals,) = self._run_window([scale, totals, *next(windows).values()])
+        for window in islice(windows, self._windows.per_update):
+            with self._input_wait.working(self._device):
+                (totals,) = self._run_window([scale, totals, *window.values()])
         return totals
 
     def _accumulate_gradients(self, stream: Iterator[Tensors], scale: float) -> dict[str, float]:

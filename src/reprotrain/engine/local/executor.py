@@ -15,6 +15,7 @@ from reprotrain.engine.executor import UpdateResult
 from reprotrain.engine.group import Combiner, WorkerGroup
 from reprotrain.engine.local.device_batch import batch_terms
 from reprotrain.engine.local.flat_functions import TensorList, compile_flat
+from reprotrain.engine.local.input_wait import InputWait
 from reprotrain.engine.local.update import WeightUpdate
 from reprotrain.engine.local.variables import TrainingVariables, assign_variables, read_variables
 from reprotrain.engine.placement.layout import Layout
@@ -46,6 +47,12 @@ class LocalExecutor(ABC):
             ShortBatch(layout, self._variables, devices[0]) if program.short_batch else None
         )
         self.loss_scale = LossScale.initial(options, layout.precision, program.model.own_float16)
+        self._input_wait = InputWait(max(layout.streams, layout.devices_used))
+
+    @property
+    def input_seconds(self) -> float:
+        """How long its devices or streams have stood idle for want of input, as a mean."""
+        return self._input_wait.seconds
 
     def run(
         self, stream: Iterator[Tensors], done: int, rates: Sequence[float]
@@ -102,7 +109,7 @@ class LocalExecutor(ABC):
         accumulate: Callable[[Iterator[Tensors], float], dict[str, float]],
     ) -> UpdateResult:
         scale = self._gradient_scale
-        totals = accumulate(stream, scale)
+        totals = accumulate(self._input_wait.timed(stream), scale)
         traffic_before = self._traffic()
         terms = self.combiner.before_update(done, totals["loss/count"], scale)
         applied = self._apply_update(rate, done, terms, scale)

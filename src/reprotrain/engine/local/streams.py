@@ -52,13 +52,17 @@ class Streams(LocalExecutor):
 
         for _ in range(self._program.device_batches):
             inputs = next_micro_batches(self._traced, stream, self._program.fused)
-            running.append(self._threads.submit(self._compute, [factor, *inputs]))
+            running.append(self._threads.submit(self._run_batch, [factor, *inputs]))
             # One batch waits in line, so that no thread idles while gradients are added.
             if len(running) > self._count:
                 add_oldest()
         while running:
             add_oldest()
         return summed_metrics(metrics)
+
+    def _run_batch(self, inputs: TensorList) -> TensorList:
+        with self._input_wait.working(self._devices[0]):
+            return self._compute(inputs)
 
     def _trace_compute(self, scale: tf.Tensor, *inputs: tf.Tensor) -> TensorList:
         with tf.device(self._devices[0]):

@@ -110,7 +110,8 @@ class Pipeline(LocalExecutor):
                     tensors = self._await_input(step, stream, loss_gradients)
                     if tensors is None:
                         return
-                    self._run_step(step, tensors)
+                    with self._input_wait.working(self._devices[device]):
+                        self._run_step(step, tensors)
         except BaseException:
             for shard in self.shards:  # Or the other devices would wait for this one for ever.
                 for inbox in shard.inbox.values():

@@ -37,6 +37,11 @@ class DistributedExecutor:
         with group.command("start", seed, layout.summary().model_dump(mode="json")):
             self.local = executor_for(layout, devices, seed, group)
 
+    @property
+    def input_seconds(self) -> float:
+        """How long this worker's devices have stood idle for want of input."""
+        return self.local.input_seconds
+
     def run(
         self, stream: Iterator[Tensors], done: int, rates: Sequence[float]
     ) -> list[UpdateResult]:

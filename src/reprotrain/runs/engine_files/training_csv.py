@@ -33,6 +33,8 @@ class TrainingLogState(BaseModel):
     # The windows of about the last epoch, then the one that is still open.
     windows: list[Window] = [Window()]
     total_time: float = 0
+    # The part of it in which the devices waited for input. None if not all of it was measured.
+    input_seconds: float | None = None
     traffic: Traffic = Traffic()
 
 
@@ -45,7 +47,7 @@ class TrainingLog:
 
     def __init__(self, plan: Plan, columns: Mapping[str, str]) -> None:
         self._plan, self._columns = plan, columns
-        self.state = TrainingLogState()
+        self.state = TrainingLogState(input_seconds=0)
 
     def add(self, totals: Mapping[str, float], seconds: float) -> None:
         """Count one update, with its `METRIC/sum` and `METRIC/count` values and its time."""

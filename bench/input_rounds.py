@@ -1,0 +1,90 @@
+"""A contender of `input_speed`, which answers with the speeds of one round at a time.
+
+It uses only what release 0.3.0 has too.
+"""
+
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import reprotrain
+from bench import workload
+from reprotrain.data.store.reader import Store
+from reprotrain.engine.planning import options_for
+from reprotrain.engine.program import Program
+from reprotrain.recipes.catalogue import Catalogue
+
+import keras  # isort: skip  # After the engine, which gives TensorFlow its settings.
+
+JOB = workload.job()
+_BATCH, _UPDATES = 128, 60
+_STEPS = ["scale: 1/255", "pad: 4", "random_crop: 32", "random_mirror"]
+# The host reads ahead, so a round must be long beside what is ready as it begins.
+_LEAST_IMAGES, _LEAST_CPU_SECONDS = 1024, 0.25
+
+
+def one_dense_layer(input_shape: tuple[int, ...], classes: int) -> Any:
+    """A linear classifier."""
+    layers = [keras.Input(input_shape), keras.layers.Flatten(), keras.layers.Dense(classes)]
+    return keras.Sequential(layers)
+
+
+def _host_alone(store: Store) -> None:
+    data, streams = store.manifest.summary, {}
+    for name in JOB["recipes"]:
+        program = Program.build(options_for(Catalogue().recipe(name).settings, data), data)
+        streams[name] = (program.stream(store, 0, 0), program.samples)
+    for _ in sys.stdin:
+        workload.answer({name: _per_cpu_second(*each) for name, each in streams.items()})
+
+
+def _per_cpu_second(stream: Iterator[Any], size: int) -> float:
+    """The images that `stream` yields for each second of all this process's threads."""
+    start, images = time.process_time(), 0
+    while time.process_time() - start < _LEAST_CPU_SECONDS:
+        images += size * len(list(islice(stream, _LEAST_IMAGES // size)))
+    time.sleep(0.05)  # It refills what was ready at the start, and that counts too.
+    return images / (time.process_time() - start)
+
+
+def _training(folder: Path) -> None:
+    start = time.perf_counter()
+
+    def end_round(event: object) -> None:
+        nonlocal start
+        done = int(event.row["iteration"]) if isinstance(event, reprotrain.events.RowLogged) else 0
+        if done > 1 and done % _UPDATES == 0:
+            speed = _BATCH * _UPDATES / (time.perf_counter() - start)
+            workload.answer({"scale, pad, random_crop, random_mirror": speed})
+            if not sys.stdin.readline():
+                sys.exit()
+            start = time.perf_counter()
+
+    sys.stdin.readline()
+    reprotrain.train(
+        model=one_dense_layer,
+        data_dir=JOB["source"],
+        train_steps=_STEPS,
+        validation_steps=_STEPS[:1],
+        micro_batch_size=_BATCH,
+        epochs=100,
+        epochs_per_ckpt=100,
+        abs_learning_rate=0.001,
+        validation=False,
+        log_freq=_UPDATES,
+        logs_path=folder,
+        callbacks=[end_round],
+        progress=False,
+        in_process=True,
+    )
+
+
+if "store" in JOB:
+    _host_alone(Store(Path(JOB["store"])))
+else:
+    with tempfile.TemporaryDirectory() as temporary:
+        _training(Path(temporary, "run"))

@@ -1,0 +1,37 @@
+"""The input's speed: the host's part alone, and training a model that takes almost no time."""
+
+from contextlib import ExitStack
+from pathlib import Path
+
+import pandas as pd
+
+from bench.workload import Contender
+
+_RECIPES = ("airbench94", "deepobs_cifar10_3c3d_sgd", "he_resnet20", "cntk_convnet")
+
+
+def compare(store: Path, source: Path, rounds: int, release: Path | None) -> None:
+    """Print this checkout's speeds, and those of `release`. `store` is `source`, prepared."""
+    title = "The host's part of the input, in images per CPU-second"
+    _race(title, rounds, release, store=store, recipes=_RECIPES)
+    _race("Training one dense layer, in images per second", rounds, release, source=source)
+
+
+def _race(title: str, rounds: int, release: Path | None, **job: object) -> None:
+    checkouts = {"ours": None} | ({"release": release} if release else {})
+    with ExitStack() as stack:
+        turns = []
+        for name, checkout in checkouts.items():
+            # One at a time, so that each sets itself up and warms up on an idle machine.
+            turns.append((name, stack.enter_context(Contender("input_rounds", checkout, **job))))
+            turns[-1][1].ask()
+        speeds = pd.concat(
+            pd.DataFrame({name: each.ask() for name, each in turns[:: -1 if number % 2 else 1]})
+            for number in range(rounds)
+        )
+    table = speeds.groupby(level=0, sort=False).median().round().astype(int)
+    if release:
+        ratios = (speeds["ours"] / speeds["release"]).groupby(level=0)
+        for name, share in (("times", 0.5), ("lower quartile", 0.25), ("upper quartile", 0.75)):
+            table[name] = ratios.quantile(share).round(1)
+    print(f"\n{title}; medians of {rounds} rounds\n{table.to_string()}", flush=True)
