@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
-from bench import host, memory, networks, scripts, seeds, study, workers
+from bench import host, input_speed, memory, networks, scripts, seeds, study, workers
 from bench.sources import CLASSES, cifar_source, cifar_store, write_jpegs
 from reprotrain.base.errors import exit_on_error
 
@@ -28,6 +28,9 @@ def _networks(folder: Path) -> None:
 
 SUITES: dict[str, Callable[[Path], None]] = {
     "networks": _networks,
+    "input": lambda at: input_speed.compare(
+        cifar_source(arguments.data_dir, at), arguments.rounds, arguments.release
+    ),
     "workers": lambda at: workers.compare(cifar_source(arguments.data_dir, at), at),
     "seeds": lambda at: seeds.compare(arguments.release, at),
     "study": study.training_share,

@@ -1,19 +1,21 @@
 """A contender of `input_speed`, which answers with the speeds of one round at a time.
 
-It uses only what release 0.3.0 has too.
+It uses only what the last release has too, so that a checkout of that can run it.
 """
 
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from contextlib import chdir
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import reprotrain
 from bench import workload
-from reprotrain.data.store.reader import Store
+from reprotrain.data.prepare import prepare
+from reprotrain.data.request import DataRequest
 from reprotrain.engine.planning import options_for
 from reprotrain.engine.program import Program
 from reprotrain.recipes.catalogue import Catalogue
@@ -33,7 +35,8 @@ def one_dense_layer(input_shape: tuple[int, ...], classes: int) -> Any:
     return keras.Sequential(layers)
 
 
-def _host_alone(store: Store) -> None:
+def _host_alone(folder: Path) -> None:
+    store = prepare(DataRequest(data_dir=JOB["source"]), folder)
     data, streams = store.manifest.summary, {}
     for name in JOB["recipes"]:
         program = Program.build(options_for(Catalogue().recipe(name).settings, data), data)
@@ -83,8 +86,6 @@ def _training(folder: Path) -> None:
     )
 
 
-if "store" in JOB:
-    _host_alone(Store(Path(JOB["store"])))
-else:
-    with tempfile.TemporaryDirectory() as temporary:
-        _training(Path(temporary, "run"))
+# In the checkout's folder, a release would read this checkout's recipes and claims.
+with tempfile.TemporaryDirectory() as temporary, chdir(temporary):
+    (_host_alone if "recipes" in JOB else _training)(Path(temporary, "work"))

@@ -10,10 +10,11 @@ from bench.workload import Contender
 _RECIPES = ("airbench94", "deepobs_cifar10_3c3d_sgd", "he_resnet20", "cntk_convnet")
 
 
-def compare(store: Path, source: Path, rounds: int, release: Path | None) -> None:
-    """Print this checkout's speeds, and those of `release`. `store` is `source`, prepared."""
+def compare(source: Path, rounds: int, release: Path | None) -> None:
+    """Print this checkout's speeds, and those of `release`, on the CIFAR-10 in `source`."""
+    source = source.resolve()
     title = "The host's part of the input, in images per CPU-second"
-    _race(title, rounds, release, store=store, recipes=_RECIPES)
+    _race(title, rounds, release, source=source, recipes=_RECIPES)
     _race("Training one dense layer, in images per second", rounds, release, source=source)
 
 
