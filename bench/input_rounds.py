@@ -23,7 +23,7 @@ from reprotrain.recipes.catalogue import Catalogue
 import keras  # isort: skip  # After the engine, which gives TensorFlow its settings.
 
 JOB = workload.job()
-_BATCH, _UPDATES = 128, 60
+_MICRO_BATCH, _MICRO_BATCHES_PER_ROUND = 128, 80
 _STEPS = ["scale: 1/255", "pad: 4", "random_crop: 32", "random_mirror"]
 # The host reads ahead, so a round must be long beside what is ready as it begins.
 _LEAST_IMAGES, _LEAST_CPU_SECONDS = 1024, 0.25
@@ -55,14 +55,16 @@ def _per_cpu_second(stream: Iterator[Any], size: int) -> float:
 
 
 def _training(folder: Path) -> None:
-    start = time.perf_counter()
+    start, accumulation = time.perf_counter(), JOB["accumulation"]
+    updates = _MICRO_BATCHES_PER_ROUND // accumulation
 
     def end_round(event: object) -> None:
         nonlocal start
         done = int(event.row["iteration"]) if isinstance(event, reprotrain.events.RowLogged) else 0
-        if done > 1 and done % _UPDATES == 0:
-            speed = _BATCH * _UPDATES / (time.perf_counter() - start)
-            workload.answer({"scale, pad, random_crop, random_mirror": speed})
+        if done > 1:
+            assert done % updates == 0
+            speed = _MICRO_BATCH * _MICRO_BATCHES_PER_ROUND / (time.perf_counter() - start)
+            workload.answer({f"micro-batch {_MICRO_BATCH}, accumulation {accumulation}": speed})
             if not sys.stdin.readline():
                 sys.exit()
             start = time.perf_counter()
@@ -73,12 +75,13 @@ def _training(folder: Path) -> None:
         data_dir=JOB["source"],
         train_steps=_STEPS,
         validation_steps=_STEPS[:1],
-        micro_batch_size=_BATCH,
-        epochs=100,
-        epochs_per_ckpt=100,
+        micro_batch_size=_MICRO_BATCH,
+        gradient_accumulation_count=accumulation,
+        iterations=1000 * updates,
+        epochs_per_ckpt=1000,
         abs_learning_rate=0.001,
         validation=False,
-        log_freq=_UPDATES,
+        log_freq=updates,
         logs_path=folder,
         callbacks=[end_round],
         progress=False,

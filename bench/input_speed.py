@@ -15,7 +15,9 @@ def compare(source: Path, rounds: int, release: Path | None) -> None:
     source = source.resolve()
     title = "The host's part of the input, in images per CPU-second"
     _race(title, rounds, release, source=source, recipes=_RECIPES)
-    _race("Training one dense layer, in images per second", rounds, release, source=source)
+    title = "One dense layer after scale, pad, random_crop and random_mirror, in images per second"
+    for accumulation in (1, 8):
+        _race(title, rounds, release, source=source, accumulation=accumulation)
 
 
 def _race(title: str, rounds: int, release: Path | None, **job: object) -> None:

@@ -22,7 +22,7 @@ from reprotrain.tasks.classification import Classification
 from reprotrain.tasks.registry import as_model_input, takes_logits, task_for
 from reprotrain.tasks.task import Task
 
-_PREFETCHED_MICRO_BATCHES = 8
+_PREFETCHED_MICRO_BATCHES, _KEYS_AT_ONCE = 8, 256
 
 
 @dataclass(frozen=True)
@@ -183,14 +183,18 @@ class Program:
         """
         size, pooled, own_part = self.samples, self.pooled_replicas, self._own_part
 
-        def with_keys(number: tf.Tensor, tensors: Tensors) -> Tensors:
-            number_in_job = own_part.position(number * size) // size
-            numbers_in_recipe = tf.cast(number_in_job * pooled, tf.int32) + tf.range(pooled)
-            seeds = tf.fill([pooled], derive_seed(seed))
-            return tensors | {RANDOM_KEYS: tf.stack([seeds, numbers_in_recipe], 1)}
+        def keys_from(start: tf.Tensor) -> tf.Tensor:
+            numbers = start + tf.range(_KEYS_AT_ONCE, dtype=tf.int64)
+            numbers_in_job = own_part.position(numbers * size) // size
+            in_recipe = tf.cast(numbers_in_job * pooled, tf.int32)[:, None] + tf.range(pooled)
+            return tf.stack([tf.fill(in_recipe.shape, derive_seed(seed)), in_recipe], 2)
 
-        first = done * self.micro_batches
+        first, unconverted = done * self.micro_batches, tf.autograph.experimental.do_not_convert
         batches = self.task.training_batches(store, seed, first * size, size, own_part)
-        keyed = batches.enumerate(first).map(tf.autograph.experimental.do_not_convert(with_keys))
+        keys = tf.data.Dataset.counter(first, _KEYS_AT_ONCE).map(unconverted(keys_from)).unbatch()
+        # A map that only passes tensors on costs tf.data nothing.
+        keyed = tf.data.Dataset.zip(batches, keys).map(
+            unconverted(lambda batch, key: batch | {RANDOM_KEYS: key})
+        )
         stream: Iterator[Tensors] = iter(keyed.prefetch(_PREFETCHED_MICRO_BATCHES))
         return stream

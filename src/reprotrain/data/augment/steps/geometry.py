@@ -43,10 +43,13 @@ def pad(
     image: tf.Tensor, pixels: Margins, mode: Border = "constant", value: Channels = (0,)
 ) -> tf.Tensor:
     """Adds `pixels` on every side."""
-    if mode == "constant" and len(value) == 1:  # The same, several times faster.
-        margins = [(more, more) for more in (0, *pixels, 0)][-image.shape.rank :]
-        return tf.pad(image, margins, constant_values=value[0])
     lengths = [side + 2 * more for side, more in zip(sides(image), pixels, strict=True)]
+    if mode == "constant" and len(value) == 1:  # The same, several times faster.
+        channels = image.shape[-1]
+        rows = tf.reshape(image, (-1, sides(image)[0], sides(image)[1] * channels))
+        margins = [(more, more) for more in (0, pixels[0], pixels[1] * channels)]
+        padded = tf.pad(rows, margins, constant_values=value[0])
+        return tf.reshape(padded, (-1, *lengths, channels)[-image.shape.rank :])
     return _window(image, [-more for more in pixels], lengths, mode, value)
 
 
