@@ -31,3 +31,29 @@ resnet18_few_images:
   abs_learning_rate: 0.001
   BN_decay: 0.8
   balanced_sampling: true
+
+# Linear probes. The seed changes nothing in them, so one run is the answer.
+dinov2_small_probe:
+  description: A logistic regression on DINOv2's features of your own images
+  init_path: facebook/dinov2-small
+  validation_crop_share: 1
+  linear_probe: true
+  balanced_sampling: true
+
+dinov2_small_cifar10_probe:
+  description: DINOv2's linear probe of ViT-S/14 on CIFAR-10
+  dataset: cifar-10
+  init_path: facebook/dinov2-small
+  validation_crop_share: 1
+  position_offset: 0.1
+  linear_probe: true
+
+resnet50_cifar10_probe:
+  description: Ericsson et al.'s linear probe of torchvision's ResNet-50 on CIFAR-10
+  dataset: cifar-10
+  init_path: timm/resnet50.tv_in1k
+  validation_crop_share: 1
+  resize_method: pillow_bicubic
+  linear_probe: true
+  linear_probe_c: 0.056
+  linear_probe_iterations: 100

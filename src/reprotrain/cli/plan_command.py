@@ -35,13 +35,13 @@ def show_plan(arguments: Namespace) -> None:
     began = time.perf_counter()  # After preparing, which happens once for all runs.
     plan = selection.plan(data, download=False)
 
-    from reprotrain.engine.registry import backend_for
+    from reprotrain.engine.registry import placement_for
     from reprotrain.trainers.builtin.estimating import estimate
 
     measured = store and estimate(plan, store, began)
     from reprotrain.report.outcome import departures_from_claim  # A run does not wait for it.
 
-    backend = backend_for(plan)
+    backend = placement_for(plan)
     summary, (replicas, devices, facts, remarks, advice) = backend.summary(), backend.describe()
     remarks += filter(None, [advice])
     if measured:
@@ -54,9 +54,11 @@ def show_plan(arguments: Namespace) -> None:
         print(json.dumps(plan.model_dump(mode="json") | more, indent=2))
         return
     console = Console(markup=False, emoji=False, highlight=False)
-    update = [_update(backend.program)] if plan.counts.iterations else []
+    has_updates = plan.counts.iterations and not plan.options.linear_probe
+    update = [_update(backend.program)] if has_updates else []
     console.print("\n\n".join([_headline(plan), _maths(plan), *update]), end="\n\n", soft_wrap=True)
-    for part in (_folding(plan, summary, replicas, devices), _shards(summary)):
+    tables = (_folding(plan, summary, replicas, devices), _shards(summary))
+    for part in () if plan.options.linear_probe else tables:
         console.print(part, end="\n")
         console.print()
     console.print(*remarks, sep="\n", soft_wrap=True)
@@ -78,11 +80,10 @@ def _store_to_time(request: DataRequest) -> Store:
 
 def _headline(plan: Plan) -> str:
     counts = plan.counts
-    return (
-        f"{plan.recipe or 'No recipe'}: {plan.model_label} on {plan.data.name}, "
-        f"{plan.parameters:,} parameters, {counts.iterations:,} updates "
-        f"({counts.epochs:.4g} epochs)"
-    )
+    length = f"{counts.iterations:,} updates ({counts.epochs:.4g} epochs)"
+    if plan.options.linear_probe:
+        length = f"fitted on {plan.global_batch_size:,} images"
+    return f"{plan.recipe or 'No recipe'}: {plan.label}, {plan.parameters:,} parameters, {length}"
 
 
 def _maths(plan: Plan) -> str:

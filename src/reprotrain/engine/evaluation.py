@@ -14,6 +14,8 @@ from reprotrain.base.hub import keep_to_commits
 from reprotrain.base.machine.cores import parallel_map
 from reprotrain.data.store.reader import Store
 from reprotrain.engine.group import WorkerGroup
+from reprotrain.engine.linear_probe.backbone import Backbone
+from reprotrain.engine.linear_probe.feature_cache import FeatureCache
 from reprotrain.engine.placement.devices import find_machine, open_devices
 from reprotrain.engine.program import Program
 from reprotrain.models.piece import Tensors, run_pieces
@@ -21,7 +23,7 @@ from reprotrain.optim.precision import choose_precision
 from reprotrain.recipes.metrics import REPORTED, ScoredSplit, role_of
 from reprotrain.recipes.plan import Plan
 from reprotrain.recipes.schema.metric_options import stored_values
-from reprotrain.runs.engine_files.checkpoints import Checkpoint, read_weights, validated_checkpoints
+from reprotrain.runs.engine_files.checkpoints import Checkpoint, read_any_weights, read_weights, validated_checkpoints
 from reprotrain.runs.engine_files.early_scores import EarlyScores, known_score
 from reprotrain.runs.events import Listener, emit
 from reprotrain.runs.folder import RunFolder
@@ -172,7 +174,12 @@ def validate(
     @cache
     def evaluator() -> Evaluator:
         require_same_user_code(folder)
-        return Evaluator(Program.build(plan.options, plan.data), plan, store, group)
+        if not plan.options.linear_probe:
+            return Evaluator(Program.build(plan.options, plan.data), plan, store, group)
+        backbone = Backbone(plan)
+        values = backbone.values(read_any_weights(folder.weights), record.seed)
+        features = FeatureCache(backbone, values, plan, store, record.observed())
+        return Evaluator(features.program(), plan, store, group)
 
     rows = []
     for checkpoint in checkpoints:

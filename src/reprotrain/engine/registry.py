@@ -3,6 +3,7 @@
 from reprotrain.engine.backend import Backend, LocalBackend
 from reprotrain.engine.group import WorkerGroup
 from reprotrain.engine.ipu.backend import IpuBackend
+from reprotrain.engine.linear_probe.backbone import Backbone
 from reprotrain.recipes.plan import Plan
 from reprotrain.runs.run_json import LayoutSummary
 
@@ -23,3 +24,10 @@ def backend_for(
     `earlier` is the layout of a run that is continued or replayed, which is kept where it fits.
     """
     return BACKENDS[plan.options.device](plan, group, earlier)
+
+
+def placement_for(
+    plan: Plan, group: WorkerGroup | None = None, earlier: LayoutSummary | None = None
+) -> Backend | Backbone:
+    """A plan's backend or, for a linear probe, which has no updates to run, its backbone."""
+    return Backbone(plan) if plan.options.linear_probe else backend_for(plan, group, earlier)

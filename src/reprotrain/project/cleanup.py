@@ -1,5 +1,6 @@
 """Removing experiments, and freeing what nothing in a project refers to any more."""
 
+import shutil
 import subprocess
 import sys
 from collections.abc import Collection, Iterable, Iterator
@@ -19,6 +20,7 @@ from reprotrain.project.paths import ProjectPaths
 from reprotrain.project.run_store import RunStore
 from reprotrain.project.scratch import begun_runs
 from reprotrain.project.stored_runs import keep_finished_runs
+from reprotrain.runs.feature_folders import unused_features
 from reprotrain.runs.folder import RunFolder
 from reprotrain.trainers.registry import load_plan
 
@@ -63,6 +65,7 @@ def clean(dry_run: bool = False) -> Cleanup:
         params, outputs, cleanup = read_params(), OwnOutputs(paths.root), Cleanup()
         keep_finished_runs(paths=paths)
         unused = list(filter(outputs.was_staged, _unused_outputs(params)))
+        features: list[Path] = []
         if unresolved := [name for name in params.experiments if not _is_resolved(params, name)]:
             cleanup.notes.append(
                 f"All runs are kept, because {unresolved[0]} has no current plan and may need one "
@@ -70,13 +73,17 @@ def clean(dry_run: bool = False) -> Cleanup:
             )
         else:
             unused += _unused_runs(params)
+            features += unused_features(paths.root, _identities(params))
         inputs = _inputs(params)
         own = {path: outputs.own(path) for path in unused if path.resolve() not in inputs}
         own = {path: files for path, files in own.items() if files}
         cleanup.paths = {path.relative_to(paths.root): _size(own[path]) for path in own}
+        cleanup.paths |= {folder: _size([folder]) for folder in features}
         if dry_run:
             return cleanup
-        before = _size([paths.outputs, paths.dvc_cache])
+        before = _size([paths.outputs, paths.dvc_cache, *features])
+        for folder in features:
+            shutil.rmtree(folder)
         for path in own:
             outputs.delete(path)
         for folder in (*paths.store.glob("[!.]*"), *paths.scratch.glob("*")):
@@ -115,6 +122,14 @@ def _unused_outputs(params: Params) -> Iterator[Path]:
         yield from (path for path in folder.glob("[!.]*") if path.stem not in params.datasets)
     # These are copies. What the exchange has of unfinished runs stays.
     yield from filter(Path.exists, (paths.exchange / "data", paths.exchange / "weights"))
+
+
+def _identities(params: Params) -> set[str]:
+    return {
+        load_plan(params.paths.seed_plan_file(name, seed)).identity(seed)
+        for name, experiment in params.experiments.items()
+        for seed in experiment.seeds
+    }
 
 
 def _unused_runs(params: Params) -> Iterator[Path]:

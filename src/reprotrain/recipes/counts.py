@@ -112,6 +112,9 @@ def derive_counts(options: Options, train_samples: int) -> Counts:
         return _NO_TRAINING
     if not train_samples:
         raise InputError(_NO_SAMPLES)
+    if options.linear_probe:  # One update, on all the samples.
+        one_fit = {"train_samples": train_samples, "epochs": 1.0, "iterations": 1}
+        return _NO_TRAINING.model_copy(update=one_fit)
     batch = options.global_batch_size
     per_epoch = max(train_samples // batch, 1)
     # A length in updates asks for a trial, where an update may go through the data several times.
@@ -154,6 +157,8 @@ def check_length(settings: Settings, data: DataSummary) -> None:
 
     Those defaults come with TensorFlow, which takes seconds to load. This needs none of them.
     """
+    if settings.get("linear_probe"):
+        settings = {}
     epochs, iterations = settings.get("epochs"), settings.get("iterations")
     if not iterations and "epochs" in settings and not epochs:
         return

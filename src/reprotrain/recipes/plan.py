@@ -40,7 +40,10 @@ STARTING_WEIGHTS = "starting weights"
 class Plan(RunPlan):
     """A resolved experiment: its options, data, derived counts and departures from its recipe."""
 
-    SEALED = ("recipe", "data", "counts", "global_batch_size", "deviations", "seed_overridden")
+    SEALED = (
+        *("recipe", "data", "counts", "global_batch_size", "deviations"),
+        *("seed_overridden", "seed_is_idle"),
+    )
 
     format_version: int = 2
     trainer: Literal["builtin"] = "builtin"
@@ -72,6 +75,8 @@ class Plan(RunPlan):
     metric_hash: str | None = None
     # The options that the model does not read, whether or not they are stated.
     unread: tuple[str, ...] = ()
+    # Whether it is a linear probe on given weights, in which the seed has nothing to decide.
+    seed_is_idle: bool = False
 
     @property
     def model_label(self) -> str:
@@ -81,7 +86,8 @@ class Plan(RunPlan):
 
     @property
     def label(self) -> str:
-        return f"{self.model_label} on {self.data.name}"
+        kind = "a linear probe of " if self.options.linear_probe else ""
+        return f"{kind}{self.model_label} on {self.data.name}"
 
     @property
     def metrics(self) -> dict[str, Metric]:
@@ -126,6 +132,14 @@ class Plan(RunPlan):
     @property
     def precision(self) -> str:
         return self.options.stated_precision
+
+    @property
+    def is_deterministic(self) -> bool:
+        return self.seed_is_idle
+
+    @property
+    def has_curves(self) -> bool:
+        return not self.options.linear_probe
 
     def settings(self) -> dict[str, Any]:
         return self.options.model_dump(mode="json")

@@ -119,6 +119,11 @@ class RunPlan(StoredDocument):
         return False
 
     @property
+    def has_curves(self) -> bool:
+        """Whether a run has a course to plot, and is not one single fit."""
+        return True
+
+    @property
     def patch(self) -> str | None:
         """The name of the patch that changes its author's code, if it has one."""
         return None

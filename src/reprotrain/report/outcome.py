@@ -204,7 +204,7 @@ class Outcome(Measurement):
     @property
     def run_marks(self) -> dict[str, str]:
         """The marks that concern the runs alone, such as "leakage", each with its meaning."""
-        marks = {}
+        marks = {mark: why for run in self.runs for mark, why in run.record.marks.items()}
         if self.leakage:
             marks["leakage"] = self.leakage.sentence(self.split, self.format)
         if skipped := [f"{n:,} of seed {seed}" for seed, n in self.skipped_updates.items()]:
@@ -246,6 +246,11 @@ class Outcome(Measurement):
         if self.claim and self.claim.plus_minus:
             sentences.append(str(self.claim.plus_minus))
         return sentences if self.is_checked else [*sentences, UNCHECKED]
+
+    @property
+    def has_curves(self) -> bool:
+        """Whether its runs have a course to plot."""
+        return self.trained and self.plan is not None and self.plan.has_curves
 
     @property
     def run_notes(self) -> list[str]:

@@ -62,7 +62,7 @@ def progress_label(outcome: Outcome) -> str:
 
 def experiment_figures(outcome: Outcome) -> dict[str, str]:
     """Those of an experiment's curves that its runs logged, by name."""
-    if not (outcome.runs and outcome.trained):
+    if not (outcome.runs and outcome.has_curves):
         return {}
     if not outcome.has_epochs:
         names = (name for name in outcome.metrics if not validation_curves(outcome, name).empty)

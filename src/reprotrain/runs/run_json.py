@@ -194,7 +194,7 @@ class Replay:
 class RunRecord(StoredDocument):
     """The content of run.json: a run's seed, layout, provenance and checksums."""
 
-    SEALED = ("identity", "seed", "skipped_updates", "checksums", "user_code")
+    SEALED = ("identity", "seed", "skipped_updates", "checksums", "user_code", "marks")
 
     format_version: int = 3
     identity: str
@@ -210,6 +210,8 @@ class RunRecord(StoredDocument):
     traffic: Traffic = Traffic()
     # The updates that were left out because they were not finite, loss scaling apart.
     skipped_updates: int = 0
+    # What its trainer saw that weakens the result: a sentence for each mark, such as "not converged".
+    marks: dict[str, str] = Field(default_factory=dict)
     # The files that its trainer writes in the folder, beside those that `RunFolder` names.
     files: tuple[Annotated[str, Field(pattern=r"^\w[\w.-]*$")], ...] = ()
     # SHA-256 by file name, once the run has finished. Format version 1 has none.

@@ -18,7 +18,7 @@ _STAGES = "reprotrain.project.stages"
 _PROJECT = "reprotrain.project"
 # The end of the name of each module that defines a trainer.
 _TRAINER_SUFFIX = "_trainer"
-_NUMERICAL_LIBRARIES = {"tensorflow", "keras", "numpy"}
+_NUMERICAL_LIBRARIES = {"tensorflow", "keras", "numpy", "scikit-learn"}
 
 
 @cache

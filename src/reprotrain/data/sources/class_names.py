@@ -27,7 +27,8 @@ _MARK = re.compile(
 _DOUBTFUL = {"NA", "NULL", "null", "None", "?"}
 _FRACTION = re.compile(r"[-+]?(\d*[.,]\d+(e[-+]?\d+)?|\d+e-\d+|inf)", re.IGNORECASE)
 _WHOLE = re.compile(r"[-+]?\d{1,18}")
-NO_REGRESSION = "reprotrain trains classifiers, and regression is unsupported"
+AS_A_COMMAND = "For regression or a table of features, run your own script as a command recipe"
+NO_REGRESSION = f"regression is unsupported by the engine. {AS_A_COMMAND}"
 # Cyrillic and Greek letters that are drawn like Latin ones.
 _LATIN_TWINS = str.maketrans("\u0430\u0441\u0435\u0456\u043e\u0440\u0445\u0443\u03bf", "aceiopxyo")
 

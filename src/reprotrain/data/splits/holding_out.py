@@ -94,8 +94,7 @@ def with_related_together(
     `copies` and `groups` number each image's set of copies and its group. `order` is one of the
     images that does not depend on how their source lists them. Every class keeps a training image.
     """
-    count = len(labels)
-    sets = connected(2 * count, copies, count + groups)[copies]
+    sets = related_sets(copies, groups)
     if not _divides(drawn, sets):
         return drawn
     if (whole := _whole_sets(sets, order, labels, Counter(labels[drawn].tolist()), seed)).any():
@@ -106,6 +105,27 @@ def with_related_together(
             "groups, a validation split, or another group_column"
         )
     return drawn  # Each class is one picture, and the leakage is counted.
+
+
+def related_sets(copies: Numbers, groups: Numbers) -> Numbers:
+    """A number for each image, which it shares with all that copies and groups link it to."""
+    return connected(2 * len(copies), copies, len(copies) + groups)[copies]
+
+
+def folds(sets: Numbers, labels: Labels, count: int) -> list[Mask]:
+    """Up to `count` parts to hold out in turn, each with whole `sets` and its share of each class.
+
+    They are the same for every seed. No part takes all the images of a class, so some may be in none.
+    """
+    _, firsts, numbers = np.unique(sets, return_index=True, return_inverse=True)
+    chance = random_words(0, "folds", 0, len(firsts))[:, 0]
+    places = np.argsort(np.lexsort((chance, labels[firsts])))[numbers] % count
+    parts = []
+    for place in range(count):
+        part = places == place
+        is_last = ~np.isin(labels, labels[~part])
+        parts.append(part & ~np.isin(sets, sets[is_last]))
+    return [part for part in parts if part.any()]
 
 
 def _divides(held_out: Mask, sets: Numbers) -> bool:

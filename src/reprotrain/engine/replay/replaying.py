@@ -6,6 +6,7 @@ input across the run, and the final weights' loss and score, as far as the run h
 
 import io
 import math
+from collections.abc import Mapping
 from itertools import pairwise
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from reprotrain.data.store.reader import Store
 from reprotrain.engine.backend import Backend
 from reprotrain.engine.evaluation import Evaluator
 from reprotrain.engine.group import WorkerGroup
-from reprotrain.engine.replay.first_updates import FLOAT32_ON_CPU, FirstUpdates, MismatchError
+from reprotrain.engine.replay.first_updates import FLOAT32_ON_CPU, FirstUpdates, MismatchError, Tolerance
 from reprotrain.engine.replay.probes import Prober, Probes, sample_flops
 from reprotrain.optim.lr_schedules import learning_rates
 from reprotrain.recipes.counts import derive_counts, epoch_samples
@@ -29,7 +30,7 @@ from reprotrain.runs.run_json import Replay
 from reprotrain.runs.scores import VALIDATION_CSV
 
 # Resizing rounds pixels, and processors may do that differently.
-_INPUT_TOLERANCE = 1e-3
+INPUT_TOLERANCE = 1e-3
 # What scoring the final weights may cost: about two minutes on two cores.
 _SCORING_FLOPS = 1e13
 # Among few validation samples a near tie is too rare to excuse a larger difference.
@@ -116,7 +117,7 @@ class _Checks:
         if (file := self._run.checkpoint(Checkpoint.at(0).name)).is_file():
             stored.append(sketch(self._weights(file)))
         for value in stored:
-            _compare(what, value, first_updates.initial_weights(), self._tolerance.relative)
+            compare_sketches(what, value, first_updates.initial_weights(), self._tolerance.relative)
         self._note(what, bool(stored))
         if obstacle := first_updates.obstacle():
             self._found.skipped.append(f"the first updates: {obstacle}")
@@ -129,14 +130,14 @@ class _Checks:
         """Check the update rule and the model's input, at the updates where they were stored."""
         for update, stored in self._probes.update_rule.items():
             what = f"the rule's steps at update {update:,}"
-            _compare(what, stored, self._prober.update_rule(update), FLOAT32_ON_CPU.relative)
+            compare_sketches(what, stored, self._prober.update_rule(update), FLOAT32_ON_CPU.relative)
         self._note("the update rule across the run", bool(self._probes.update_rule))
         for update, tensors in self._probes.inputs.items():
             # New code may add or drop a tensor. If that matters, the first updates show it.
             for name, replayed in self._prober.inputs(update).items():
                 if name in tensors:
                     what = f"the inputs ({name}) of update {update:,}"
-                    _compare(what, tensors[name], replayed, _INPUT_TOLERANCE)
+                    compare_sketches(what, tensors[name], replayed, INPUT_TOLERANCE)
         self._note("the input across the run", bool(self._probes.inputs))
 
     def final_weights(self, scores: Path, group: WorkerGroup | None) -> None:
@@ -167,22 +168,7 @@ class _Checks:
             )
             return
         columns = Evaluator(self._program, plan, self._store, group).evaluate(weights).columns
-        # A metric's function may have been edited since, and decides nothing about the weights.
-        functions = {stem_of(name) for name, m in plan.options.metrics.items() if m.function}
-        replayed = {name: v for name, v in columns.items() if stem_of(name) not in functions}
-        try:
-            table = pd.read_csv(file, index_col="name")
-            row = table.loc[Checkpoint.at(plan.counts.iterations).name].to_dict()
-            stored = {name: float(row[name]) for name in replayed if name in row}
-        except (KeyError, ValueError, TypeError) as error:
-            raise MismatchError(f"{file} has no score of the final weights: {error}") from None
-        for_ties = min(100 * self._tolerance.samples / samples, _MOST_POINTS_FOR_TIES)
-        for name, score in stored.items():
-            if not (math.isfinite(score) or math.isfinite(replayed[name])):
-                continue
-            if not abs(score - replayed[name]) <= self._tolerance.points + for_ties:
-                raise MismatchError.of(f"the final weights' {name}", score, replayed[name])
-        self._note(what, bool(stored))
+        self._note(what, compare_score(plan, columns, file, self._tolerance))
 
     def _weights(self, file: Path) -> Arrays:
         shapes = {weight.name: weight.shape for weight in self._program.model.weights}
@@ -198,6 +184,31 @@ class _Checks:
             self._found.skipped.append(f"{what}: nothing is stored to compare with")
 
 
+def compare_score(
+    plan: Plan, columns: Mapping[str, float], file: Path, tolerance: Tolerance
+) -> bool:
+    """Raise a `MismatchError` unless the final weights have these metrics in the CSV `file`.
+
+    It returns whether the file has any of them.
+    """
+    # A metric's function may have been edited since, and decides nothing about the weights.
+    functions = {stem_of(name) for name, m in plan.options.metrics.items() if m.function}
+    replayed = {name: v for name, v in columns.items() if stem_of(name) not in functions}
+    try:
+        table = pd.read_csv(file, index_col="name")
+        row = table.loc[Checkpoint.at(plan.counts.iterations).name].to_dict()
+        stored = {name: float(row[name]) for name in replayed if name in row}
+    except (KeyError, ValueError, TypeError) as error:
+        raise MismatchError(f"{file} has no score of the final weights: {error}") from None
+    for_ties = min(100 * tolerance.samples / plan.data.validation_samples, _MOST_POINTS_FOR_TIES)
+    for name, score in stored.items():
+        if not (math.isfinite(score) or math.isfinite(replayed[name])):
+            continue
+        if not abs(score - replayed[name]) <= tolerance.points + for_ties:
+            raise MismatchError.of(f"the final weights' {name}", score, replayed[name])
+    return bool(stored)
+
+
 def _read_rows(file: Path) -> pd.DataFrame:
     """The learning rate and the loss in training.csv, by update."""
     try:
@@ -210,6 +221,7 @@ def _read_rows(file: Path) -> pd.DataFrame:
         raise MismatchError(f"{file} cannot be read: {error}") from None
 
 
-def _compare(what: str, stored: Sketch, replayed: Sketch, tolerance: float) -> None:
+def compare_sketches(what: str, stored: Sketch, replayed: Sketch, tolerance: float) -> None:
+    """Raise a `MismatchError` that names `what`, unless two sketches are within `tolerance`."""
     if not relative_distance(stored, replayed) <= tolerance:
         raise MismatchError.of(what, stored, replayed)

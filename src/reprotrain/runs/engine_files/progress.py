@@ -34,11 +34,13 @@ class Progress:
         """
         plan, options, layout = self._plan, self._plan.options, record.engine_layout
         self._seed = record.seed
-        self.say(f" Batch Size: {plan.global_batch_size}")
+        if not options.linear_probe:
+            self.say(f" Batch Size: {plan.global_batch_size}")
         if image_size:
             self.say(f" Image Size: {image_size[0]}x{image_size[1]}")
         self.say(f" Total Parameters:{plan.parameters}")
-        self.say(f" Seed {record.seed}, {self._total} updates, precision {layout.precision}")
+        length = "a linear probe" if options.linear_probe else f"{self._total} updates"
+        self.say(f" Seed {record.seed}, {length}, precision {layout.precision}")
         if layout.workers > 1:
             self.say(f" Workers: {layout.workers}, combined by {options.combining}")
         self.say(f" Executor: {layout.executor_text}")

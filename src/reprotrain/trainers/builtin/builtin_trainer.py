@@ -60,11 +60,13 @@ class BuiltinTrainer(Trainer[Plan]):
         summary = (store := Store(data)).manifest.summary
         check_data(self.options.overlay(recipe.settings if recipe else {}, overrides), summary)
         from reprotrain.engine.planning import make_plan
-        from reprotrain.engine.registry import backend_for
+        from reprotrain.engine.registry import placement_for
         from reprotrain.trainers.builtin.seen_start import with_seen_examples
 
         plan = make_plan(recipe, overrides, summary, store=store).portable()
-        backend_for(plan).check()
+        placement_for(plan).check()
+        if start:  # Its weights are those of one seed, however little noise this run adds.
+            plan = plan.model_copy(update={"seed_is_idle": False})
         return with_seen_examples(plan)
 
     def seed_plans(self, plan: Plan, starts: Mapping[int, Path]) -> dict[int, Plan]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
 from rich.filesize import decimal
 
 from reprotrain.base.arrays import Arrays
@@ -17,6 +18,10 @@ from reprotrain.data.known import KNOWN
 from reprotrain.data.sampling.order import WHOLE_STREAM
 from reprotrain.data.store.reader import Store
 from reprotrain.engine.evaluation import Evaluator
+from reprotrain.engine.linear_probe.backbone import Backbone
+from reprotrain.engine.linear_probe.feature_cache import IMAGES_PER_CHUNK, FeatureCache
+from reprotrain.engine.linear_probe.head_fitting import wanted_splits
+from reprotrain.engine.starting_weights import starting_weights
 from reprotrain.engine.planning import options_for
 from reprotrain.engine.program import Program
 from reprotrain.engine.registry import BACKENDS, backend_for
@@ -64,6 +69,29 @@ class RunEstimate(Document):
         )
 
 
+class LinearProbeEstimate(Document):
+    """The time that a linear probe's features are expected to take on this machine."""
+
+    images: int
+    # Those whose features are not in the cache.
+    missing_images: int
+    starting_seconds: float
+    feature_seconds: float
+
+    @property
+    def seconds(self) -> float:
+        """The time until the fit can begin."""
+        return self.starting_seconds + self.feature_seconds
+
+    def __str__(self) -> str:
+        return (
+            f"Estimate: {rough_duration(self.starting_seconds)} to start, and "
+            f"{rough_duration(self.feature_seconds)}, once for all seeds and variants, for the "
+            f"features of the {self.missing_images:,} of {self.images:,} images that the cache "
+            "lacks. The fit comes on top, since only the features show how long it takes."
+        )
+
+
 @dataclass(frozen=True)
 class _StandInWorker:
     """A stand-in for worker 0 of `size` workers, with which a part of the data is validated."""
@@ -104,15 +132,18 @@ def run_flops(recipe: Recipe) -> float | None:
         return None
     options, data = options_for(recipe.settings, known.summary), known.summary
     updates = derive_counts(options, epoch_samples(options, data)).iterations
-    passes = _PASSES * updates * options.global_batch_size + data.validation_samples
+    trained = data.train_samples if options.linear_probe else _PASSES * updates * options.global_batch_size
+    passes = trained + data.validation_samples
     return float(f"{_flops_per_sample(options, data) * passes:.2g}")
 
 
-def estimate(plan: Plan, store: Store, began: float) -> RunEstimate:
-    """Estimate a run of `plan` by timing some updates.
+def estimate(plan: Plan, store: Store, began: float) -> RunEstimate | LinearProbeEstimate:
+    """Estimate a run of `plan` by timing some updates, or some images' features.
 
     The time since `began`, a value of `time.perf_counter`, counts as starting.
     """
+    if plan.options.linear_probe:
+        return _timed_features(plan, store, began)
     trial = _trial_plan(plan)
     with leading(trial, store, plan.options.workers) as group:
         return _timed(plan, trial, store, group, began)
@@ -152,6 +183,39 @@ def _timed(
         validation_seconds=round(validation, 1),
         peak_bytes=_peak_bytes() * (group.size if group else 1),
     )
+
+
+def _timed_features(plan: Plan, store: Store, began: float) -> LinearProbeEstimate:
+    backbone, options, data = Backbone(plan), plan.options, plan.data
+    images = missing = data.train_samples + data.validation_samples
+    is_stand_in = not store.manifest.summary.holds(data)
+    given = {} if is_stand_in else starting_weights(options, backbone.program.model, data.class_count)
+    values = backbone.values(given, options.seed)
+    if not is_stand_in:
+        splits = wanted_splits(plan, store)
+        images = sum(len(store.split(split)) for split in splits)
+        missing = FeatureCache(backbone, values, plan, store, {}).missing(splits)
+    starting = time.perf_counter() - began
+    each = missing and _seconds_per_image(backbone, values, store, min(missing, IMAGES_PER_CHUNK))
+    return LinearProbeEstimate(
+        images=images,
+        missing_images=missing,
+        starting_seconds=round(starting, 1),
+        feature_seconds=round(each * missing, 1),
+    )
+
+
+def _seconds_per_image(backbone: Backbone, values: Arrays, store: Store, most: int) -> float:
+    indices, streams = np.arange(most) % len(store.split("train")), backbone.summary().streams
+    done, times = [0], [time.perf_counter()]
+    batches = backbone.task.evaluation_batches(store, "train", indices)
+    for features in backbone.features(values, batches):
+        done.append(done[-1] + len(features))
+        times.append(time.perf_counter())
+        if len(done) > 2 * streams and times[-1] - times[streams] > _TIMED_SECONDS:
+            break
+    first = streams if len(done) > 2 * streams else 0  # Each stream's first batch compiles.
+    return (times[-1] - times[first]) / (done[-1] - done[first])
 
 
 def _peak_bytes() -> int:

@@ -31,9 +31,9 @@ def measure_demand(plan: Plan, cores: int) -> tuple[Resources, ResourceRequest]:
     It lays the plan out, which opens the GPUs' driver. A process that does so cannot fork runs.
     """
     from reprotrain.engine.placement.devices import find_machine
-    from reprotrain.engine.registry import backend_for
+    from reprotrain.engine.registry import placement_for
 
-    described, workers = backend_for(plan).describe(), plan.options.workers
+    described, workers = placement_for(plan).describe(), plan.options.workers
     machine, needed = find_machine(plan.options.device), described.facts["memory_bytes"]
     if machine.kind != "GPU":
         demand = ResourceRequest(workers * (needed + PROCESS_BYTES), workers)

@@ -17,7 +17,7 @@ from reprotrain.engine.loop import TrainingLoop
 from reprotrain.engine.placement.gpus import gpu_setup
 from reprotrain.engine.placement.layout import planned_shards
 from reprotrain.engine.program import Program
-from reprotrain.engine.registry import backend_for
+from reprotrain.engine.registry import backend_for, placement_for
 from reprotrain.engine.replay.probes import Prober, ProbeRecorder
 from reprotrain.engine.replay.replaying import replay
 from reprotrain.engine.starting_weights import (
@@ -38,7 +38,10 @@ from reprotrain.runs.events import Event, Listener, Notice, Validated, emit
 from reprotrain.runs.folder import RunFolder
 from reprotrain.runs.freshness import CodeRecorder, plan_code_change, user_code_change
 from reprotrain.runs.listeners import TensorBoardFile, progress_display
-from reprotrain.runs.run_json import LayoutSummary, Provenance, Replay, RunRecord
+from reprotrain.runs.run_json import LayoutSummary, Provenance, Replay, RunRecord, Traffic
+from reprotrain.runs.engine_files.linear_probe_fit import LinearProbeFit
+from reprotrain.engine.backend import Backend
+from reprotrain.engine.linear_probe.backbone import Backbone
 from reprotrain.runs.tensor_files import arrays_hash, write_arrays
 from reprotrain.user_code.fingerprint import code_fingerprint
 from reprotrain.user_code.observer import observing
@@ -77,7 +80,7 @@ def train(
 
     # Looked up before the folder is claimed, since TensorFlow's first operation fixes its threads.
     expected = None if restart else _expected_layout(plan, folder, seed, code)
-    backend = backend_for(plan, group, expected)
+    backend = placement_for(plan, group, expected)
     backend.check()
     initial = initial_weights(plan, backend.program)
     check_classes(plan.options, store.manifest.classes, trains=plan.counts.iterations > 0)
@@ -88,28 +91,44 @@ def train(
         if restart:
             folder.clear()
         say(f" Saving to {folder.path}")
-        replayed = partial(replay, plan, store, backend=backend, initial=initial, group=group)
+        replayed = partial(_replay, plan, store, backend=backend, initial=initial, group=group)
         earlier = _earlier_run(plan, folder, seed, provenance, recorder, replayed, say)
         if earlier and earlier.finished:
             say("Training had already finished there")
             return
-        kept = _layout_to_keep(plan, folder) if earlier else None
-        if kept != expected:
-            backend = backend_for(plan, group, kept)
-        with backend.started(seed, kept.shard_pieces if kept else None) as executor:
-            layout, identity = backend.summary(), plan.identity(seed)
+
+        def begin(program: Program, layout: LayoutSummary) -> tuple[RunRecord, Progress]:
+            identity = plan.identity(seed)
             record = RunRecord(identity=identity, seed=seed, layout=layout, provenance=provenance)
             if earlier:
                 record = earlier.touched_by(provenance, "resumed").changed(
                     identity=identity, layout=layout
                 )
+            if plan.options.linear_probe:
+                record = record.changed(files=(LinearProbeFit.FILE,))
             folder.begin(plan, record := recorder.begun(record))
-            if fitted := backend.program.task.fitted(store):
+            if fitted := program.task.fitted(store):
                 write_arrays(folder.fitted_file, fitted, {})
             progress = Progress(plan, folder.log, audience)
-            progress.introduce(record, backend.program.image_size)
+            progress.introduce(record, program.image_size)
             if gpus:
                 progress.say(f" GPUs: {gpus}")
+            return record, progress
+
+        early = partial(_early_scores, plan, folder, validation_code)
+        if isinstance(backend, Backbone):
+            from reprotrain.engine.linear_probe.head_fitting import HeadFitting
+
+            record, progress = begin(backend.program, planned)
+            fitting = HeadFitting(plan, store, folder, progress)
+            marks = fitting.run(backend, initial, early())
+            folder.finish(recorder.ended(record).changed(marks=marks), fitting.seconds, Traffic())
+            return
+        kept = _layout_to_keep(plan, folder) if earlier else None
+        if kept != expected:
+            backend = backend_for(plan, group, kept)
+        with backend.started(seed, kept.shard_pieces if kept else None) as executor:
+            record, progress = begin(backend.program, backend.summary())
             if advice := backend.describe().advice:
                 progress.warn(advice)
             program = backend.program
@@ -117,8 +136,7 @@ def train(
                 progress.say(f" A new head for {plan.data.class_count} classes")
             load_starting_weights(executor, program, store, seed, initial)
             evaluator = partial(Evaluator, program, plan, store, group)
-            early = _early_scores(plan, folder, validation_code)
-            checkpointer = Checkpointer(evaluator, plan, store, folder, progress.say, early)
+            checkpointer = Checkpointer(evaluator, plan, store, folder, progress.say, early())
             prober = Prober(program, plan, store, seed)
             probes = ProbeRecorder(prober, plan, folder, executor, resuming=earlier is not None)
             loop = TrainingLoop(
@@ -174,12 +192,28 @@ def replay_stored(run: RunFolder, plan: Plan, store: Store, scores: Path) -> Rep
         used_first_checkpoint = first_checkpoint.is_file()
         initial = read_any_weights(first_checkpoint) if used_first_checkpoint else None
     with leading(plan, store, plan.options.workers) as group:
-        backend = backend_for(plan, group, run.record().engine_layout)
-        found = replay(plan, store, run, backend, initial, group, scores)
+        backend = placement_for(plan, group, run.record().engine_layout)
+        found = _replay(plan, store, run, backend, initial, group, scores)
     if used_first_checkpoint and "the initial weights" in found.agreed:
         found.agreed.remove("the initial weights")
         found.skipped.append("the initial weights: their source is not at hand, so ckpt-0 was used")
     return found
+
+
+def _replay(
+    plan: Plan,
+    store: Store,
+    run: RunFolder,
+    backend: Backend | Backbone,
+    initial: Arrays | None,
+    group: CollectiveGroup | None,
+    scores: Path | None = None,
+) -> Replay:
+    if not isinstance(backend, Backbone):
+        return replay(plan, store, run, backend, initial, group, scores)
+    from reprotrain.engine.linear_probe.linear_replay import replay_linear_probe
+
+    return replay_linear_probe(plan, store, run, backend, initial, scores or run.path)
 
 
 def _early_scores(plan: Plan, folder: RunFolder, code: str | None) -> EarlyScores | None:

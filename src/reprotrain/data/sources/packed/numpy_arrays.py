@@ -13,6 +13,7 @@ from reprotrain.data.request import DataRequest
 from reprotrain.data.samples import LabelledImages, PixelDataset, SplitNames, numbered_classes
 from reprotrain.data.sources.class_names import (
     MAX_CLASSES,
+    AS_A_COMMAND,
     NO_REGRESSION,
     in_class_order,
     withheld_labels,
@@ -90,7 +91,7 @@ def _checked_images(images: NDArray[Any]) -> NDArray[np.uint8]:
     if not images.size:
         raise InputError(f"there are no images: their shape is {images.shape}")
     if images.dtype != np.uint8:
-        remedy = _conversion_to_bytes(images)
+        remedy = _conversion_to_bytes(images) + (f". {AS_A_COMMAND}" if images.ndim == 2 else "")
         raise InputError(f"the images are {images.dtype}, and must be uint8; {remedy}")
     if images.ndim == 3:
         return images[..., np.newaxis]

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from reprotrain.base.errors import InputError, concerning
 from reprotrain.data.request import DataRequest
 from reprotrain.data.samples import LabelledImages, PixelDataset
+from reprotrain.data.sources.class_names import AS_A_COMMAND
 from reprotrain.data.sources.columns import group_of
 from reprotrain.data.sources.labelled_files import LabelledSplits
 from reprotrain.data.sources.split_choice import spare_split
@@ -126,7 +127,8 @@ def _shaped(images: NDArray[Any], stated: tuple[int, ...]) -> NDArray[Any]:
         side = math.isqrt(size // 3)
         raise InputError(
             f"the rows of pixels have {size:,} values, which are no grey square. Set pixel_shape, "
-            f"as in [{side}, {side}, 3], or [3, {side}, {side}] if the channels come first"
+            f"as in [{side}, {side}, 3], or [3, {side}, {side}] if the channels come first. "
+            + AS_A_COMMAND
         )
     if images.ndim == 3:
         return images[..., np.newaxis]

@@ -13,6 +13,7 @@ from reprotrain.base.formatting import printable
 from reprotrain.data.contact_sheet import as_stored, thumbnail_url
 from reprotrain.data.store.reader import Store
 from reprotrain.recipes.plan import Plan
+from reprotrain.runs.engine_files.linear_probe_fit import LinearProbeFit
 from reprotrain.report import plots
 from reprotrain.report.outcome import Outcome
 from reprotrain.report.render import render
@@ -31,14 +32,15 @@ class Mistake(NamedTuple):
 
 def report_sections(outcome: Outcome) -> str:
     """The sections of a finished experiment that only this trainer has, as HTML."""
-    layout = outcome.layouts[0]
+    layout, run = outcome.layouts[0], outcome.runs[0].folder
     is_pipelined = layout.executor == "pipeline" and len(layout.shards) > 1
-    steps = outcome.runs[0].folder.timeline() if is_pipelined else []
+    steps = run.timeline() if is_pipelined else []
     return render(
         "sections.html",
         __package__,
         o=outcome,
         layout=layout,
+        fit=LinearProbeFit.of(run) if (run.path / LinearProbeFit.FILE).is_file() else None,
         mistakes=_pictured_mistakes(outcome),
         timeline=_timeline_plot(steps) if steps else None,
         shares=time_shares(steps) if steps else None,
