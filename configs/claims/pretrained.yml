@@ -19,9 +19,9 @@ dinov2_small_cifar10_probe:
   source: Oquab et al. (2023), arXiv 2304.07193, table 8
   caveat: >-
     the protocol is that of dinov2/eval/log_regression.py in facebookresearch/dinov2, which the
-    paper does not say made the table. That script fits with cuML to a tolerance of 1e-12, from zero
-    for each C. Here scikit-learn stops at 1e-6, starts each C from the one before, holds out another
-    tenth of the training set, and settles ties by the loss. The figure was read in a transcription
+    paper does not say made the table. That script fits with cuML, to a tolerance of 1e-12. Here
+    scikit-learn stops at 1e-6, and chooses C on another tenth of the training set, by Newton's
+    method and with the loss to settle ties. The figure was read in a transcription
 
 resnet50_cifar10_probe:
   value: 91.47

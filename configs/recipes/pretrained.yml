@@ -47,6 +47,7 @@ dinov2_small_cifar10_probe:
   validation_crop_share: 1
   position_offset: 0.1
   linear_probe: true
+  linear_probe_iterations: 1000
 
 resnet50_cifar10_probe:
   description: Ericsson et al.'s linear probe of torchvision's ResNet-50 on CIFAR-10

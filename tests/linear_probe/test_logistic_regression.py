@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import softmax
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score, log_loss
 
@@ -20,9 +21,10 @@ def blobs(sizes):
     return centres[labels] + random.normal(size=(len(labels), 4)), labels
 
 
-def test_the_fit_is_where_the_penalised_loss_has_no_gradient():
+@pytest.mark.parametrize("iterations", [None, 1000])
+def test_the_fit_is_where_the_penalised_loss_has_no_gradient(iterations):
     (features, labels), c = blobs([30, 20, 10]), 0.3
-    head = Regression(3, 1000, balanced=False).fit(features, labels, c)
+    head = Regression(3, iterations, balanced=False).fit(features, labels, c)
     errors = softmax(features @ head.kernel + head.bias, axis=1) - np.eye(3)[labels]
     assert head.converged
     np.testing.assert_allclose(c * features.T @ errors + head.kernel, 0, atol=1e-3)
@@ -32,7 +34,7 @@ def test_the_fit_is_where_the_penalised_loss_has_no_gradient():
 @pytest.mark.parametrize("sizes", [[20, 10], [20, 0, 10], [20, 0, 10, 5]])
 def test_the_head_gives_scikit_learns_probabilities_and_none_to_an_unseen_class(sizes):
     features, labels = blobs(sizes)
-    head = Regression(len(sizes) + 1, 1000, balanced=False).fit(features, labels, 2)
+    head = Regression(len(sizes) + 1, None, balanced=False).fit(features, labels, 2)
     plain = LogisticRegression(C=2, tol=1e-9, max_iter=10_000).fit(features, labels)
     expected = np.zeros((len(labels), len(sizes) + 1))
     expected[:, plain.classes_] = plain.predict_proba(features)
@@ -40,15 +42,18 @@ def test_the_head_gives_scikit_learns_probabilities_and_none_to_an_unseen_class(
     np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
-def test_a_fit_that_is_cut_short_says_so():
-    head = Regression(3, 2, balanced=False).fit(*blobs([30, 20, 10]), 1)
-    assert (head.iterations, head.converged) == (2, False)
+def test_a_fit_that_is_cut_short_stops_where_scikit_learn_does_and_says_so():
+    head = Regression(3, 5, balanced=False).fit(*(data := blobs([30, 20, 10])), 1)
+    with pytest.warns(ConvergenceWarning):
+        plain = LogisticRegression(max_iter=5).fit(*data)
+    assert (head.iterations, head.converged) == (5, False)
+    np.testing.assert_allclose(head.kernel, plain.coef_.T)
 
 
 def test_the_quick_sweep_scores_each_c_as_a_fit_from_zero_does():
     features, labels = blobs([60, 30, 12])
     parts = folds(np.arange(len(labels)), labels, 2)
-    trials = Regression(3, 1000, balanced=True).sweep(features, labels, parts, lambda: None)
+    trials = Regression(3, None, balanced=True).sweep(features, labels, parts, lambda: None)
     assert [trial.c for trial in trials] == list(CANDIDATES)
     for trial in trials[16:30:6]:
         plain = LogisticRegression(C=trial.c, tol=1e-9, max_iter=10_000, class_weight="balanced")
@@ -57,7 +62,9 @@ def test_the_quick_sweep_scores_each_c_as_a_fit_from_zero_does():
             found[part] = plain.fit(features[~part], labels[~part]).predict_proba(features[part])
         loss = log_loss(labels, found, sample_weight=1 / np.bincount(labels)[labels])
         assert trial.loss == pytest.approx(loss, abs=1e-3)
-        assert trial.accuracy == pytest.approx(100 * balanced_accuracy_score(labels, found.argmax(1)))
+        assert trial.accuracy == pytest.approx(
+            100 * balanced_accuracy_score(labels, found.argmax(1))
+        )
 
 
 def test_accuracy_chooses_and_the_loss_settles_ties():

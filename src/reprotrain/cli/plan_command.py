@@ -107,6 +107,9 @@ def _update(program: "Program") -> str:
     lines = ["Update t of T, from 0, where g is the mean gradient and lr0 the peak rate:"]
     if limit := options.gradient_clip_norm:
         lines.append(f"  g *= min(1, {limit:g} / the norm of all gradients)")
+    if options.layer_decay < 1:
+        least = min(program.layer_factors.values())
+        lines.append(f"  lr *= {options.layer_decay:g} a layer below the head, down to {least:.3g}")
     for group in (group for group in program.groups if group.weights):
         if not options.weight_groups:
             lines += (f"  {formula}" for formula in group.formulas())

@@ -23,7 +23,12 @@ from reprotrain.optim.precision import choose_precision
 from reprotrain.recipes.metrics import REPORTED, ScoredSplit, role_of
 from reprotrain.recipes.plan import Plan
 from reprotrain.recipes.schema.metric_options import stored_values
-from reprotrain.runs.engine_files.checkpoints import Checkpoint, read_any_weights, read_weights, validated_checkpoints
+from reprotrain.runs.engine_files.checkpoints import (
+    Checkpoint,
+    read_any_weights,
+    read_weights,
+    validated_checkpoints,
+)
 from reprotrain.runs.engine_files.early_scores import EarlyScores, known_score
 from reprotrain.runs.events import Listener, emit
 from reprotrain.runs.folder import RunFolder

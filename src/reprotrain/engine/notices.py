@@ -26,7 +26,9 @@ def notices(
 ) -> tuple[str, ...]:
     """The notices of a run with these stated `settings` and these moving `statistics`."""
     found = _of_rescaling(options)
-    if not counts.iterations:
+    if options.linear_probe and not (options.init_path or is_own_model(options.model)):
+        return (*found, "there is no init_path, so the linear probe gets random weights' features")
+    if not counts.iterations or options.linear_probe:
         return tuple(found)
     return (*found, *_of_training(settings, options, counts), *_of_lag(options, counts, statistics))
 

@@ -111,8 +111,8 @@ def _check_pixels(
             f"{options.model} {expected}, and the preset would standardise them. State "
             f"train_steps, such as [{{scale: {arguments}}}]"
         )
-    # Training can adapt weights to another scale, but validation alone cannot.
-    trains = options.iterations or options.epochs
+    # Training can adapt weights to another scale, but validation or a linear probe cannot.
+    trains = (options.iterations or options.epochs) and not options.linear_probe
     if options.init_path and not (trains or is_pretrained(options.init_path)):
         earlier = read_details(located(options.init_path)).get("rescaling", PRESET)
         if PRESET not in earlier:

@@ -10,6 +10,7 @@ from reprotrain.data.augment.steps.registry import with_checked_steps
 from reprotrain.data.known import KNOWN
 from reprotrain.data.splits.run_parts import planned_data
 from reprotrain.data.store.reader import Store
+from reprotrain.engine.linear_probe.backbone import head_of
 from reprotrain.engine.notices import leaves_augmentation_open, notices
 from reprotrain.engine.own_models import check_model, seed_notices, with_expected_pixels
 from reprotrain.engine.placement.layout import planned_shards
@@ -21,7 +22,7 @@ from reprotrain.optim.lr_schedules import learning_rates
 from reprotrain.optim.parameter_groups import with_muon_decoupled
 from reprotrain.recipes.catalogue import Recipe, project_defaults
 from reprotrain.recipes.counts import Counts, derive_counts, epoch_samples
-from reprotrain.recipes.datasets import DataSummary
+from reprotrain.recipes.datasets import DataKind, DataSummary
 from reprotrain.recipes.departures import WHOLE_RECIPE, Departure
 from reprotrain.recipes.departures.of_options import (
     data_departures,
@@ -38,6 +39,10 @@ from reprotrain.recipes.plug_ins import (
     with_checked_arguments,
 )
 from reprotrain.recipes.resolver import data_defaults, resolve_options
+from reprotrain.recipes.schema.linear_probe_options import (
+    OF_EVERY_LINEAR_PROBE,
+    UNREAD_BY_A_LINEAR_PROBE,
+)
 from reprotrain.recipes.schema.metric_options import check_declarations
 from reprotrain.recipes.settings import Settings, overlay
 from reprotrain.recipes.unused import (
@@ -72,6 +77,7 @@ def make_plan(
     data = planned_data(data, options, store)
     counts = derive_counts(options, epoch_samples(options, data))
     program = Program.build(options, data)
+    fitted = head_of(program) if options.linear_probe else ()
     _check_update(program, counts)
     weights = program.model.weights
     unused, unhonoured = _without_effect(settings, options, program.model)
@@ -91,10 +97,10 @@ def make_plan(
         options=options,
         data=data,
         counts=counts,
-        global_batch_size=options.global_batch_size,
+        global_batch_size=counts.train_samples if fitted else options.global_batch_size,
         parameters=sum(w.size for w in weights if w.role is not Role.STATISTIC),
         statistics=sum(w.size for w in weights if w.role is Role.STATISTIC),
-        trained_weights=len(program.trained),
+        trained_weights=len(fitted or program.trained),
         shards=planned_shards(program),
         deviations=(*departures, *unhonoured),
         unused=unused | unreached_options(options, counts) | unused_group_settings(options),
@@ -107,6 +113,7 @@ def make_plan(
         unread=tuple(family(options.model).unread(options, program.model)),
         notices=(*notices(settings, options, counts, _moving_statistics(program)), *of_seed),
         seed_overridden=bool(of_seed),
+        seed_is_idle=bool(fitted) and all(w.name in start or w in fitted for w in weights),
     )
 
 
@@ -115,6 +122,8 @@ def options_for(settings: Settings, data: DataSummary) -> Options:
 
     The dataset's name is the one that the data was recognised as, whatever the settings say.
     """
+    if settings.get("linear_probe"):
+        settings = _of_linear_probe(settings, data)
     implied = implied_settings(settings, data)
     name = (implied | settings).get("model", default_model(data.kind))
     if (model := family(name)).kind is not data.kind:
@@ -166,13 +175,27 @@ def held_to_recipe(plan: Plan, recipe: Recipe) -> Plan:
     return plan.model_copy(update={"recipe": recipe.name, "deviations": departures})
 
 
+def _of_linear_probe(settings: Settings, data: DataSummary) -> Settings:
+    """The settings that a linear probe reads, with the same values for the rest in all of them."""
+    obstacles = {
+        f"is for images, and {data.name} is {data.kind}": data.kind is not DataKind.IMAGES,
+        "classifies, so it cannot go with your own task": settings.get("task"),
+        "runs in one process; leave workers out": settings.get("workers", 1) > 1,
+        "runs on a CPU or a GPU, and not on IPUs": settings.get("device") == "ipu",
+    }
+    if found := [obstacle for obstacle, holds in obstacles.items() if holds]:
+        raise InputError(f"linear_probe {found[0]}")
+    read = {key: value for key, value in settings.items() if key not in UNREAD_BY_A_LINEAR_PROBE}
+    return read | OF_EVERY_LINEAR_PROBE
+
+
 def _with_checked_parts(settings: Settings) -> Settings:
     return with_checked_steps(with_checked_arguments(settings))
 
 
 def _check_update(program: Program, counts: Counts) -> None:
     """Refuse a schedule, a rule or a group that would otherwise fail once training has begun."""
-    if not counts.iterations:
+    if not counts.iterations or program.options.linear_probe:
         return
     learning_rates(program.options, counts, [0, counts.iterations // 2, counts.iterations - 1])
     *stated, rest = program.groups

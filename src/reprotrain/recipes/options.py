@@ -9,6 +9,10 @@ from reprotrain.recipes.schema.graphcore_options import GraphcoreOptions
 from reprotrain.recipes.schema.input_options import InputOptions
 from reprotrain.recipes.schema.learning_options import UNQUANTISED, BatchOptions, PrecisionOptions
 from reprotrain.recipes.schema.learning_rate_options import LearningRateOptions
+from reprotrain.recipes.schema.linear_probe_options import (
+    UNREAD_BY_A_LINEAR_PROBE,
+    LinearProbeOptions,
+)
 from reprotrain.recipes.schema.metric_options import MetricOptions
 from reprotrain.recipes.schema.model_options import ModelOptions
 from reprotrain.recipes.schema.optimiser_options import OptimiserOptions
@@ -26,6 +30,7 @@ class Options(
     GraphcoreOptions,
     RunningOptions,
     MetricOptions,
+    LinearProbeOptions,
     PlugInOptions,
     PrecisionOptions,
     LearningRateOptions,
@@ -158,6 +163,8 @@ class Options(
 
     def unmet_need(self, key: str) -> str | None:
         """Why the option `key` has no effect beside the other options, or None if it has one."""
+        if self.linear_probe and key in UNREAD_BY_A_LINEAR_PROBE:
+            return "linear_probe is on"
         for other, wanted in OPTION_INFO[key].needs:
             if getattr(self, other) not in wanted:
                 return f"{other} is {getattr(self, other)}"

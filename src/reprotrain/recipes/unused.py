@@ -17,6 +17,10 @@ from reprotrain.recipes.options import OPTION_INFO, Options
 from reprotrain.recipes.resolver import group_options
 from reprotrain.recipes.schema.fields import Effect
 from reprotrain.recipes.schema.input_options import InputOptions
+from reprotrain.recipes.schema.linear_probe_options import (
+    BEYOND_A_LINEAR_PROBE,
+    UNREAD_BY_A_LINEAR_PROBE,
+)
 from reprotrain.recipes.schema.parts import OWN_VALIDATION
 from reprotrain.recipes.settings import Settings, check_settings
 
@@ -212,6 +216,8 @@ def unhonoured_settings(
         obstacle = unread.get(key) or _why_unread(key, stated, options)
         if stated is None or not obstacle or key not in {*in_model, *_IN_EFFECT}:
             continue
+        if options.linear_probe and key in UNREAD_BY_A_LINEAR_PROBE - BEYOND_A_LINEAR_PROBE:
+            continue
         in_effect = in_model[key] if key in in_model else _IN_EFFECT[key](options)
         if in_effect not in (stated, _NOTHING):
             # As a stored plan reads back.
@@ -232,6 +238,8 @@ def _why_unread(key: str, stated: Any, options: Options) -> str | None:
     info, resolved = OPTION_INFO[key], getattr(options, key)
     if info.ignored_because:
         return info.ignored_because
+    if options.linear_probe and key in UNREAD_BY_A_LINEAR_PROBE:
+        return "a linear probe is one logistic regression on fixed features"
     for other, wanted in info.needs:
         if getattr(options, other) not in wanted:
             return _unmet_need(other, wanted, getattr(options, other))

@@ -24,7 +24,7 @@ def mark_as_used(folder: Path, project: Path, identity: str) -> None:
 
 
 def unused_features(project: Path, identities: Collection[str]) -> Iterator[Path]:
-    """Yield the folders that only runs of `project` have read, none of them with these identities."""
+    """The folders that only runs of `project` have read, and none with these identities."""
     for folder in sorted(_all_features().glob("[!.]*/")):
         marks = list((folder / _MARKS).glob("*/*"))
         is_ours = {mark.parent.name for mark in marks} == {_name_of(project)}

@@ -210,7 +210,7 @@ class RunRecord(StoredDocument):
     traffic: Traffic = Traffic()
     # The updates that were left out because they were not finite, loss scaling apart.
     skipped_updates: int = 0
-    # What its trainer saw that weakens the result: a sentence for each mark, such as "not converged".
+    # What its trainer saw that weakens the result: a sentence by each mark, as for "not converged".
     marks: dict[str, str] = Field(default_factory=dict)
     # The files that its trainer writes in the folder, beside those that `RunFolder` names.
     files: tuple[Annotated[str, Field(pattern=r"^\w[\w.-]*$")], ...] = ()

@@ -115,7 +115,7 @@ def related_sets(copies: Numbers, groups: Numbers) -> Numbers:
 def folds(sets: Numbers, labels: Labels, count: int) -> list[Mask]:
     """Up to `count` parts to hold out in turn, each with whole `sets` and its share of each class.
 
-    They are the same for every seed. No part takes all the images of a class, so some may be in none.
+    They are the same for every seed. None takes all of a class, so an image may be in no part.
     """
     _, firsts, numbers = np.unique(sets, return_index=True, return_inverse=True)
     chance = random_words(0, "folds", 0, len(firsts))[:, 0]

@@ -1,5 +1,6 @@
 """A linear probe's backbone: all of its model but the last layer, on this machine's devices."""
 
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -13,6 +14,8 @@ from reprotrain.base.arrays import Arrays
 from reprotrain.base.errors import InputError
 from reprotrain.base.machine.cores import usable_memory
 from reprotrain.base.randomness import random_uniforms
+from reprotrain.data.splits.leaked_images import Indices
+from reprotrain.data.store.reader import Store
 from reprotrain.engine.backend import BackendDescription
 from reprotrain.engine.inference import outputs_of, use_streams
 from reprotrain.engine.placement.devices import find_machine
@@ -26,6 +29,8 @@ from reprotrain.user_code.modules import is_own_model
 
 # The weights are held as read and as constants, and the features twice in float64.
 _BYTES_PER_WEIGHT, _BYTES_PER_FEATURE = 12, 16
+# A core is fastest while the activations stay in its cache.
+_PIXELS_PER_BATCH = {"CPU": 4 * 224**2, "GPU": 64 * 224**2}
 
 
 def head_of(program: Program) -> tuple[Weight, Weight]:
@@ -83,8 +88,16 @@ class Backbone:
             for w in self.weights
         }
 
+    def batches(self, store: Store, split: str, indices: Indices) -> Iterable[Tensors]:
+        """These images of a split. The last batch is filled with repeats, so one graph serves."""
+        pixels = math.prod(self.program.image_size or ())
+        fitting = 2 ** round(math.log2(_PIXELS_PER_BATCH[self.machine.kind] / pixels))
+        size = self._plan.options.validation_micro_batch_size or int(np.clip(fitting, 2, 128))
+        filled = np.resize(indices, math.ceil(len(indices) / size) * size)
+        return self.task.evaluation_batches(store, split, filled, size)
+
     def features(self, values: Arrays, batches: Iterable[Tensors]) -> Iterator[NDArray[np.float32]]:
-        """Yield the features of the task's `evaluation_batches`, in order and in parts."""
+        """Yield the features of `batches` under the weights `values`, in order and in parts."""
         pieces = [self.task.input_piece(tf.float32), *self.program.model.pieces[:-1]]
         for outputs in outputs_of(pieces, values, batches, device=self._plan.options.device):
             features = np.asarray(outputs["x"], np.float32)
@@ -122,7 +135,7 @@ class Backbone:
         return BackendDescription(1, 1, {"memory_bytes": needed, "problem": None}, [remark])
 
     def check(self) -> None:
-        """Raise an `InputError` if the features would not fit in memory, before they are computed."""
+        """Raise an `InputError` if the features would not fit in memory."""
         if (needed := self.describe().facts["memory_bytes"]) > (memory := usable_memory()):
             raise InputError(
                 f"the linear probe needs {decimal(needed)} of memory for the features of "

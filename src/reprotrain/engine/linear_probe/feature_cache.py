@@ -141,8 +141,7 @@ class FeatureCache:
                     lock.close()
                     continue
                 begun.append((chunk, lock))
-                task = self._backbone.task
-                yield from task.evaluation_batches(self._store, chunk.split, chunk.indices)
+                yield from self._backbone.batches(self._store, chunk.split, chunk.indices)
 
         parts, left = [], sum(len(chunk.indices) for chunk in chunks)
         with ExitStack() as locks:
@@ -150,8 +149,9 @@ class FeatureCache:
                 parts.append(part)
                 left -= len(part)
                 chunk, lock = begun[0]
-                if sum(map(len, parts)) == len(chunk.indices):
-                    write_arrays(chunk.file, {"features": np.concatenate(parts)}, {})
+                if sum(map(len, parts)) >= len(chunk.indices):
+                    features = np.concatenate(parts)[: len(chunk.indices)]
+                    write_arrays(chunk.file, {"features": features}, {})
                     lock.close()
                     begun.popleft()
                     parts, left = [], sum(len(c.indices) for c in chunks if not c.file.exists())

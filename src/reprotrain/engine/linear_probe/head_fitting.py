@@ -1,4 +1,4 @@
-"""A linear probe's run: its features, the choice of C, the last fit, and the files that it saves."""
+"""A linear probe's run: its features, the choice of C, the last fit, and its files."""
 
 import math
 import threading
@@ -6,11 +6,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from reprotrain.base.project_root import project_root
-from reprotrain.engine.evaluation import Evaluator
-from reprotrain.runs.engine_files.early_scores import EarlyScores
-from reprotrain.runs.feature_folders import mark_as_used
-from reprotrain.runs.references import published_reference
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,12 +15,14 @@ from reprotrain.base.atomic import write_file
 from reprotrain.base.errors import InputError, StopRequestError
 from reprotrain.base.formatting import rough_duration
 from reprotrain.base.machine.signals import STOP_SIGNALS, handling_signals
+from reprotrain.base.project_root import project_root
 from reprotrain.base.randomness import random_uniforms
 from reprotrain.data.splits.holding_out import Labels, Mask, folds, related_sets
 from reprotrain.data.splits.leaked_images import Indices, StoredSplit, related_images
 from reprotrain.data.splits.run_parts import scored_parts, trained_indices
 from reprotrain.data.store.reader import Store
 from reprotrain.engine.checkpointer import Checkpointer
+from reprotrain.engine.evaluation import Evaluator
 from reprotrain.engine.linear_probe.backbone import Backbone
 from reprotrain.engine.linear_probe.feature_cache import FeatureCache
 from reprotrain.engine.linear_probe.logistic_regression import (
@@ -38,10 +35,13 @@ from reprotrain.engine.linear_probe.logistic_regression import (
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import Plan
 from reprotrain.runs.engine_files.checkpoints import Checkpoint
+from reprotrain.runs.engine_files.early_scores import EarlyScores
 from reprotrain.runs.engine_files.linear_probe_fit import LinearProbeFit, Trial
 from reprotrain.runs.engine_files.progress import Progress
 from reprotrain.runs.events import CheckpointSaved
+from reprotrain.runs.feature_folders import mark_as_used
 from reprotrain.runs.folder import RunFolder
+from reprotrain.runs.references import published_reference
 from reprotrain.runs.scores import format_number
 
 # C is chosen on a tenth of the training images, or on several tenths in turn to reach this many.
@@ -139,14 +139,16 @@ class HeadFitting:
             cache.discard()
         if head.converged:
             return {}
-        stop = f"L-BFGS had not converged after {head.iterations:,} iterations"
-        self._progress.warn(f"{stop}; linear_probe_iterations sets how many it may take")
-        return {"not converged": f"{stop}, so the result depends on where it stopped."}
+        stop = f"after {head.iterations:,} iterations, so the result depends on where it stopped"
+        self._progress.warn(f"the fit had not converged {stop}")
+        return {"not converged": f"The fit had not converged {stop}."}
 
     def _fill(self, cache: FeatureCache) -> None:
         splits = wanted_splits(self._plan, self._store)
         total, missing = sum(len(self._store.split(s)) for s in splits), cache.missing(splits)
-        self._progress.say(f"Features of {total - missing:,} of {total:,} images are in {cache.folder}")
+        self._progress.say(
+            f"Features of {total - missing:,} of {total:,} images are in {cache.folder}"
+        )
         show = self._lines("Computing features", missing, "images")
         cache.fill(splits, lambda left: show(missing - left))
 
@@ -166,10 +168,7 @@ class HeadFitting:
         done = iter(range(1, total + 1))
         trials = regression.sweep(features, labels, parts, lambda: show(next(done)))
         if stopped := sum(not trial.converged for trial in trials):
-            self._progress.warn(
-                f"in choosing C, {stopped} of {len(trials)} values did not converge within "
-                f"linear_probe_iterations = {regression.most_iterations}"
-            )
+            self._progress.warn(f"the fit did not converge for {stopped} of the values of C")
         return best_trial(trials).c, int(np.sum(parts)), trials
 
     def _lines(self, title: str, total: int, unit: str) -> Callable[[int], None]:

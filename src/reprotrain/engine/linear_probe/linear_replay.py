@@ -46,8 +46,8 @@ def replay_linear_probe(
             found.skipped.append("the features: the backbone's weights are not at hand")
             return found
         values, indices = backbone.values(given, record.seed), sample_indices(store)
-        batches = backbone.task.evaluation_batches(store, "train", indices)
-        replayed = sketch({"features": np.concatenate([*backbone.features(values, batches)])})
+        parts = backbone.features(values, backbone.batches(store, "train", indices))
+        replayed = sketch({"features": np.concatenate([*parts])[: len(indices)]})
         what = f"the features of {len(indices)} training images"
         allowed = max(INPUT_TOLERANCE, tolerance.relative)
         compare_sketches(what, fit.sample_features, replayed, allowed)

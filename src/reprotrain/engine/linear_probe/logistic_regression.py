@@ -1,7 +1,4 @@
-"""Fitting scikit-learn's logistic regression, and choosing its C on held-out examples.
-
-It all runs on one thread, so that the number of cores changes no bit of the result.
-"""
+"""Fitting scikit-learn's logistic regression, and choosing its C on held-out examples."""
 
 import warnings
 from collections.abc import Callable, Sequence
@@ -10,11 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import log_softmax
+from sklearn import config_context
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.utils.class_weight import compute_sample_weight
 from threadpoolctl import threadpool_limits
 
+from reprotrain.base.machine.cores import usable_cores
 from reprotrain.data.splits.holding_out import Labels, Mask
 from reprotrain.runs.engine_files.linear_probe_fit import Trial
 
@@ -24,6 +23,10 @@ Features = NDArray[np.float64]
 CANDIDATES = tuple(np.logspace(-6, 5, 45).tolist())
 # For the gradient of the mean loss. At scikit-learn's own 1e-4, a weak penalty hardly acts.
 _TOLERANCE = 1e-6
+# It gets centred features, which the intercept makes up for, and needs some tens of iterations.
+_NEWTON = {"solver": "newton-cg", "max_iter": 200}
+_NEWTON_GAVE_UP = "Line Search failed"
+_VALUES_PER_THREAD = 10**6
 # The other classes' logits sum to 0, so this one is never the largest.
 _LOGIT_OF_AN_UNSEEN_CLASS = -100.0
 
@@ -48,31 +51,37 @@ class Regression(NamedTuple):
 
     # The number of logits, which is at least that of the classes.
     outputs: int
-    most_iterations: int
+    # The limit of a protocol that fits by L-BFGS. With None, Newton's method is used.
+    lbfgs_iterations: int | None
     # Whether every class weighs alike, in the loss and in choosing C.
     balanced: bool
 
     def fit(self, features: Features, labels: Labels, c: float) -> DenseHead:
-        """The head that L-BFGS reaches from zero, just as scikit-learn alone would give it."""
+        """The head that is reached from zero. It has one thread, so the cores change no bit."""
         with threadpool_limits(1):
-            return self._fitted(self._estimator(warm_start=False), features, labels, c)
+            if self.lbfgs_iterations:  # Where it stops depends on the features' mean.
+                lbfgs = self._estimator(solver="lbfgs", max_iter=self.lbfgs_iterations)
+                return self._fitted(lbfgs, features, labels, c)
+            mean = features.mean(0)
+            head = self._fitted(self._estimator(**_NEWTON), features - mean, labels, c)
+            return head._replace(bias=head.bias - mean @ head.kernel)
 
     def sweep(
         self, features: Features, labels: Labels, folds: Sequence[Mask], tried: Callable[[], object]
     ) -> list[Trial]:
         """The trial of each of the `CANDIDATES`, on the examples that the `folds` hold out.
 
-        Each fit starts from the one before, and the features are centred, which the intercept makes
-        up for. Both save iterations, and move no optimum. It calls `tried` after each fit.
+        Each fit is by Newton's method, from the one before, which is quick and moves no optimum.
+        It calls `tried` after each.
         """
         weights = np.ones(len(labels))
         if self.balanced:
             held = np.any(folds, axis=0)
             weights[held] = compute_sample_weight("balanced", labels[held])
         sums, converged = np.zeros((len(CANDIDATES), 2)), np.ones(len(CANDIDATES), bool)
-        with threadpool_limits(1):
+        with threadpool_limits(min(features.size // _VALUES_PER_THREAD + 1, usable_cores())):
             for fold in folds:
-                trained, estimator = features[~fold], self._estimator(warm_start=True)
+                trained, estimator = features[~fold], self._estimator(**_NEWTON, warm_start=True)
                 trained -= (mean := trained.mean(0))
                 held_out = features[fold] - mean
                 for number, c in enumerate(CANDIDATES):
@@ -87,17 +96,14 @@ class Regression(NamedTuple):
             for c, (accuracy, loss), done in zip(CANDIDATES, means, converged.tolist(), strict=True)
         ]
 
-    def _estimator(self, warm_start: bool) -> Any:
-        return LogisticRegression(
-            tol=_TOLERANCE,
-            max_iter=self.most_iterations,
-            class_weight="balanced" if self.balanced else None,
-            warm_start=warm_start,
-        )
+    def _estimator(self, **solving: object) -> Any:
+        weights = "balanced" if self.balanced else None
+        return LogisticRegression(tol=_TOLERANCE, class_weight=weights, **solving)
 
     def _fitted(self, estimator: Any, features: Features, labels: Labels, c: float) -> DenseHead:
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", ConvergenceWarning)
+        unchecked = config_context(assume_finite=True, skip_parameter_validation=True)
+        with unchecked, warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
             estimator.set_params(C=c).fit(features, labels)
         rows = np.column_stack([estimator.coef_, estimator.intercept_])
         if len(rows) == 1:  # For two classes it has one logit, which is their difference.
@@ -105,7 +111,10 @@ class Regression(NamedTuple):
         layer = np.zeros((rows.shape[1], self.outputs))
         layer[-1] = _LOGIT_OF_AN_UNSEEN_CLASS
         layer[:, estimator.classes_] = rows.T
-        converged = not any(issubclass(each.category, ConvergenceWarning) for each in caught)
+        converged = not any(
+            each.category is ConvergenceWarning or str(each.message) == _NEWTON_GAVE_UP
+            for each in caught
+        )
         return DenseHead(layer[:-1], layer[-1], int(estimator.n_iter_.max()), converged)
 
 

@@ -18,7 +18,12 @@ from reprotrain.data.store.reader import Store
 from reprotrain.engine.backend import Backend
 from reprotrain.engine.evaluation import Evaluator
 from reprotrain.engine.group import WorkerGroup
-from reprotrain.engine.replay.first_updates import FLOAT32_ON_CPU, FirstUpdates, MismatchError, Tolerance
+from reprotrain.engine.replay.first_updates import (
+    FLOAT32_ON_CPU,
+    FirstUpdates,
+    MismatchError,
+    Tolerance,
+)
 from reprotrain.engine.replay.probes import Prober, Probes, sample_flops
 from reprotrain.optim.lr_schedules import learning_rates
 from reprotrain.recipes.counts import derive_counts, epoch_samples
@@ -130,7 +135,9 @@ class _Checks:
         """Check the update rule and the model's input, at the updates where they were stored."""
         for update, stored in self._probes.update_rule.items():
             what = f"the rule's steps at update {update:,}"
-            compare_sketches(what, stored, self._prober.update_rule(update), FLOAT32_ON_CPU.relative)
+            compare_sketches(
+                what, stored, self._prober.update_rule(update), FLOAT32_ON_CPU.relative
+            )
         self._note("the update rule across the run", bool(self._probes.update_rule))
         for update, tensors in self._probes.inputs.items():
             # New code may add or drop a tensor. If that matters, the first updates show it.

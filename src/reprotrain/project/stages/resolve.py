@@ -40,7 +40,11 @@ def main(name: str) -> None:
         observed.keep(HERE.observed_file(name))
         write_file(HERE.seeds_file(name), json.dumps(sorted(experiment.seeds)) + "\n")
         write_file(HERE.entries / name, entry)
-        print(f"{plan.label}, {plan.steps:,} updates for each seed" if plan.steps and plan.has_curves else plan.label)
+        print(
+            f"{plan.label}, {plan.steps:,} updates for each seed"
+            if plan.steps and plan.has_curves
+            else plan.label
+        )
         if not is_planned:
             others = _other_variants(params, name)
             # A flow runs several such stages at once, which in one order would each plan them all.

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from reprotrain.recipes.schema.fields import IMAGES, MATHS, Only, OptionGroup
+from reprotrain.recipes.schema.fields import IMAGES, MATHS, Count, Only, OptionGroup
 from reprotrain.recipes.schema.learning_options import BatchOptions, PrecisionOptions
 from reprotrain.recipes.schema.learning_rate_options import LearningRateOptions
 from reprotrain.recipes.schema.optimiser_options import OptimiserOptions
@@ -19,14 +19,15 @@ class LinearProbeOptions(OptionGroup):
     """Freezes the model, and fits its last layer by logistic regression on cached features. The
     options of updates and of augmentation are then unused."""
 
-    linear_probe_c: Annotated[Annotated[float, Field(ge=1e-12, le=1e12)] | None, MATHS, _PROBING] = (
-        None
-    )
+    linear_probe_c: Annotated[
+        Annotated[float, Field(ge=1e-12, le=1e12)] | None, MATHS, _PROBING
+    ] = None
     """Sets scikit-learn's C, the inverse of the penalty's strength. Without it, C is chosen on
     held-out training images."""
 
-    linear_probe_iterations: Annotated[int, Field(gt=0, le=10**6), MATHS, _PROBING] = 1000
-    """Sets the most iterations of L-BFGS in one fit."""
+    linear_probe_iterations: Annotated[Count | None, MATHS, _PROBING] = None
+    """Fits by L-BFGS with at most this many iterations, as published protocols do. Without it,
+    Newton's method finds the optimum."""
 
 
 # A linear probe lacks what these ask for, so that to state one is a departure.
@@ -53,7 +54,13 @@ UNREAD_BY_A_LINEAR_PROBE = BEYOND_A_LINEAR_PROBE | {
 }
 # The options that it reads and that change no features, given the backbone's weights.
 OF_THE_FIT_ALONE = frozenset(
-    (*LinearProbeOptions.model_fields, "balanced_sampling", "held_out", "held_out_from", "init_path")
+    (
+        *LinearProbeOptions.model_fields,
+        "balanced_sampling",
+        "held_out",
+        "held_out_from",
+        "init_path",
+    )
 )
 # What it has in place of a model's defaults for those.
 OF_EVERY_LINEAR_PROBE = {

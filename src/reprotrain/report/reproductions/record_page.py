@@ -210,7 +210,11 @@ def write_record(
         is_logged = len([*path.glob("seed-*/training.csv")]) == len(entry.runs) > 0
         is_missing = entry.claim and not entry.curve and is_logged
         outcome = recorded_outcome(path, claims) if is_missing else None
-        if outcome and outcome.has_curves and (outcome.has_epochs or len(validation_curves(outcome))):
+        if (
+            outcome
+            and outcome.has_curves
+            and (outcome.has_epochs or len(validation_curves(outcome)))
+        ):
             entry_files(path).write(path / CURVE, svg_file(accuracy_plot(outcome)))
     for study in _recorded_studies(folder, claims)[0]:
         picture = folder / study.name / RecordedStudy.PICTURE

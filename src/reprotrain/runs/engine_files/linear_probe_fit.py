@@ -40,4 +40,4 @@ class LinearProbeFit(StoredDocument):
     def __str__(self) -> str:
         how = f", chosen on {self.held_out_images:,} held-out training images" * bool(self.trials)
         ending = "converged" if self.converged else "was stopped"
-        return f"C = {self.c:.3g}{how}; L-BFGS {ending} after {self.iterations:,} iterations"
+        return f"C = {self.c:.3g}{how}; the fit {ending} after {self.iterations:,} iterations"

@@ -21,10 +21,10 @@ from reprotrain.engine.evaluation import Evaluator
 from reprotrain.engine.linear_probe.backbone import Backbone
 from reprotrain.engine.linear_probe.feature_cache import IMAGES_PER_CHUNK, FeatureCache
 from reprotrain.engine.linear_probe.head_fitting import wanted_splits
-from reprotrain.engine.starting_weights import starting_weights
 from reprotrain.engine.planning import options_for
 from reprotrain.engine.program import Program
 from reprotrain.engine.registry import BACKENDS, backend_for
+from reprotrain.engine.starting_weights import starting_weights
 from reprotrain.engine.workers.group import CollectiveGroup
 from reprotrain.engine.workers.roles import leading
 from reprotrain.optim.lr_schedules import learning_rate
@@ -132,7 +132,11 @@ def run_flops(recipe: Recipe) -> float | None:
         return None
     options, data = options_for(recipe.settings, known.summary), known.summary
     updates = derive_counts(options, epoch_samples(options, data)).iterations
-    trained = data.train_samples if options.linear_probe else _PASSES * updates * options.global_batch_size
+    trained = (
+        data.train_samples
+        if options.linear_probe
+        else _PASSES * updates * options.global_batch_size
+    )
     passes = trained + data.validation_samples
     return float(f"{_flops_per_sample(options, data) * passes:.2g}")
 
@@ -189,7 +193,9 @@ def _timed_features(plan: Plan, store: Store, began: float) -> LinearProbeEstima
     backbone, options, data = Backbone(plan), plan.options, plan.data
     images = missing = data.train_samples + data.validation_samples
     is_stand_in = not store.manifest.summary.holds(data)
-    given = {} if is_stand_in else starting_weights(options, backbone.program.model, data.class_count)
+    given = (
+        {} if is_stand_in else starting_weights(options, backbone.program.model, data.class_count)
+    )
     values = backbone.values(given, options.seed)
     if not is_stand_in:
         splits = wanted_splits(plan, store)
@@ -208,7 +214,7 @@ def _timed_features(plan: Plan, store: Store, began: float) -> LinearProbeEstima
 def _seconds_per_image(backbone: Backbone, values: Arrays, store: Store, most: int) -> float:
     indices, streams = np.arange(most) % len(store.split("train")), backbone.summary().streams
     done, times = [0], [time.perf_counter()]
-    batches = backbone.task.evaluation_batches(store, "train", indices)
+    batches = backbone.batches(store, "train", indices)
     for features in backbone.features(values, batches):
         done.append(done[-1] + len(features))
         times.append(time.perf_counter())

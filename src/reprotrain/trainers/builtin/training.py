@@ -11,8 +11,10 @@ from reprotrain.base.hub import keep_to_commits
 from reprotrain.base.machine.cores import usable_cores
 from reprotrain.base.machine.worker_job import WorkerJob
 from reprotrain.data.store.reader import Store
+from reprotrain.engine.backend import Backend
 from reprotrain.engine.checkpointer import Checkpointer
 from reprotrain.engine.evaluation import Evaluator, validate
+from reprotrain.engine.linear_probe.backbone import Backbone
 from reprotrain.engine.loop import TrainingLoop
 from reprotrain.engine.placement.gpus import gpu_setup
 from reprotrain.engine.placement.layout import planned_shards
@@ -33,15 +35,13 @@ from reprotrain.recipes.plan import Plan
 from reprotrain.recipes.schema.fields import Effect
 from reprotrain.runs.engine_files.checkpoints import Checkpoint, read_any_weights
 from reprotrain.runs.engine_files.early_scores import EarlyScores
+from reprotrain.runs.engine_files.linear_probe_fit import LinearProbeFit
 from reprotrain.runs.engine_files.progress import Progress
 from reprotrain.runs.events import Event, Listener, Notice, Validated, emit
 from reprotrain.runs.folder import RunFolder
 from reprotrain.runs.freshness import CodeRecorder, plan_code_change, user_code_change
 from reprotrain.runs.listeners import TensorBoardFile, progress_display
 from reprotrain.runs.run_json import LayoutSummary, Provenance, Replay, RunRecord, Traffic
-from reprotrain.runs.engine_files.linear_probe_fit import LinearProbeFit
-from reprotrain.engine.backend import Backend
-from reprotrain.engine.linear_probe.backbone import Backbone
 from reprotrain.runs.tensor_files import arrays_hash, write_arrays
 from reprotrain.user_code.fingerprint import code_fingerprint
 from reprotrain.user_code.observer import observing

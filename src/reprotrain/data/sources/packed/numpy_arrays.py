@@ -12,8 +12,8 @@ from reprotrain.base.errors import InputError, concerning, quoted
 from reprotrain.data.request import DataRequest
 from reprotrain.data.samples import LabelledImages, PixelDataset, SplitNames, numbered_classes
 from reprotrain.data.sources.class_names import (
-    MAX_CLASSES,
     AS_A_COMMAND,
+    MAX_CLASSES,
     NO_REGRESSION,
     in_class_order,
     withheld_labels,

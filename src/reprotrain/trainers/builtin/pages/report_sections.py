@@ -13,10 +13,10 @@ from reprotrain.base.formatting import printable
 from reprotrain.data.contact_sheet import as_stored, thumbnail_url
 from reprotrain.data.store.reader import Store
 from reprotrain.recipes.plan import Plan
-from reprotrain.runs.engine_files.linear_probe_fit import LinearProbeFit
 from reprotrain.report import plots
 from reprotrain.report.outcome import Outcome
 from reprotrain.report.render import render
+from reprotrain.runs.engine_files.linear_probe_fit import LinearProbeFit
 from reprotrain.runs.run_json import TimedStep
 
 
