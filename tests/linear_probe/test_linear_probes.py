@@ -13,6 +13,7 @@ from sklearn.linear_model import LogisticRegression
 import reprotrain
 from reprotrain.base.errors import InputError
 from reprotrain.base.machine.locks import locked
+from reprotrain.data.known import KNOWN
 from reprotrain.data.splits.leaked_images import StoredSplit, related_images
 from reprotrain.engine.evaluation import Evaluator
 from reprotrain.engine.linear_probe import feature_cache, logistic_regression
@@ -114,9 +115,9 @@ def test_options_of_updates_are_unused_and_no_part_of_the_identity(tiny):
     ("settings", "cause"),
     [({"workers": 2}, "one process"), ({"model": "squeezenet"}, "last dense layer")],
 )
-def test_what_cannot_be_probed_is_refused(tiny, settings, cause):
+def test_what_cannot_be_probed_is_refused(settings, cause):
     with pytest.raises(InputError, match=cause):
-        plan_of(tiny, linear_probe=True, **settings)
+        make_plan(None, {"linear_probe": True} | settings, KNOWN["cifar-10"].summary)
 
 
 def test_clean_up_keeps_the_features_that_any_run_may_need(tmp_path):

@@ -21,6 +21,7 @@ from reprotrain.optim.lr_schedules import learning_rate
 from reprotrain.recipes.counts import derive_counts
 from reprotrain.recipes.options import OPTION_INFO, Options
 from reprotrain.recipes.schema.fields import Effect
+from reprotrain.recipes.schema.linear_probe_options import LinearProbeOptions
 from reprotrain.recipes.schema.model_options import ModelOptions
 from reprotrain.recipes.schema.plug_in_options import PlugInOptions
 from reprotrain.recipes.settings import check_settings, overlay
@@ -248,8 +249,12 @@ LISTED = {
 }
 # These choose the data, whose content is part of a run's identity.
 OF_THE_DATA = {"dataset", "generated_data"}
-# tests/test_plug_ins.py and the tests of the rules follow these.
-FOLLOWED_ELSEWHERE = {*PlugInOptions.model_fields, "folded_momentum"}
+# tests/test_plug_ins.py, tests/linear_probe/ and the tests of the rules follow these.
+FOLLOWED_ELSEWHERE = {
+    *PlugInOptions.model_fields,
+    *LinearProbeOptions.model_fields,
+    "folded_momentum",
+}
 
 
 @pytest.fixture(scope="module")
