@@ -1,5 +1,6 @@
 """Convolutions, dense layers, dropout, pooling, and the layers that combine other layers."""
 
+import math
 from collections.abc import Callable
 
 import tensorflow as tf
@@ -8,6 +9,8 @@ from reprotrain.base.errors import InputError
 from reprotrain.base.machine.startup import uses_onednn
 from reprotrain.models.layers.initialisers import constant, glorot_uniform
 from reprotrain.models.piece import Call, Initialiser, Layer, Role, Weight, fold_name, weights_of
+
+_VECTOR_WIDTH = 8
 
 
 class Conv:
@@ -51,14 +54,32 @@ class Conv:
             return tf.nn.depthwise_conv2d(x, depthwise, (1, stride, stride, 1), padding)
         if plain:
             return tf.nn.conv2d(x, kernel, stride, padding)
+        if padding == "SAME" and x.shape[1:3] == (1, 1):
+            # Only the middle of the kernel meets a pixel.
+            row, column = ((size - 1) // 2 for size in kernel.shape[:2])
+            kernel = kernel[row : row + 1, column : column + 1]
+        if kernel.shape[:2] == (1, 1) and groups == stride == 1:
+            # A matrix product needs no reordered copy of the kernel.
+            rows = tf.matmul(tf.reshape(x, (-1, x.shape[-1])), tf.squeeze(kernel, (0, 1)))
+            return tf.reshape(rows, (-1, *x.shape[1:-1], rows.shape[-1]))
         if padding == "SAME" and (x.shape[1] < kernel.shape[0] or x.shape[2] < kernel.shape[1]):
             # oneDNN has only a very slow gradient for a kernel that is larger than its input.
             x, padding = _padded_as_same(x, kernel.shape[:2], stride), "VALID"
         if groups == 1 or (x.dtype == tf.float32 and uses_onednn()):
-            return tf.nn.conv2d(x, kernel, stride, padding)
+            return tf.nn.conv2d(x, _with_wide_groups(kernel, groups), stride, padding)
         # TensorFlow's own CPU kernels have no gradient for groups.
         parts = zip(tf.split(x, groups, -1), tf.split(kernel, groups, -1), strict=True)
         return tf.concat([tf.nn.conv2d(*part, stride, padding) for part in parts], -1)
+
+
+def _with_wide_groups(kernel: tf.Tensor, groups: int) -> tf.Tensor:
+    """The same convolution's kernel, with narrow groups joined by zeros to fill a CPU's vector."""
+    *sides, channels, width = kernel.shape
+    joined = math.gcd(groups, max(_VECTOR_WIDTH // channels, 1))
+    if joined == 1:
+        return kernel
+    own = tf.one_hot(tf.range(width) // (width // groups) % joined, joined, axis=0, dtype=kernel.dtype)
+    return tf.reshape(kernel[:, :, tf.newaxis] * own[:, tf.newaxis], (*sides, -1, width))
 
 
 def with_padded_batch(
