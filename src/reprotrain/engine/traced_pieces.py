@@ -150,7 +150,14 @@ class TracedPieces:
 def size_in_bytes(tensors: Iterable[tf.Tensor]) -> int:
     """The memory that these tensors take, by their static shapes."""
     # Batch norm's reserve outputs have no static shape. They hold a value or two per channel.
-    return sum((tensor.shape.num_elements() or 0) * tensor.dtype.size for tensor in tensors)
+    return sum((t.shape.num_elements() or 0) * t.dtype.size for t in _unique(map(_stored, tensors)))
+
+
+def _stored(tensor: tf.Tensor) -> tf.Tensor:
+    """The tensor whose memory this one shares, or else itself."""
+    if tensor.op.type in ("Reshape", "Identity", "IdentityN"):
+        return _stored(tensor.op.inputs[tensor.value_index])
+    return tensor
 
 
 def graph_flops(graph: tf.Graph) -> int:

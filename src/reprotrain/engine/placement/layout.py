@@ -197,7 +197,8 @@ def planned_shards(program: Program) -> PieceGroups:
     if shards == 1:
         return cut_at(model, ())
     if not splits:
-        costs = list(map(estimated_cost, trace_each_piece(program, FULL_PRECISION.compute)))
+        anywhere = replace(program, plain=True)  # A plan is the same on every machine.
+        costs = list(map(estimated_cost, trace_each_piece(anywhere, FULL_PRECISION.compute)))
         return cut_at(model, balanced_splits(model, costs, shards))
     if len(groups) != shards:
         raise InputError(

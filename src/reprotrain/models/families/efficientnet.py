@@ -12,6 +12,8 @@ from reprotrain.models.family import Family, accumulation_tag, norm_tag, replica
 from reprotrain.models.layers import (
     GLOBAL_AVERAGE,
     IDENTITY,
+    RELU,
+    SWISH,
     Affine,
     Apply,
     BatchNorm,
@@ -199,7 +201,8 @@ class _EfficientNetBuilder:
             if options.proxy_norm
             else None
         )
-        return Chain(self._norm(affine), Apply(self._activation), _Excite(proxy, gate, rescale))
+        activation = RELU if options.use_relu else SWISH
+        return Chain(self._norm(affine), activation, _Excite(proxy, gate, rescale))
 
     def _norm(self, affine: Affine) -> Layer:
         options = self.options

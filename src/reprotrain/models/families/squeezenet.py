@@ -61,7 +61,7 @@ def build(options: Options, data: DataSummary) -> Model:
         )
     channels = data.channels + options.padding_channels
     stem = Conv("conv1", channels, _STEM_WIDTH, 7, glorot_uniform, stride=2)
-    pieces, channels = [layer_piece("conv1", Chain(stem, RELU, max_pool("VALID")))], _STEM_WIDTH
+    pieces, channels = [layer_piece("conv1", Chain(stem, max_pool("VALID"), RELU))], _STEM_WIDTH
     for number, squeeze in _SQUEEZE_WIDTHS.items():
         name, width = f"fire{number}", 8 * squeeze
         fire = _fire(name, channels, squeeze)

@@ -9,6 +9,7 @@ They call TensorFlow's ops directly. Keras's layers own their state, and its bat
 the fused op, which is faster on a CPU and is the only one that an IPU recognises.
 """
 
+from reprotrain.models.layers.activations import GELU, SWISH, swish
 from reprotrain.models.layers.attention import (
     LINEAR,
     ScaledDense,
@@ -19,7 +20,6 @@ from reprotrain.models.layers.attention import (
 )
 from reprotrain.models.layers.core import (
     FLATTEN,
-    GELU,
     GLOBAL_AVERAGE,
     IDENTITY,
     RELU,
@@ -33,7 +33,6 @@ from reprotrain.models.layers.core import (
     Residual,
     average_pool,
     max_pool,
-    swish,
 )
 from reprotrain.models.layers.initialisers import (
     constant,
@@ -56,6 +55,7 @@ __all__ = [
     "IDENTITY",
     "LINEAR",
     "RELU",
+    "SWISH",
     "Affine",
     "Apply",
     "BatchNorm",

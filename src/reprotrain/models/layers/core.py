@@ -78,7 +78,9 @@ def _with_wide_groups(kernel: tf.Tensor, groups: int) -> tf.Tensor:
     joined = math.gcd(groups, max(_VECTOR_WIDTH // channels, 1))
     if joined == 1:
         return kernel
-    own = tf.one_hot(tf.range(width) // (width // groups) % joined, joined, axis=0, dtype=kernel.dtype)
+    own = tf.one_hot(
+        tf.range(width) // (width // groups) % joined, joined, axis=0, dtype=kernel.dtype
+    )
     return tf.reshape(kernel[:, :, tf.newaxis] * own[:, tf.newaxis], (*sides, -1, width))
 
 
@@ -204,17 +206,6 @@ class Concatenate:
         return tf.concat([branch(x, call) for branch in self._branches], -1)
 
 
-def swish(x: tf.Tensor) -> tf.Tensor:
-    """The activation x sigmoid(x), also called SiLU."""
-    return tf.custom_gradient(_swish_with_gradient)(x)
-
-
-def _swish_with_gradient(x: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
-    """Swish, and a gradient that needs no second sigmoid, unlike TensorFlow's own."""
-    gate = tf.sigmoid(x)
-    return x * gate, lambda upstream: upstream * (tf.raw_ops.SigmoidGrad(y=gate, dy=x) + gate)
-
-
 def max_pool(padding: str, size: int = 3, stride: int = 2) -> Layer:
     """A 2D max pooling layer, whose `padding` is "SAME" or "VALID"."""
     return Apply(lambda x: tf.nn.max_pool2d(x, size, stride, padding))
@@ -227,6 +218,5 @@ def average_pool(padding: str, size: int = 3, stride: int = 2) -> Layer:
 
 IDENTITY = Chain()
 RELU = Apply(tf.nn.relu)
-GELU = Apply(tf.nn.gelu)
 FLATTEN = Apply(lambda x: tf.reshape(x, (-1, x.shape[1:].num_elements())))
 GLOBAL_AVERAGE = Apply(lambda x: tf.cast(tf.reduce_mean(tf.cast(x, tf.float32), [1, 2]), x.dtype))

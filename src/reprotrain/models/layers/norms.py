@@ -7,6 +7,7 @@ from statistics import NormalDist
 import tensorflow as tf
 
 from reprotrain.base.errors import InputError
+from reprotrain.models.layers.activations import in_one_pass
 from reprotrain.models.layers.initialisers import constant
 from reprotrain.models.piece import Call, Role, Weight
 
@@ -97,30 +98,34 @@ class GroupNorm:
         self._affine, self._groups, self._epsilon = affine, groups, epsilon
 
     def __call__(self, x: tf.Tensor, call: Call) -> tf.Tensor:
-        normalise = tf.custom_gradient(self._with_gradient)
+        normalise = tf.custom_gradient(lambda *tensors: self._with_gradient(call, *tensors))
         return tf.cast(normalise(tf.cast(x, tf.float32), *self._affine.read(call)), x.dtype)
 
     def _with_gradient(
-        self, x: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor
+        self, call: Call, x: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor
     ) -> tuple[tf.Tensor, Callable[[tf.Tensor], tuple[tf.Tensor, ...]]]:
         """The norm, and a gradient that makes half as many passes over `x` as the automatic one."""
-        centred = x - self._group_mean(_spatial_sum(x), x)
-        variance = self._group_mean(_spatial_sum(tf.square(centred)), x)
+        mean = self._group_mean(in_one_pass(_spatial_sum, call, x), x)
+        # XLA's sums are slow when it has their terms to compute too.
+        squares = in_one_pass(_squared_deviations, call, x, mean)
+        variance = self._group_mean(in_one_pass(_spatial_sum, call, squares), x)
         inverse = tf.math.rsqrt(variance + self._epsilon)
 
         def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, ...]:
-            beta_gradient = _spatial_sum(upstream)
-            gamma_gradient = _spatial_sum(upstream * centred) * inverse
+            beta_gradient = in_one_pass(_spatial_sum, call, upstream)
+            products = in_one_pass(_times_deviations, call, x, mean, upstream)
+            gamma_gradient = in_one_pass(_spatial_sum, call, products) * inverse
             shift = self._group_mean(beta_gradient * gamma, x) * inverse
             slope = self._group_mean(gamma_gradient * gamma, x) * tf.square(inverse)
-            x_gradient = upstream * (gamma * inverse) - centred * slope - shift
             return (
-                x_gradient,
+                in_one_pass(
+                    _input_gradient, call, x, mean, upstream, gamma * inverse, slope, shift
+                ),
                 tf.reduce_sum(gamma_gradient, [0, 1, 2]),
                 tf.reduce_sum(beta_gradient, [0, 1, 2]),
             )
 
-        return centred * (gamma * inverse) + beta, gradient
+        return in_one_pass(_normalised, call, x, mean, gamma * inverse, beta), gradient
 
     def _group_mean(self, sums: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
         """Each channel's group mean, from its sum over space: only a small tensor is regrouped."""
@@ -133,6 +138,29 @@ class GroupNorm:
 
 def _spatial_sum(x: tf.Tensor) -> tf.Tensor:
     return tf.reduce_sum(x, [1, 2], keepdims=True)
+
+
+def _squared_deviations(x: tf.Tensor, mean: tf.Tensor) -> tf.Tensor:
+    return tf.square(x - mean)
+
+
+def _times_deviations(x: tf.Tensor, mean: tf.Tensor, upstream: tf.Tensor) -> tf.Tensor:
+    return upstream * (x - mean)
+
+
+def _normalised(x: tf.Tensor, mean: tf.Tensor, scale: tf.Tensor, beta: tf.Tensor) -> tf.Tensor:
+    return (x - mean) * scale + beta
+
+
+def _input_gradient(
+    x: tf.Tensor,
+    mean: tf.Tensor,
+    upstream: tf.Tensor,
+    scale: tf.Tensor,
+    slope: tf.Tensor,
+    shift: tf.Tensor,
+) -> tf.Tensor:
+    return upstream * scale - (x - mean) * slope - shift
 
 
 class LayerNorm:

@@ -9,6 +9,7 @@ from reprotrain.models.families.cntk import conventions
 from reprotrain.models.family import Family, with_fixed_norms
 from reprotrain.models.layers import (
     FLATTEN,
+    IDENTITY,
     RELU,
     Apply,
     Bias,
@@ -53,11 +54,9 @@ def _convnet(options: Options, data: DataSummary) -> Model:
     conventions.check_size(options, 1)
     pieces: list[Piece] = []
     for number in range(1, 5):
-        conv = _conv_relu(
-            f"conv{number}", _CONVNET_WIDTH if pieces else data.channels, _CONVNET_WIDTH
-        )
-        layer = conv if number % 2 else Chain(conv, max_pool("SAME"))
-        pieces.append(layer_piece(f"conv{number}", layer))
+        name, channels = f"conv{number}", _CONVNET_WIDTH if pieces else data.channels
+        pool = IDENTITY if number % 2 else _POOL
+        pieces.append(layer_piece(name, _conv_relu(name, channels, _CONVNET_WIDTH, pool)))
     positions = math.prod(math.ceil(side / 4) for side in conventions.input_sides(options, data, 1))
     head = _dense_head(options, (positions * _CONVNET_WIDTH, 256, 128, data.class_count))
     return conventions.model([*pieces, *head])
@@ -85,9 +84,9 @@ def _vgg(options: Options, data: DataSummary) -> Model:
     pieces, channels, shrinkage = [], data.channels, 2 ** len(depths)
     for group, (width, depth) in enumerate(zip(_VGG_WIDTHS, depths, strict=True), 1):
         for number in range(1, depth + 1):
-            conv = _conv_relu(name := f"conv{group}_{number}", channels, width)
-            layer = Chain(conv, max_pool("VALID", size=2)) if number == depth else conv
-            pieces.append(layer_piece(name, layer))
+            name = f"conv{group}_{number}"
+            pool = max_pool("VALID", size=2) if number == depth else IDENTITY
+            pieces.append(layer_piece(name, _conv_relu(name, channels, width, pool)))
             channels = width
     positions = math.prod(n // shrinkage for n in conventions.input_sides(options, data, shrinkage))
     head = _dense_head(options, (positions * channels, 4096, 4096, data.class_count))
@@ -159,9 +158,12 @@ def _alexnet(options: Options, data: DataSummary) -> Model:
     return conventions.model([*pieces, *head])
 
 
-def _conv_relu(name: str, channels: int, width: int) -> Layer:
-    """A 3x3 convolution from `channels` to `width` channels, with a bias and a ReLU."""
-    return Chain(Conv(name, channels, width, 3, glorot_uniform), Bias(name, width), RELU)
+def _conv_relu(name: str, channels: int, width: int, pool: Layer) -> Layer:
+    """A 3x3 convolution from `channels` to `width` channels, with a bias and a ReLU.
+
+    A max `pool` stands before the ReLU. That gives the same values and gradients, on fewer pixels.
+    """
+    return Chain(Conv(name, channels, width, 3, glorot_uniform), Bias(name, width), pool, RELU)
 
 
 def _dense_head(
