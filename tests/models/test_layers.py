@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from reprotrain.models.layers import Conv, Dropout, glorot_uniform, swish
+from reprotrain.base.machine.startup import uses_onednn
+from reprotrain.models.layers import GELU, SWISH, Conv, Dropout, glorot_uniform, swish
 from reprotrain.models.layers.norms import Affine, BatchNorm, GaussianProxy, GroupNorm
 from reprotrain.models.piece import Call
 
@@ -73,12 +74,19 @@ def test_a_grouped_convolution_is_a_block_diagonal_one(groups, onednn, monkeypat
 
 
 @pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("size", [1, 2, 5, (1, 3)])
 @pytest.mark.parametrize("shape", [(3, 1, 1), (3, 2, 3), (1, 4, 4)])
-def test_small_inputs_and_lone_samples_convolve_as_usual(shape, stride):
-    layer, x = Conv("c", 6, 6, 5, glorot_uniform, stride=stride), X[*map(slice, shape)]
-    weights = random_weights(layer)
-    expected = tf.nn.conv2d(x, weights["c/kernel"], stride, "SAME")
-    np.testing.assert_allclose(layer(tf.constant(x), Call(weights, None, {})), expected, 1e-5)
+def test_small_kernels_small_inputs_and_lone_samples_convolve_as_usual(shape, size, stride):
+    layer, x = Conv("c", 6, 6, size, glorot_uniform, stride=stride), X[*map(slice, shape)]
+    x, kernel = tf.constant(x), tf.constant(random_weights(layer)["c/kernel"])
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch([x, kernel])
+        actual = layer(x, Call({"c/kernel": kernel}, None, {}))
+        expected = tf.nn.conv2d(x, kernel, stride, "SAME")
+    upstream = x[:, ::stride, ::stride]
+    results = [[y, *tape.gradient(y, [x, kernel], upstream)] for y in (actual, expected)]
+    for ours, plain in zip(*results, strict=True):
+        np.testing.assert_allclose(ours, plain, rtol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -91,15 +99,36 @@ def test_the_proxy_starts_at_graphcores_values(activation, expected):
     np.testing.assert_allclose(np.ravel(proxy.moments(Call(weights, None, {}))), expected, 1e-5)
 
 
-def test_the_fast_gradients_equal_the_automatic_ones():
+@pytest.mark.parametrize(
+    ("activation", "formula"),
+    [
+        (SWISH, lambda y: y * tf.sigmoid(y)),
+        (GELU, lambda y: y * (1 + tf.math.erf(y / np.sqrt(2))) / 2),
+    ],
+)
+@pytest.mark.parametrize(("side", "compiled"), [(4, False), (128, True)])
+def test_the_fast_gradients_equal_the_automatic_ones(activation, formula, side, compiled):
     layer = GroupNorm(Affine("n", 6), 2, epsilon=1e-3)
-    x, weights = tf.constant(X), {k: tf.constant(v) for k, v in random_weights(layer).items()}
-    with tf.GradientTape(persistent=True) as tape:
-        tape.watch(variables := [x, *weights.values()])
-        fast = swish(layer(x, Call(weights, None, {})))
+    x, upstream = RANDOM.normal(5, 2, (2, 3, side, side, 6)).astype(np.float32)
+    values = [x, *random_weights(layer).values()]
+
+    def fast(x, gamma, beta):
+        call = Call({"n/gamma": gamma, "n/beta": beta}, tf.zeros((1, 2), tf.int32), {})
+        return activation(layer(x, call), call)
+
+    def plain(x, gamma, beta):
         mean, variance = tf.nn.moments(grouped := tf.reshape(x, (3, -1, 2)), [1], keepdims=True)
         normal = tf.reshape((grouped - mean) / tf.sqrt(variance + 1e-3), x.shape)
-        plain = (y := normal * weights["n/gamma"] + weights["n/beta"]) * tf.sigmoid(y)
-    gradients = (tape.gradient(result, variables, X[::-1]) for result in (fast, plain))
-    for ours, automatic in zip(*gradients, strict=True):
-        np.testing.assert_allclose(ours, automatic, rtol=1e-4, atol=1e-4)
+        return formula(normal * gamma + beta)
+
+    def results(function, dtype):
+        variables = [tf.constant(value, dtype) for value in values]
+        with tf.GradientTape() as tape:
+            tape.watch(variables)
+            y = function(*variables)
+        return y, *tape.gradient(y, variables, tf.constant(upstream, dtype))
+
+    graph = tf.function(fast, autograph=False).get_concrete_function(*values).graph
+    assert any("Call" in op.type for op in graph.get_operations()) == (compiled and uses_onednn())
+    for ours, exact in zip(results(fast, tf.float32), results(plain, tf.float64), strict=True):
+        np.testing.assert_allclose(ours, exact, rtol=1e-4, atol=1e-4)

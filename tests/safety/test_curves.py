@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from reprotrain.base.errors import InputError
 from reprotrain.data.augment.graphcore_transforms import SmallImageTransform
+from reprotrain.models.layers import activations
 from reprotrain.models.registry import FAMILIES
 from reprotrain.optim.update_rules import OPTIMISERS
 from tests.safety.cases import CASES
@@ -78,6 +79,16 @@ def test_the_other_executors_give_the_stored_curve_with_fusing(case, executor, f
             start(program)
     else:
         assert_as_stored(curve_of(train(program, store, rates, start)), case)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("executor", ["pipeline", "streams"])
+def test_arithmetic_in_one_pass_gives_the_stored_curve(executor, folder, monkeypatch):
+    monkeypatch.setattr(activations, "_LEAST_COMPILED_SIZE", 2**12)
+    program, store, rates = planned("efficientnet", folder)
+    assert next(program.trace([program.piece_names], tf.float32)).calls_functions
+    start = partial(chosen_executor, executor=executor)
+    assert_as_stored(curve_of(train(program, store, rates, start)), "efficientnet")
 
 
 def test_a_traced_update_equals_an_eager_one(traced):
