@@ -3,6 +3,7 @@
 import tensorflow as tf
 
 from reprotrain.base.machine.cores import usable_cores
+from reprotrain.data.augment.pillow_resize import pillow_resized
 from reprotrain.data.augment.steps.pixel_values import grey
 from reprotrain.data.augment.transform import Sample, Transform, decoded
 from reprotrain.recipes.datasets import IMAGENET_DEVIATION, IMAGENET_MEAN
@@ -12,6 +13,7 @@ _PADDING = 4
 # Pixels fetched from the store at once, which is also the default validation batch.
 _PIXELS_PER_READ = 2**17
 _IMAGENET_PIXEL_MEAN = (123.68, 116.78, 103.94)
+_PILLOW = "pillow_"
 
 
 class SmallImageTransform(Transform):
@@ -55,14 +57,17 @@ class SmallImageTransform(Transform):
 class ImageNetTransform(Transform):
     """The `Transform` of image files: resize a random, perhaps mirrored window of each.
 
-    To evaluate, it resizes the whole image and keeps the centre.
+    To evaluate, it resizes the whole image and keeps the centre. Given a `shape`, the images are
+    stored as pixels of that shape, and are treated alike.
     """
 
     samples_per_read = 16
 
-    def __init__(self, options: Options) -> None:
-        self.options = options
+    def __init__(self, options: Options, shape: tuple[int, int, int] | None = None) -> None:
+        self.options, self._as_pillow = options, options.resize_method.startswith(_PILLOW)
         self.stored_specs = dict.fromkeys(("image", "boxes"), tf.TensorSpec((), tf.string))
+        if shape:
+            self.stored_specs = {"image": tf.TensorSpec(shape, tf.uint8)}
         dtype = tf.uint8 if options.eight_bit_io else tf.float32
         self.sent_spec = tf.TensorSpec((options.image_size, options.image_size, 3), dtype)
 
@@ -71,8 +76,10 @@ class ImageNetTransform(Transform):
 
         @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
         def one(sample: Sample) -> Sample:
-            content = sample["image"]
-            image = self._random_window(sample) if augment else self.from_pixels(decoded(content))
+            if augment:
+                image = self._random_window(sample)
+            else:
+                image = self.from_pixels(self.decoded(sample["image"]))
             sent = tf.ensure_shape(tf.cast(image, self.sent_spec.dtype), self.sent_spec.shape)
             return {key: value for key, value in sample.items() if key != "boxes"} | {"image": sent}
 
@@ -82,17 +89,29 @@ class ImageNetTransform(Transform):
     def on_device(self, pixels: tf.Tensor, draws: tf.Tensor | None, fitted: Sample) -> tf.Tensor:
         """The images less ImageNet's channel means, or standardised or raw as the options say."""
         images = tf.cast(pixels, tf.float32)
-        if not self.options.raw_pixels:
-            standardise = self.options.normalise_input
-            images = imagenet_standardised(images) if standardise else images - _IMAGENET_PIXEL_MEAN
+        if self.options.normalise_input and not self.options.raw_pixels:
+            images = (images / 255 - self.options.input_mean) / self.options.input_deviation
+        elif not self.options.raw_pixels:
+            images -= _IMAGENET_PIXEL_MEAN
         extra = self.options.padding_channels
         return tf.pad(images, [[0, 0], [0, 0], [0, 0], [0, extra]]) if extra else images
+
+    def decoded(self, image: tf.Tensor) -> tf.Tensor:
+        """An image as RGB bytes. For Pillow's resize, a JPEG is decoded as exactly as by Pillow."""
+        if image.dtype != tf.string or not self._as_pillow:
+            return decoded(image)
+        return tf.cond(
+            tf.io.is_jpeg(image),
+            lambda: tf.io.decode_jpeg(image, 3, dct_method="INTEGER_ACCURATE"),
+            lambda: decoded(image),
+        )
 
     def from_pixels(self, image: tf.Tensor) -> tf.Tensor:
         """The resized centre of an image."""
         side = self.options.image_size
         sides = tf.shape(image, tf.int64)[:2]
-        sides = sides * int(side / self.options.validation_crop_share) // tf.reduce_min(sides)
+        shorter = tf.reduce_min(sides) if self.options.keep_proportions else sides
+        sides = sides * int(side / self.options.validation_crop_share) // shorter
         top, left = tf.unstack((sides - side) // 2)
         return self._resized(image, tf.cast(sides, tf.int32))[top : top + side, left : left + side]
 
@@ -102,7 +121,7 @@ class ImageNetTransform(Transform):
         def window(shape: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             start, extent, _ = tf.image.stateless_sample_distorted_bounding_box(
                 shape,
-                tf.reshape(tf.io.decode_raw(sample["boxes"], tf.float32), [1, -1, 4]),
+                tf.reshape(tf.io.decode_raw(sample.get("boxes", ""), tf.float32), [1, -1, 4]),
                 seed=draws[:2],
                 min_object_covered=0.1,
                 aspect_ratio_range=[0.75, 1.33],
@@ -117,11 +136,14 @@ class ImageNetTransform(Transform):
             corners = tf.concat([start[:2], extent[:2]], 0)
             return tf.io.decode_and_crop_jpeg(content, corners, 3, dct_method="INTEGER_FAST")
 
-        def from_png() -> tf.Tensor:
-            image = tf.io.decode_png(content, 3)
+        def from_whole() -> tf.Tensor:
+            image = decoded(content)
             return tf.slice(image, *window(tf.shape(image)))
 
-        cropped = tf.cond(tf.io.is_jpeg(content), from_jpeg, from_png)
+        is_file = content.dtype == tf.string
+        cropped = (
+            tf.cond(tf.io.is_jpeg(content), from_jpeg, from_whole) if is_file else from_whole()
+        )
         if self.options.mirror:
             cropped = tf.cond(draws[2] % 2 == 1, lambda: tf.reverse(cropped, [1]), lambda: cropped)
         return self._resized(cropped, [self.options.image_size] * 2)
@@ -130,6 +152,8 @@ class ImageNetTransform(Transform):
         if self.options.resize_method == "tf1_bilinear":
             # No half-pixel centres and no antialiasing.
             return tf.compat.v1.image.resize_bilinear(image[tf.newaxis], sides)[0]
+        if self._as_pillow:
+            return pillow_resized(image, sides, self.options.resize_method.removeprefix(_PILLOW))
         resized = tf.image.resize(image, sides, self.options.resize_method, antialias=True)
         return tf.clip_by_value(resized, 0, 255)
 

@@ -29,7 +29,7 @@ from reprotrain.data.augment.steps.registry import (
     gives_bytes,
     takes_batches,
 )
-from reprotrain.data.augment.transform import Sample, Transform, decoded
+from reprotrain.data.augment.transform import Sample, Transform
 from reprotrain.data.sampling.tf_data import reads_of
 from reprotrain.data.splits.run_parts import trained_indices
 from reprotrain.data.store.reader import Store
@@ -60,12 +60,10 @@ def preset_transform(options: Options, data: DataSummary) -> Transform:
         return (
             CntkSmallImageTransform(shape, options, data) if shape else CntkFileTransform(options)
         )
+    if options.large_images or not shape:
+        return ImageNetTransform(options, shape)
     standardise = not (options.generated_data or options.raw_pixels)
-    return (
-        SmallImageTransform(shape, standardise, options.mirror)
-        if shape
-        else ImageNetTransform(options)
-    )
+    return SmallImageTransform(shape, standardise, options.mirror)
 
 
 class _Division(NamedTuple):
@@ -94,6 +92,9 @@ class StepTransform:
 
     def __init__(self, options: Options, data: DataSummary) -> None:
         self._options, self._data, self.preset = options, data, preset_transform(options, data)
+        self._widens_grey = options.large_images and data.channels == 1
+        if data.image_shape and self._widens_grey:
+            self._data = data.model_copy(update={"image_shape": (*data.image_shape[:2], 3)})
         self._train = bound_steps("train_steps", options.acting_train_steps)
         self._validation = bound_steps("validation_steps", options.acting_validation_steps)
         self._views = [bound_steps("validation_views", v.steps) for v in options.validation_views]
@@ -180,7 +181,7 @@ class StepTransform:
         division = self._evaluation
 
         def sent(image: tf.Tensor) -> tf.Tensor:
-            image = decoded(image)
+            image = self.preset.decoded(image)
             if _begins_with_preset(self._validation):
                 image = _as(self.preset.sent_spec, self.preset.from_pixels(image))
             elif shape := self._stored_shape:
@@ -337,6 +338,8 @@ class StepTransform:
         self, division: _Division, reads: tf.data.Dataset, size: int, fitted: Arrays
     ) -> tf.data.Dataset:
         augment = self._preset_augments and "draws" in reads.element_spec
+        if self._widens_grey:
+            reads = reads.map(_unconverted(_in_colour))
         if division.needs_only_the_preset:
             return self.preset.on_host(reads, size, augment)
         if self._data.image_shape and not (division.head or division.head_views):
@@ -348,7 +351,8 @@ class StepTransform:
         def one(sample: Sample) -> Sample:
             if sample["image"].dtype == tf.string:
                 shape = self._stored_shape or (None, None, 3)
-                sample = sample | {"image": tf.ensure_shape(decoded(sample["image"]), shape)}
+                image = self.preset.decoded(sample["image"])
+                sample = sample | {"image": tf.ensure_shape(image, shape)}
             return sample | {"image": self._one_after_head(division, sample, fitted)}
 
         if _begins_with_preset(division.head):
@@ -440,6 +444,10 @@ class StepTransform:
 
 def _begins_with_preset(steps: Steps) -> bool:
     return bool(steps) and steps[0].name == PRESET
+
+
+def _in_colour(samples: Sample) -> Sample:
+    return samples | {"image": tf.image.grayscale_to_rgb(samples["image"])}
 
 
 def _as(spec: tf.TensorSpec, image: tf.Tensor) -> tf.Tensor:

@@ -43,6 +43,10 @@ class Transform(ABC):
     def on_device(self, pixels: tf.Tensor, draws: tf.Tensor | None, fitted: Sample) -> tf.Tensor:
         """The model's float32 input for a batch that the host sent. `draws` is None to evaluate."""
 
+    def decoded(self, image: tf.Tensor) -> tf.Tensor:
+        """An image as red, green and blue bytes, with a file decoded in this preset's way."""
+        return decoded(image)
+
     def fitted(self, store: Store) -> Arrays:
         """The statistics that it takes from the training images, which are saved with a run."""
         return {}
