@@ -18,7 +18,7 @@ from reprotrain.base.errors import InputError, RunError
 from reprotrain.base.internals import replacing_ops
 from reprotrain.base.machine.startup import load_onnx_runtime
 from reprotrain.engine.portable_ops import STAND_INS
-from reprotrain.engine.serving import TrainedClassifier, calls_python
+from reprotrain.engine.serving import TrainedClassifier, calls_python, preprocessor
 from reprotrain.models.piece import Tensors
 from reprotrain.runs.folder import RunFolder
 
@@ -154,12 +154,12 @@ def _check(content: bytes, classifier: TrainedClassifier) -> None:
     A model may make little of made-up images, so what it gets of them is compared as well.
     """
     classify, data = classifier.module().classify, classifier.plan.data
+    preprocess = preprocessor(classifier.task, classifier.fitted)
     usual = (data.image_shape or data.file_size or (classifier.plan.options.image_size,) * 2)[:2]
     batches = list(_made_up_batches(*usual, data.channels))
     for images, theirs in zip(batches, _run(content, batches), strict=True):
         files = tf.stack([tf.io.encode_png(image, 0) for image in images])
-        ours = classify(files)
-        ours["preprocessed"] = classifier.task.from_files(files, classifier.fitted)
+        ours = classify(files) | {"preprocessed": preprocess(files)}
         for name in reversed(OUTPUTS):  # The first to differ is nearest to the cause.
             wanted, found = ours[name].numpy(), theirs[name]
             allowed = TOLERANCE * (1 if name == "probabilities" else np.abs(wanted).max())

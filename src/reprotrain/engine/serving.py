@@ -1,6 +1,6 @@
 """A finished image classifier, from files' bytes to classes: to call, or to save for TensorFlow."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -24,6 +24,8 @@ from reprotrain.runs.freshness import require_same_user_code
 from reprotrain.runs.scores import FINAL
 from reprotrain.tasks.registry import task_for
 from reprotrain.tasks.task import FileTask
+
+_FILES = tf.TensorSpec([None], tf.string, name="images")
 
 
 @dataclass(frozen=True)
@@ -86,8 +88,7 @@ class TrainedClassifier:
 
         module = tf.Module()
         module.weights, module.class_names = list(variables.values()), classes
-        signature = [tf.TensorSpec([None], tf.string, name="images")]
-        module.classify = tf.function(classify, input_signature=signature, autograph=False)
+        module.classify = tf.function(classify, input_signature=[_FILES], autograph=False)
         return module
 
 
@@ -96,10 +97,18 @@ def load_classifier(folder: RunFolder, weights: str = FINAL, plain: bool = False
     return TrainedClassifier.load(folder, weights).module(plain)
 
 
+def preprocessor(task: FileTask, fitted: Arrays) -> Callable[[tf.Tensor], tf.Tensor]:
+    """A task's `from_files`, traced as `classify` has it: a step does not know an image's size."""
+    traced: Callable[[tf.Tensor], tf.Tensor] = tf.function(
+        lambda images: task.from_files(images, fitted), input_signature=[_FILES], autograph=False
+    )
+    return traced
+
+
 def preprocess_images(folder: RunFolder, contents: Sequence[bytes]) -> NDArray[np.float32]:
     """The model's input for encoded images, as a run's validation made it, in its first view."""
     require_same_user_code(folder)
-    views = _file_task(folder).from_files(tf.constant(contents, tf.string), folder.fitted())
+    views = preprocessor(_file_task(folder), folder.fitted())(tf.constant(contents, tf.string))
     each = max(len(folder.plan_as(Plan).options.validation_views), 1)
     return np.asarray(views, np.float32)[::each]
 
