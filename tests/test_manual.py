@@ -190,6 +190,10 @@ def test_the_page_on_your_own_model_works_from_the_wheel(shell, wheel, tmp_path)
     assert shares == pytest.approx(
         {c["class"]: c["probability"] for c in ours["classes"]}, abs=1e-5
     )
+    shell("cd study; reprotrain export pets --format onnx --output pets.onnx")
+    from_pixels = re.search(r"\[\[(.*)]]", shell("cd study; python serve_onnx.py"))[1].split()
+    # Pillow decodes a JPEG file a little differently.
+    assert list(map(float, from_pixels)) == pytest.approx(list(shares.values()), abs=0.02)
 
     assert "train@pets" not in shell("cd study; dvc status")
     shell("cd study; sed -i.old s/=0.8/=0.7/ nets.py; dvc repro resolve@pets")
