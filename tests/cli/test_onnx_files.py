@@ -19,6 +19,7 @@ from reprotrain.trainers.command.command_recipe import EnvironmentRequest
 from reprotrain.trainers.command.python_environments import built, pinned
 from tests.models.test_pretrained import RESNET18, fetched
 from tests.published import write_vit
+from tests.sequence_sources import write_dictionary
 from tests.sources import noise, write_classes
 from tests.training import small_run
 
@@ -44,7 +45,9 @@ main(sys.argv[2:])
 
 @pytest.fixture(scope="module")
 def finished(tiny, tmp_path_factory):
-    return small_run(tiny, tmp_path_factory.mktemp("run"), model="tests.nets:small").path
+    return small_run(
+        tiny, tmp_path_factory.mktemp("run"), model="tests.nets:small", iterations=2
+    ).path
 
 
 def test_it_replaces_only_its_own_file(cli, finished):
@@ -77,8 +80,9 @@ def test_a_failed_check_writes_nothing(cli, finished, monkeypatch):
 
 
 @pytest.mark.slow
-def test_another_task_is_refused(cli, words, tmp_path):
-    small_run(words, tmp_path / "run", micro_batch_size=24, iterations=1)
+def test_another_task_is_refused(cli):
+    write_dictionary(Path("words"))
+    cli("train --data-dir words --logs-path run --no-validation --model-size 8 --iterations 1")
     assert "this is for image classifiers" in cli(EXPORT, "run", status=2)
 
 
@@ -133,8 +137,9 @@ def assert_served_as_predicted(cli, python, flags):
         f"--model-size 10 --image-size 32 --batch-norm {BRIEFLY}",
         f"--model tests.safety.nets:build --image-size 16 --normalise-input {BRIEFLY}",
         f"--init-path vit {BRIEFLY}",
+        "--init-path vit --linear-probe --linear-probe-c 1",
     ],
-    ids=["resnet", "keras", "vit"],
+    ids=["resnet", "keras", "vit", "probe"],
 )
 def test_it_agrees_without_tensorflow(cli, bare_python, flags):
     write_vit(Path("vit"))

@@ -208,6 +208,9 @@ class Run:
         if format not in writers:
             raise InputError(unknown_name("format", format, writers))
         self._require_same_code()
+        self._weights_file(weights)
+        if (kind := self.plan.data.kind) is not DataKind.IMAGES:
+            raise InputError(f"{self.path} learnt from {kind}; this is for image classifiers")
         writers[format](destination := Path(folder).expanduser().absolute(), weights)
         return destination
 
@@ -223,21 +226,17 @@ class Run:
         if file.suffix.lower() in MODEL_SUFFIXES - {".onnx"}:
             raise InputError(f"an ONNX file is not a {file.suffix} file; choose another --output")
         require_free_output(file)
-        card = self._card(weights, "onnx")
         load_onnx_runtime()
         for module in ("onnx", "tf2onnx"):
             require_extra(module, "onnx")
         from reprotrain.engine.onnx_export import onnx_classifier
 
+        card = self._card(weights, "onnx")
         convert = partial(onnx_classifier, self._folder, self._saved_name(weights), card)
         write_output(file, self._run(convert))
 
     def _card(self, weights: str, format: str) -> str:
         classes, plan = self.classes(weights), self.plan
-        if plan.data.kind is not DataKind.IMAGES:
-            raise InputError(
-                f"{self.path} learnt from {plan.data.kind}; this is for image classifiers"
-            )
         scored = finished_run(plan, self._folder, self.validation_folder)
         return model_card(self.outcome, plan, self.record, scored, weights, classes, format)
 
