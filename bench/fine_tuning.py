@@ -1,19 +1,20 @@
 """Fine-tuning on a few hundred images: a sweep of settings on three of CIFAR-10's classes.
 
-    python -m bench.fine_tuning --data-dir CIFAR --classes cat dog deer resnet18_few_images
+    python -m bench.fine_tuning --data-dir CIFAR --seeds 1 dinov2_small_probe
 
-Each setting is a recipe's name, perhaps with options: `resnet18_fine_tuning,lr=0.002,BN_decay=0.8`.
+Each setting is a recipe's name, perhaps with options: `resnet18_few_images,image_size=96`.
 """
 
 import argparse
+import os
 from pathlib import Path
-from statistics import fmean
 from tempfile import TemporaryDirectory
 
 import numpy as np
+import pandas as pd
 from PIL import Image
 
-import reprotrain
+from bench.probes import measured_run
 from reprotrain.data.prepare import prepare_cached
 from reprotrain.data.request import DataRequest
 
@@ -34,20 +35,10 @@ def write_task(folder: Path, cifar: str | None, classes: list[str], test_images:
                 image.save(destination / f"{number}.png")
 
 
-def accuracy(setting: str, folder: Path, seed: int) -> float:
-    """The test accuracy of one run."""
-    recipe, *stated = setting.split(",")
-    options = dict(option.split("=") for option in stated)
-    options |= {"data_dir": str(folder), "image_size": str(SIDE), "ckpts_per_epoch": "0"}
-    run = reprotrain.train(
-        recipe,
-        seed=seed,
-        logs=False,
-        progress=False,
-        in_process=True,
-        **options,  # type: ignore[arg-type]
-    )
-    return float(run.validation["val_acc"].iloc[-1])
+def flags_of(setting: str) -> list[str]:
+    """The flags of `reprotrain train` for a setting."""
+    recipe, *options = setting.split(",")
+    return ["--config", recipe, *(f"--{option.replace('_', '-')}" for option in options)]
 
 
 def main() -> None:
@@ -60,11 +51,14 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     arguments = parser.parse_args()
     with TemporaryDirectory() as temporary:
-        write_task(Path(temporary), arguments.data_dir, arguments.classes, arguments.test_images)
+        task = Path(temporary, "task")
+        write_task(task, arguments.data_dir, arguments.classes, arguments.test_images)
+        os.environ["REPROTRAIN_CACHE"] = str(Path(temporary, "cache"))  # It has no features yet.
         for setting in arguments.settings:
-            values = [accuracy(setting, Path(temporary), n + 1) for n in range(arguments.seeds)]
-            each = ", ".join(f"{value:.1f}" for value in values)
-            print(f"{fmean(values):.1f} ({each})  {setting}", flush=True)
+            flags = [*flags_of(setting), "--ckpts-per-epoch=0"]
+            seeds = range(1, arguments.seeds + 1)
+            runs = pd.DataFrame([measured_run(task, *flags, f"--seed={n}") for n in seeds], seeds)
+            print(f"\n{setting}: {runs.accuracy.mean():.1f}\n{runs.round(2)}", flush=True)
 
 
 if __name__ == "__main__":
