@@ -46,10 +46,3 @@ class FixedNetwork:
                 return dict(self._forward(batch))
 
         return parallel_map(of_one, batches, self._streams, self._streams)
-
-
-def outputs_of(
-    pieces: Sequence[Piece], arrays: Arrays, batches: Iterable[Tensors], device: str = "auto"
-) -> Iterator[Tensors]:
-    """What `pieces` make of each batch of images under the weights `arrays`, in order."""
-    return FixedNetwork(pieces, arrays, device).outputs(batches)

@@ -17,7 +17,7 @@ from reprotrain.base.randomness import random_uniforms
 from reprotrain.data.splits.leaked_images import Indices
 from reprotrain.data.store.reader import Store
 from reprotrain.engine.backend import BackendDescription
-from reprotrain.engine.inference import outputs_of, use_streams
+from reprotrain.engine.inference import FixedNetwork, use_streams
 from reprotrain.engine.placement.devices import find_machine
 from reprotrain.engine.program import Program
 from reprotrain.models.piece import Piece, Tensors, Weight, run_pieces, weights_of
@@ -29,8 +29,7 @@ from reprotrain.user_code.modules import is_own_model
 
 # The weights are held as read and as constants, and the features twice in float64.
 _BYTES_PER_WEIGHT, _BYTES_PER_FEATURE = 12, 16
-# A core is fastest while the activations stay in its cache.
-_PIXELS_PER_BATCH = {"CPU": 4 * 224**2, "GPU": 64 * 224**2}
+_PIXELS_PER_BATCH = {"CPU": 8 * 224**2, "GPU": 64 * 224**2}
 
 
 def head_of(program: Program) -> tuple[Weight, Weight]:
@@ -89,7 +88,7 @@ class Backbone:
         }
 
     def batches(self, store: Store, split: str, indices: Indices) -> Iterable[Tensors]:
-        """These images of a split. The last batch is filled with repeats, so one graph serves."""
+        """These images of a split. Repeats fill the last batch, so that all round alike."""
         pixels = math.prod(self.program.image_size or ())
         fitting = 2 ** round(math.log2(_PIXELS_PER_BATCH[self.machine.kind] / pixels))
         size = self._plan.options.validation_micro_batch_size or int(np.clip(fitting, 2, 128))
@@ -99,7 +98,7 @@ class Backbone:
     def features(self, values: Arrays, batches: Iterable[Tensors]) -> Iterator[NDArray[np.float32]]:
         """Yield the features of `batches` under the weights `values`, in order and in parts."""
         pieces = [self.task.input_piece(tf.float32), *self.program.model.pieces[:-1]]
-        for outputs in outputs_of(pieces, values, batches, device=self._plan.options.device):
+        for outputs in FixedNetwork(pieces, values, self._plan.options.device).outputs(batches):
             features = np.asarray(outputs["x"], np.float32)
             if not np.isfinite(features).all():
                 raise InputError(f"{self._plan.model_label} gives features that are not finite")
