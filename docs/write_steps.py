@@ -2,7 +2,12 @@
 
 import inspect
 
-from reprotrain.data.augment.steps.registry import OFFERED_TO_STEPS, RANDOM_INPUTS, STEPS
+from reprotrain.data.augment.steps.registry import (
+    OFFERED_TO_STEPS,
+    RANDOM_INPUTS,
+    STEPS,
+    takes_batches,
+)
 from reprotrain.recipes.departures import as_written
 
 _INTRODUCTION = """\
@@ -21,6 +26,7 @@ they are listed, and [plug-ins](plug-ins.md#a-step) how to add your own.
   `vertical`. `place` is `centre`, `top_left`, `top_right`, `bottom_left` or `bottom_right`.
 - `colour_jitter`, `rand_augment` and `trivial_augment` need pixels from 0 to 255, and keep them so.
   No other step clips.
+- These take one image at a time, and the others whole batches: SINGLY.
 """
 
 
@@ -39,9 +45,9 @@ def steps_page() -> str:
         rows[is_random].append(f"| `{name}` | {arguments} | {summary} |")
     head = ["| Step | Arguments | What it does |", "|---|---|---|"]
     fixed = ["## Steps for training and validation\n", *head, *rows[False]]
-    return "\n".join(
-        [_INTRODUCTION, *fixed, "\n## Random steps, for training\n", *head, *rows[True]]
-    )
+    singly = ", ".join(f"`{name}`" for name in STEPS if not takes_batches(name))
+    drawing = ["\n## Random steps, for training\n", *head, *rows[True]]
+    return "\n".join([_INTRODUCTION.replace("SINGLY", singly), *fixed, *drawing])
 
 
 if __name__ == "__main__":
