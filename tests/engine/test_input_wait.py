@@ -1,12 +1,15 @@
 """The time that a run waits for input, by a clock that only the tests move."""
 
 import threading
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
 from reprotrain.engine.local import input_wait
 from reprotrain.engine.local.input_wait import InputWait
+from reprotrain.trainers.builtin.pages.report_sections import report_sections
+from tests.report.outcomes import recorded
 from tests.training import chosen_executor, small_program
 
 
@@ -64,3 +67,11 @@ def test_every_executor_counts_its_wait(tiny, slowly, name):
     for done in range(3):
         executor.run(stream, done, [0.1])
     assert executor.input_seconds == 3
+
+
+def test_the_report_has_the_wait_of_runs_that_measured_it():
+    outcome = recorded("deepobs_cifar10_3c3d_sgd")
+    (run, *_), words = outcome.runs, "of its time waiting"
+    runs = [replace(run, record=run.record.changed(input_wait_share=s)) for s in (None, 0.1, 0.3)]
+    assert words not in report_sections(replace(outcome, runs=runs[:1]))
+    assert f"20% {words}" in report_sections(replace(outcome, runs=runs))

@@ -120,6 +120,12 @@ def test_a_damaged_snapshot_falls_back_to_the_one_before(tiny, whole, interrupte
     assert_same_run(interrupted, whole.path)
 
 
+def test_a_run_tells_how_long_it_waited_for_input(whole):
+    share = whole.record().input_wait_share
+    assert 0 < share < 1
+    assert f"Training spent {share:.0%} of its time waiting for input" in whole.log.read_text()
+
+
 def test_a_run_continues_under_another_layout(tiny, whole, interrupted):
     resumed = small_run(tiny, interrupted, **RECIPE, shards=3, enable_recomputation=True)
     assert len(resumed.record().layout.shards) == 3

@@ -207,6 +207,8 @@ class RunRecord(StoredDocument):
     finished: bool = False
     finished_at: AwareDatetime | None = None
     training_seconds: float = 0
+    # The fraction of them in which its devices stood idle for input, if that was measured.
+    input_wait_share: float | None = None
     traffic: Traffic = Traffic()
     # The updates that were left out because they were not finite, loss scaling apart.
     skipped_updates: int = 0

@@ -85,8 +85,10 @@ class Progress:
             )
         )
 
-    def sum_up(self, seconds: float, traffic: Traffic) -> None:
-        """Say how much worker 0 sent and waited in `seconds` of training, if there were others."""
+    def sum_up(self, seconds: float, traffic: Traffic, input_wait_share: float | None) -> None:
+        """Say how much of `seconds` of training went in waiting for input, or for other workers."""
+        if input_wait_share is not None:
+            self.say(f"Training spent {input_wait_share:.0%} of its time waiting for input")
         if traffic.sent_bytes:
             self.say(
                 f"Worker 0 sent {decimal(traffic.sent_bytes)} and waited for "

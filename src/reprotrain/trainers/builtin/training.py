@@ -143,8 +143,10 @@ def train(
                 program, plan, store, folder, executor, progress, checkpointer, probes
             )
             loop.run(seed)
-        progress.sum_up(loop.seconds, loop.traffic)
-        record = recorder.ended(record).changed(skipped_updates=loop.skipped_updates)
+        progress.sum_up(loop.seconds, loop.traffic, loop.input_wait_share)
+        record = recorder.ended(record).changed(
+            skipped_updates=loop.skipped_updates, input_wait_share=loop.input_wait_share
+        )
         folder.finish(record, loop.seconds, loop.traffic)
 
 
