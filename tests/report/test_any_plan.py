@@ -91,7 +91,7 @@ def test_it_is_judged_compared_and_reported(tmp_path):
     summary = pd.read_csv(reports / "summary.csv")
     assert summary.depth.tolist() == [2, 8, 8]
     assert summary.measured.tolist() == pytest.approx([2.98333, 2, 2])
-    assert [file.name for file in reports.rglob("*.svg")] == ["seeds.svg"]
+    assert {file.name for file in reports.rglob("*.svg")} == {"seeds.svg", "verdicts.svg"}
 
 
 def test_it_is_recorded_and_accepted_as_a_baseline(tmp_path):

@@ -13,10 +13,11 @@ from reprotrain.engine.planning import options_for
 from reprotrain.recipes.catalogue import Catalogue
 from reprotrain.recipes.departures.of_options import option_departures
 from reprotrain.recipes.plan import Plan
-from reprotrain.report.claims import read_claims
+from reprotrain.report.claims import Claim, read_claims
 from reprotrain.report.reproductions.evidence import RecordedStudy, judge_again, write_entry
 from reprotrain.report.reproductions.record_page import Costs, record_page, write_record
 from reprotrain.report.reproductions.reruns import beside_the_record
+from reprotrain.report.verdict_plot import VerdictRow
 from reprotrain.trainers.command.command_recipe import CommandRecipe
 from reprotrain.trainers.command.python_environments import pinned
 from reprotrain.trainers.command.resolving import LOCKS
@@ -38,12 +39,54 @@ def test_the_committed_record_is_current_and_has_every_claim():
 
 def test_published_claims_come_first_and_apart():
     page = record_page(FOLDER, claims := read_claims())
-    published, own = re.split("^## ", page, flags=re.M)[1:3]
-    origins = [
-        {claims[recipe].origin for recipe in re.findall(r"^\| \[(.*?)]", section, re.M)}
-        for section in (published, own)
-    ]
-    assert origins == [{"published"}, {"measured", "target"}]
+    opening = page.partition("\n## ")[0]
+    assert "](verdicts.svg)" in opening
+    rows = re.findall(r"^\| \[(.*?)](.*)", opening, re.M)
+    are_own = [claims[recipe].origin != "published" for recipe, _ in rows]
+    assert are_own == sorted(are_own) == ["(not published)" in cells for _, cells in rows]
+    assert 0 < sum(are_own) < len(rows) == page.count("```sh")
+
+
+@pytest.mark.parametrize(
+    ("claim", "figures", "places"),
+    [
+        ({"value": 90}, (88, 2, 89, 87, 91), (0.5, (-0.5, 1.5), (1,))),
+        ({"value": 30, "lower_is_better": True}, (34, 4, 28, 26, 36), (1.5, (-0.5, 2), (1,))),
+        ({"value": -170}, (-180, 10, -200, None, None), (-2, (-2, -2), (1,))),
+        ({"band": (80, 88)}, (80, None, 82, 81, 83), (0.5, (0.25, 0.75), (0, 2))),
+        ({"band": (2, 6), "lower_is_better": True}, (6, None, 5, 4, 7), (0.5, (-0.5, 1), (0, 2))),
+        ({"floor": 70}, (70, None, 71, 69, 74), (0.25, (-0.25, 1), ())),
+        ({"value": 5}, (5, 0, 5, None, None), (0, (0, 0), (0,))),
+    ],
+)
+def test_the_picture_places_any_claim_with_better_on_the_right(claim, figures, places):
+    stored = dict(zip(("threshold", "margin", "measured", "lower", "upper"), figures, strict=True))
+    claim = Claim(**claim, statistic="any", source="a test")
+    row = VerdictRow.of("name", claim, stored | {"verdict": "inconclusive"}, "")
+    assert (row.mean, row.interval, row.claimed) == places
+
+
+def test_each_recorded_interval_lies_in_the_picture_where_its_verdict_says():
+    sides, claims = set(), read_claims()
+    for file in FOLDER.glob("*/verdict.json"):
+        stored = json.loads(file.read_text())
+        if (claim := claims.get(stored["recipe"])) and stored["threshold"] is not None:
+            low, high = VerdictRow.of("name", claim, stored, "").interval
+            side = "reproduced" if low >= 0 else "not reproduced" if high < 0 else "inconclusive"
+            assert side == stored["verdict"], file
+            sides.add(side)
+    assert len(sides) > 1
+
+
+def test_the_picture_is_the_same_each_time_and_goes_with_the_last_claim(entry):
+    picture, drawn = entry.parent / "verdicts.svg", []
+    for _ in range(2):
+        write_record(entry.parent, read_claims())
+        drawn.append(picture.read_text())
+    assert drawn[0] == drawn[1]
+    assert "reproduced (provisional)" in drawn[0]
+    assert "verdicts.svg" not in write_record(entry.parent, {}).read_text()
+    assert not picture.exists()
 
 
 def test_each_command_on_the_page_selects_the_recorded_maths():

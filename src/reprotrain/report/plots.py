@@ -15,20 +15,20 @@ from reprotrain.report.outcome import Outcome
 from reprotrain.report.tables import training_curves, validation_curves
 from reprotrain.report.trends import TrendPoint
 
-_INK, GRID = "#465062", "#e4e7ec"
-BLUE, ORANGE, _GREEN = "#2563b8", "#dd8a2c", "#1d7f4e"
+INK, GRID = "#465062", "#e4e7ec"
+BLUE, ORANGE, GREEN = "#2563b8", "#dd8a2c", "#1d7f4e"
 _STYLE = {
     "svg.hashsalt": "reprotrain",  # Equal figures give equal files.
     "font.size": 9.5,
-    "text.color": _INK,
+    "text.color": INK,
     "text.parse_math": False,
-    "axes.labelcolor": _INK,
+    "axes.labelcolor": INK,
     "axes.edgecolor": GRID,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.axisbelow": True,
-    "xtick.color": _INK,
-    "ytick.color": _INK,
+    "xtick.color": INK,
+    "ytick.color": INK,
     "grid.color": GRID,
     "legend.frameon": False,
     "legend.fontsize": 9,
@@ -97,9 +97,9 @@ def accuracy_plot(outcome: Outcome) -> str:
     if (claim := outcome.claim) and claim.metric == outcome.metric:
         label = "claim" if claim.origin in ("published", "plot") else "claim (not published)"
         if claim.band:
-            axes.axhspan(*claim.band, color=_GREEN, alpha=0.15, linewidth=0, label=label)
+            axes.axhspan(*claim.band, color=GREEN, alpha=0.15, linewidth=0, label=label)
         else:
-            axes.axhline(claim.level, color=_GREEN, linestyle="--", linewidth=1.2, label=label)
+            axes.axhline(claim.level, color=GREEN, linestyle="--", linewidth=1.2, label=label)
     if axes.get_legend_handles_labels()[0]:
         axes.legend(loc="best")
     return _finish(figure, axes)
@@ -122,7 +122,7 @@ def _loss_plot(outcome: Outcome) -> str:
 def _rate_plot(outcome: Outcome) -> str:
     """A plot of the learning rate at each logged update."""
     figure, axes = new_figure(_HALF_PAGE, "epoch", "learning rate")
-    _across_seeds(axes, training_curves(outcome, RATE), "rate", _INK)
+    _across_seeds(axes, training_curves(outcome, RATE), "rate", INK)
     axes.set_ylim(bottom=0)
     return _finish(figure, axes)
 

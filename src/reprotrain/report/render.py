@@ -16,6 +16,7 @@ from reprotrain.report.outcome import Outcome
 from reprotrain.report.studies import study_plots
 from reprotrain.report.studies.study import Study
 from reprotrain.report.trends import Trends, series
+from reprotrain.report.verdict_plot import CAPTION, outcome_rows, verdicts_plot
 
 # The folder, beside the report, of the tables and figures as files of their own.
 RESULTS = "results"
@@ -58,6 +59,7 @@ def render(name: str, package: str = __package__, /, **content: object) -> str:
     }
     environment.globals |= {"plots": plots, "tables": tables, "series": series, "RESULTS": RESULTS}
     environment.globals |= {"study_plots": study_plots, "study_table": study_table}
+    environment.globals["VERDICTS_CAPTION"] = CAPTION
     template = environment.get_template(f"{name}.jinja")
     return template.render(content)
 
@@ -81,6 +83,8 @@ def write_report(
     # A variant's curves are in its study's plots.
     figures = {outcome.name: plots.experiment_figures(outcome) for outcome in unvaried}
     figures |= {study.name: study_plots.study_figures(study) for study in studies}
+    if rows := outcome_rows(unvaried):
+        figures[""] = {"verdicts": verdicts_plot({"": rows})}
     page = partial(render, outcomes=outcomes, unvaried=unvaried, studies=studies, commit=commit)
     trends = {"past_runs": past_runs or {}, "benchmarks": benchmarks or {}}
     files = {"report.html": page("report.html", figures=figures, sections=sections, **trends)}

@@ -36,12 +36,13 @@ from reprotrain.report.studies.study import Study
 from reprotrain.report.studies.study_plots import seeds_plot
 from reprotrain.report.tables import EARLIER_CLAIMS, validation_curves
 from reprotrain.report.verdict import Verdict
+from reprotrain.report.verdict_plot import VerdictRow, verdicts_plot
 from reprotrain.runs.integrity import not_as_written
 from reprotrain.runs.run_json import RunRecord
 
 # About what two CPU cores reach on ResNet-20.
 _FLOPS_PER_SECOND = 1e11
-PAGE = "README.md"
+PAGE, PICTURE = "README.md", "verdicts.svg"
 # Where the page goes while the user has a README.md of their own, or has edited ours.
 _PAGE_APART = "RECORD.md"
 # A copy of the page of a release that kept no checksums, which may have had edits.
@@ -79,6 +80,15 @@ class _Entry:
         if self.other_claim or self.stored["verdict"] in (Verdict.NOT_COMPARABLE, Verdict.NO_CLAIM):
             return None
         return self.claims[self.stored["recipe"]].at(self.stored["claim"].get("epoch"))
+
+    @property
+    def is_published(self) -> bool:
+        return bool(self.claim and self.claim.origin in ("published", "plot"))
+
+    @property
+    def row(self) -> VerdictRow | None:
+        """Its row of the page's picture, if it has one."""
+        return self.claim and VerdictRow.of(self.name, self.claim, self.stored, self.marks)
 
     @property
     def measured(self) -> float | None:
@@ -176,7 +186,7 @@ def record_page(
     """
     entries = [_Entry(path, stored, claims) for path, stored in stored_verdicts(folder).items()]
     attempts = [entry for entry in entries if entry.claim]
-    published = [e for e in attempts if e.claim and e.claim.origin in ("published", "plot")]
+    published = [entry for entry in attempts if entry.is_published]
     studies, unanswered = _recorded_studies(folder, claims)
     variants = {variant.name for study in studies for variant in study.variants}
     tried = {entry.stored["recipe"] for entry in attempts}
@@ -187,6 +197,7 @@ def record_page(
         published=published,
         tally=Counter(entry.stored["verdict"] for entry in published).most_common(),
         unpublished=[entry for entry in attempts if entry not in published],
+        picture=PICTURE if any(entry.row for entry in attempts) else None,
         studies=studies,
         unanswered=unanswered,
         pictured=[s.name for s in studies if (folder / s.name / RecordedStudy.PICTURE).is_file()],
@@ -203,10 +214,13 @@ def write_record(
 ) -> Path:
     """Write `record_page` as the README.md of `folder`, or beside an edited one, and return it.
 
-    It draws only the pictures that are missing, so that another matplotlib changes no old entry.
+    Of the entries' pictures it draws only those that are missing, so that another matplotlib
+    changes no old entry.
     """
+    rows: dict[bool, list[VerdictRow]] = {True: [], False: []}
     for path, stored in stored_verdicts(folder).items():
         entry = _Entry(path, stored, claims)
+        rows[entry.is_published] += filter(None, [entry.row])
         is_logged = len([*path.glob("seed-*/training.csv")]) == len(entry.runs) > 0
         is_missing = entry.claim and not entry.curve and is_logged
         outcome = recorded_outcome(path, claims) if is_missing else None
@@ -221,6 +235,11 @@ def write_record(
         if study.ranking and not picture.is_file():
             RecordedStudy.files(picture.parent).write(picture, svg_file(seeds_plot(study)))
     text, written, page = record_page(folder, claims, listed), page_files(folder), folder / PAGE
+    if any(rows.values()):
+        groups = {"Published claims": rows[True], "This project's own targets": rows[False]}
+        written.write(folder / PICTURE, svg_file(verdicts_plot(groups)))
+    else:
+        written.remove(folder / PICTURE)
     if written.foreign(page) and not (page.is_file() and page.read_bytes() == text.encode()):
         page = folder / _PAGE_APART
     else:
