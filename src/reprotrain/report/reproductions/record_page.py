@@ -88,7 +88,8 @@ class _Entry:
     @property
     def row(self) -> VerdictRow | None:
         """Its row of the page's picture, if it has one."""
-        return self.claim and VerdictRow.of(self.name, self.claim, self.stored, self.marks)
+        claim = self.claim
+        return VerdictRow.of(self.name, claim, self.stored, self.marks) if claim else None
 
     @property
     def measured(self) -> float | None:
