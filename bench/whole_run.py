@@ -7,6 +7,7 @@ import json
 import sys
 import tempfile
 import time
+from contextlib import chdir
 from pathlib import Path
 from typing import Any
 
@@ -57,5 +58,6 @@ def main(folder: Path) -> None:
     )
 
 
-with tempfile.TemporaryDirectory() as temporary:
+# An earlier release would refuse the configs of the current folder.
+with tempfile.TemporaryDirectory() as temporary, chdir(temporary):
     main(Path(temporary, "run"))

@@ -2,12 +2,11 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from itertools import groupby
 
-import numpy as np
 import tensorflow as tf
 
 from reprotrain.base.arrays import Arrays
@@ -129,13 +128,6 @@ class LocalExecutor(ABC):
 
     def _traffic(self) -> Traffic:
         return self._group.traffic if self._group else Traffic()
-
-
-def summed_metrics(batches: Sequence[Mapping[str, tf.Tensor]]) -> dict[str, float]:
-    """Each metric's sum over the batches, fetched from the device in one copy."""
-    with tf.device(batches[0]["loss/sum"].device):
-        table = tf.stack([tf.stack(list(metrics.values())) for metrics in batches]).numpy()
-    return dict(zip(batches[0], table.sum(0, np.float64).tolist(), strict=True))
 
 
 class ShortBatch:

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
+import numpy as np
 import tensorflow as tf
 
 from reprotrain.engine.group import WorkerGroup
@@ -13,7 +14,7 @@ from reprotrain.engine.local.device_batch import (
     micro_batch_specs,
     next_micro_batches,
 )
-from reprotrain.engine.local.executor import LocalExecutor, summed_metrics
+from reprotrain.engine.local.executor import LocalExecutor
 from reprotrain.engine.local.flat_functions import TensorList, compile_flat
 from reprotrain.engine.placement.layout import Layout
 from reprotrain.models.piece import Tensors
@@ -46,9 +47,10 @@ class Streams(LocalExecutor):
         running: deque[Future[TensorList]] = deque()
 
         def add_oldest() -> None:
-            results, count = running.popleft().result(), len(self._traced.metrics)
-            metrics.append(dict(zip(self._traced.metrics, results[:count], strict=True)))
-            self._add(results[count:])
+            batch_metrics, *terms = running.popleft().result()
+            metrics.append(batch_metrics.numpy())
+            if terms:
+                self._add(terms)
 
         for _ in range(self._program.device_batches):
             inputs = next_micro_batches(self._traced, stream, self._program.fused)
@@ -58,7 +60,7 @@ class Streams(LocalExecutor):
                 add_oldest()
         while running:
             add_oldest()
-        return summed_metrics(metrics)
+        return dict(zip(self._traced.metrics, np.sum(metrics, 0, np.float64).tolist(), strict=True))
 
     def _run_batch(self, inputs: TensorList) -> TensorList:
         with self._input_wait.working(self._devices[0]):
@@ -68,7 +70,9 @@ class Streams(LocalExecutor):
         with tf.device(self._devices[0]):
             given = fused_inputs(self._traced, inputs)
             terms, metrics = batch_terms(self._traced, self._variables, given, scale)
-        return [*metrics.values(), *terms.values()]
+            row = tf.stack(list(metrics.values()))
+        # A lone stream keeps the order anyway, so it adds each gradient while that is in the cache.
+        return [row, *(self._trace_add(*terms.values()) if self._count == 1 else terms.values())]
 
     def _trace_add(self, *terms: tf.Tensor) -> TensorList:
         for name, term in zip(self._terms, terms, strict=True):

@@ -2,14 +2,15 @@
 
 import time
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from queue import SimpleQueue
 
+import numpy as np
 import tensorflow as tf
 
 from reprotrain.engine.group import WorkerGroup
-from reprotrain.engine.local.executor import LocalExecutor, summed_metrics
+from reprotrain.engine.local.executor import LocalExecutor
 from reprotrain.engine.local.flat_functions import TensorList
 from reprotrain.engine.pipeline.segment import Segment
 from reprotrain.engine.placement.layout import Layout
@@ -99,7 +100,7 @@ class Pipeline(LocalExecutor):
         for finished in wait(threads).done:
             finished.result()
         outputs = [dict(zip(self._last_graph.outputs, each, strict=True)) for each in self._outputs]
-        return summed_metrics([{n: each[n] for n in self._last_graph.metrics} for each in outputs])
+        return _summed_metrics([{n: each[n] for n in self._last_graph.metrics} for each in outputs])
 
     def _run_device(
         self, device: int, stream: Iterator[Tensors], loss_gradients: TensorList
@@ -140,3 +141,10 @@ class Pipeline(LocalExecutor):
             self._outputs.append(tensors)
         elif following >= 0:
             self.shards[following].inbox[step.forward].put(tensors)
+
+
+def _summed_metrics(batches: Sequence[Mapping[str, tf.Tensor]]) -> dict[str, float]:
+    """Each metric's sum over the batches, fetched from the device in one copy."""
+    with tf.device(batches[0]["loss/sum"].device):
+        table = tf.stack([tf.stack(list(metrics.values())) for metrics in batches]).numpy()
+    return dict(zip(batches[0], table.sum(0, np.float64).tolist(), strict=True))
