@@ -37,7 +37,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def write(name, text):
-    Path(name).parent.mkdir(exist_ok=True)
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
     Path(name).write_text(dedent(text))
 
 
@@ -296,6 +296,24 @@ def test_a_folder_that_was_looked_for_counts_when_it_comes(look):
     used = use()
     Path("start").mkdir()
     assert used.change() == "what matches start has changed"
+
+
+@pytest.mark.parametrize("package", ["outer", "outer/inner"])
+@pytest.mark.parametrize(
+    "source",
+    [
+        "from outer.inner.helpers import used as f",
+        "def f(): return __import__('outer.inner.helpers')",
+    ],
+)
+def test_a_namespace_packages_new_initialiser_counts(source, package):
+    write("outer/inner/helpers.py", HELPERS)
+    write("mine.py", source)
+    used = use()
+    del sys.modules["outer"], sys.modules["outer.inner"]
+    assert used.change() is None
+    write(f"{package}/__init__.py", "print('a side effect')")
+    assert "outer" in used.change()
 
 
 def test_what_the_code_writes_and_what_others_read_does_not_count():

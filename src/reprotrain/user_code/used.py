@@ -1,5 +1,6 @@
 """The user's code that a run used: what it can reach, and what it was seen to read."""
 
+import glob
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
@@ -138,6 +139,9 @@ class NamedCode:
                 is_new = observation.portable_name(path) not in observation.files
                 if is_new and not name.endswith(".py"):
                     observation.read(path, writable=True)
+        for folder in self._outer_packages(found):
+            if not (initialiser := folder / "__init__.py").exists():  # A new one would be run.
+                observation.listed(glob.escape(str(initialiser)))
         files, listings = observation.inputs()
         if "$PATH" in files:  # It copied the whole environment, and can use those that it spells.
             spelled = {f"${name}" for name in (*whole.strings, *_strings_in(arguments))}
@@ -150,6 +154,14 @@ class NamedCode:
             listings=listings,
             libraries=_versions(_distributions(whole.libraries - _FINGERPRINTED)),
         )
+
+    def _outer_packages(self, found: Iterable[str]) -> Iterator[Path]:
+        """The folders above its modules in which `source_files` may not look."""
+        for source in self.sources:
+            module = source.path.parent if source.path.stem == "__init__" else source.path
+            yield from module.parents[1 : source.name.count(".")]
+        for name in found:
+            yield from (each for each in rooted(name).parents if project_root() in each.parents)
 
 
 @cache
