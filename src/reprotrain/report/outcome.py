@@ -98,6 +98,8 @@ class Outcome(Measurement):
             return f"the {self.split}"
         if self._split_name == UNNAMED:
             return f"{self.examples:,} examples of an unnamed split"
+        if not self.is_checked:  # Its name is the user's, and may be any words.
+            return f"{self.examples:,} examples of the {self.split}"
         return f"{self.examples:,} {self._split_name} examples"
 
     @property
