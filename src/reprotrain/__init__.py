@@ -9,54 +9,36 @@ Each name is imported at its first use, so importing the package loads no large 
 """
 
 import importlib
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
-from reprotrain.base.errors import InputError, RunError
+from reprotrain.base.errors import InputError as InputError
+from reprotrain.base.errors import RunError as RunError
 
 if TYPE_CHECKING:
-    from reprotrain import events, layers
-    from reprotrain.api.comparing import compare
-    from reprotrain.api.evaluating import evaluate
-    from reprotrain.api.functions import load_run, make_plan, train, validate
-    from reprotrain.api.judging import judge
-    from reprotrain.api.project import Project
-    from reprotrain.api.run import Run
-    from reprotrain.models.piece import Call, Model, Piece, Role, Weight
-    from reprotrain.recipes.batch import BatchConfig
-    from reprotrain.recipes.plan import Plan
-    from reprotrain.report.outcome import Outcome
-    from reprotrain.report.predictions import Predictions
-    from reprotrain.report.studies.comparison import Comparison
-    from reprotrain.report.studies.study import Study
-    from reprotrain.report.verdict import Verdict
-
-__all__ = [
-    "BatchConfig",
-    "Call",
-    "Comparison",
-    "InputError",
-    "Model",
-    "Outcome",
-    "Piece",
-    "Plan",
-    "Predictions",
-    "Project",
-    "Role",
-    "Run",
-    "RunError",
-    "Study",
-    "Verdict",
-    "Weight",
-    "compare",
-    "evaluate",
-    "events",
-    "judge",
-    "layers",
-    "load_run",
-    "make_plan",
-    "train",
-    "validate",
-]
+    from reprotrain import events as events
+    from reprotrain import layers as layers
+    from reprotrain.api.comparing import compare as compare
+    from reprotrain.api.evaluating import evaluate as evaluate
+    from reprotrain.api.functions import load_run as load_run
+    from reprotrain.api.functions import make_plan as make_plan
+    from reprotrain.api.functions import train as train
+    from reprotrain.api.functions import validate as validate
+    from reprotrain.api.judging import judge as judge
+    from reprotrain.api.project import Project as Project
+    from reprotrain.api.run import Run as Run
+    from reprotrain.models.piece import Call as Call
+    from reprotrain.models.piece import Model as Model
+    from reprotrain.models.piece import Piece as Piece
+    from reprotrain.models.piece import Role as Role
+    from reprotrain.models.piece import Weight as Weight
+    from reprotrain.recipes.batch import BatchConfig as BatchConfig
+    from reprotrain.recipes.plan import Plan as Plan
+    from reprotrain.report.outcome import Outcome as Outcome
+    from reprotrain.report.predictions import Predictions as Predictions
+    from reprotrain.report.studies.comparison import Comparison as Comparison
+    from reprotrain.report.studies.study import Study as Study
+    from reprotrain.report.verdict import Verdict as Verdict
 
 _NAMES_BY_MODULE = {
     "api.functions": ("load_run", "make_plan", "train", "validate"),
@@ -76,6 +58,7 @@ _NAMES_BY_MODULE = {
 }
 
 if not TYPE_CHECKING:  # A type checker would then take any misspelt name for a real one.
+    __all__ = ["InputError", "RunError", "events", "layers", *chain(*_NAMES_BY_MODULE.values())]
 
     def __getattr__(name: str) -> Any:
         if name in ("events", "layers"):

@@ -1,7 +1,7 @@
 import pytest
 
-from reprotrain.api import doctor
 from reprotrain.base.machine.cores import usable_cores
+from reprotrain.cli import doctor_command as doctor
 from reprotrain.cli.main import main
 from reprotrain.engine.placement import gpus
 from reprotrain.engine.placement.devices import Machine

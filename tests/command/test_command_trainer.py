@@ -2,11 +2,12 @@ import pytest
 
 from reprotrain import InputError, RunError
 from reprotrain.recipes.catalogue import Recipe
+from reprotrain.recipes.run_plan import RunPlan
 from reprotrain.runs.folder import RunFolder
 from reprotrain.runs.integrity import edited_evidence
 from reprotrain.runs.scores import FINAL, Scores, read_validation_csv
 from reprotrain.trainers.command.seed_pool import run_seeds
-from reprotrain.trainers.registry import load_plan, trainer_for, trainer_of
+from reprotrain.trainers.registry import trainer_for, trainer_of
 
 COUNTING = """
     open(os.environ["CALLS"], "a").write("x")
@@ -29,7 +30,7 @@ def test_a_recipe_with_overrides_becomes_a_scored_run_that_verifies(author):
     assert [*map(str, plan.deviations)] == ["lr is 0.25 where the recipe has 0.1"]
     run, scores = RunFolder(author.runs), author.root / "scores"
     trainer.train(plan, author.root, run, 7, [], "")
-    assert load_plan(run.plan_file) == plan
+    assert RunPlan.load(run.plan_file) == plan
     assert trainer_for(plan).write_scores(run, author.root, scores, "")
     assert Scores.load(scores / "validation.json").of(FINAL).metrics == {"acc": 25}
     assert read_validation_csv(scores / "validation.csv")[0].split("acc").examples == 1000

@@ -13,6 +13,7 @@ from reprotrain.engine.planning import options_for
 from reprotrain.recipes.catalogue import Catalogue
 from reprotrain.recipes.departures.of_options import option_departures
 from reprotrain.recipes.plan import Plan
+from reprotrain.recipes.run_plan import RunPlan
 from reprotrain.report.claims import Claim, read_claims
 from reprotrain.report.reproductions.evidence import RecordedStudy, judge_again, write_entry
 from reprotrain.report.reproductions.record_page import Costs, record_page, write_record
@@ -21,7 +22,6 @@ from reprotrain.report.verdict_plot import VerdictRow
 from reprotrain.trainers.command.command_recipe import CommandRecipe
 from reprotrain.trainers.command.python_environments import pinned
 from reprotrain.trainers.command.resolving import LOCKS
-from reprotrain.trainers.registry import load_plan
 from tests.processes import ROOT
 from tests.report.outcomes import edit, recorded
 from tests.sources import write_files
@@ -94,7 +94,7 @@ def test_each_command_on_the_page_selects_the_recorded_maths():
     commands = re.findall(r"^### (\S+)\n(?:(?!^#).)*?^reprotrain add (.*?) &&", page, re.M | re.S)
     assert len(commands) == page.count("```sh")
     for name, command in commands:
-        plan = load_plan(FOLDER / name / "plan.json")
+        plan = RunPlan.load(FOLDER / name / "plan.json")
         if "+" not in plan.recipe:
             arguments = build_parsers()[0].parse_args(["add", *shlex.split(command)])
             if isinstance(plan, Plan):
@@ -109,7 +109,7 @@ def test_each_command_on_the_page_selects_the_recorded_maths():
 
 def test_the_shipped_environments_are_those_of_the_record(tmp_path):
     locks = shutil.copytree(ROOT / LOCKS, tmp_path / "locks")
-    plans = [load_plan(file) for file in FOLDER.glob("*/plan.json")]
+    plans = [RunPlan.load(file) for file in FOLDER.glob("*/plan.json")]
     used = {p.stated.environment: p.environment for p in plans if not isinstance(p, Plan)}
     assert len(used) == len([*locks.iterdir()])
     for request, versions in used.items():

@@ -11,6 +11,7 @@ from reprotrain.report.intervals import (
     MeanEstimate,
     best_of,
     estimate_mean,
+    sequential_quantile,
     student_interval,
     wilson_interval,
 )
@@ -96,7 +97,7 @@ def test_adding_seeds_until_it_decides_is_wrong_in_at_most_5_percent(
     ("seeds", "t"), [(1, 2.13), (2, 2.57), (3, 2.75), (5, 2.90), (10, 3.01), (20, 3.10)]
 )
 def test_each_added_seed_raises_the_level(seeds, t):
-    assert MeanEstimate(0, 1, seeds).quantile == pytest.approx(t, abs=0.006)
+    assert sequential_quantile(seeds, prior_degrees=4) == pytest.approx(t, abs=0.006)
 
 
 def test_the_seeds_are_pooled_with_four_degrees_of_the_claim():

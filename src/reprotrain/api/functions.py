@@ -181,7 +181,7 @@ def load_run(folder: PathLike, model: Callable[..., Any] | None = None) -> Run:
     Example:
         >>> load_run("outputs/runs/quickstart/seed-2").validation
     """
-    path = RunFolder.at(folder_named(folder)).path.absolute()
+    path = RunFolder.within(folder_named(folder)).path.absolute()
     root, experiment = path.parent.parent.parent.parent, path.parent.name
     if path.parent.parent == root / HERE.runs and (root / HERE.params).is_file():
         project = Project(root)

@@ -13,6 +13,7 @@ import pandas as pd
 
 from reprotrain.api.run import Run
 from reprotrain.base.errors import InputError, RunError, quoted
+from reprotrain.base.field_types import MAX_SEEDS
 from reprotrain.base.project_root import rooted_at
 from reprotrain.project.cleanup import Cleanup, clean, remove_experiments
 from reprotrain.project.dvc_commands import Dvc
@@ -25,7 +26,7 @@ from reprotrain.project.outcomes import (
     project_outcome,
     require_reproduced,
 )
-from reprotrain.project.params import MAX_SEEDS, Params, read_params
+from reprotrain.project.params import Params, read_params
 from reprotrain.project.paths import PARAMS, ProjectPaths
 from reprotrain.project.recording import RecordUpdate, update_record
 from reprotrain.project.scaffold import Upgrade, create_project, upgrade_project

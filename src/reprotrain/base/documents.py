@@ -3,7 +3,7 @@
 import hashlib
 import json
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic_core import to_jsonable_python
@@ -58,8 +58,21 @@ class Document(BaseModel):
             where = error.errors()[0]["loc"]
             subject = f"{where[0]}: " if where else ""
             if where and where[0] in content:
+                annotation = cls.model_fields[str(where[0])].annotation
+                _parse_parts(annotation, content[where[0]], f"{origin}: {where[0]}")
                 subject = f"{where[0]} = {quoted(content[where[0]])}: "
             raise InputError(f"{origin}: {subject}{first_problem(error)}") from None
+
+
+def _parse_parts(annotation: Any, written: Any, origin: str) -> None:
+    """Parse each document within a faulty field alone, so that the error names its own key."""
+    if isinstance(written, dict) and get_origin(annotation) is dict:
+        for name, entry in written.items():
+            _parse_parts(get_args(annotation)[1], entry, f"{origin}: {name}")
+    elif isinstance(written, dict):
+        for kind in (annotation, *get_args(annotation)):
+            if isinstance(kind, type) and issubclass(kind, Document):
+                kind.parse(written, origin)
 
 
 class StoredDocument(Document):

@@ -117,7 +117,7 @@ class WrittenFiles:
             refuse_to_replace([file for file, place in kept.items() if os.path.lexists(place)])
             for file, place in kept.items():
                 place.parent.mkdir(parents=True, exist_ok=True)
-                _carry_over(file, place)
+                link_or_copy(file, place)
             _Checksums(files=new).save(partial / RECORD_NAME)
         self._files = new
 
@@ -175,7 +175,7 @@ def keep_copy(file: Path, folder: Path) -> Path | None:
     return copy
 
 
-def _carry_over(file: Path, place: Path) -> None:
+def link_or_copy(file: Path, place: Path) -> None:
     """Give a file or a symbolic link a second name or, where that cannot be, a copy."""
     try:
         os.link(file, place, follow_symlinks=False)

@@ -5,6 +5,8 @@ author meant. Merge keys are applied here, because PyYAML's releases disagree ab
 """
 
 from collections.abc import Iterable
+from copy import deepcopy
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -36,8 +38,13 @@ def parse_yaml(content: bytes, path: Path | str) -> Any:
     """YAML as dicts, lists, strings and None. `path` names where it is from in errors."""
     if len(content) > MAX_BYTES:
         raise InputError(f"{path} is larger than the limit of {MAX_BYTES:,} bytes")
+    return deepcopy(_parsed(decode_text(content, str(path)), path))
+
+
+@lru_cache(maxsize=128)  # Recipes and claims are read for each experiment, and PyYAML is slow.
+def _parsed(text: str, path: Path | str) -> Any:
     try:
-        root = _Composer(path, decode_text(content, str(path))).get_single_node()
+        root = _Composer(path, text).get_single_node()
     except RecursionError:
         raise InputError(f"{path} nests deeper than the limit of {MAX_DEPTH} levels") from None
     except yaml.reader.ReaderError as error:

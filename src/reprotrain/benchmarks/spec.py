@@ -8,12 +8,12 @@ from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, field_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat
 
 from reprotrain.base.documents import Document
 from reprotrain.base.errors import InputError, concerning, unknown_name
+from reprotrain.base.field_types import LOWER_CASE, regular_expression
 from reprotrain.base.yaml_files import read_mapping
-from reprotrain.recipes.schema.fields import LOWER_CASE
 
 logger = logging.getLogger(__name__)
 
@@ -33,20 +33,9 @@ _DESCRIPTIVE_KEYS = (
 class MetricPattern(Document):
     """How to find a metric's values in a command's output, and reduce them to one."""
 
-    regexp: str
+    regexp: Annotated[str, regular_expression(groups=1)]
     skip: NonNegativeInt = 0
     reduction_type: Annotated[Literal["mean", "final", "value", "min", "max"], LOWER_CASE] = "mean"
-
-    @field_validator("regexp")
-    @classmethod
-    def _one_group(cls, regexp: str) -> str:
-        try:
-            groups = re.compile(regexp).groups
-        except re.error as error:
-            raise ValueError(str(error)) from None
-        if groups != 1:
-            raise ValueError(f"it needs one group, and has {groups}")
-        return regexp
 
 
 class Derived(Document):
@@ -127,22 +116,11 @@ def _variants(name: str, spec: Path, written: Any) -> list[Variant]:
     origin = f"{spec}: {name}"
     if isinstance(written, dict):
         written = {k: v for k, v in written.items() if k not in _DESCRIPTIVE_KEYS and v is not None}
-        for section, kind in (
-            ("data", MetricPattern),
-            ("derived", Derived),
-            ("thresholds", Threshold),
-        ):
-            for metric, item in _items(written.get(section)):
-                kind.parse(item, f"{origin}.{section}.{metric}")  # For the better message.
     entry = BenchmarkEntry.parse(written, origin)
     with concerning(origin):
         for metric in entry.thresholds.keys() - (known := [*entry.data, *entry.derived]):
             raise InputError(f"thresholds: {unknown_name('metric', metric, known)}")
         return [Variant(name, spec, entry, values) for values in _parameter_sets(entry)]
-
-
-def _items(section: Any) -> Iterable[tuple[str, Any]]:
-    return section.items() if isinstance(section, dict) else ()
 
 
 def _parameter_sets(entry: BenchmarkEntry) -> list[dict[str, str]]:

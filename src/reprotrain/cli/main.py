@@ -14,37 +14,13 @@ from reprotrain.cli import verdict_commands
 from reprotrain.cli.flags import Parser, add_option_flag, add_option_flags, add_parameter_flags
 from reprotrain.recipes.datasets import SOURCE_SETTINGS
 
-# The module and function that carry out each command.
-_HANDLERS = {
-    "init": "project_commands:init",
-    "recipes": "project_commands:recipes",
-    "add": "project_commands:add",
-    "add --vary": "study_command:add_study",
-    "remove": "project_commands:remove",
-    "clean": "project_commands:clean",
-    "check": "project_commands:check",
-    "accept": "project_commands:accept",
-    "record": "project_commands:record",
-    "pick": "project_commands:pick",
-    "track": "tracking_commands:track",
-    "tensorboard": "tracking_commands:tensorboard",
-    "judge": "verdict_commands:judge",
-    "compare": "verdict_commands:compare",
-    "decide": "verdict_commands:decide",
-    "run": "script_commands:run",
-    "train": "run_commands:train",
-    "validate": "run_commands:validate",
-    "verify": "run_commands:verify",
-    "evaluate": "run_commands:evaluate",
-    "predict": "run_commands:predict",
-    "export": "run_commands:export",
-    "plan": "plan_command:show_plan",
-    "plan of a command": "script_commands:show_plan",
-    "train of a command": "script_commands:refuse_to_train",
-    "inspect": "inspect_command:inspect",
-    "doctor": "doctor_command:examine",
-    "benchmark": "benchmark_command:benchmark",
-    "schedule": "schedule_command:schedule",
+# A command is the function of its name, in one of these modules or else in `NAME_command`.
+_SHARED_MODULES = {
+    "project_commands": "init recipes add remove clean check accept record pick",
+    "run_commands": "train validate verify evaluate predict export",
+    "script_commands": "run",
+    "tracking_commands": "track tensorboard",
+    "verdict_commands": "judge compare decide",
 }
 _RUN_HELP = "A run's folder, or an experiment's folder or name"
 
@@ -278,8 +254,11 @@ def main(argv: Sequence[str] | None = None) -> None:
         arguments, leftovers = parser.parse_known_args(argv)
         if leftovers:
             commands[arguments.command].reject(leftovers)
-        name = "add --vary" if getattr(arguments, "vary", None) else arguments.command
-        if parameters is not None and name in ("plan", "train"):
-            name += " of a command"
-        module, _, function = _HANDLERS[name].partition(":")
-        getattr(importlib.import_module(f"reprotrain.cli.{module}"), function)(arguments)
+        name = arguments.command
+        shared = (module for module, names in _SHARED_MODULES.items() if name in names.split())
+        module = next(shared, f"{name}_command")
+        if getattr(arguments, "vary", None):
+            module = "study_command"
+        elif parameters is not None and name in ("plan", "train"):
+            module = "script_commands"
+        getattr(importlib.import_module(f"reprotrain.cli.{module}"), name)(arguments)

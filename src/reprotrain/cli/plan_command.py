@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from reprotrain.engine.program import Program
 
 
-def show_plan(arguments: Namespace) -> None:
+def plan(arguments: Namespace) -> None:
     """Print the plan that the flags describe, beside its layout here, as text or as JSON."""
     selection = selection_from(arguments)
     request = selection.data_request

@@ -55,7 +55,7 @@ def add(arguments: Namespace) -> None:
         name=arguments.name,
         seeds=arguments.seeds,
         start_from=arguments.start_from,
-        exist_ok=vars(arguments).get("exist_ok", False),
+        exist_ok=arguments.exist_ok,
     )
     print(added)
 
@@ -102,4 +102,4 @@ def accept(arguments: Namespace) -> None:
 
 def record(arguments: Namespace) -> None:
     """Copy an experiment's or a study's evidence into the record, and renew the record's page."""
-    print(Project().record(arguments.experiment, vars(arguments).get("costs", False)))
+    print(Project().record(arguments.experiment, arguments.costs))

@@ -13,6 +13,7 @@ import yaml
 
 from reprotrain.base.documents import digest
 from reprotrain.base.errors import InputError, RunError, StopRequestError
+from reprotrain.base.field_types import MAX_SEEDS
 from reprotrain.base.formatting import printable
 from reprotrain.cli.flags import ORIGIN, checked_options
 from reprotrain.cli.verdict_commands import claim_entry, show_outcome
@@ -30,7 +31,6 @@ from reprotrain.trainers.command.seed_pool import run_seeds
 from reprotrain.trainers.command.source_trees import own_cache
 from reprotrain.trainers.command.stored_output import CommandResult
 
-MAX_SEEDS = 1000
 # The flags of `run` that are keys of a recipe, and of its metric.
 _RECIPE_KEYS = ("data", "time_limit", "cores", "gpus", "memory", "deterministic", "terminal")
 _METRIC_KEYS = ("pattern", "unit", "better", "take")
@@ -124,7 +124,8 @@ def _how_to_keep(
     needed = sorted({file.split("/")[0] for file in (*files, written.get("data")) if file})
     copying = f"copy {', '.join(needed)} into its root, and " if needed else ""
     if "source" in written:
-        written = typed_command.moved_to(f"code/{name}", written)
+        data = {"data": f"code/{name}/{written['data']}"} if "data" in written else {}
+        written = written | {"source": f"code/{name}"} | data
         copying = f"copy this folder to its code/{name}, and "
     parts = [f"\nTo keep this in a project, which `reprotrain init DIR` makes, {copying}add:"]
     for kind, entry in (("recipes", written), ("claims", claim)):
@@ -150,7 +151,7 @@ def _say(line: str) -> None:
     sys.stderr.write(f"{printable(line)}\n")  # One write, since several threads call this.
 
 
-def show_plan(arguments: Namespace) -> None:
+def plan(arguments: Namespace) -> None:
     """Print what a command recipe would run, as text or as JSON. None of its code is run."""
     from reprotrain.report.outcome import departures_from_claim
 
@@ -176,7 +177,7 @@ def show_plan(arguments: Namespace) -> None:
     print(*map(printable, lines), sep="\n")
 
 
-def refuse_to_train(arguments: Namespace) -> None:
+def train(arguments: Namespace) -> None:
     """Say what to type in place of `train`, which is the engine's."""
     raise InputError(
         f"{arguments.config} is a command recipe, which `train` does not run. In a project, type: "

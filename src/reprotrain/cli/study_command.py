@@ -8,7 +8,7 @@ from reprotrain.project.studies.draft import draft_study
 from reprotrain.project.studies.grid import parse_varied
 
 
-def add_study(arguments: Namespace) -> None:
+def add(arguments: Namespace) -> None:
     """Print a study's runs and their cost and then, without --dry-run, write it."""
     draft = draft_study(
         arguments.config,

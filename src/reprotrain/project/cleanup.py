@@ -20,9 +20,9 @@ from reprotrain.project.paths import ProjectPaths
 from reprotrain.project.run_store import RunStore
 from reprotrain.project.scratch import begun_runs
 from reprotrain.project.stored_runs import keep_finished_runs
+from reprotrain.recipes.run_plan import RunPlan
 from reprotrain.runs.feature_folders import unused_features
 from reprotrain.runs.folder import RunFolder
-from reprotrain.trainers.registry import load_plan
 
 _EXPERIMENTS_STAGES = {"start", "resolve", "train", "validate"}
 
@@ -126,7 +126,7 @@ def _unused_outputs(params: Params) -> Iterator[Path]:
 
 def _identities(params: Params) -> set[str]:
     return {
-        load_plan(params.paths.seed_plan_file(name, seed)).identity(seed)
+        RunPlan.load(params.paths.seed_plan_file(name, seed)).identity(seed)
         for name, experiment in params.experiments.items()
         for seed in experiment.seeds
     }
@@ -136,7 +136,7 @@ def _unused_runs(params: Params) -> Iterator[Path]:
     paths, store, used = params.paths, RunStore(params.paths.store), set()
     for name, experiment in params.experiments.items():
         for seed in experiment.seeds:
-            plan = load_plan(paths.seed_plan_file(name, seed))
+            plan = RunPlan.load(paths.seed_plan_file(name, seed))
             used |= {run.path for run in begun_runs(plan, seed, paths.scratch)}
             stored = [run.path for run in store.runs(plan.identity(seed))]  # Newest first.
             with suppress(InputError, ValueError):

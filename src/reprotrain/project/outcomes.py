@@ -21,6 +21,7 @@ from reprotrain.project.params import Params
 from reprotrain.project.paths import HERE, ProjectPaths
 from reprotrain.project.prepared_data import prepared_from
 from reprotrain.recipes.datasets import DataSummary
+from reprotrain.recipes.run_plan import RunPlan
 from reprotrain.report.baselines import Baseline
 from reprotrain.report.claims import read_claims
 from reprotrain.report.outcome import Outcome, finished_run
@@ -28,7 +29,7 @@ from reprotrain.report.reproductions.reruns import beside_the_record
 from reprotrain.report.verdict import Verdict
 from reprotrain.runs.folder import RunFolder
 from reprotrain.runs.scores import VALIDATION_JSON, Scores
-from reprotrain.trainers.registry import load_plan, trainer_for
+from reprotrain.trainers.registry import trainer_for
 
 
 def project_outcome(params: Params, name: str) -> Outcome:
@@ -79,7 +80,7 @@ def accept_baseline(params: Params, name: str) -> Path:
 def _against_its_recipe(params: Params, name: str) -> Outcome:
     """Return the outcome without any baseline. A result of another plan counts as missing."""
     experiment = params.experiment(name)
-    load = cache(load_plan)
+    load = cache(RunPlan.load)
     plan = load(params.paths.plan_file(name)) if params.paths.plan_file(name).is_file() else None
     runs = (
         plan
@@ -130,8 +131,7 @@ def change_since_resolving(params: Params, name: str) -> str | None:
                 return f"{whose}, {params.experiment(each).dataset}, has changed since it ran"
         if change := _code_change(params, name):
             return f"{change[0].upper()}{change[1:]} since it ran"
-        resolved = params.paths.entries / name
-        if resolved.is_file() and not params.has_entry(name, resolved.read_text()):
+        if (params.paths.entries / name).is_file() and not params.is_resolved(name):
             return "Its entry, its recipe or what it starts from has changed since it ran"
     except InputError as error:
         return f"It can no longer be resolved: {error}"
@@ -140,7 +140,7 @@ def change_since_resolving(params: Params, name: str) -> str | None:
 
 def _code_change(params: Params, name: str) -> str | None:
     """What has changed of the user's code and files, for an experiment's plan or its runs."""
-    plan = load_plan(params.paths.plan_file(name))
+    plan = RunPlan.load(params.paths.plan_file(name))
     records = sorted((params.paths.runs / name).glob("seed-*/run.json"))
     trainer = trainer_for(plan)
     changes = (trainer.run_change(RunFolder(record.parent)) for record in records)
@@ -152,7 +152,7 @@ def _data_has_changed(params: Params, name: str) -> bool:
     paths, dataset = params.paths, params.experiment(name).dataset
     if not (paths.plan_file(name).is_file() and (request := prepared_from(dataset, paths))):
         return False
-    plan = load_plan(paths.plan_file(name))
+    plan = RunPlan.load(paths.plan_file(name))
     prepared = Store(paths.data / dataset).manifest.summary
     if request != params.datasets[dataset] or not plan.fits(prepared):
         return True

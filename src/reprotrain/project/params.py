@@ -8,11 +8,11 @@ from functools import cached_property, partial
 from graphlib import CycleError, TopologicalSorter
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, PositiveFloat, field_validator
+from pydantic import Field, PositiveFloat
 
 from reprotrain.base.documents import Document, digest
 from reprotrain.base.errors import InputError, concerning, unknown_name
-from reprotrain.base.field_types import LISTED
+from reprotrain.base.field_types import LISTED, MAY_BE_BLANK, Seeds, distinct
 from reprotrain.base.project_template import require_supported_template
 from reprotrain.base.yaml_files import read_mapping
 from reprotrain.data.known import KNOWN
@@ -26,14 +26,12 @@ from reprotrain.user_code.modules import first_source_hash, source_hash
 
 logger = logging.getLogger(__name__)
 
-MAX_SEEDS = 1000
 MAX_VARIANTS = 64
 MAX_NAME_LENGTH = 100
 # Names become folders, command arguments and parts of DVC's dotted keys.
 _NAME = re.compile(r"(?!(?i:true|false|null)$)[A-Za-z][A-Za-z0-9_-]{0,99}")
 _ADDRESS = re.compile(r"https?://([\w.-]+|\[[0-9a-fA-F:]+\])(:\d{1,5})?(/[^\s#]*)?")
-_Seed = Annotated[int, Field(ge=0, lt=2**63)]
-_MAY_BE_BLANK = BeforeValidator(lambda value: value or {})
+_Variants = Annotated[tuple[str, ...], LISTED, Field(min_length=2, max_length=MAX_VARIANTS)]
 
 
 class Experiment(Document):
@@ -41,23 +39,16 @@ class Experiment(Document):
 
     recipe: str | None = None
     dataset: str
-    seeds: Annotated[tuple[_Seed, ...], LISTED, Field(min_length=1, max_length=MAX_SEEDS)] = (0,)
-    overrides: Annotated[dict[str, Any], _MAY_BE_BLANK] = Field(default_factory=dict)
+    seeds: Seeds = (0,)
+    overrides: Annotated[dict[str, Any], MAY_BE_BLANK] = Field(default_factory=dict)
     # Under start_from: each seed starts from the earlier run of the same seed, not from the first.
     independent_seeds: bool = False
-
-    @field_validator("seeds")
-    @classmethod
-    def _distinct(cls, seeds: tuple[int, ...]) -> tuple[int, ...]:
-        if len(set(seeds)) < len(seeds):
-            raise ValueError("a repeated seed would count one run twice")
-        return seeds
 
 
 class StudyEntry(Document):
     """An entry under `studies` in params.yaml: experiments that are compared with each other."""
 
-    experiments: Annotated[tuple[str, ...], LISTED, Field(min_length=2, max_length=MAX_VARIANTS)]
+    experiments: Annotated[_Variants, distinct("an experiment is listed twice")]
     # What they are compared by. The defaults are those of `reprotrain compare`.
     metric: str | None = None
     margin: PositiveFloat | None = None
@@ -68,13 +59,6 @@ class StudyEntry(Document):
     def members(self) -> tuple[str, ...]:
         """Its experiments, and its winner if it has one."""
         return (*self.experiments, *filter(None, [self.winner]))
-
-    @field_validator("experiments")
-    @classmethod
-    def _distinct(cls, names: tuple[str, ...]) -> tuple[str, ...]:
-        if len(set(names)) < len(names):
-            raise ValueError("an experiment is listed twice")
-        return names
 
 
 class Tracking(Document):
@@ -87,10 +71,10 @@ class Tracking(Document):
 
 
 class _Sections(Document):
-    datasets: Annotated[dict[str, Any], _MAY_BE_BLANK]
-    experiments: Annotated[dict[str, Any], _MAY_BE_BLANK]
-    start_from: Annotated[dict[str, str], _MAY_BE_BLANK]
-    studies: Annotated[dict[str, Any], _MAY_BE_BLANK] = Field(default_factory=dict)
+    datasets: Annotated[dict[str, Any], MAY_BE_BLANK]
+    experiments: Annotated[dict[str, Any], MAY_BE_BLANK]
+    start_from: Annotated[dict[str, str], MAY_BE_BLANK]
+    studies: Annotated[dict[str, Any], MAY_BE_BLANK] = Field(default_factory=dict)
     tracking: Any = None
 
 
@@ -104,6 +88,8 @@ class Params:
     start_from: dict[str, str]
     studies: dict[str, StudyEntry] = field(default_factory=dict)
     paths: ProjectPaths = HERE
+    # The stamps of the sources that have been looked at since params.yaml was read.
+    source_stamps: dict[str, str] = field(default_factory=dict, init=False, compare=False)
     tracking: Tracking | None = None
 
     def experiment(self, name: str) -> Experiment:
@@ -210,22 +196,19 @@ class Params:
         with concerning(f"{PARAMS}: experiments.{name}"):
             return parts + rules.entry_parts(settings, bool(earlier), code_hash, observed)
 
-    def has_entry(self, name: str, stored_hash: str) -> bool:
-        """Whether an experiment is unchanged since `stored_hash` was stored with its plan.
+    def is_resolved(self, name: str) -> bool:
+        """Whether an experiment is unchanged since the hash that was stored with its plan.
 
         That hash is an `entry_hash`, or one of the two kinds that earlier releases stored.
         """
-        experiment = self.experiment(name)
+        if not (file := self.paths.entries / name).is_file():
+            return False
+        experiment, stored_hash = self.experiment(name), file.read_text()
         first_release_parts = [experiment.recipe, experiment.dataset, self.start_from.get(name)]
         return stored_hash == self.entry_hash(name) or stored_hash in (
             digest([*first_release_parts, self.settings(name)]),
             self.entry_hashes([name], first_source_hash)[name],
         )
-
-    @cached_property
-    def source_stamps(self) -> dict[str, str]:
-        """The stamps of the sources that have been looked at since params.yaml was read."""
-        return {}
 
     @cached_property
     def catalogue(self) -> Catalogue:

@@ -6,8 +6,6 @@ where the runs saved other checkpoints.
 """
 
 import logging
-import os
-import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -15,6 +13,7 @@ from pathlib import Path
 from reprotrain.base.atomic import replacing_folder
 from reprotrain.base.documents import digest
 from reprotrain.base.errors import InputError
+from reprotrain.base.written import link_or_copy
 from reprotrain.recipes.run_plan import RunPlan
 from reprotrain.runs.folder import RunFolder
 from reprotrain.trainers.registry import trainer_for
@@ -98,15 +97,7 @@ def link_run(run: RunFolder, target: Path) -> None:
     # run.json goes last, so that an interrupted copy is never taken for a run.
     for file in reversed(run.named_files()):
         if file.parent == run.path and file.is_file():
-            link_or_copy(file, target / file.name)
-
-
-def link_or_copy(source: str | Path, target: str | Path) -> None:
-    """Make a hard link, or a copy on a file system that has none."""
-    try:
-        os.link(Path(source).resolve(), target)
-    except OSError:
-        shutil.copyfile(source, target)
+            link_or_copy(file.resolve(), target / file.name)
 
 
 def _is_fresh(run: RunFolder) -> bool:

@@ -18,7 +18,6 @@ from reprotrain.project.run_store import RunStore, damage_in
 from reprotrain.recipes.run_plan import RunPlan
 from reprotrain.runs.folder import RunFolder, exclusive
 from reprotrain.runs.scores import VALIDATION_CSV, VALIDATION_JSON, Scores
-from reprotrain.trainers.registry import load_plan
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +26,7 @@ STORE = RunStore(HERE.store)
 
 def planned_runs(experiment: str, paths: ProjectPaths = HERE) -> dict[int, RunPlan]:
     """The plan of each seed that the resolve stage gave an experiment's train stage."""
-    seeds, load = json.loads(paths.seeds_file(experiment).read_bytes()), cache(load_plan)
+    seeds, load = json.loads(paths.seeds_file(experiment).read_bytes()), cache(RunPlan.load)
     return {seed: load(paths.seed_plan_file(experiment, seed)) for seed in seeds}
 
 

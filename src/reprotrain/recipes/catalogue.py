@@ -1,10 +1,11 @@
 """Named recipes in YAML files, with inheritance."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from reprotrain.base.documents import Document
 from reprotrain.base.errors import InputError, concerning, quoted, unknown_name
@@ -22,23 +23,27 @@ MAX_INHERITANCE = 32
 DEFAULTS_FILE = "defaults.yml"
 
 
-class RecipeRules(Protocol):
-    """How the recipes of one trainer are read."""
+class RecipeRules(ABC):
+    """How the recipes of one trainer are read. In errors, `origin` says where they were written."""
 
+    @abstractmethod
     def check(self, written: Mapping[str, Any], origin: str) -> Settings:
         """What a user wrote, as checked values under their keys."""
 
-    def overlay(self, lower: Settings, upper: Settings) -> Settings:
-        """The settings of `lower` with those of `upper` laid over them."""
-
+    @abstractmethod
     def metrics(self, settings: Settings) -> dict[str, Metric]:
         """The metrics that a claim on a recipe may be about, by name."""
 
     def pinned(self, settings: Settings, written: Mapping[str, Any], origin: str) -> Settings:
         """The options that a claim on a recipe requires of a run, as its plan would have them."""
+        return self.check(written, origin)
+
+    def overlay(self, lower: Settings, upper: Settings) -> Settings:
+        """The settings of `lower` with those of `upper` laid over them."""
+        return lower | upper
 
 
-class EngineRecipes:
+class EngineRecipes(RecipeRules):
     """The rules of the engine's recipes, which no key marks."""
 
     def check(self, written: Mapping[str, Any], origin: str) -> Settings:

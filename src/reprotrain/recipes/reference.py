@@ -37,7 +37,7 @@ def describe_option(key: str) -> str:
     if choices := option_choices(key):
         sentences.append(f"The choices are {_listing(choices, 'and')}.")
     if info.needs:
-        needs = [_describe_need(other, wanted) for other, wanted in info.needs]
+        needs = [describe_need(other, wanted) for other, wanted in info.needs]
         sentences.append(f"It applies only {_listing(needs, 'and')}.")
     return " ".join(sentences)
 
@@ -66,7 +66,8 @@ def describe_preset(options: Options) -> str:
     return f"{random}; {'pixels stay from 0 to 255' if raw else fixed}"
 
 
-def _describe_need(other: str, wanted: tuple[Any, ...]) -> str:
+def describe_need(other: str, wanted: tuple[Any, ...]) -> str:
+    """The words after "it applies only", for an option that needs these values of `other`."""
     if other == "uses_preset":
         return "to the preset"
     if other == "large_images":

@@ -47,17 +47,7 @@ def resolve_options(settings: Settings, defaults: Settings) -> Options:
     values["gradient_accumulation_count"] = batch.gradient_accumulation_count
     values["global_batch_size"] = batch.global_batch_size
     options = Options.parse(values, "options")
-    for check in (
-        _check_norm,
-        _check_mixing,
-        _check_length,
-        _check_hints,
-        check_workers,
-        _check_crop,
-        _check_last_batch,
-        _check_scoring,
-        _check_averages,
-    ):
+    for check in (_check_pairs, _check_length, check_workers, _check_crop, _check_last_batch):
         check(options)
     options = _with_update_resolved(options)
     for group in options.weight_groups:
@@ -148,25 +138,27 @@ def _batch(values: Settings) -> BatchConfig:
     return batch
 
 
-def _check_norm(options: Options) -> None:
+def _check_pairs(options: Options) -> None:
+    """Refuse two options whose values cannot go together."""
     span = options.BN_span
     if span & (span - 1) or options.replicas % span:
         raise InputError(
             f"BN_span = {span} must be a power of two that divides replicas = {options.replicas}"
         )
-
-
-def _check_mixing(options: Options) -> None:
     if options.mixes_images and options.micro_batch_size == 1:
         raise InputError("mixup and cutmix mix within a micro-batch, so its size must be above 1")
-
-
-def _check_hints(options: Options) -> None:
     if (count := len(options.available_memory_proportion)) not in (0, 1, 2 * options.shards):
         raise InputError(
             f"available_memory_proportion has {count} values; give one, "
             f"or two for each of the {options.shards} shards"
         )
+    if not (options.score_test_set or options.held_out):
+        raise InputError("score_test_set is off, so held_out must name a part to score instead")
+    for key in ("lookahead_every", "weight_avg_ema"):
+        if getattr(options, key) and options.block_size:
+            raise InputError(
+                f"{key} cannot go with block momentum, where each worker has weights of its own"
+            )
 
 
 def _check_rate(options: Options) -> None:
@@ -202,19 +194,6 @@ def _check_last_batch(options: Options) -> None:
     }
     if options.last_batch == "kept" and (found := [k for k, holds in obstacles.items() if holds]):
         raise InputError(f"last_batch cannot be kept {found[0]}; choose dropped or filled")
-
-
-def _check_scoring(options: Options) -> None:
-    if not (options.score_test_set or options.held_out):
-        raise InputError("score_test_set is off, so held_out must name a part to score instead")
-
-
-def _check_averages(options: Options) -> None:
-    for key in ("lookahead_every", "weight_avg_ema"):
-        if getattr(options, key) and options.block_size:
-            raise InputError(
-                f"{key} cannot go with block momentum, where each worker has weights of its own"
-            )
 
 
 def _check_by_epoch(options: Options) -> None:

@@ -14,6 +14,7 @@ from reprotrain.recipes.counts import Counts
 from reprotrain.recipes.datasets import DataKind
 from reprotrain.recipes.departures import Departure, as_written
 from reprotrain.recipes.options import OPTION_INFO, Options
+from reprotrain.recipes.reference import describe_need
 from reprotrain.recipes.resolver import group_options
 from reprotrain.recipes.schema.fields import Effect
 from reprotrain.recipes.schema.input_options import InputOptions
@@ -251,24 +252,15 @@ def _why_unread(key: str, stated: Any, options: Options) -> str | None:
 
 
 def _unmet_need(other: str, wanted: tuple[Any, ...], actual: Any) -> str:
-    *others, last = map(str, wanted)
-    choices = f"{', '.join(others)} or {last}" if others else last
     if other == "uses_preset":
         return "it is an option of the preset, and train_steps takes the preset's place"
     if other == "large_images":
         return "it applies only to data that is read from image files, or has resize_arrays"
-    if isinstance(actual, bool):
-        return f"it applies only {'without' if actual else 'with'} {other}"
-    # These three are properties of `Options`, whose names a user never sees.
-    if other == "kind":
-        return f"it applies only to {choices}, and this run learns from {actual}"
-    if other == "source":
-        return f"it applies only to data that comes as {choices}, and this comes as {actual}"
-    if other == "combining":
-        return f"it applies only under {choices}, and this run uses {actual}"
     if other == "dataset":
         return f"it applies only to data that is read from image files, which {actual} is not"
-    return f"it applies only if {other} is {choices}, and this run has {actual}"
+    verbs = {"kind": "run learns from", "source": "comes as", "combining": "run uses"}
+    here = "" if isinstance(actual, bool) else f", and this {verbs.get(other, 'run has')} {actual}"
+    return f"it applies only {describe_need(other, wanted)}{here}"
 
 
 def _idle_options(settings: Settings, options: Options) -> dict[str, str]:

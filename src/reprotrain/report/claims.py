@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from decimal import Decimal
-from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -14,7 +13,7 @@ from reprotrain.base.documents import Document, digest
 from reprotrain.base.errors import InputError, concerning, unknown_name
 from reprotrain.base.field_types import LISTED, LOWER_CASE, Count
 from reprotrain.base.project_template import template_folder
-from reprotrain.base.yaml_files import MAX_BYTES, named_entries, yaml_files
+from reprotrain.base.yaml_files import named_entries, yaml_files
 from reprotrain.recipes.catalogue import Catalogue, configs_folder, pinned_options
 from reprotrain.recipes.metrics import BEST, LAST, Metric, Take, metric_named, task_metrics
 from reprotrain.recipes.run_plan import RunPlan
@@ -334,9 +333,9 @@ def read_claims() -> dict[str, Claim]:
     release shipped it is read as this release ships it.
     """
     configs, bindings, claims = configs_folder(), shipped_bindings(), {}
-    recipe_files = _contents(configs / "recipes")
-    recipes, shipped = _parsed(*recipe_files), _entries(template_folder() / "configs/claims")
-    for name, (path, entry) in _entries(configs / "claims").items():
+    recipes, catalogue = named_entries(yaml_files(configs / "recipes")), Catalogue()
+    shipped = named_entries(yaml_files(template_folder() / "configs/claims"))
+    for name, (path, entry) in named_entries(yaml_files(configs / "claims")).items():
         if name.startswith("_"):  # Only a part of other entries, as among recipes.
             continue
         if name not in recipes and (absent := [s for s in name.split("+") if s not in recipes]):
@@ -346,7 +345,7 @@ def read_claims() -> dict[str, Claim]:
             entry = shipped[name][1]
         if any(_lineage_declares(part, recipes) for part in {name, *name.split("+")}):
             try:
-                recipe = _catalogue(*recipe_files).recipe(name)
+                recipe = catalogue.recipe(name)
             except InputError:  # It spoils no other claim, and whatever would run it says why.
                 continue
             claims[name] = Claim.parse(entry, f"{path}: {name}", recipe.metrics, recipe.pinned)
@@ -366,32 +365,3 @@ def _lineage_declares(recipe: str, recipes: Mapping[str, tuple[Path, Any]]) -> b
             parents = parents if isinstance(parents, list) else [parents]
             lineage += [parent for parent in map(str, parents) if parent not in lineage]
     return False
-
-
-def _entries(folder: Path) -> dict[str, tuple[Path, Any]]:
-    """The entries of a folder's YAML files, parsed once however many experiments ask."""
-    return _parsed(*_contents(folder))
-
-
-def _contents(folder: Path) -> tuple[tuple[Path, ...], tuple[bytes, ...]]:
-    files = tuple(yaml_files(folder))
-    return files, tuple(map(_beginning, files))
-
-
-def _beginning(file: Path) -> bytes:
-    """As much of a file as the YAML reader accepts."""
-    try:
-        with file.open("rb") as stream:
-            return stream.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{file}: {error.strerror}") from None
-
-
-@lru_cache(maxsize=8)
-def _parsed(files: tuple[Path, ...], contents: tuple[bytes, ...]) -> dict[str, tuple[Path, Any]]:
-    return named_entries(files)
-
-
-@lru_cache(maxsize=4)
-def _catalogue(files: tuple[Path, ...], contents: tuple[bytes, ...]) -> Catalogue:
-    return Catalogue()

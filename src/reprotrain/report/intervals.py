@@ -55,11 +55,6 @@ class MeanEstimate:
     # The seeds' own alone, if they are enough to show it.
     own_deviation: float | None = None
 
-    @property
-    def quantile(self) -> float:
-        """The number of standard errors from the mean to each one-sided 95% bound."""
-        return float(sequential_quantile(self.seeds, self.prior_degrees))
-
 
 @dataclass(frozen=True)
 class NoiseModel:

@@ -82,13 +82,6 @@ class RunFolder:
             if not path.exists():
                 return cls(path)
 
-    @classmethod
-    def at(cls, path: Path) -> "RunFolder":
-        """The run at `path`, or an `InputError` if there is none."""
-        folder = cls.within(path)
-        folder.plan()
-        return folder
-
     @staticmethod
     def within(path: Path) -> "RunFolder":
         """The run at `path` or, if that is an experiment's folder, its run with the lowest seed."""
@@ -143,10 +136,7 @@ class RunFolder:
 
     def fitted(self) -> Arrays:
         """The statistics that preprocessing took from the training data, such as a mean image."""
-        try:
-            return read_arrays(self.fitted_file)[0] if self.fitted_file.exists() else {}
-        except DamagedFileError as error:
-            raise InputError(str(error)) from None
+        return read_arrays(self.fitted_file)[0] if self.fitted_file.exists() else {}
 
     @contextmanager
     def claimed(self) -> Iterator[None]:

@@ -34,7 +34,7 @@ def progress_display() -> Listener:
     shell = "IPython" in sys.modules and sys.modules["IPython"].get_ipython()
     if hasattr(shell, "kernel"):
         return NotebookBar()
-    return TerminalBar() if sys.stdout.isatty() else ProgressLines()
+    return TerminalBars() if sys.stdout.isatty() else ProgressLines()
 
 
 def print_event(event: Event) -> None:
@@ -75,33 +75,45 @@ class ProgressLines:
             self._show(event)
 
 
-class TerminalBar:
-    """A listener that draws a progress bar on a terminal, in place of the logged rows."""
+class TerminalBars:
+    """A listener that draws a bar for each seed that is training, in place of its logged rows.
 
-    def __init__(self) -> None:
-        self._bar = bars.Progress(
-            bars.TextColumn("epoch {task.fields[epoch]:.2f}"),
+    A fork must inherit neither a thread's lock nor a stand-in for standard output.
+    """
+
+    def __init__(self, will_fork: bool = False) -> None:
+        self._bars = bars.Progress(
+            bars.TextColumn("seed {task.description}, epoch {task.fields[epoch]:.2f}"),
             bars.BarColumn(),
             bars.TaskProgressColumn(),
             bars.TextColumn("{task.fields[speed]}"),
             bars.TimeRemainingColumn(elapsed_when_finished=True),
-            console=Console(),
-            refresh_per_second=2,
+            console=Console(highlight=False, soft_wrap=True),
+            auto_refresh=False,
+            redirect_stdout=not will_fork,
+            redirect_stderr=not will_fork,
+            transient=will_fork,
         )
-        self._task = self._bar.add_task("", epoch=0, speed="")
+        self._tasks: dict[int | None, bars.TaskID] = {}
 
     def __call__(self, event: Event) -> None:
         match event:
-            case RunStarted():
-                self._bar.reset(self._task, total=event.total, completed=event.done)
-                self._bar.start()
-            case UpdatesDone(done=done, epoch=epoch):
-                speed = describe_speed(event)
-                self._bar.update(self._task, completed=done, epoch=epoch, speed=speed)
-            case TrainingEnded():
-                self._bar.stop()
+            case RunStarted(seed=seed, done=done, total=total):
+                self._tasks[seed] = self._bars.add_task(
+                    str(seed), total=total, completed=done, epoch=0, speed=""
+                )
+                self._bars.start()
+            case UpdatesDone(done=done, epoch=epoch) if event.seed in self._tasks:
+                task, speed = self._tasks[event.seed], describe_speed(event)
+                self._bars.update(task, completed=done, epoch=epoch, speed=speed, refresh=True)
+            case TrainingEnded() if event.seed in self._tasks:
+                if len(self._tasks) == 1:
+                    self._bars.stop()
+                self._bars.remove_task(self._tasks.pop(event.seed))
             case RowLogged():
                 pass
+            case _ if self._tasks and str(event):
+                self._bars.console.print(str(event), markup=False)
             case _:
                 print_event(event)
 

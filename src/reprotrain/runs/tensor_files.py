@@ -21,7 +21,7 @@ FORMAT_VERSION = 1
 _METADATA_KEY = "reprotrain"
 
 
-class DamagedFileError(Exception):
+class DamagedFileError(InputError):
     """A safetensors file cannot be read, or does not match its own checksum."""
 
 

@@ -17,11 +17,11 @@ from reprotrain.project.params import read_params
 from reprotrain.project.paths import HERE
 from reprotrain.project.scratch import request_retraining
 from reprotrain.project.stored_runs import STORE, planned_runs
+from reprotrain.recipes.run_plan import RunPlan
 from reprotrain.report.outcome import Outcome
 from reprotrain.scheduling.artifacts import publish_outcomes
 from reprotrain.scheduling.flow_log import logging_to_file, say
 from reprotrain.scheduling.stage_tasks import Stages
-from reprotrain.trainers.registry import load_plan
 
 # Runs are of like size if the largest is at most this many times the smallest.
 _LIKE_SIZE = 2
@@ -120,7 +120,7 @@ def _train_together(stages: Stages, experiments: Mapping[str, Sequence[str]]) ->
         runs = Counter(run.partition(" ")[0] for run in order)
         groups = [list(runs)]
         if not stages.parallel:
-            sizes = {name: load_plan(HERE.plan_file(name)).cost for name in runs}
+            sizes = {name: RunPlan.load(HERE.plan_file(name)).cost for name in runs}
             groups = list(groups_of_like_size(sizes))
         for group in (*groups, [name for name in experiments if name not in runs]):
             stages.positions = queue_positions(group, runs, stages.at_once)

@@ -1,14 +1,13 @@
 """What a project asks of a trainer while it reads and writes params.yaml."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from reprotrain.base.errors import InputError
 from reprotrain.data.request import DataRequest
+from reprotrain.recipes.catalogue import RecipeRules
 from reprotrain.recipes.datasets import DataSummary
-from reprotrain.recipes.metrics import Metric
 from reprotrain.recipes.run_plan import RunPlan
 
 # An option's key -> its checked value, for just the options that were stated.
@@ -17,7 +16,7 @@ Settings = dict[str, Any]
 CodeHash = Callable[[str, str], str]
 
 
-class OptionRules(ABC):
+class OptionRules(RecipeRules):
     """How a trainer's options are checked, layered, hashed and varied.
 
     The defaults suit plain parameters. In errors, `origin` says where the options were written.
@@ -28,18 +27,6 @@ class OptionRules(ABC):
     # The options that choose a dataset, and so are kept in its entry.
     data_keys: Collection[str] = frozenset(DataRequest.model_fields)
 
-    @abstractmethod
-    def check(self, written: Mapping[str, Any], origin: str) -> Settings:
-        """What a user wrote, as checked values under their keys."""
-
-    @abstractmethod
-    def metrics(self, settings: Settings) -> dict[str, Metric]:
-        """The metrics that a claim on a recipe may be about, by name."""
-
-    def pinned(self, settings: Settings, written: Mapping[str, Any], origin: str) -> Settings:
-        """The options that a claim on a recipe requires of a run, as its plan would have them."""
-        return self.check(written, origin)
-
     def flags(self, settings: Settings) -> Settings | None:
         """What a command line may override, with the present values. None for the engine's."""
         return None
@@ -47,10 +34,6 @@ class OptionRules(ABC):
     def check_overrides(self, written: Mapping[str, Any], origin: str) -> Settings:
         """Like `check`, but it also refuses what no experiment may override."""
         return self.check(written, origin)
-
-    def overlay(self, lower: Settings, upper: Settings) -> Settings:
-        """The settings of `lower` with those of `upper` laid over them."""
-        return lower | upper
 
     def plain(self, settings: Settings) -> dict[str, Any]:
         """Checked settings as the lists, mappings and scalars that YAML and JSON have."""

@@ -1,6 +1,5 @@
 """Every trainer, and how a recipe or a plan finds its own."""
 
-from pathlib import Path
 from typing import Any
 
 from reprotrain.recipes.catalogue import MARKED_RECIPES, Recipe
@@ -26,8 +25,3 @@ def trainer_of(recipe: Recipe | None) -> Trainer[RunPlan]:
 def trainer_for(plan: RunPlan) -> Trainer[RunPlan]:
     """The trainer that runs a plan."""
     return TRAINERS[plan.trainer]
-
-
-def load_plan(path: Path) -> RunPlan:
-    """The plan at `path`, whichever of the trainers wrote it."""
-    return RunPlan.load(path)

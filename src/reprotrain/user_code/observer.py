@@ -19,6 +19,7 @@ from types import FrameType, ModuleType
 from typing import Any
 from weakref import WeakSet
 
+from reprotrain.base.documents import file_hash
 from reprotrain.base.errors import RunError
 from reprotrain.base.project_root import project_root, stated_root
 from reprotrain.user_code.locating import OUR_PACKAGE, is_installed
@@ -170,8 +171,7 @@ def content_hash(name: str) -> str:
 
 @lru_cache(maxsize=2**16)
 def _hash_of(file: Path, *state: int) -> str:
-    with file.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
+    return file_hash(file)
 
 
 def listing_hash(pattern: str) -> str:

@@ -2,13 +2,13 @@
 
 import shutil
 from importlib.util import find_spec
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 from pydantic import BeforeValidator, ByteSize, Field, NonNegativeInt, model_validator
 
 from reprotrain.base.documents import Document
 from reprotrain.base.errors import InputError, unknown_name
-from reprotrain.base.field_types import Count
+from reprotrain.base.field_types import MAY_BE_BLANK, Count
 from reprotrain.base.machine.worker_job import LOOPBACK
 from reprotrain.base.yaml_files import read_mapping
 from reprotrain.project.params import Params
@@ -41,6 +41,9 @@ class StatedResources(Document):
         return self
 
 
+_Request = Annotated[StatedResources, MAY_BE_BLANK]
+
+
 class SlurmSettings(Document):
     """How each run is submitted to Slurm, as a job of its own."""
 
@@ -61,13 +64,13 @@ class ClusterSettings(Document):
 
     # One of these two: the address of a running Dask scheduler, or Slurm.
     scheduler: Annotated[str, Field(pattern=r"^((tcp|tls)://)?[^\s/]+:\d+$")] | None = None
-    slurm: SlurmSettings | None = None
+    slurm: Annotated[SlurmSettings | None, MAY_BE_BLANK] = None
     # At most one of these two: a folder that all machines share, or the name of a DVC remote.
     folder: str | None = None
     remote: str | None = None
-    resources: StatedResources = StatedResources()
+    resources: _Request = StatedResources()
     # What the runs of an experiment or a study ask for instead, by its name.
-    experiments: dict[str, StatedResources] = Field(default_factory=dict)
+    experiments: Annotated[dict[str, _Request], MAY_BE_BLANK] = Field(default_factory=dict)
     runs_at_once: Annotated[int, Field(gt=0, le=256)] = 32
 
     @model_validator(mode="after")
@@ -99,13 +102,9 @@ def read_cluster_file(params: Params) -> ClusterSettings | None:
     """The checked content of the current folder's cluster.yaml, or None if it sets nothing."""
     if not (HERE.cluster.exists() and (content := read_mapping(HERE.cluster))):
         return None
-    # One by one, so that an error names its section.
-    for key, kind in (("slurm", SlurmSettings), ("resources", StatedResources)):
-        if key in content:
-            content[key] = kind.parse(content[key] or {}, f"{HERE.cluster}: {key}")
-    if isinstance(named := content.get("experiments") or {}, dict):
-        content["experiments"] = {name: _request(params, name, named[name]) for name in named}
     settings = ClusterSettings.parse(content, str(HERE.cluster))
+    for name in settings.experiments.keys() - (known := [*params.experiments, *params.studies]):
+        raise InputError(f"{HERE.cluster}: experiments: {unknown_name('experiment', name, known)}")
     if not all(map(find_spec, ("prefect_dask", "dask_jobqueue"))):
         raise InputError(f"{HERE.cluster} needs the extra `cluster`: install reprotrain[cluster]")
     if settings.slurm and not shutil.which("sbatch"):
@@ -113,9 +112,3 @@ def read_cluster_file(params: Params) -> ClusterSettings | None:
             f"{HERE.cluster} names Slurm, and sbatch is not installed; --local trains here"
         )
     return settings
-
-
-def _request(params: Params, name: str, entry: Any) -> StatedResources:
-    if name not in (known := [*params.experiments, *params.studies]):
-        raise InputError(f"{HERE.cluster}: experiments: {unknown_name('experiment', name, known)}")
-    return StatedResources.parse(entry or {}, f"{HERE.cluster}: experiments.{name}")

@@ -95,7 +95,7 @@ def side_by_side(
                 text = f"seed {seed} failed, and the others go on: {error}"
                 display.show(seed, Notice(text=text, is_warning=True))
 
-    with handling_signals(STOP_SIGNALS, lambda *_: stop.set()), display.shown():
+    with handling_signals(STOP_SIGNALS, lambda *_: stop.set()):
         stopping = False
         try:
             while running or (waiting and not stop.is_set()):
@@ -114,6 +114,8 @@ def side_by_side(
         finally:
             for fork in running:  # Only after an error here, such as a closed standard output.
                 fork.stop()
+            for seed, _ in running.values():
+                display.drop_bar(seed)
     if waiting and not failures:
         failures[waiting[0]] = StopRequestError("stopped before it began; the same command resumes")
     return failures

@@ -13,7 +13,6 @@ from reprotrain.base.yaml_files import named_entries, yaml_files
 from reprotrain.project.params import Params
 from reprotrain.project.paths import ProjectPaths
 from reprotrain.recipes.run_plan import RunPlan
-from reprotrain.trainers.registry import load_plan
 
 
 class FirstClaim(StoredDocument):
@@ -27,7 +26,7 @@ def note_first_claim(params: Params, name: str) -> None:
     """Write down the claim of the experiment `name`, unless its like has been trained before."""
     paths = params.paths
     with suppress(InputError):  # The report stage refuses a bad claim, which need not stop a run.
-        recipe, plan = params.experiment(name).recipe, load_plan(paths.plan_file(name))
+        recipe, plan = params.experiment(name).recipe, RunPlan.load(paths.plan_file(name))
         if recipe and not (file := _file(paths, recipe, plan)).exists():
             _present_claim(paths, recipe).save(file)
 

@@ -21,7 +21,7 @@ from reprotrain.project.stages.observed_files import ObservedFiles, observed_sta
 from reprotrain.project.stages.process import stage
 from reprotrain.recipes.run_plan import RunPlan
 from reprotrain.trainers.protocol import Start
-from reprotrain.trainers.registry import load_plan, trainer_for, trainer_of
+from reprotrain.trainers.registry import trainer_for, trainer_of
 from reprotrain.user_code.observer import observing
 
 
@@ -32,7 +32,7 @@ def main(name: str) -> None:
         experiment, entry = params.experiment(name), params.entry_hash(name)
         is_planned = (early := _early_plan_file(params, name)).is_file()
         if is_planned:
-            plan, observed = load_plan(early), ObservedFiles.at(_observed_beside(early))
+            plan, observed = RunPlan.load(early), ObservedFiles.at(_observed_beside(early))
         else:
             plan, observed = _checked_plan(params, name)
         _save_seed_plans(name, experiment, plan)
@@ -55,7 +55,7 @@ def main(name: str) -> None:
 def _checked_plan(params: Params, name: str) -> tuple[RunPlan, ObservedFiles]:
     experiment, recipe, start = params.experiment(name), params.recipe(name), None
     if earlier := params.start_from.get(name):
-        start = Start(HERE.start_weights(name), load_plan(HERE.plan_file(earlier)))
+        start = Start(HERE.start_weights(name), RunPlan.load(HERE.plan_file(earlier)))
     data, stamp = HERE.data / experiment.dataset, observed_stamp(HERE, name)
     with concerning(f"{HERE.params}: experiments.{name}"), observing() as observation:
         plan = trainer_of(recipe).make_plan(recipe, experiment.overrides, data, start)
@@ -88,8 +88,7 @@ def _other_variants(params: Params, name: str) -> list[str]:
 def _plan_early(params: Params, name: str) -> None:
     """Plan a new or changed experiment. If it fails or warns, that is left to its own stage."""
     with suppress(Exception), held_warnings() as warnings:
-        resolved, file = HERE.entries / name, _early_plan_file(params, name)
-        if file.is_file() or (resolved.is_file() and params.has_entry(name, resolved.read_text())):
+        if (file := _early_plan_file(params, name)).is_file() or params.is_resolved(name):
             return
         plan, observed = _checked_plan(params, name)
         if not warnings:

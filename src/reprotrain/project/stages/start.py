@@ -4,9 +4,9 @@ from pathlib import Path
 
 from reprotrain.base.atomic import replacing_folder
 from reprotrain.base.errors import InputError
+from reprotrain.base.written import link_or_copy
 from reprotrain.project.params import Params, read_params
 from reprotrain.project.paths import HERE
-from reprotrain.project.run_store import link_or_copy
 from reprotrain.project.stages.process import stage
 from reprotrain.runs.references import copy_whole, referred_file
 
@@ -37,4 +37,4 @@ def _earlier_weights(params: Params, name: str, seed: int) -> Path:
     weights = params.rules(name).start_file(*settings, HERE.run_folder(earlier, seed))
     if not weights.is_file():
         raise InputError(f"{name} starts from {weights}, which {earlier} did not write")
-    return weights
+    return weights.resolve()

@@ -36,7 +36,6 @@ from reprotrain.recipes.datasets import DataSummary
 from reprotrain.recipes.run_plan import RunPlan
 from reprotrain.report.studies.study import written_values
 from reprotrain.trainers.option_rules import Settings
-from reprotrain.trainers.registry import load_plan
 
 MAX_RUNS = 1000
 # The fewest that show their own noise.
@@ -78,10 +77,9 @@ class StudyDraft:
 
     def write(self) -> None:
         """Write it into the current project's params.yaml. A study of its name is extended."""
-        params = read_params()
-        new = {v.name: v.entry for v in self.variants if v.name not in params.experiments}
-        earlier = params.studies[self.name].experiments if self.name in params.studies else ()
-        study = {"experiments": list(dict.fromkeys([*earlier, *self.experiments]))}
+        present = read_params().experiments
+        new = {v.name: v.entry for v in self.variants if v.name not in present}
+        study = {"experiments": self.experiments}
         write_entries(new, self.request, self.start_from, {self.name: study})
 
     def __str__(self) -> str:
@@ -222,16 +220,12 @@ def _finished_seeds(
         if source == (entry.recipe, entry.dataset, start_from, entry.independent_seeds):
             with suppress(InputError, OSError):
                 plans = planned_runs(name, params.paths)
-                resolved = load_plan(params.paths.plan_file(name)).settings()
+                resolved = RunPlan.load(params.paths.plan_file(name)).settings()
                 is_same = all(resolved.get(key) == value for key, value in wanted.items())
                 is_same &= other.overrides.keys() <= wanted.keys()
-                if is_same or (params.settings(name) == settings and _is_resolved(params, name)):
+                if is_same or (params.settings(name) == settings and params.is_resolved(name)):
                     seeds |= {s for s, plan in plans.items() if store.runs(plan.identity(s))}
     return seeds
-
-
-def _is_resolved(params: Params, name: str) -> bool:
-    return params.has_entry(name, (params.paths.entries / name).read_text())
 
 
 def _timed_runs(params: Params) -> Iterator[tuple[RunPlan, float]]:

@@ -13,7 +13,7 @@ from reprotrain.recipes.run_plan import RunPlan
 from reprotrain.report.outcome import Outcome
 from reprotrain.report.studies.criterion import Criterion
 from reprotrain.runs.folder import RunFolder
-from reprotrain.trainers.registry import load_plan, trainer_for
+from reprotrain.trainers.registry import trainer_for
 
 
 def without_seen_parts(
@@ -32,7 +32,7 @@ def _why_seen(name: str, plan: RunPlan, start_from: Mapping[str, str]) -> str | 
     paths, earlier = ProjectPaths.current(), {}
     try:
         while name := start_from.get(name, ""):
-            earlier[name] = load_plan(paths.plan_file(name))
+            earlier[name] = RunPlan.load(paths.plan_file(name))
     except InputError as error:
         return f"Its starting weights may have been trained on what it holds out: {error}"
     folders = (*paths.runs.glob("*/seed-*"), *paths.root.glob("logs/*"))

@@ -13,8 +13,9 @@ from typing import Any
 from reprotrain.base.atomic import write_file
 from reprotrain.base.documents import digest
 from reprotrain.base.errors import RunError, concerning
+from reprotrain.base.field_types import MAX_SEEDS
 from reprotrain.base.machine.startup import require_extra
-from reprotrain.project.params import MAX_SEEDS, Tracking
+from reprotrain.project.params import Tracking
 from reprotrain.project.paths import ProjectPaths
 from reprotrain.project.tracking.tracked_runs import TrackedRun, tracked_runs
 from reprotrain.report.outcome import Outcome

@@ -11,6 +11,7 @@ from reprotrain.base.documents import Document
 from reprotrain.base.field_types import LISTED as LISTED
 from reprotrain.base.field_types import LOWER_CASE as LOWER_CASE
 from reprotrain.base.field_types import Count as Count
+from reprotrain.base.field_types import Seed as Seed
 from reprotrain.recipes.datasets import DataKind
 
 
@@ -94,7 +95,6 @@ RECORDS = Effect.RECORDS
 RUN = Effect.RUN
 HINT = Effect.IPU_HINT
 
-Seed = Annotated[int, Field(ge=0, lt=2**63)]
 Proportion = Annotated[float, Field(ge=0, le=1)]
 Probability = Annotated[float, Field(ge=0, lt=1)]
 Exponent = Annotated[float, Field(ge=-64, le=16)]

@@ -82,11 +82,8 @@ def read_any_weights(path: Path) -> Arrays:
     path = weights_file(path)
     if not path.is_file():
         raise InputError(f"the checkpoint {path} is missing")
-    try:
-        arrays, details = read_arrays(path)
-        return omitted_weights(path, details) | arrays
-    except DamagedFileError as error:
-        raise InputError(str(error)) from None
+    arrays, details = read_arrays(path)
+    return omitted_weights(path, details) | arrays
 
 
 def check_fit(origin: object, arrays: Arrays, shapes: Mapping[str, tuple[int, ...]]) -> None:

@@ -11,8 +11,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from reprotrain.base.documents import Document
 from reprotrain.base.errors import InputError, concerning, quoted, unknown_name
-from reprotrain.base.field_types import LOWER_CASE, Count
-from reprotrain.recipes.metrics import Better, Metric, Unit
+from reprotrain.base.field_types import LOWER_CASE, Count, regular_expression
+from reprotrain.recipes.metrics import LAST, Better, Metric, Take, Unit
 from reprotrain.recipes.schema.metric_options import MAX_METRICS
 from reprotrain.runs.redaction import has_credentials, is_secret, without_secrets
 from reprotrain.runs.scores import RESERVED_COLUMNS
@@ -42,7 +42,6 @@ _FORMATS: dict[str, FileFormat] = {
 }
 _SECONDS = {"s sec second": 1, "m min minute": 60, "h hr hour": 3600, "d day": 86_400}
 _BYTES = {"mb m": 10**6, "gb g": 10**9, "tb": 10**12, "mib": 2**20, "gib": 2**30, "tib": 2**40}
-_TAKE = re.compile(r"last|best|mean of last (?P<count>[1-9][0-9]{0,8})|at best (?P<other>\S+)")
 _OWN_NAMES = (SEED, DATA, OUT)
 
 
@@ -58,22 +57,6 @@ def _quantity(units: Mapping[str, int], example: str) -> BeforeValidator:
         return float(found[1]) * sizes[found[2]]
 
     return BeforeValidator(amount)
-
-
-def _regular_expression(groups: int | None) -> AfterValidator:
-    def checked(pattern: str) -> str:
-        try:
-            found = re.compile(pattern).groups
-        except re.error as error:
-            raise ValueError(f"not a regular expression: {error}") from None
-        if groups not in (None, found):
-            raise ValueError(
-                f"it has {found} groups, and needs exactly one, around the number: "
-                r"'accuracy: (\S+)'. Write any other as (?:...)"
-            )
-        return pattern
-
-    return AfterValidator(checked)
 
 
 def _inside(path: str) -> str:
@@ -112,11 +95,11 @@ class MetricSource(Document):
 
     unit: Unit
     better: Better
-    pattern: Annotated[str, _regular_expression(groups=1)] | None = None
+    pattern: Annotated[str, regular_expression(groups=1)] | None = None
     file: _Inside | None = None
     key: _Text | None = None
     format: Annotated[FileFormat, LOWER_CASE] | None = None
-    take: str = "last"
+    take: Take = LAST
     # The fewest values that a whole run gives.
     count: Count = 1
     # Whether it is a time or a speed, which differs even between identical runs.
@@ -128,11 +111,8 @@ class MetricSource(Document):
             raise ValueError("it needs either a `pattern`, or a `file` and a `key`")
         if self.key is not None and not self.file_format:
             raise ValueError("state the file's `format`: json, jsonl, csv or tensorboard")
-        if not _TAKE.fullmatch(self.take) or self.averaged > MAX_AVERAGED:
-            raise ValueError(
-                f"take = {quoted(self.take)}: expected last, best, `at best METRIC` or "
-                f"`mean of last N`, with N up to {MAX_AVERAGED:,}"
-            )
+        if self.averaged > MAX_AVERAGED:
+            raise ValueError(f"take = {quoted(self.take)}: the limit is {MAX_AVERAGED:,} values")
         return self
 
     @property
@@ -203,39 +183,24 @@ class DeclaredTestSet(Document):
     examples: Count | None = None
 
 
-def _metric_sources(written: Any) -> dict[str, MetricSource]:
+def _named_metrics(written: Any) -> Any:
     if not (isinstance(written, dict) and 0 < len(written) <= MAX_METRICS):
         raise ValueError(f"expected from 1 to {MAX_METRICS} names, each with its keys and values")
     for name in written:
         if not re.fullmatch(r"[A-Za-z][\w@.-]{0,99}", name) or name in RESERVED_COLUMNS:
             raise ValueError(f"{quoted(name)} cannot be a metric's name")
-    return {name: MetricSource.parse(entry, name) for name, entry in written.items()}
+    return written
 
 
 def _source(written: Any) -> Any:
     return _inside(written) if isinstance(written, str) else written
 
 
-def _check_parts(written: Mapping[str, Any]) -> None:
-    """Parse each nested part alone, so that an error names its own key and no more."""
-    parts = (
-        ("source", GitSource),
-        ("environment", EnvironmentRequest),
-        ("test_set", DeclaredTestSet),
-    )
-    for key, kind in parts:
-        if isinstance(written.get(key), dict):
-            kind.parse(written[key], key)
-    if isinstance(metrics := written.get("metrics"), dict):
-        for name, entry in metrics.items():
-            MetricSource.parse(entry, f"metrics: {name}")
-
-
 class CommandRecipe(Document):
     """An author's own command, what it runs in, and how its metrics are read."""
 
     command: Annotated[_Lines, Field(min_length=1)]
-    metrics: Annotated[dict[str, MetricSource], BeforeValidator(_metric_sources)]
+    metrics: Annotated[dict[str, MetricSource], BeforeValidator(_named_metrics)]
     source: Annotated[str | GitSource | None, BeforeValidator(_source)] = None
     environment: EnvironmentRequest | None = None
     prepare: _Lines = ()
@@ -248,7 +213,7 @@ class CommandRecipe(Document):
     env: dict[str, _Text] = Field(default_factory=dict)
     test_set: DeclaredTestSet | None = None
     # A pattern that a whole run prints.
-    final_step: Annotated[str, _regular_expression(groups=None)] | None = None
+    final_step: Annotated[str, regular_expression(groups=None)] | None = None
     # In seconds, for all the lines of one seed together.
     time_limit: Annotated[float, Field(gt=0), _quantity(_SECONDS, "30 min")] = 86_400
     cores: Count | None = None
@@ -262,8 +227,6 @@ class CommandRecipe(Document):
     def checked(cls, written: Mapping[str, Any], origin: str) -> Self:
         """The recipe that a user wrote, or an `InputError` that names `origin` and the cause."""
         try:
-            with concerning(origin):
-                _check_parts(written)
             recipe = cls.parse({k: v for k, v in written.items() if v is not None}, origin)
             with concerning(origin):
                 recipe._check_secrets()

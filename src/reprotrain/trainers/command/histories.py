@@ -11,10 +11,10 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from reprotrain.base.documents import Document
 from reprotrain.base.errors import RunError, quoted
 from reprotrain.base.text import table_rows
 from reprotrain.benchmarks.printed_output import FoundValue, printed_values
+from reprotrain.runs.scores import SourceLine
 from reprotrain.trainers.command.command_recipe import MetricSource
 
 # The limit of a JSON or CSV file, of a line of JSON, and of a TensorBoard event that is read.
@@ -24,17 +24,11 @@ _ROUNDING = 1e-3
 _SHOWN_LENGTH = 300
 
 
-class MetricReading(Document):
+class MetricReading(SourceLine):
     """What a run gave for one metric. Its values are in the stored unit, so never fractions."""
 
+    # Where several values are averaged, the line is that of the last.
     value: float
-    last: float | None
-    # The line that `value` came from, or the last of those that were averaged, and its file.
-    line: str
-    file: str | None
-    # Which of the values that line has, from 1, and how many there were.
-    position: int
-    matches: int
     # The hash of all its values.
     history_hash: str
     # Evenly spaced finite values by their positions, with the last.

@@ -32,8 +32,6 @@ def run_seeds(
     If a seed fails, no other is begun, and its error is raised once those under way have ended.
     The listeners are called from several threads.
     """
-    if not seeds or len(set(seeds)) < len(seeds):
-        raise InputError("expected one or more seeds, each once")
     slots, inputs = device_slots(plan.stated, len(seeds)), inputs_of(plan)
     free, failures = SimpleQueue[Devices](), dict[int, Exception]()
     results: dict[int, CommandResult] = {}

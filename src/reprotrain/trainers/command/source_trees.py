@@ -1,6 +1,5 @@
 """A command's source and data: which files they are, their hashes, and copies in the cache."""
 
-import hashlib
 import os
 import re
 import shutil
@@ -12,7 +11,7 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 
 from reprotrain.base.atomic import replacing_folder, write_file
-from reprotrain.base.documents import digest
+from reprotrain.base.documents import digest, file_hash
 from reprotrain.base.errors import InputError
 from reprotrain.base.machine.locks import locked
 from reprotrain.data.download import cache_folder
@@ -193,9 +192,8 @@ def tree_hash(files: Mapping[str, Path]) -> str:
 def _file_hash(path: Path) -> str:
     if path.is_symlink():
         return f"link to {path.readlink()}"
-    with path.open("rb") as file:
-        is_program = path.stat().st_mode & 0o100
-        return hashlib.file_digest(file, "sha256").hexdigest() + "*" * bool(is_program)
+    is_program = path.stat().st_mode & 0o100
+    return file_hash(path) + "*" * bool(is_program)
 
 
 def file_states(files: Mapping[str, Path]) -> dict[str, tuple[int, int, int]]:

@@ -1,7 +1,5 @@
 """What a run keeps of a command's output, and the result and scores that are read from it."""
 
-import csv
-import io
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -91,12 +89,10 @@ class CommandResult:
 
     def curves(self) -> str:
         """The text of training.csv. A row's `iteration` is its values' place in their histories."""
-        curves, text = [reading.curve for reading in self.readings.values()], io.StringIO()
-        writer = csv.writer(text, lineterminator="\n")
-        writer.writerow(["iteration", *self.readings])
-        for position in sorted({position for curve in curves for position in curve}):
-            writer.writerow([position, *(curve.get(position) for curve in curves)])
-        return text.getvalue()
+        curves = [reading.curve for reading in self.readings.values()]
+        positions = sorted({position for curve in curves for position in curve})
+        rows = ([str(at), *(str(curve.get(at, "")) for curve in curves)] for at in positions)
+        return "".join(",".join(row) + "\n" for row in (["iteration", *self.readings], *rows))
 
 
 def read_result(run: RunFolder, plan: CommandPlan) -> CommandResult:

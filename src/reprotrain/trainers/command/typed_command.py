@@ -6,7 +6,6 @@ import shutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from reprotrain.base.errors import InputError
 from reprotrain.base.project_root import project_root
@@ -14,9 +13,6 @@ from reprotrain.trainers.command import source_trees as trees
 from reprotrain.trainers.command.command_lines import joined_words, split_line
 from reprotrain.trainers.command.execution import PYTHONS
 from reprotrain.trainers.command.resolving import is_project
-
-# The `source` that is the current folder.
-HERE = "."
 
 
 def typed_line(typed: Sequence[str]) -> str:
@@ -61,7 +57,7 @@ def source_for(line: str, data: str | None) -> tuple[str | None, str | None]:
     except (InputError, OSError) as error:
         return None, str(error)
     named = trees.named_files(split_line(line), root, data)
-    return None if files.keys() == named.keys() and not data else HERE, None
+    return None if files.keys() == named.keys() and not data else ".", None
 
 
 def name_for(line: str) -> str:
@@ -70,9 +66,3 @@ def name_for(line: str) -> str:
     script = next((word for word in arguments if word.endswith(trees.SCRIPT_SUFFIXES)), program)
     stem = arguments[1] if arguments[:1] == ["-m"] and arguments[1:] else Path(script).stem
     return "my_" + re.sub(r"[^A-Za-z0-9]+", "_", stem)[:40]
-
-
-def moved_to(folder: str, written: dict[str, Any]) -> dict[str, Any]:
-    """A recipe whose source is the current folder, for a project that has a copy at `folder`."""
-    data = {"data": f"{folder}/{written['data']}"} if "data" in written else {}
-    return written | {"source": folder} | data
