@@ -136,7 +136,7 @@ def assert_served_as_predicted(cli, python, flags):
     [
         f"--model-size 10 --image-size 32 --batch-norm {BRIEFLY}",
         f"--model tests.safety.nets:build --image-size 16 --normalise-input {BRIEFLY}",
-        f"--init-path vit {BRIEFLY}",
+        f"--init-path vit {BRIEFLY} --abs-learning-rate 0.05",  # Its new head starts at zero.
         "--init-path vit --linear-probe --linear-probe-c 1",
     ],
     ids=["resnet", "keras", "vit", "probe"],
