@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from reprotrain import InputError, Run
 from reprotrain.base.machine.startup import load_onnx_runtime
-from reprotrain.engine.portable_ops import STAND_INS
+from reprotrain.engine.to_onnx.portable_ops import STAND_INS
 from reprotrain.trainers.command.command_recipe import EnvironmentRequest
 from reprotrain.trainers.command.python_environments import built, pinned
 from tests.models.test_pretrained import RESNET18, fetched

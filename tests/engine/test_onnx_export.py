@@ -9,11 +9,11 @@ import tensorflow as tf
 
 from reprotrain import InputError, RunError
 from reprotrain.base.machine.startup import load_onnx_runtime
-from reprotrain.engine.onnx_export import onnx_file
 from reprotrain.engine.planning import make_plan
-from reprotrain.engine.portable_ops import STAND_INS
 from reprotrain.engine.program import Program
 from reprotrain.engine.serving import TrainedClassifier
+from reprotrain.engine.to_onnx.onnx_export import onnx_file
+from reprotrain.engine.to_onnx.portable_ops import STAND_INS
 from reprotrain.recipes.settings import check_settings
 from tests.safety.cases import CASES, store_of
 

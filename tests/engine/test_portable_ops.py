@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 from reprotrain.base.machine.startup import load_onnx_runtime
-from reprotrain.engine.onnx_export import converted
+from reprotrain.engine.to_onnx.onnx_export import converted
 
 SIZE = (23, 31)
 EXACT = {

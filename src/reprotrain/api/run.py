@@ -229,7 +229,7 @@ class Run:
         load_onnx_runtime()
         for module in ("onnx", "tf2onnx"):
             require_extra(module, "onnx")
-        from reprotrain.engine.onnx_export import onnx_classifier
+        from reprotrain.engine.to_onnx.onnx_export import onnx_classifier
 
         card = self._card(weights, "onnx")
         convert = partial(onnx_classifier, self._folder, self._saved_name(weights), card)

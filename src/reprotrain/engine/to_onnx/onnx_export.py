@@ -17,8 +17,8 @@ from reprotrain.base.arrays import Arrays
 from reprotrain.base.errors import InputError, RunError
 from reprotrain.base.internals import replacing_ops
 from reprotrain.base.machine.startup import load_onnx_runtime
-from reprotrain.engine.portable_ops import STAND_INS
 from reprotrain.engine.serving import TrainedClassifier, calls_python, preprocessor
+from reprotrain.engine.to_onnx.portable_ops import STAND_INS
 from reprotrain.models.piece import Tensors
 from reprotrain.runs.folder import RunFolder
 
@@ -143,7 +143,7 @@ def _name_axes(model: onnx.ModelProto, classes: int) -> None:
     for axis, name in enumerate(("batch", "height", "width")):
         images.type.tensor_type.shape.dim[axis].dim_param = name
     for output in by_class:
-        shape = ["batch", classes]
+        shape = ("batch", classes)
         output.type.CopyFrom(onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, shape))
 
 

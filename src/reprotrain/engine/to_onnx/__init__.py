@@ -1,0 +1,1 @@
+"""Converting a classifier to ONNX. It needs the `onnx` extra."""
