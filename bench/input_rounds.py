@@ -25,8 +25,9 @@ import keras  # isort: skip  # After the engine, which gives TensorFlow its sett
 JOB = workload.job()
 _MICRO_BATCH, _MICRO_BATCHES_PER_ROUND = 128, 80
 _STEPS = ["scale: 1/255", "pad: 4", "random_crop: 32", "random_mirror"]
-# The host reads ahead, so a round must be long beside what is ready as it begins.
-_LEAST_IMAGES, _LEAST_CPU_SECONDS = 1024, 0.25
+_IMAGES_AT_ONCE, _LEAST_CPU_SECONDS = 1024, 0.25
+# A process is at rest once it works for less than this share of a pause of so many seconds.
+_IDLE_SHARE, _PAUSE = 0.02, 0.1
 
 
 def one_dense_layer(input_shape: tuple[int, ...], classes: int) -> Any:
@@ -49,9 +50,13 @@ def _per_cpu_second(stream: Iterator[Any], size: int) -> float:
     """The images that `stream` yields for each second of all this process's threads."""
     start, images = time.process_time(), 0
     while time.process_time() - start < _LEAST_CPU_SECONDS:
-        images += size * len(list(islice(stream, _LEAST_IMAGES // size)))
-    time.sleep(0.05)  # It refills what was ready at the start, and that counts too.
-    return images / (time.process_time() - start)
+        images += size * len(list(islice(stream, _IMAGES_AT_ONCE // size)))
+    # It now refills what was ready at the start, and that counts too.
+    before, end = start, time.process_time()
+    while end - before > _IDLE_SHARE * _PAUSE:
+        time.sleep(_PAUSE)
+        before, end = end, time.process_time()
+    return images / (end - start)
 
 
 def _training(folder: Path) -> None:

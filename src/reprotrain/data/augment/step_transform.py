@@ -6,9 +6,9 @@ takes each image through the steps before that tail, and draws the tail's random
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from functools import cache, cached_property, partial
-from itertools import accumulate, chain
-from typing import Any, NamedTuple
+from functools import cached_property
+from itertools import chain
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -16,18 +16,14 @@ from numpy.typing import NDArray
 
 from reprotrain.base.arrays import Arrays
 from reprotrain.base.errors import InputError
-from reprotrain.base.internals import function_graph_class
 from reprotrain.base.machine.cores import usable_cores
 from reprotrain.base.randomness import derive_seed
 from reprotrain.data.augment.cntk_transforms import CntkFileTransform, CntkSmallImageTransform
 from reprotrain.data.augment.graphcore_transforms import ImageNetTransform, SmallImageTransform
+from reprotrain.data.augment.step_lists import Division, StepLists, Steps, begins_with_preset
 from reprotrain.data.augment.steps.philox import UNIFORMS, stateless_uniforms
 from reprotrain.data.augment.steps.registry import (
     RANDOM_INPUTS,
-    STATISTICS_READ,
-    bound_steps,
-    gives_bytes,
-    takes_batches,
 )
 from reprotrain.data.augment.transform import Sample, Transform
 from reprotrain.data.sampling.tf_data import reads_of
@@ -36,10 +32,6 @@ from reprotrain.data.store.reader import Store
 from reprotrain.recipes.datasets import DataSummary
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.plug_ins import PlugIn
-from reprotrain.recipes.schema.parts import PRESET
-
-Steps = Sequence[PlugIn]
-_Shape = tuple[int, int, int] | None
 
 # What a training sample's randomness follows from.
 _ADDRESS = {
@@ -66,23 +58,6 @@ def preset_transform(options: Options, data: DataSummary) -> Transform:
     return SmallImageTransform(shape, standardise, options.mirror)
 
 
-class _Division(NamedTuple):
-    """A list of steps, as a head that takes one image at a time and a tail that takes batches."""
-
-    head: Steps
-    tail: Steps
-    # One image between the two.
-    spec: tf.TensorSpec
-    # The steps of each view, which follow the one or the other and give a stack for each image.
-    head_views: Sequence[Steps] = ()
-    tail_views: Sequence[Steps] = ()
-
-    @property
-    def needs_only_the_preset(self) -> bool:
-        """Whether the host's part is that of the preset, and no more."""
-        return not self.head and _begins_with_preset(self.tail)
-
-
 class StepTransform:
     """The way from stored images to a model's input, for training and for evaluation.
 
@@ -95,11 +70,11 @@ class StepTransform:
         self._widens_grey = options.large_images and data.channels == 1
         if data.image_shape and self._widens_grey:
             self._data = data.model_copy(update={"image_shape": (*data.image_shape[:2], 3)})
-        self._train = bound_steps("train_steps", options.acting_train_steps)
-        self._validation = bound_steps("validation_steps", options.acting_validation_steps)
-        self._views = [bound_steps("validation_views", v.steps) for v in options.validation_views]
+        self._lists = StepLists(options, self._data, self.preset)
         self._fitted: dict[Store, Arrays] = {}
-        self.samples_per_read = max(self.preset.samples_per_read // max(len(self._views), 1), 1)
+        self.samples_per_read = max(
+            self.preset.samples_per_read // max(len(self._lists.views), 1), 1
+        )
         self.stored_specs = self.preset.stored_specs
         # The one generated image stays as it is, where cropping would make it many.
         fixed = options.generated_data and options.large_images
@@ -111,21 +86,19 @@ class StepTransform:
         # What each step adds to a key. It goes by name, so that one step changes no other's draws.
         self._own_keys: dict[PlugIn, NDArray[np.int32]] = {}
         seen: Counter[str] = Counter()
-        for step in self._train:
+        for step in self._lists.train:
             seen[step.name] += 1
             self._own_keys[step] = np.array([derive_seed(step.name, seen[step.name]), 0], np.int32)
-        self._shape_after = cache(self._try)
-        self._check_lists()
 
-    @cached_property
+    @property
     def input_shape(self) -> tf.TensorShape:
-        """The shape of one image as the model gets it, once every step has been tried."""
-        return self._input_shape_from(self._stored_shape)
+        """The shape of one image as the model gets it."""
+        return self._lists.input_shape
 
     @cached_property
     def random_specs(self) -> dict[str, tf.TensorSpec]:
         """The shapes and types of what `drawn` gives for each sample."""
-        wanted = {"draws", *chain(*(step.wanted for step in self._training.head))}
+        wanted = {"draws", *chain(*(step.wanted for step in self._lists.training.head))}
         specs = {name: spec for name, spec in _ADDRESS.items() if name in wanted}
         return specs | self._drawn_for_tail
 
@@ -143,7 +116,10 @@ class StepTransform:
         image, statistics = tf.TensorSpec(self.input_shape), {}
         each = {"draws": _ADDRESS["draws"]}
         if not self._finishes_on_host:
-            image, statistics = self._training.spec, self._statistics_for(self._training)
+            image, statistics = (
+                self._lists.training.spec,
+                self._lists.statistics_for(self._lists.training),
+            )
             each |= self._drawn_for_tail
         return {
             name: tf.TensorSpec((size, *spec.shape), spec.dtype)
@@ -154,7 +130,7 @@ class StepTransform:
         """Turn reads of the store into batches of `size`, the last of which may be smaller."""
         division, fitted = self._division_of(reads.element_spec), self.fitted(store)
         # The model is traced before any data is read, so the statistics come with each batch.
-        read = () if self._finishes_on_host else self._statistics_for(division)
+        read = () if self._finishes_on_host else self._lists.statistics_for(division)
         kept = () if self._finishes_on_host else self._drawn_for_tail
         unsent = {"boxes", "image_key", "epoch", "uniforms"}.difference(kept)
 
@@ -178,16 +154,16 @@ class StepTransform:
 
         If the training images were stored as pixels, each first gets their size.
         """
-        division = self._evaluation
+        division = self._lists.evaluation
 
         def sent(image: tf.Tensor) -> tf.Tensor:
             image = self.preset.decoded(image)
-            if _begins_with_preset(self._validation):
+            if begins_with_preset(self._lists.validation):
                 image = _as(self.preset.sent_spec, self.preset.from_pixels(image))
-            elif shape := self._stored_shape:
+            elif shape := self._lists.stored_shape:
                 stored = SmallImageTransform(shape, standardise=False)
                 image = _as(stored.sent_spec, stored.from_pixels(image))
-            if _begins_with_preset(division.head):
+            if begins_with_preset(division.head):
                 image = self._after_preset({"image": image[None]}, fitted, False)[0]
             return self._one_after_head(division, {"image": image}, fitted)
 
@@ -198,144 +174,36 @@ class StepTransform:
         """The preset's statistics, and those of the training images as they reach each step."""
         if store not in self._fitted:
             fitted = self.preset.fitted(store) if self._options.uses_preset else {}
-            for number, step in enumerate(self._validation):
+            for number, step in enumerate(self._lists.validation):
                 if "statistics" in step.wanted:
-                    found = self._statistics(store, self._validation[:number], fitted)
+                    found = self._statistics(store, self._lists.validation[:number], fitted)
                     fitted |= {f"{step.name}/{name}": value for name, value in found.items()}
             self._fitted[store] = fitted
         return self._fitted[store]
 
     def unaugmented(self, store: Store, indices: NDArray[np.int64]) -> tf.data.Dataset:
         """One batch of these training samples, after the validation steps but with no views."""
-        return self._after(store, indices, len(indices), self._validation, self.fitted(store))
+        return self._after(store, indices, len(indices), self._lists.validation, self.fitted(store))
 
-    @cached_property
-    def _stored_shape(self) -> _Shape:
-        """The shape of all images. Files of one size have it if the steps cannot take any size."""
-        if self._data.file_size:
-            try:
-                self._input_shape_from(None)
-            except InputError:
-                return (*self._data.file_size, self._data.channels)
-        return self._data.image_shape
-
-    def _input_shape_from(self, stored: _Shape) -> tf.TensorShape:
-        shapes = {"train_steps": self._shapes(self._train, stored)[-1]}
-        for view in self._views or [[]]:
-            key = "validation_views" if view else "validation_steps"
-            shapes[key] = self._shapes([*self._validation, *view], stored)[-1]
-            if not shapes[key].is_fully_defined() or not shapes["train_steps"].is_fully_defined():
-                key = key if shapes["train_steps"].is_fully_defined() else "train_steps"
-                raise InputError(f"{key} must give the images one size; add a resize or a crop")
-            if shapes[key] != shapes["train_steps"]:
-                raise InputError(
-                    f"train_steps gives images of shape {shapes['train_steps']}, and {key} of "
-                    f"shape {shapes[key]}; the model takes one shape"
-                )
-        return shapes["train_steps"]
-
-    def _check_lists(self) -> None:
-        evaluating = list(chain(self._validation, *self._views))
-        for step in evaluating:
-            if set(step.wanted) & set(RANDOM_INPUTS):
-                if step.key == "validation_steps" and self._options.validation_steps is None:
-                    raise InputError(
-                        f"train_steps has the random step {step.name}, so validation_steps must "
-                        "say what validation images get"
-                    )
-                raise InputError(f"{step.key}: {step.name} is random, and so only for training")
-        if self._options.train_steps is None and not _begins_with_preset(self._validation):
-            raise InputError("validation_steps needs train_steps beside it")
-        measured = [step.name for step in self._validation if "statistics" in step.wanted]
-        for step in (*self._train, *evaluating):
-            if "statistics" in step.wanted and measured.count(step.name) != 1:
-                raise InputError(
-                    f"{step.key}: {step.name} takes statistics where it stands in "
-                    "validation_steps, so it must be there once"
-                )
-
-    def _shapes(self, steps: Steps, stored: _Shape) -> list[tf.TensorShape]:
-        """An image's shape before each step, and after the last."""
-        shape = tf.TensorShape(stored or (None, None, self._data.channels))
-        if _begins_with_preset(steps):
-            shape = self.preset.sent_spec.shape
-            shape = shape[:2].concatenate([shape[2] + self._options.padding_channels])
-        return list(accumulate(steps, partial(self._shape_after, stored=stored), initial=shape))
-
-    def _try(self, shape: tf.TensorShape, step: PlugIn, stored: _Shape) -> tf.TensorShape:
-        """The shape after one step, which is traced alone to be blamed alone."""
-        with step.on_trial(function_graph_class()("step")):
-            image = tf.compat.v1.placeholder(tf.float32, shape)
-            statistics = dict.fromkeys(("mean", "deviation"), tf.ones(shape[2:]))
-            is_elsewhere = step.key != "validation_steps" and "statistics" in step.wanted
-            whole = self._measured_shape(step, stored) if is_elsewhere else shape
-            if whole.is_fully_defined():
-                statistics |= dict.fromkeys(("mean_image", "deviation_image"), tf.ones(whole))
-            key, epoch = (tf.compat.v1.placeholder(tf.int32, s) for s in ((2,), ()))
-            result = step(image=image, key=key, image_key=key, epoch=epoch, statistics=statistics)
-        if not (tf.is_tensor(result) and result.shape.rank == 3 and result.shape[2]):
-            raise step.misuse(
-                "must return a tensor of rows, columns and a known number of channels; "
-                "tf.ensure_shape can state them"
-            )
-        return result.shape
-
-    def _measured_shape(self, step: PlugIn, stored: _Shape) -> tf.TensorShape:
-        """The shape of the mean image that a step gets, which is taken among the validation's."""
-        names = [each.name for each in self._validation]
-        return self._shapes(self._validation[: names.index(step.name)], stored)[-1]
-
-    @cached_property
-    def _training(self) -> _Division:
-        return self._divided(self._train)
-
-    @cached_property
-    def _evaluation(self) -> _Division:
-        division, views = self._divided(self._validation), self._views
-        takes_batch = all(takes_batches(step.name) for step in chain(*views))
-        if takes_batch and division.spec.shape.is_fully_defined():
-            return division._replace(tail_views=views)
-        stack = tf.TensorSpec((len(views), *self.input_shape))
-        return _Division(self._validation, (), stack, head_views=views)
-
-    def _division_of(self, batch: Mapping[str, Any]) -> _Division:
-        return self._training if "draws" in batch else self._evaluation
-
-    def _divided(self, steps: Steps) -> _Division:
-        shapes, cut = self._shapes(steps, self._stored_shape), len(steps)
-        while cut and takes_batches(steps[cut - 1].name) and shapes[cut - 1].is_fully_defined():
-            cut -= 1
-        spec = tf.TensorSpec(shapes[cut], tf.uint8 if gives_bytes(steps[:cut]) else tf.float32)
-        division = _Division(steps[:cut], steps[cut:], spec)
-        if division.needs_only_the_preset:
-            return division._replace(spec=self.preset.sent_spec)
-        return division
+    def _division_of(self, batch: Mapping[str, Any]) -> Division:
+        return self._lists.training if "draws" in batch else self._lists.evaluation
 
     @cached_property
     def _drawing(self) -> list[tuple[PlugIn, str]]:
         """Each step of the training's tail with the key that it takes, as `uniforms` has them."""
         keys = ("key", "image_key")
-        return [(step, key) for step in self._training.tail for key in keys if key in step.wanted]
+        return [
+            (step, key) for step in self._lists.training.tail for key in keys if key in step.wanted
+        ]
 
     @property
     def _drawn_for_tail(self) -> dict[str, tf.TensorSpec]:
         specs = {"uniforms": tf.TensorSpec((len(self._drawing), UNIFORMS))} if self._drawing else {}
-        takes_epoch = any("epoch" in step.wanted for step in self._training.tail)
+        takes_epoch = any("epoch" in step.wanted for step in self._lists.training.tail)
         return specs | ({"epoch": _ADDRESS["epoch"]} if takes_epoch else {})
 
-    def _statistics_for(self, division: _Division) -> dict[str, Sequence[int]]:
-        """The shape of each statistic that a tail reads, by its name among the fitted ones."""
-        shapes: dict[str, Sequence[int]] = {}
-        if division.needs_only_the_preset:
-            shapes |= self.preset.fitted_shapes
-        for step in chain(division.tail, *division.tail_views):
-            for name in STATISTICS_READ.get(step.name, ()):
-                whole = self._measured_shape(step, self._stored_shape)
-                shapes[f"{step.name}/{name}"] = whole if name.endswith("_image") else whole[2:]
-        return shapes
-
     def _after_head(
-        self, division: _Division, reads: tf.data.Dataset, size: int, fitted: Arrays
+        self, division: Division, reads: tf.data.Dataset, size: int, fitted: Arrays
     ) -> tf.data.Dataset:
         augment = self._preset_augments and "draws" in reads.element_spec
         if self._widens_grey:
@@ -350,12 +218,12 @@ class StepTransform:
 
         def one(sample: Sample) -> Sample:
             if sample["image"].dtype == tf.string:
-                shape = self._stored_shape or (None, None, 3)
+                shape = self._lists.stored_shape or (None, None, 3)
                 image = self.preset.decoded(sample["image"])
                 sample = sample | {"image": tf.ensure_shape(image, shape)}
             return sample | {"image": self._one_after_head(division, sample, fitted)}
 
-        if _begins_with_preset(division.head):
+        if begins_with_preset(division.head):
             sent = self.preset.on_host(reads, self.samples_per_read, augment)
             reads = sent.map(_unconverted(after_preset))
         threads = min(self._options.pipeline_num_parallel, usable_cores())
@@ -364,12 +232,12 @@ class StepTransform:
             return reads.unbatch().map(_unconverted(one)).batch(size)
         return reads.unbatch().map(_unconverted(one), threads, deterministic=True).batch(size)
 
-    def _one_after_head(self, division: _Division, sample: Sample, fitted: Arrays) -> tf.Tensor:
+    def _one_after_head(self, division: Division, sample: Sample, fitted: Arrays) -> tf.Tensor:
         image = self._through(division.head, sample, fitted, division.head_views)
         return _as(division.spec, image)
 
     def _after_tail(
-        self, division: _Division, batch: Sample, fitted: Mapping[str, Any], training: bool
+        self, division: Division, batch: Sample, fitted: Mapping[str, Any], training: bool
     ) -> tf.Tensor:
         if division.needs_only_the_preset:
             batch = batch | {"image": self._after_preset(batch, fitted, training)}
@@ -409,7 +277,7 @@ class StepTransform:
         """Batches of these training samples after steps that are not random, all on the host."""
         specs = self.stored_specs | {"label": tf.TensorSpec((), tf.int32)}
         reads = reads_of(store.split("train").take, indices, self.preset.samples_per_read, specs)
-        division = self._divided(steps)
+        division = self._lists.divided(steps)
 
         def finished(batch: Sample) -> Sample:
             return batch | {"image": self._after_tail(division, batch, fitted, False)}
@@ -417,7 +285,7 @@ class StepTransform:
         return self._after_head(division, reads, size, fitted).map(_unconverted(finished))
 
     def _statistics(self, store: Store, before: Steps, fitted: Arrays) -> Arrays:
-        shape = self._shapes(before, self._stored_shape)[-1]
+        shape = self._lists.shapes(before, self._lists.stored_shape)[-1]
         training = trained_indices(store, self._options, self._data)
         has_one_size = shape.is_fully_defined()
         size = self.preset.samples_per_read if has_one_size else 1
@@ -440,10 +308,6 @@ class StepTransform:
                 found["mean_image"] = np.broadcast_to(mean, np.shape(mean_image))
                 found["deviation_image"] = np.broadcast_to(found["deviation"], np.shape(mean_image))
         return {name: np.asarray(value, np.float32) for name, value in found.items()}
-
-
-def _begins_with_preset(steps: Steps) -> bool:
-    return bool(steps) and steps[0].name == PRESET
 
 
 def _in_colour(samples: Sample) -> Sample:
