@@ -6,17 +6,19 @@ import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
+from PIL import Image
 from safetensors.numpy import load_file
 
 from reprotrain.base.errors import InputError
-from reprotrain.base.hub import CONFIG, PINNED_COMMITS, WEIGHTS, pretrained_file
+from reprotrain.base.hub import CONFIG, PINNED_COMMITS, PREPROCESSOR, WEIGHTS, pretrained_file
 from reprotrain.data.augment.clip_transforms import tokeniser
 from reprotrain.data.sampling.sequences import padded
 from reprotrain.engine.starting_weights import starting_weights
-from reprotrain.models.piece import run_pieces
+from reprotrain.models.piece import run_pieces, weights_of
+from reprotrain.models.pretrained.transformers_vit import resized_positions
 from tests.processes import CLI, run
 from tests.reference import in_pytorch
-from tests.sources import write_classes
+from tests.sources import noise, write_classes
 from tests.training import known_program
 from tests.video_sources import write_webvid
 
@@ -24,6 +26,7 @@ pytestmark = pytest.mark.slow
 
 DISTILBERT, VIT = "distilbert/distilbert-base-uncased", "google/vit-base-patch16-224"
 RESNET18, RESNET50 = "timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k"
+RESNET50_TV, DINOV2 = "timm/resnet50.tv_in1k", "facebook/dinov2-small"
 IMAGES = np.random.default_rng(0).normal(size=(2, 224, 224, 3)).astype(np.float32)
 PREAMBLE = """
 try:
@@ -51,8 +54,8 @@ def ours(program, first, last, **tensors):
     pieces = program.model.pieces[
         program.piece_names.index(first) : program.piece_names.index(last) + 1
     ]
-    weights = {w.name: w.initial_value(0) for piece in pieces for w in piece.weights}
-    weights |= starting_weights(program.options, program.model, 1000)
+    weights = starting_weights(program.options, program.model, 1000)
+    weights |= {w.name: w.initial_value(0) for w in weights_of(pieces) if w.name not in weights}
     return run_pieces(pieces, weights, {k: tf.constant(v) for k, v in tensors.items()}).tensors["x"]
 
 
@@ -61,13 +64,50 @@ def assert_matches(actual, expected):
     np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-3)
 
 
-@pytest.mark.parametrize("name", [RESNET18, RESNET50])
+@pytest.mark.parametrize("name", [RESNET18, RESNET50, RESNET50_TV])
 def test_a_resnet_gives_timms_logits(name, tmp_path):
     fetched(name)
     pinned = f"{name}@{PINNED_COMMITS[name]}"
     code = f"result = timm.create_model('hf-hub:{pinned}', pretrained=True).eval()(given['x'])"
     expected = reference(tmp_path, code, x=IMAGES.transpose(0, 3, 1, 2))
     assert_matches(ours(known_program("imagenet", init_path=name), "b0", "fc1", x=IMAGES), expected)
+
+
+@pytest.mark.parametrize(("name", "other_side"), [(VIT, 160), (DINOV2, 98)])
+def test_a_vit_gives_the_outputs_of_transformers_from_a_photograph(name, other_side, tmp_path):
+    folder, photo = fetched(name), tmp_path / "photo.jpg"
+    pretrained_file(name, PREPROCESSOR)
+    Image.fromarray(noise(0, 30, 40)).resize((413, 300)).save(photo)
+    small = IMAGES[:, :other_side, :other_side]
+    code = f"""
+from PIL import Image
+processor = hf.{"ViT" if name == VIT else "Bit"}ImageProcessorPil.from_pretrained({folder!r})
+pixels = processor(Image.open('photo.jpg'), return_tensors='pt').pixel_values
+if {name == VIT}:
+    model = hf.AutoModelForImageClassification.from_pretrained({folder!r}).eval()
+    outputs = [model(x, interpolate_pos_encoding=True).logits for x in (pixels, given['x'])]
+else:
+    model = hf.AutoModel.from_pretrained({folder!r}).eval()
+    outputs = [model(x).pooler_output for x in (pixels, given['x'])]
+result = torch.cat(outputs)
+"""
+    expected = reference(tmp_path, code, x=small.transpose(0, 3, 1, 2))
+    last, program = "head" if name == VIT else "norm", known_program("imagenet", init_path=name)
+    pixels = program.task.from_files(tf.constant([photo.read_bytes()]), {})
+    assert pixels.shape == (1, 224, 224, 3)
+    assert_matches(ours(program, "embedding", last, x=pixels), expected[:1])
+    program = known_program("imagenet", init_path=name, image_size=other_side)
+    assert_matches(ours(program, "embedding", last, x=small), expected[1:])
+
+
+def test_positions_are_resized_as_by_dinov2s_authors(tmp_path):
+    table = np.random.default_rng(0).normal(size=(1 + 37 * 37, 4)).astype(np.float32)
+    code = (
+        "grid = given['x'].T.reshape(1, 4, 37, 37)\n"
+        "grid = torch.nn.functional.interpolate(grid, scale_factor=16.1 / 37, mode='bicubic')\n"
+        "result = grid.reshape(4, 256).T"
+    )
+    assert_matches(resized_positions(table, 16, 0.1)[1:], in_pytorch(tmp_path, code, x=table[1:]))
 
 
 def test_resnet50_is_validated_without_training(test_data, tmp_path):
