@@ -27,6 +27,7 @@ from reprotrain.recipes.schema.plug_in_options import PlugInOptions
 from reprotrain.recipes.settings import check_settings, overlay
 from reprotrain.recipes.unused import unused_settings
 from reprotrain.runs.tensor_files import write_arrays
+from tests.published import write_vit
 from tests.safety.cases import CASES, store_of
 from tests.safety.curves import validation_outputs
 
@@ -57,6 +58,11 @@ def rule(program, store):
             value, slots = updated_weight(program, weight, value, slots, gradient, at)
         results.append(value.numpy())
     return results
+
+
+def first_layers_rate(program, store):
+    at = UpdateScalars(tf.constant(0.5), tf.constant(1), tf.constant(4.0))
+    return float(group_scalars(program, at)[program.model.weights[0].name].rate)
 
 
 def shapes(program, store):
@@ -204,6 +210,10 @@ LIVE = [
     (shapes, case("efficientnet"), {"width_coefficient": 1, "depth_coefficient": 1}),
     (shapes, case("efficientnet"), {"depth_divisor": 4, "top_width": 128}),
     (shapes, case("frozen_in_time"), {"patch_size": 4, "max_frames": 3}),
+    (shapes, case("vit"), {"layer_scale": False}),
+    (shapes, pixels(model_size=14), {"resize_arrays": True}),
+    (first_layers_rate, pixels(), {"layer_decay": 0.5}),
+    (start, pixels(init_path="vit", model_size="8x2x2x24", image_size=8), {"position_offset": 0.1}),
     (start, pixels(), {"init_path": "pixels.safetensors"}),
     (
         start,
@@ -219,6 +229,7 @@ LIVE = [
     (inputs, pixels(crop="side"), {"crop_range": [0.5, 0.6], "pixel_scale": 2}),
     (inputs, files(), {"image_size": 12, "normalise_input": False, "eight_bit_io": True}),
     (inputs, files(), {"fused_preprocessing": True, "resize_method": "bicubic"}),
+    (inputs, files(normalise_input=True), {"input_mean": [0] * 3, "input_deviation": [1] * 3}),
     (inputs, files(crop="side"), {"colour_jitter": True, "pixel_mean": [100]}),
     (inputs, case("speech_lstm"), {"context_frames": 1, "truncation_length": 10}),
     (inputs, case("speech_lstm"), {"standardise_features": False}),
@@ -233,7 +244,7 @@ LIVE = [
     (loss, case("seq2seq"), {"attention_window": 1}),
     (loss, case("frozen_in_time"), {"time_init": "zeros"}),
     (loss_of_two_heads, case("inception_v3"), {"auxiliary_loss_weight": 1}),
-    (evaluation, files(), {"validation_crop_share": 0.5}),
+    (evaluation, files(), {"validation_crop_share": 0.5, "keep_proportions": False}),
     (evaluation, case("frozen_in_time"), {"validation_frames": 1}),
 ]
 # These act only between workers or on downloads, where other tests follow them. Here they must be
@@ -264,6 +275,7 @@ def folder(tmp_path_factory):
         weights = program_for(store_of(data, folder), settings).model.weights
         arrays = {weight.name: np.ones(weight.shape, np.float32) for weight in weights}
         write_arrays(folder / f"{data}.safetensors", arrays, {})
+    write_vit(folder / "vit")
     return folder
 
 
