@@ -26,7 +26,8 @@ def compare(store: Path, rounds: int) -> None:
     count, file = _IMAGES_PER_CORE * usable_cores(), store.with_name("images.npy")
     np.save(file, Store(store).split("train").take(np.arange(count))["image"])
     for model, library in MODELS.items():
-        job = {"model": model, "commit": PINNED_COMMITS[model], "images": file, "store": store}
+        job: dict[str, Any] = {"model": model, "commit": PINNED_COMMITS[model]}
+        job |= {"images": file, "store": store}
         with ExitStack() as stack:
             turns, features = [], []
             for name, module in ((_OURS, "features"), (library, "torch_features")):

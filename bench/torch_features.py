@@ -1,6 +1,7 @@
 """Features from transformers or timm as a contender: eager, channels-last, on all cores."""
 
 import sys
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -16,18 +17,15 @@ _MEAN, _DEVIATION = torch.tensor([0.485, 0.456, 0.406]), torch.tensor([0.229, 0.
 def backbone(name: str, commit: str) -> Any:
     """The model of this name on Hugging Face, as a function from images to features."""
     try:
-        import torchvision  # noqa: F401
+        import_module("torchvision")
     except RuntimeError:  # Beside a CPU build of PyTorch, it lacks two detection ops.
         for op in ("nms", "qnms"):
             torch.library.define(f"torchvision::{op}", "(Tensor a, Tensor b, float c) -> Tensor")
     if name.startswith("timm/"):
-        import timm
-
-        resnet = timm.create_model(f"hf-hub:{name}@{commit}", pretrained=True, num_classes=0)
+        create = import_module("timm").create_model
+        resnet = create(f"hf-hub:{name}@{commit}", pretrained=True, num_classes=0)
         return resnet.eval().to(memory_format=torch.channels_last)
-    import transformers
-
-    model = transformers.AutoModel.from_pretrained(name, revision=commit).eval()
+    model = import_module("transformers").AutoModel.from_pretrained(name, revision=commit).eval()
     return lambda images: model(images).pooler_output
 
 
@@ -41,7 +39,7 @@ def main(job: dict[str, Any]) -> None:
         for start in range(0, len(stored), _BATCH):
             images = map(Image.fromarray, stored[start : start + _BATCH])
             resized = [image.resize((_SIDE, _SIDE), Image.Resampling.BICUBIC) for image in images]
-            batch = (torch.from_numpy(np.stack(resized)) / 255 - _MEAN) / _DEVIATION
+            batch = (torch.from_numpy(np.array(resized)) / 255 - _MEAN) / _DEVIATION
             features.append(model(batch.permute(0, 3, 1, 2)))
         return torch.cat(features)
 
