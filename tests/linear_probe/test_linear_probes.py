@@ -17,7 +17,7 @@ from reprotrain.data.known import KNOWN
 from reprotrain.data.splits.leaked_images import StoredSplit, related_images
 from reprotrain.engine.evaluation import Evaluator
 from reprotrain.engine.linear_probe import feature_cache, logistic_regression
-from reprotrain.engine.linear_probe.backbone import Backbone
+from reprotrain.engine.linear_probe.backbone import Backbone, head_of
 from reprotrain.engine.linear_probe.feature_cache import FeatureCache
 from reprotrain.engine.linear_probe.head_fitting import held_out_folds
 from reprotrain.engine.planning import make_plan
@@ -32,7 +32,7 @@ from reprotrain.trainers.builtin.training import replay_stored, train_and_valida
 from tests.processes import eventually, run, started
 from tests.projects import make_project, repro, verdicts
 from tests.sources import prepared, write_idx
-from tests.training import random_weights
+from tests.training import known_program, random_weights
 
 # One dense layer with a ReLU, on pixels from 0 to 1.
 NET = {"model": "tests.nets:small", "train_steps": [{"scale": "1/255"}]}
@@ -118,6 +118,12 @@ def test_options_of_updates_are_unused_and_no_part_of_the_identity(tiny):
 def test_what_cannot_be_probed_is_refused(settings, cause):
     with pytest.raises(InputError, match=cause):
         make_plan(None, {"linear_probe": True} | settings, KNOWN["cifar-10"].summary)
+
+
+@pytest.mark.parametrize("model", ["resnet", "vit", "convnet"])
+def test_built_in_models_end_in_a_layer_that_can_be_fitted(model):
+    kernel, bias = head_of(known_program(model=model, linear_probe=True))
+    assert kernel.shape[1:] == bias.shape == (10,)
 
 
 def test_clean_up_keeps_the_features_that_any_run_may_need(tmp_path):

@@ -13,7 +13,6 @@ from rich.filesize import decimal
 from reprotrain.base.arrays import Arrays
 from reprotrain.base.errors import InputError
 from reprotrain.base.machine.cores import usable_memory
-from reprotrain.base.randomness import random_uniforms
 from reprotrain.data.splits.leaked_images import Indices
 from reprotrain.data.store.reader import Store
 from reprotrain.engine.backend import BackendDescription
@@ -21,11 +20,11 @@ from reprotrain.engine.inference import FixedNetwork, use_streams
 from reprotrain.engine.placement.devices import find_machine
 from reprotrain.engine.program import Program
 from reprotrain.models.piece import Piece, Tensors, Weight, run_pieces, weights_of
+from reprotrain.models.piece_graph import PieceGraph
 from reprotrain.optim.precision import FULL_PRECISION
 from reprotrain.recipes.plan import Plan
 from reprotrain.runs.run_json import LayoutSummary, ShardSummary
 from reprotrain.tasks.classification import Classification
-from reprotrain.user_code.modules import is_own_model
 
 # The weights are held as read and as constants, and the features twice in float64.
 _BYTES_PER_WEIGHT, _BYTES_PER_FEATURE = 12, 16
@@ -35,25 +34,26 @@ _PIXELS_PER_BATCH = {"CPU": 8 * 224**2, "GPU": 64 * 224**2}
 def head_of(program: Program) -> tuple[Weight, Weight]:
     """The kernel and the bias of the model's last piece, which must be a dense layer alone."""
     *backbone, head = program.model.pieces
-    if backbone and [len(weight.shape) for weight in head.weights] == [2, 1]:
+    if backbone and [len(weight.shape) for weight in head.weights] == [2, 1] and _is_dense(head):
         kernel, bias = head.weights
-        if not is_own_model(program.options.model) or _is_dense(head, kernel, bias):
-            return kernel, bias
+        return kernel, bias
     raise InputError(
         f"linear_probe fits a last dense layer with a bias, and {program.options.model} ends in "
         f"{head.name}, which is not such a layer on top of others"
     )
 
 
-def _is_dense(piece: Piece, kernel: Weight, bias: Weight) -> bool:
-    x, k, b = (
-        np.resize(random_uniforms(0, "dense", n, 25) - 0.5, shape).astype(np.float32)
-        for n, shape in enumerate([(3, kernel.shape[0]), kernel.shape, bias.shape])
-    )
-    with suppress(ValueError, tf.errors.InvalidArgumentError):  # It takes another shape.
-        weights = {kernel.name: tf.constant(k), bias.name: tf.constant(b)}
-        found = run_pieces([piece], weights, {"x": tf.constant(x)}).tensors["x"]
-        return bool(np.allclose(found, x @ k + b, rtol=0.02, atol=0.02))
+def _is_dense(piece: Piece) -> bool:
+    """Whether its graph leads from rows of features to its output by one product and one sum."""
+    with suppress(ValueError, InputError), PieceGraph().as_default():  # It may take other shapes.
+        weights = {weight.name: tf.zeros(weight.shape) for weight in piece.weights}
+        features = tf.compat.v1.placeholder(tf.float32, (2, piece.weights[0].shape[0]))
+        x, ops = run_pieces([piece], weights, {"x": features}).tensors["x"], []
+        while x.op.inputs:
+            ops.append(x.op.type)
+            x = x.op.inputs[0]
+        acting = [op for op in ops if op not in ("Identity", "Cast", "Reshape")]
+        return x is features and acting in (["BiasAdd", "MatMul"], ["AddV2", "MatMul"])
     return False
 
 
