@@ -13,7 +13,7 @@ from reprotrain.api.project import Project
 from reprotrain.api.run import PathLike, Run
 from reprotrain.base.errors import InputError, quoted, unknown_name
 from reprotrain.project.paths import HERE
-from reprotrain.project.studies.seen_examples import without_seen_parts
+from reprotrain.project.studies.study_results import without_seen_parts
 from reprotrain.recipes.metrics import Metric
 from reprotrain.recipes.plan import STARTING_WEIGHTS
 from reprotrain.report.claims import read_claims

@@ -33,7 +33,7 @@ def claim_project(claimant: psutil.Process) -> psutil.Process:
     The holder is `claimant`, or an ancestor of it that had the lock already. If any other process
     has it, this raises `ProjectBusyError`.
     """
-    with _lock_file() as file:
+    with locked(file := ProjectPaths.current().lock):
         if not (holder := _holder(file)):
             file.write_text(_identity(claimant))
             return claimant
@@ -44,7 +44,7 @@ def claim_project(claimant: psutil.Process) -> psutil.Process:
 
 def project_holder() -> psutil.Process | None:
     """Return the process that holds the project's lock, if any does."""
-    with _lock_file() as file:
+    with locked(file := ProjectPaths.current().lock):
         return _holder(file)
 
 
@@ -70,14 +70,8 @@ def editing_project() -> Iterator[None]:
 
 
 def _release_project() -> None:
-    with _lock_file() as file:
-        file.write_text("")
-
-
-@contextmanager
-def _lock_file() -> Iterator[Path]:
     with locked(file := ProjectPaths.current().lock):
-        yield file
+        file.write_text("")
 
 
 def _identity(process: psutil.Process) -> str:

@@ -6,6 +6,7 @@ Nothing is inferred from a metric's name. Proportions are stored, shown and clai
 import math
 import re
 from collections.abc import Mapping
+from functools import partial
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator
@@ -122,38 +123,27 @@ def stem_of(name: str) -> str:
     return name.removeprefix(f"{role_of(name)}_")
 
 
-def _accuracy(name: str) -> Metric:
-    return Metric(name=name, better="higher", unit="percent")
-
-
-def _error(name: str) -> Metric:
-    return Metric(name=name, better="lower", unit="percent")
-
-
-def _loss(name: str) -> Metric:
-    return Metric(name=name, better="lower", unit="number")
-
+_accuracy = partial(Metric, better="higher", unit="percent")
+_error = partial(Metric, better="lower", unit="percent")
+_cost = partial(Metric, better="lower", unit="number")
 
 # What each built-in task declares, apart from the tasks themselves, which load TensorFlow.
 _OF_TASKS = {
     DataKind.IMAGES: (
-        *map(_accuracy, ("val_acc", "raw_acc", "held_out_acc")),
-        *map(_loss, ("val_loss", "held_out_loss")),
-        *map(_error, ("val_error", "held_out_error")),
+        *(_accuracy(name=name) for name in ("val_acc", "raw_acc", "held_out_acc")),
+        *(_cost(name=name) for name in ("val_loss", "held_out_loss")),
+        *(_error(name=name) for name in ("val_error", "held_out_error")),
     ),
-    DataKind.SPEECH: (_error("val_frame_error"), _loss("val_loss")),
+    DataKind.SPEECH: (_error(name="val_frame_error"), _cost(name="val_loss")),
     DataKind.SPELLING: (
-        Metric(name="val_word_error", better="lower", unit="percent", counts_samples=False),
-        Metric(name="val_phoneme_error", better="lower", unit="percent", bounds=(0, None)),
-        _error("val_token_error"),
-        _loss("val_loss"),
+        _error(name="val_word_error", counts_samples=False),
+        _error(name="val_phoneme_error", bounds=(0, None)),
+        _error(name="val_token_error"),
+        _cost(name="val_loss"),
     ),
     DataKind.VIDEO: (
-        *(_accuracy(f"val_{way}_R{k}") for way in ("t2v", "v2t") for k in (1, 5, 10)),
-        *(
-            Metric(name=f"val_{way}_median_rank", better="lower", unit="number", bounds=(1, None))
-            for way in ("t2v", "v2t")
-        ),
+        *(_accuracy(name=f"val_{way}_R{k}") for way in ("t2v", "v2t") for k in (1, 5, 10)),
+        *(_cost(name=f"val_{way}_median_rank", bounds=(1, None)) for way in ("t2v", "v2t")),
     ),
 }
 

@@ -39,11 +39,8 @@ _VERDICT_COLUMNS = (
 )
 
 
-def publish_outcomes(outcomes: Sequence[Outcome], plotted: Container[str] | None = None) -> None:
-    """Publish the report's summary, the verdicts, and the curves of the `plotted` experiments.
-
-    By default every experiment is plotted.
-    """
+def publish_outcomes(outcomes: Sequence[Outcome], plotted: Container[str]) -> None:
+    """Publish the report's summary, the verdicts, and the curves of the `plotted` experiments."""
     with _if_the_server_answers():
         summary = (HERE.reports / "report.md").read_text(encoding="utf-8")
         artifacts.create_markdown_artifact(summary, key="summary", description="The report")
@@ -51,7 +48,7 @@ def publish_outcomes(outcomes: Sequence[Outcome], plotted: Container[str] | None
             {key: row[key] for key in _VERDICT_COLUMNS} for row in map(tables.summary_row, outcomes)
         ]
         artifacts.create_table_artifact(rows, key="verdicts", description="Verdicts")
-        for outcome in (o for o in outcomes if plotted is None or o.name in plotted):
+        for outcome in (o for o in outcomes if o.name in plotted):
             for name, figure in plots.experiment_figures(outcome).items():
                 kind = "accuracy" if name == "metric" else name  # The key that the UI has had.
                 key, title = _key(kind, outcome.name), f"`{outcome.name}`: {name}"

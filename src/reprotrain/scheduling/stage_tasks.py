@@ -45,14 +45,11 @@ _Work = Callable[[LineHandler, LineHandler], None]
 
 @task(cache_policy=NO_CACHE, retry_delay_seconds=_RETRY_SECONDS)
 def _run_task(dvc: Dvc, name: str, work: _Work, retries: int) -> State:
-    logger, experiment = get_run_logger(), trained_by(name)
+    show, experiment = partial(get_run_logger().info, "%s"), trained_by(name)
     warned = set[str]()
 
-    def show(line: str) -> None:
-        logger.info("%s", line)
-
     def warn(line: str) -> None:
-        logger.info("%s", line)
+        show(line)
         if line not in warned:
             say(line, stderr=True)
         if line.lower().startswith("warning"):  # Each seed would repeat it.

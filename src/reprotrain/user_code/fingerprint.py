@@ -10,9 +10,9 @@ from pathlib import Path
 import grimp
 
 from reprotrain.base.documents import digest, text_hash
+from reprotrain.user_code.locating import OUR_PACKAGE, module_file
 from reprotrain.user_code.syntax import imported_by, syntax_hash
 
-_PACKAGE = Path(__file__).parents[1]
 # `run_stage` imports one of this package's modules by the name of the script that calls it.
 _STAGES = "reprotrain.project.stages"
 _PROJECT = "reprotrain.project"
@@ -23,7 +23,7 @@ _NUMERICAL_LIBRARIES = {"tensorflow", "keras", "numpy", "scikit-learn"}
 
 @cache
 def _import_graph() -> grimp.ImportGraph:
-    return grimp.build_graph(_PACKAGE.name, cache_dir=None, exclude_type_checking_imports=True)
+    return grimp.build_graph(OUR_PACKAGE.name, cache_dir=None, exclude_type_checking_imports=True)
 
 
 def used_files(modules: Iterable[str]) -> list[Path]:
@@ -36,7 +36,7 @@ def used_files(modules: Iterable[str]) -> list[Path]:
     nodes = (node for module in callers for node in ast.walk(_tree(module)))
     files = []
     for module in _used(modules, {node.attr for node in nodes if isinstance(node, ast.Attribute)}):
-        if (path := _source(module)).name == "__init__.py":
+        if (path := module_file(OUR_PACKAGE.parent, module)).name == "__init__.py":
             files += [path, *path.parent.glob("templates/[!.]*")]
         else:
             files += [path, *path.parent.glob(f"{path.stem}.json")]
@@ -66,22 +66,16 @@ def _imports(module: str, called: set[str]) -> set[str]:
     return {name for name in imported if {p["line_number"] for p in places[name]} - lines}
 
 
-def _source(module: str) -> Path:
-    path = _PACKAGE.joinpath(*module.split(".")[1:])
-    # A folder is no sign of a package: Git leaves a removed one's `__pycache__` behind.
-    return init if (init := path / "__init__.py").is_file() else path.with_suffix(".py")
-
-
 @cache
 def _tree(module: str) -> ast.Module:
-    return ast.parse(_source(module).read_bytes())
+    return ast.parse(module_file(OUR_PACKAGE.parent, module).read_bytes())
 
 
 def code_fingerprint(modules: Iterable[str]) -> str:
     """The hash of the modules' code and, if they run a model, the numerical libraries' versions."""
     hashes = {}
     for path in used_files(modules):
-        name = path.relative_to(_PACKAGE).as_posix()
+        name = path.relative_to(OUR_PACKAGE).as_posix()
         hashes[name] = syntax_hash(path) if path.suffix == ".py" else text_hash(path)
     if any(name.startswith("engine/") for name in hashes):
         for library in _NUMERICAL_LIBRARIES:

@@ -100,7 +100,7 @@ def source_files(reference: str, key: str) -> dict[str, Path]:
         own = root == project_root() or name.partition(".")[0] == package
         # The rest of our package has a fingerprint of its own.
         own &= not is_ours(module) or name == module
-        if own and name not in files and (file := _file_of(root, name)):
+        if own and name not in files and (file := module_file(root, name)).is_file():
             files[name], parent = file, name.rpartition(".")[0]
             with blamed_on(reference, key):
                 waiting += imported_by(file, name if file.stem == "__init__" else parent)
@@ -116,7 +116,7 @@ def import_root(module: str, reference: str, key: str) -> Path:
     spec = next(filter(None, specs), None)
     places = spec and (spec.submodule_search_locations or [spec.origin or ""])
     root = Path(next(iter(places))).parent if places else project_root()
-    if not _file_of(root, module):
+    if not module_file(root, module).is_file():
         raise InputError(
             f"{key} = {reference!r}: no module {module} is installed or in the current folder; "
             "run this from the folder that has it"
@@ -124,6 +124,7 @@ def import_root(module: str, reference: str, key: str) -> Path:
     return root
 
 
-def _file_of(root: Path, module: str) -> Path | None:
+def module_file(root: Path, module: str) -> Path:
+    """Where a module's source is, or would be, under `root`. A folder alone is no package."""
     path = root.joinpath(*module.split("."))
-    return next(filter(Path.is_file, (path / "__init__.py", Path(f"{path}.py"))), None)
+    return init if (init := path / "__init__.py").is_file() else Path(f"{path}.py")
