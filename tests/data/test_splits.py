@@ -27,7 +27,7 @@ from reprotrain.data.splits.run_parts import planned_data, scored_parts, trained
 from reprotrain.data.store.reader import Store
 from reprotrain.recipes.counts import epoch_samples
 from reprotrain.recipes.options import Options
-from tests.sources import image_bytes, noise
+from tests.sources import SAMPLES, image_bytes, laid_out, noise
 
 NAMES = SplitNames("train", "dev", "challenge")
 
@@ -92,6 +92,12 @@ def test_a_test_split_is_kept_apart_and_scored_only_beside_the_validation_split(
         scored_parts(other, *run[1:])
     with pytest.raises(InputError, match="needs a source with a labelled validation split"):
         planned(plain, held_out="validation")
+
+
+def test_data_without_a_training_split_is_scored(read):
+    store = read(laid_out("{label}/{n}.jpg"), validation_share=1)
+    val, held_out = scored_parts(store, Options(epochs=0), store.manifest.summary)
+    assert (len(val.indices), val.leaked.any(), held_out) == (len(SAMPLES), False, None)
 
 
 def test_a_broken_test_split_does_not_refuse_the_source(stored, warned):

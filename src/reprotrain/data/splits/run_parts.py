@@ -96,7 +96,7 @@ def scored_parts(store: Store, options: Options, data: DataSummary) -> ScoredPar
         if data.test_hash != store.manifest.summary.test_hash:
             raise InputError(f"{store.folder} does not have the test split that the run is for")
         held_out, scored = part(scored, np.arange(len(store.split(scored)))), "test"
-    elif len(indices := _divided(store, cut)[1]):
+    elif cut.size and len(indices := _divided(store, cut)[1]):  # There may be no training split.
         # The start or the end of a known dataset is the part that papers hold out.
         held_out = part("train", indices, store.is_published and cut.where != "random")
     if held_out and not options.score_test_set:
