@@ -1,23 +1,36 @@
 """The last release's manual, read from Git's history, still describes this product."""
 
+import doctest
 import inspect
 import pkgutil
 import re
 import shlex
+import shutil
 import subprocess
+from contextlib import chdir
+from functools import partial, partialmethod
+from pathlib import Path
 
+import keras
+import numpy as np
 import pytest
 import tensorflow as tf
 import yaml
+from PIL import Image
 
 import reprotrain
 from reprotrain.benchmarks.spec import select
 from reprotrain.cli.main import build_parsers
+from reprotrain.project.cluster.cluster_file import read_cluster_file
+from reprotrain.project.dvc_commands import Dvc
+from reprotrain.project.params import read_params
 from reprotrain.recipes.catalogue import Catalogue
 from reprotrain.recipes.settings import check_settings
 from reprotrain.report.claims import Claim
 from tests.imports import imported_names, resolves
 from tests.processes import ROOT
+from tests.project.in_process import repro_in_process
+from tests.projects import write_params
 
 RELEASE = "67e7b4a"
 # The changelog has the step for each of these.
@@ -124,3 +137,85 @@ def test_its_recipes_claims_and_benchmarks_load(pages, tmp_path):
             assert Catalogue(file).recipe(name).settings
     file.write_text(*blocks("yaml", pages["docs/benchmarks.md"]))
     assert len(select([file], [], include_convergence=False)) == 2
+
+
+@pytest.fixture
+def project(tmp_path):
+    with chdir(tmp_path):
+        yield reprotrain.Project.init(".")
+
+
+def test_its_params_and_cluster_files_load(pages, project, monkeypatch):
+    whole, datasets, studies, cluster = (
+        example
+        for page in ("reproducing", "data", "studies", "clusters")
+        for example in blocks("yaml", pages[f"docs/{page}.md"])
+    )
+    Path("params.yaml").write_text(whole)
+    params = read_params()
+    assert params.lineage("tuned") == ["tuned", "b0"]
+    assert params.settings("tuned")["epochs"] == 2
+    assert params.settings("b0")["epochs"] == 30
+
+    names = ["small", "ls-winner", *yaml.safe_load(studies)["studies"]["ls"]["experiments"]]
+    experiments = {name: {"dataset": "scans"} for name in names}
+    others = yaml.safe_dump({"start_from": {}, "experiments": experiments})
+    Path("params.yaml").write_text(datasets + studies + others)
+    params = read_params()
+    assert params.datasets["scans"].format_arguments == {"held_out": ["p07", "p12"]}
+    assert params.study("ls").winner == "ls-winner"
+
+    pytest.importorskip("dask_jobqueue")
+    monkeypatch.setattr(shutil, "which", str)  # This machine need not have Slurm.
+    Path("cluster.yaml").write_text(cluster)
+    settings = read_cluster_file(params)
+    assert (settings.slurm.time, settings.slurm.listen) == ("08:00:00", "login-1.cluster")
+    assert settings.stated_for(params, "small") == {"cores": 2, "memory": 32 * 10**9, "gpus": 0}
+
+
+@pytest.mark.slow
+def test_its_python_examples_run(pages, project, monkeypatch):
+    """Each training is cut to two updates, and all stages and runs stay in this process."""
+    short, whole_train = {"iterations": 2}, partial(reprotrain.train, in_process=True)
+
+    def train(recipe=None, **options):
+        return whole_train(
+            recipe, **options | ({} if isinstance(recipe, reprotrain.Plan) else short)
+        )
+
+    def repro(*_):
+        assert not re.search("(?m)^error: ", output := repro_in_process()), output
+
+    monkeypatch.setattr(reprotrain, "train", train)
+    monkeypatch.setattr(reprotrain, "make_plan", partial(reprotrain.make_plan, **short))
+    for name in ("add", "add_study"):
+        shortened = partialmethod(getattr(reprotrain.Project, name), **short)
+        monkeypatch.setattr(reprotrain.Project, name, shortened)
+    monkeypatch.setattr(Dvc, "run", repro)
+
+    # The files and variables that the examples take for granted.
+    images = np.random.default_rng(0).integers(256, size=(64, 8, 8), dtype="u1")
+    labels = [0, 1] * 32
+    for file in ("shoe.png", "coat.png", "more_pets/0/a.png", "more_pets/1/b.png"):
+        Path(file).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(images[len(file)]).save(file)
+    monkeypatch.setenv("HOME", str(project.root))
+    Path("study").symlink_to(".")
+    quickstart = yaml.safe_load(Path("params.yaml").read_text())["experiments"]["quickstart"]
+    write_params(project.root, experiments={"quickstart": quickstart | {"overrides": short}})
+    project.reproduce("quickstart")
+    shutil.copytree(train(data=(images, labels), logs_path="pets").path, "logs/my-run")
+    given = {name: getattr(reprotrain, name) for name in reprotrain.__all__}
+    given |= {"reprotrain": reprotrain, "keras": keras, "images": images, "labels": labels}
+    given |= {"test_images": 255 - images, "test_labels": labels}
+
+    examples = doctest.DocTestParser().get_examples(
+        "\n".join(blocks("pycon", pages["docs/api.md"]))
+    )
+    exec("".join(example.source for example in examples), names := dict(given))
+    assert names["outcome"].finished
+    project.remove(names["study"].name)  # Another page adds a study of that name.
+    for page in ("README", "docs/data", "docs/formats", "docs/python", "docs/studies"):
+        exec("".join(blocks("python", pages[f"{page}.md"])), names)
+    assert names["rates"]
+    assert all(variant.mean for variant in names["study"].variants)
