@@ -96,7 +96,7 @@ def test_a_test_split_is_kept_apart_and_scored_only_beside_the_validation_split(
 
 def test_data_without_a_training_split_is_scored(read):
     store = read(laid_out("{label}/{n}.jpg"), validation_share=1)
-    val, held_out = scored_parts(store, Options(epochs=0), store.manifest.summary)
+    val, held_out = scored_parts(*planned(store, epochs=0))
     assert (len(val.indices), val.leaked.any(), held_out) == (len(SAMPLES), False, None)
 
 

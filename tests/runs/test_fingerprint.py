@@ -11,7 +11,7 @@ def package(tmp_path, monkeypatch):
     for name, text in {"__init__": "", "stage": "from pulled import loop", "loop": ""}.items():
         (folder / f"{name}.py").write_text(text)
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(fingerprint, "_PACKAGE", folder)
+    monkeypatch.setattr(fingerprint, "OUR_PACKAGE", folder)
     monkeypatch.setattr(fingerprint, "_import_graph", fingerprint._import_graph.__wrapped__)
     return folder
 
