@@ -161,8 +161,8 @@ def test_the_guide_to_fine_tuning_works_from_the_wheel(shell, tmp_path):
     write_pets(tmp_path / "pets", range(20))
     write_pets(tmp_path / "more_pets", range(20, 25))
     (tmp_path / "more_pets/dog/20.jpg").rename(tmp_path / "more_pets/cat/mislabelled.jpg")
-    script = script_of("fine-tuning.md", "## How the recipe")
-    brief = script.replace("--name pets", "--name pets --image-size 64 --epochs 12")
+    script = script_of("fine-tuning.md")
+    brief = script.replace("--name pets", "--name pets --image-size 56")
     printed = shell(f"{brief}reprotrain plan --config pets_frozen --data-dir ../pets")
     assert re.search(r"Accuracy +90.00 +on 10 images", printed)
     assert "cat/mislabelled.jpg: cat, taken for dog" in printed

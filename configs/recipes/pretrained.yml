@@ -1,4 +1,4 @@
-# ResNets from Hugging Face. Size, padding and preprocessing come with the weights.
+# Models from Hugging Face. Size, padding and preprocessing come with the weights.
 
 timm_resnet50:
   description: timm's ResNet-50 A1 as published, only validated
@@ -22,7 +22,6 @@ resnet18_fine_tuning:
   warmup_epochs: 1
   precision: "32.32"
 
-# docs/fine-tuning.md says how these settings were chosen.
 resnet18_few_images:
   description: That ResNet-18, for a few hundred images of your own
   extends: resnet18_fine_tuning

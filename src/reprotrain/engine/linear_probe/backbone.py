@@ -26,8 +26,8 @@ from reprotrain.recipes.plan import Plan
 from reprotrain.runs.run_json import LayoutSummary, ShardSummary
 from reprotrain.tasks.classification import Classification
 
-# The weights are held as read and as constants, and the features twice in float64.
-_BYTES_PER_WEIGHT, _BYTES_PER_FEATURE = 12, 16
+# TensorFlow copies the weights many times as it folds them. Features are held twice, in float64.
+_BYTES_PER_WEIGHT, _BYTES_PER_FEATURE = 100, 16
 _PIXELS_PER_BATCH = {"CPU": 8 * 224**2, "GPU": 64 * 224**2}
 
 
