@@ -7,7 +7,18 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
-from bench import host, input_speed, memory, networks, scripts, seeds, study, workers
+from bench import (
+    features,
+    host,
+    input_speed,
+    memory,
+    networks,
+    probes,
+    scripts,
+    seeds,
+    study,
+    workers,
+)
 from bench.sources import CLASSES, cifar_source, cifar_store, write_jpegs
 from reprotrain.base.errors import exit_on_error
 
@@ -31,6 +42,9 @@ SUITES: dict[str, Callable[[Path], None]] = {
     "input": lambda at: input_speed.compare(
         cifar_source(arguments.data_dir, at), arguments.rounds, arguments.release
     ),
+    "features": lambda at: features.compare(_cifar(at), arguments.rounds),
+    "second-probe": probes.second_probe,
+    "probe-memory": probes.memory_by_images,
     "workers": lambda at: workers.compare(cifar_source(arguments.data_dir, at), at),
     "seeds": lambda at: seeds.compare(arguments.release, at),
     "study": study.training_share,

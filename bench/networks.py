@@ -84,7 +84,7 @@ def compare(
 def _race(
     network: Network, source: Path, bfloat16: bool, rounds: int, release: Path | None
 ) -> dict[str, Any]:
-    work = network._asdict() | {"data_dir": source.resolve(), "bfloat16": bfloat16}
+    work: dict[str, Any] = network._asdict() | {"data_dir": source.resolve(), "bfloat16": bfloat16}
     with ExitStack() as stack:
         # One at a time, so that each sets itself up and warms up on an idle machine.
         def started(module: str, **job: Any) -> tuple[Contender, dict[str, Any]]:

@@ -60,7 +60,8 @@ class Streams(LocalExecutor):
                 add_oldest()
         while running:
             add_oldest()
-        return dict(zip(self._traced.metrics, np.sum(metrics, 0, np.float64).tolist(), strict=True))
+        totals = np.array(metrics, np.float64).sum(0)
+        return dict(zip(self._traced.metrics, totals.tolist(), strict=True))
 
     def _run_batch(self, inputs: TensorList) -> TensorList:
         with self._input_wait.working(self._devices[0]):
