@@ -23,7 +23,7 @@ class Network(NamedTuple):
     recipe: str
     # The name of its twin in `torch_models`.
     twin: str
-    # PyTorch's batch and accumulation. Where no norm forbids it, it takes a whole update at once.
+    # PyTorch's batch and accumulation. A model without norms takes a whole update at once.
     micro_batch: int
     accumulation: int
     # The updates in a round, which takes two cores a few seconds.

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Iterator
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +38,7 @@ class _RandomWindows(torch.utils.data.IterableDataset):  # type: ignore[misc]
 
     def __iter__(self) -> Iterator[tuple[Any, int]]:
         random = np.random.default_rng()
-        for _ in count():
+        while True:
             image = Image.open(file := self.files[random.integers(len(self.files))])
             area = random.uniform(0.1, 1) * image.width * image.height
             aspect = random.uniform(0.75, 1.33)
@@ -51,8 +50,8 @@ class _RandomWindows(torch.utils.data.IterableDataset):  # type: ignore[misc]
 
 
 def jpeg_batches(folder: Path, size: int) -> Iterator[tuple[Any, Any]]:
-    """Random windows of JPEGs. Beside a GPU, every core decodes."""
-    workers = torch.get_num_threads() if DEVICE == "cuda" else 0
+    """Random windows of JPEGs, which every core decodes ahead of their use."""
+    workers = torch.get_num_threads()
     loader = torch.utils.data.DataLoader(_RandomWindows(folder), size, num_workers=workers)
     return ((images.to(DEVICE) - 120.0, labels.to(DEVICE)) for images, labels in loader)
 

@@ -1,4 +1,7 @@
-"""The shipped networks in PyTorch, each with its recipe's kind of optimiser."""
+"""The shipped networks in PyTorch, each with its recipe's kind of optimiser.
+
+Where ours pool before a ReLU, so do these.
+"""
 
 from collections.abc import Iterator
 from functools import partial
@@ -89,7 +92,7 @@ def _resnext29() -> Any:
 
 
 def _squeezenet() -> Any:
-    layers, channels = [_conv(3, 96, 7, 2), _relu(), nn.MaxPool2d(3, 2)], 96
+    layers, channels = [_conv(3, 96, 7, 2), nn.MaxPool2d(3, 2), _relu()], 96
     for number, squeeze in enumerate((16, 16, 32, 32, 48, 48, 64, 64), 2):
         expansions = (_conv(squeeze, 4 * squeeze, size) for size in (1, 3))
         expand = _Parallel(lambda *parts: torch.cat(parts, 1), *expansions)
@@ -103,8 +106,8 @@ def _squeezenet() -> Any:
 def _convnet() -> Any:
     layers = []
     for number, channels in enumerate((3, 64, 64, 64)):
-        layers += [nn.Conv2d(channels, 64, 3, padding=1), _relu()]
-        layers += [nn.MaxPool2d(3, 2, 1)] if number % 2 else []
+        pool = nn.MaxPool2d(3, 2, 1) if number % 2 else nn.Identity()
+        layers += [nn.Conv2d(channels, 64, 3, padding=1), pool, _relu()]
     return nn.Sequential(*layers, *_dense_head(4096, 256, 128, 10, dropout=0.5))
 
 
