@@ -1,4 +1,4 @@
-# `reprotrain benchmark` runs these; docs/benchmarks.md has the format.
+# `reprotrain benchmark` runs these; docs/scheduling.md has the format.
 
 log_options: &log
   data:

@@ -13,8 +13,8 @@ from reprotrain.recipes.departures import as_written
 _INTRODUCTION = """\
 # Input steps
 
-`make docs` writes this page from the steps' code. [Stating a paper](paper.md#the-input) shows how
-they are listed, and [plug-ins](plug-ins.md#a-step) how to add your own.
+`make docs` writes this page from the steps' code. [Recipes](recipes.md#the-input) shows how
+they are listed, and [plug-ins](own.md#plug-ins) how to add your own.
 
 - A step's first argument needs no name: `pad: 4` is `pad: {pixels: 4}`. A number may be a fraction.
 - A size or a number of pixels is one number, or `[rows, columns]`. A `value` is one number, or one

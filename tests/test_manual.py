@@ -1,4 +1,4 @@
-"""The manual's links, and the commands of its guides."""
+"""The manual's size and links, and the commands of its guides."""
 
 import json
 import os
@@ -10,10 +10,8 @@ import sysconfig
 
 import numpy as np
 import pytest
-import tensorflow as tf
 
 import reprotrain
-from reprotrain.models.piece import run_pieces
 from tests.processes import ROOT, run
 from tests.projects import verdicts
 from tests.sources import image_bytes, noise, write_files
@@ -25,6 +23,17 @@ PAGES = [
     *(ROOT / "docs").glob("*.md"),
     ROOT / "reports/reproductions/README.md",
 ]
+
+
+def test_the_manual_stays_short():
+    words = [len(page.read_text().split()) for page in (ROOT / "docs").glob("*.md")]
+    assert 0 < len(words) <= 24
+    assert sum(words) <= 36_000
+
+
+def test_the_readme_leads_to_every_page():
+    linked = re.findall(r"]\(docs/([\w-]+\.md)", (ROOT / "README.md").read_text())
+    assert set(linked) == {page.name for page in (ROOT / "docs").glob("*.md")}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
@@ -41,19 +50,6 @@ def test_links_lead_somewhere(page):
 
 def python_blocks(page):
     return re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
-
-
-def test_the_piece_on_the_engines_page_computes_what_it_says():
-    exec(python_blocks("pipelining.md")[-1], names := {})
-    weights, tensors = {"shift/offset": tf.range(16.0)}, {"x": tf.fill((1, 16), -8.0), "labels": 3}
-    result = run_pieces([names["piece"]], weights, tensors).tensors
-    np.testing.assert_array_equal(result["x"][0], np.maximum(np.arange(16) - 8, 0))
-    assert result["labels"] == 3
-
-
-def test_the_python_page_lists_the_public_names():
-    table = (ROOT / "docs/python.md").read_text().partition("| For | Names |")[2].split("\n\n")[0]
-    assert sorted(re.findall(r"`(\w+)`", table)) == sorted(reprotrain.__all__)
 
 
 def test_the_reference_has_every_public_name_as_it_is():
@@ -148,7 +144,7 @@ def test_the_guide_to_a_new_paper_works_from_the_wheel(shell, tmp_path):
 @pytest.mark.slow
 def test_the_guide_to_changing_a_recipe_works_from_the_wheel(shell, tmp_path):
     shell(shortened(script_of("new-paper.md")))
-    printed = shell("cd fashion\n" + shortened(script_of("ablation.md")))
+    printed = shell("cd fashion\n" + shortened(script_of("studies.md", "## Adding a study")))
     assert "Seed 2 was trained before, and is taken from the store" in printed
     assert re.search(r"lr_schedule=cosine: val_acc .* against the first", printed)
     assert "On the test set, the winner" in printed

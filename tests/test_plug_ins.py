@@ -155,7 +155,8 @@ def test_an_own_model_is_augmented_only_on_request_or_in_a_project_that_always_d
 
 @pytest.mark.slow
 def test_the_manuals_recipe_is_killed_and_resumes_exactly(tmp_path):
-    example = (ROOT / "docs/plug-ins.md").read_text().partition("## Arguments")[0]
+    section = (ROOT / "docs/own.md").read_text().partition("## Plug-ins")[2]
+    example = section.partition("### Arguments")[0]
     *files, (_, commands) = re.findall(r"```(\w+)\n(.*?)```", example, re.DOTALL)
     (_, *add), (_, *repro) = map(str.split, commands.splitlines())
     for project in (tmp_path / "whole", tmp_path / "killed"):

@@ -52,7 +52,7 @@ class Threshold(Document):
 
 
 class BenchmarkEntry(Document):
-    """One benchmark of a benchmarks.yml file. docs/benchmarks.md explains each key."""
+    """One benchmark of a benchmarks.yml file. docs/scheduling.md explains each key."""
 
     cmd: str
     description: str | None = None
