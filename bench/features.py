@@ -49,7 +49,7 @@ def compare(store: Path, rounds: int) -> None:
 
 
 def _embedder(job: dict[str, Any]) -> Callable[[], Any]:
-    from reprotrain.engine import inference
+    from reprotrain.engine.linear_probe import inference
     from reprotrain.engine.planning import options_for
     from reprotrain.engine.program import Program
     from reprotrain.engine.starting_weights import starting_weights

@@ -31,6 +31,19 @@ resnet18_few_images:
   BN_decay: 0.8
   balanced_sampling: true
 
+dinov2_small_fine_tuning:
+  description: All of DINOv2's ViT-S/14, trained on your own images at a rate that decays by layer
+  init_path: facebook/dinov2-small
+  micro_batch_size: 16
+  epochs: 5
+  warmup_epochs: 1
+  abs_learning_rate: 0.00005
+  layer_decay: 0.75
+  gradient_clip_norm: 1
+  balanced_sampling: true
+  weight_groups:
+    - {name: new head, weights: [head], rate_factor: 20}
+
 # Linear probes. The seed changes nothing in them, so one run is the answer.
 dinov2_small_probe:
   description: A logistic regression on DINOv2's features of your own images

@@ -12,7 +12,7 @@ from scipy.special import erf, softmax
 
 from reprotrain.base.errors import InputError
 from reprotrain.data.known import KNOWN
-from reprotrain.engine.inference import FixedNetwork
+from reprotrain.engine.linear_probe import inference
 from reprotrain.engine.planning import make_plan
 from reprotrain.engine.starting_weights import check_classes, starting_weights
 from reprotrain.models.piece import run_pieces
@@ -56,13 +56,15 @@ def by_formula(tensors, image):
 
 
 @pytest.mark.parametrize("kind", ["vit", "dinov2"])
-def test_the_features_follow_the_formula(kind, tmp_path):
+def test_the_features_follow_the_formula(kind, tmp_path, monkeypatch):
+    if kind == "vit":  # Its weights are inputs, as a large model's are.
+        monkeypatch.setattr(inference, "_MOST_CONSTANTS", 0)
     tensors = write_vit(tmp_path, kind)
     program = known_program("mnist", init_path=str(tmp_path))
     weights, body = starting_weights(program.options, program.model, 10), program.model.pieces[:-1]
     images = np.random.default_rng(0).normal(size=(3, 12, 12, 3)).astype(np.float32)
     expected = [by_formula(tensors, image) for image in images]
-    (fused,) = FixedNetwork(body, weights, "cpu").outputs([{"x": tf.constant(images)}])
+    (fused,) = inference.FixedNetwork(body, weights, "cpu").outputs([{"x": tf.constant(images)}])
     np.testing.assert_allclose(fused["x"], expected, atol=1e-5)
     any_batch = tf.function(
         lambda x: run_pieces(body, weights, {"x": x}, plain=True).tensors["x"],

@@ -16,7 +16,7 @@ from reprotrain.base.machine.cores import usable_memory
 from reprotrain.data.splits.leaked_images import Indices
 from reprotrain.data.store.reader import Store
 from reprotrain.engine.backend import BackendDescription
-from reprotrain.engine.inference import FixedNetwork, use_streams
+from reprotrain.engine.linear_probe.inference import FixedNetwork, use_streams, weight_memory
 from reprotrain.engine.placement.devices import find_machine
 from reprotrain.engine.program import Program
 from reprotrain.models.piece import Piece, Tensors, Weight, run_pieces, weights_of
@@ -26,8 +26,8 @@ from reprotrain.recipes.plan import Plan
 from reprotrain.runs.run_json import LayoutSummary, ShardSummary
 from reprotrain.tasks.classification import Classification
 
-# TensorFlow copies the weights many times as it folds them. Features are held twice, in float64.
-_BYTES_PER_WEIGHT, _BYTES_PER_FEATURE = 100, 16
+# Features are held twice, in float64.
+_BYTES_PER_FEATURE = 16
 _PIXELS_PER_BATCH = {"CPU": 8 * 224**2, "GPU": 64 * 224**2}
 
 
@@ -129,7 +129,7 @@ class Backbone:
     def describe(self) -> BackendDescription:
         """The memory that the linear probe takes here."""
         features = self._plan.global_batch_size * self.kernel.shape[0]
-        needed = _BYTES_PER_WEIGHT * self._plan.parameters + _BYTES_PER_FEATURE * features
+        needed = weight_memory(self._plan.parameters) + _BYTES_PER_FEATURE * features
         remark = f"Memory: about {decimal(needed)}, beyond TensorFlow's own."
         return BackendDescription(1, 1, {"memory_bytes": needed, "problem": None}, [remark])
 
