@@ -22,9 +22,7 @@ from reprotrain.data.augment.cntk_transforms import CntkFileTransform, CntkSmall
 from reprotrain.data.augment.graphcore_transforms import ImageNetTransform, SmallImageTransform
 from reprotrain.data.augment.step_lists import Division, StepLists, Steps, begins_with_preset
 from reprotrain.data.augment.steps.philox import UNIFORMS, stateless_uniforms
-from reprotrain.data.augment.steps.registry import (
-    RANDOM_INPUTS,
-)
+from reprotrain.data.augment.steps.registry import RANDOM_INPUTS
 from reprotrain.data.augment.transform import Sample, Transform
 from reprotrain.data.sampling.tf_data import reads_of
 from reprotrain.data.splits.run_parts import trained_indices
