@@ -237,7 +237,10 @@ def test_mlflow_gets_each_run_once_and_shows_nothing_stale(project, mlflow, caps
     HERE.plan_file("plain").unlink()  # As in a fresh clone.
     track(mlflow.url, "once")
     assert len(mlflow.runs("once/plain")) == 4
+    HERE.sender.unlink()  # As in someone else's project of the same name.
     set_up()
+    track(mlflow.url, "once")
+    assert len(mlflow.runs("once/plain")) == 6
     mlflow.post("experiments/delete", experiment_id=first["experiment_id"])
     track(mlflow.url, "once")
     assert "deleted there: once/plain" in capsys.readouterr().out

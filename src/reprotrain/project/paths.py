@@ -47,6 +47,8 @@ class ProjectPaths:
     report_record = _Place(".dvc/tmp/reprotrain-report.json")
     # It exists while MLflow may lack something, and has other content after each failure to send.
     unsent = _Place(".dvc/tmp/reprotrain-unsent")
+    # A random name for this clone, by which it knows its own runs in MLflow.
+    sender = _Place(".dvc/tmp/reprotrain-sender")
     # Held while params.yaml is being edited.
     edit_lock = _Place(".dvc/tmp/reprotrain-edit.lock")
 

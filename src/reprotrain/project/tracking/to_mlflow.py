@@ -1,7 +1,8 @@
 """Keeping an MLflow server's copy of a project's runs up to date.
 
 The server alone says what has been sent. A run there has a hash of its content as a tag, and is
-marked as finished only once all of that has arrived.
+marked as finished only once all of that has arrived. Another tag names the clone that sent it,
+which alone deletes it: on a shared server, two people's projects may well have one name.
 """
 
 import os
@@ -21,7 +22,7 @@ from reprotrain.project.tracking.tracked_runs import TrackedRun, tracked_runs
 from reprotrain.report.outcome import Outcome
 from reprotrain.report.verdict import Verdict
 
-CONTENT_TAG = "reprotrain.content"
+CONTENT_TAG, SENDER_TAG = "reprotrain.content", "reprotrain.sender"
 _LONGEST_KEY, _LONGEST_VALUE = 250, 5000
 # MLflow's own would wait for a quarter of an hour.
 _PATIENCE = {"MLFLOW_HTTP_REQUEST_TIMEOUT": "10", "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0"}
@@ -34,11 +35,13 @@ def send_to_mlflow(tracking: Tracking, paths: ProjectPaths, outcomes: Iterable[O
     A failure is a `RunError`, or an `InputError` without the extra. It leaves `paths.unsent`.
     """
     write_file(paths.unsent, secrets.token_hex())
+    if not paths.sender.is_file():
+        write_file(paths.sender, secrets.token_hex(8))
     os.environ.update(_PATIENCE | dict(os.environ) | _SILENCE)
     with concerning("sending runs to MLflow"):
         mlflow = require_extra("mlflow", "mlflow")
     project, new, deleted = tracking.project or paths.root.resolve().name, 0, []
-    # What has not run here may have been sent from another clone.
+    # What has no current plan here keeps the runs that were sent earlier.
     for outcome in (outcome for outcome in outcomes if outcome.verdict is not Verdict.NOT_RUN):
         name, runs = f"{project}/{outcome.name}", list(tracked_runs(outcome))
         try:
@@ -48,7 +51,7 @@ def send_to_mlflow(tracking: Tracking, paths: ProjectPaths, outcomes: Iterable[O
                 deleted.append(name)
             elif found or runs:
                 place = found.experiment_id if found else client.create_experiment(name)
-                new += _mirror(client, place, runs)
+                new += _mirror(client, place, runs, paths.sender.read_text())
         except Exception as error:  # Whatever answers at that address must cost no result.
             raise RunError(
                 f"MLflow at {tracking.mlflow} did not take the runs ({_cause(error)}); "
@@ -59,8 +62,8 @@ def send_to_mlflow(tracking: Tracking, paths: ProjectPaths, outcomes: Iterable[O
     return f"{line} Left out, as deleted there: {', '.join(deleted)}." if deleted else line
 
 
-def _mirror(client: Any, experiment: str, runs: Iterable[TrackedRun]) -> int:
-    """Make `runs` our only ones in an experiment of the server, and count those that it lacked."""
+def _mirror(client: Any, experiment: str, runs: Iterable[TrackedRun], sender: str) -> int:
+    """Make `runs` the sender's only ones in a server's experiment, and count those it lacked."""
     wanted = {digest([r.name, r.origin, r.ended, r.options, r.curves]): r for r in runs}
     ours = client.search_runs(
         [experiment], f"tags.`{CONTENT_TAG}` != ''", max_results=2 * MAX_SEEDS
@@ -69,13 +72,13 @@ def _mirror(client: Any, experiment: str, runs: Iterable[TrackedRun]) -> int:
     for sent in ours:
         if (content := sent.data.tags[CONTENT_TAG]) in wanted and content not in kept:
             kept[content] = sent
-        else:
+        elif sent.data.tags.get(SENDER_TAG) == sender:
             client.delete_run(sent.info.run_id)
     new = 0
     for content, run in wanted.items():
         began = round(1000 * run.began)
         sent = kept.get(content) or client.create_run(
-            experiment, began, {CONTENT_TAG: content}, run.name
+            experiment, began, {CONTENT_TAG: content, SENDER_TAG: sender}, run.name
         )
         _renew_verdict(client, sent, run)
         if sent.info.status != "FINISHED":
