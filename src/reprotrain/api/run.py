@@ -141,7 +141,8 @@ class Run:
 
     def weights(self, weights: str = FINAL) -> Arrays:
         """Return the trained weights as NumPy arrays, by name."""
-        return read_any_weights(self._weights_file(weights))
+        with self.at_home():  # They may refer to a model's folder by a path from there.
+            return read_any_weights(self._weights_file(weights))
 
     def predict(self, images: Images, weights: str = FINAL) -> pd.DataFrame:
         """Return each image's likeliest `class` and its `probability`, indexed by file or position.

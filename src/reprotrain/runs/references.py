@@ -13,9 +13,9 @@ import numpy as np
 
 from reprotrain.base.arrays import Arrays
 from reprotrain.base.errors import InputError
-from reprotrain.base.hub import commits_of, is_pretrained
+from reprotrain.base.hub import commits_of, is_hub_name, is_pretrained, local_files
 from reprotrain.models.pretrained.architectures import published_weights
-from reprotrain.runs.folder import RunFolder
+from reprotrain.runs.folder import RunFolder, file_checksum
 from reprotrain.runs.tensor_files import (
     DamagedFileError,
     arrays_hash,
@@ -24,7 +24,7 @@ from reprotrain.runs.tensor_files import (
     write_arrays,
 )
 
-_OMITTED = "omitted"
+_OMITTED, _COPY_OF = "omitted", "copy_of"
 
 
 class Reference(NamedTuple):
@@ -70,12 +70,14 @@ def omitted_weights(path: Path, details: dict[str, Any], run: Path | None = None
     return omitted
 
 
-def referred_file(path: Path) -> Path | None:
-    """The file of its run that the weights file `path` refers to, if any."""
+def referred_files(path: Path) -> list[Path]:
+    """The files of its run, or of a model's folder, that the weights file `path` refers to."""
     with suppress(DamagedFileError):
-        if (entry := peek_details(path).get(_OMITTED)) and not entry["source"]:
-            return _frozen_file(RunFolder(path.parent))
-    return None
+        if entry := peek_details(path).get(_OMITTED):
+            if not (source := entry["source"]):
+                return [_frozen_file(RunFolder(path.parent))]
+            return [] if is_hub_name(source) else local_files(source)
+    return []
 
 
 def copy_whole(path: Path, target: Path) -> None:
@@ -85,7 +87,13 @@ def copy_whole(path: Path, target: Path) -> None:
         arrays |= omitted_weights(path, details)
     except DamagedFileError as error:
         raise InputError(str(error)) from None
-    write_arrays(target, arrays, {key: value for key, value in details.items() if key != _OMITTED})
+    details.pop(_OMITTED, None)
+    write_arrays(target, arrays, details | {_COPY_OF: file_checksum(path)})
+
+
+def original_checksum(path: Path) -> str:
+    """The checksum of a weights file as its run wrote it, even if this is a `copy_whole` of it."""
+    return peek_details(path).get(_COPY_OF) or file_checksum(path)
 
 
 def _frozen_file(run: RunFolder) -> Path:

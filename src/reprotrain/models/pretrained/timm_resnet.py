@@ -7,7 +7,7 @@ from reprotrain.recipes.datasets import IMAGENET_DEVIATION, IMAGENET_MEAN
 from reprotrain.recipes.settings import Settings, check_settings
 
 DEPTHS = {f"resnet{depth}": depth for depth in (18, 26, 34, 50, 101, 152)}
-# The options that `implied_settings` gives, and that a run passes on.
+# The options that `implied_settings` gives or takes for granted, and that a run passes on.
 IMPLIED_OPTIONS = (
     "model_size",
     "resnet_variant",
@@ -15,6 +15,9 @@ IMPLIED_OPTIONS = (
     "group_norm",
     "image_size",
     "normalise_input",
+    "input_mean",
+    "input_deviation",
+    "keep_proportions",
     "resize_method",
     "validation_crop_share",
 )

@@ -8,7 +8,7 @@ from reprotrain.base.written import link_or_copy
 from reprotrain.project.params import Params, read_params
 from reprotrain.project.paths import HERE
 from reprotrain.project.stages.process import stage
-from reprotrain.runs.references import copy_whole, referred_file
+from reprotrain.runs.references import copy_whole, referred_files
 
 
 def main(name: str) -> None:
@@ -25,8 +25,11 @@ def main(name: str) -> None:
         with replacing_folder(HERE.seed_start_weights(name, 0).parent) as folder:
             for seed, weights in sources.items():
                 # A checkpoint leaves its run's folder here, and with it the frozen weights.
-                place = copy_whole if referred_file(weights) else link_or_copy
-                place(weights, folder / HERE.seed_start_weights(name, seed).name)
+                target = folder / HERE.seed_start_weights(name, seed).name
+                if referred_files(weights):
+                    copy_whole(weights, target)
+                else:
+                    link_or_copy(weights.resolve(), target)
         link_or_copy(HERE.seed_start_weights(name, seeds[0]), HERE.start_weights(name))
 
 
@@ -37,4 +40,4 @@ def _earlier_weights(params: Params, name: str, seed: int) -> Path:
     weights = params.rules(name).start_file(*settings, HERE.run_folder(earlier, seed))
     if not weights.is_file():
         raise InputError(f"{name} starts from {weights}, which {earlier} did not write")
-    return weights.resolve()
+    return weights

@@ -30,7 +30,7 @@ from reprotrain.recipes.schema.plug_in_options import PLUG_IN_OPTIONS
 from reprotrain.recipes.settings import OTHER_NAMES, check_settings, overlay
 from reprotrain.runs.engine_files.checkpoints import weights_file
 from reprotrain.runs.folder import file_checksum
-from reprotrain.runs.references import referred_file
+from reprotrain.runs.references import referred_files
 from reprotrain.trainers.option_rules import CodeHash, OptionRules, Settings
 from reprotrain.user_code.modules import is_own_model, source_hash
 
@@ -47,8 +47,8 @@ def starting_files(source: str) -> list[Path]:
     if is_hub_name(source):
         return []
     path = weights_file(Path(source))
-    files = local_files(source) if is_pretrained(source) else [path, referred_file(path)]
-    return [file for file in files if file and file.is_file()]
+    files = local_files(source) if is_pretrained(source) else [path, *referred_files(path)]
+    return [file for file in files if file.is_file()]
 
 
 def check_data(settings: Settings, data: DataSummary) -> None:

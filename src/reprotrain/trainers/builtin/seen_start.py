@@ -24,7 +24,8 @@ from reprotrain.recipes.plan import Plan
 from reprotrain.recipes.run_plan import RunPlan
 from reprotrain.recipes.schema.parts import OWN_VALIDATION
 from reprotrain.runs.engine_files.checkpoints import read_details, weights_file
-from reprotrain.runs.folder import RunFolder, file_checksum
+from reprotrain.runs.folder import RunFolder
+from reprotrain.runs.references import original_checksum
 
 
 def with_seen_examples(plan: Plan) -> Plan:
@@ -82,7 +83,7 @@ def _earlier_trainings(
 
 def _run_that_wrote(file: Path, runs: Iterable[RunFolder]) -> RunFolder:
     """The run that a file of weights is in, or that it was copied from."""
-    checksum, beside = file_checksum(file), RunFolder(file.resolve().parent)
+    checksum, beside = original_checksum(file), RunFolder(file.resolve().parent)
     for run in (beside, *runs):
         with suppress(InputError):
             checksums = run.record().checksums
