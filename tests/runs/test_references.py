@@ -127,6 +127,7 @@ def test_a_checkpoint_starts_another_experiment_and_survives_a_push(tiny_source,
         },
         start_from={"second": "first"},
     )
+    run([*DVC, "config", "cache.type", "symlink"], project)
     repro(project, "train@second")
     run([*DVC, "remote", "add", "-d", "shelf", tmp_path / "shelf"], project)
     run([*DVC, "push", "train@first", "train@second"], project)

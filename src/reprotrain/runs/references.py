@@ -62,7 +62,7 @@ def omitted_weights(path: Path, details: dict[str, Any], run: Path | None = None
         raise DamagedFileError(f"{problem}, which is missing")
     try:
         arrays = read_arrays(origin)[0] if isinstance(origin, Path) else published_weights(origin)
-    except (InputError, DamagedFileError) as error:
+    except InputError as error:
         raise DamagedFileError(f"{problem}, and {error}") from None
     omitted = {name: arrays[name] for name in entry["names"] if name in arrays}
     if arrays_hash(omitted) != entry["hash"]:
@@ -82,11 +82,8 @@ def referred_files(path: Path) -> list[Path]:
 
 def copy_whole(path: Path, target: Path) -> None:
     """Copy a weights file together with the weights that it refers to."""
-    try:
-        arrays, details = read_arrays(path)
-        arrays |= omitted_weights(path, details)
-    except DamagedFileError as error:
-        raise InputError(str(error)) from None
+    arrays, details = read_arrays(path)
+    arrays |= omitted_weights(path, details)
     details.pop(_OMITTED, None)
     write_arrays(target, arrays, details | {_COPY_OF: file_checksum(path)})
 
