@@ -54,7 +54,7 @@ NETWORKS = {
         24,
         2,
         1,
-        {"replicas": 1, "shards": 1, "global_batch_size": 48, "dataset": "image-folder"},
+        {"replicas": 1, "shards": 1, "global_batch_size": 48, "dataset": "images"},
         on_jpegs=True,
     ),
 }

@@ -35,7 +35,8 @@ def main(folder: Path) -> None:
 
     def end_round(event: object) -> None:
         done = int(event.row["iteration"]) if isinstance(event, reprotrain.events.RowLogged) else 0
-        if done > 1 and done % JOB["updates"] == 0:
+        if done > 1:
+            assert done == (len(starts) + 1 + (JOB["updates"] == 1)) * JOB["updates"]
             workload.answer(time.perf_counter() - starts[-1] if starts else _description(folder))
             if not sys.stdin.readline():
                 sys.exit()
@@ -48,6 +49,7 @@ def main(folder: Path) -> None:
         precision="32.32",
         bfloat16=JOB["bfloat16"],
         validation=False,
+        iterations=1000 * JOB["updates"],
         log_freq=JOB["updates"],
         logs_path=folder,
         seed=0,
