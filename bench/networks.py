@@ -102,7 +102,9 @@ def _race(
             {name: contender.ask() for name, contender in turns[:: -1 if number % 2 else 1]}
             for number in range(rounds)
         )
-        megabytes = {name: round(contender.peak_bytes() / 1e6) for name, contender in turns}
+        megabytes = {
+            name: round(each.peak_of_a_round() / 1e6) for name, each in turns if name not in _TORCH
+        }
 
     def lead_over(name: str) -> str:
         low, median, high = (seconds[name] / seconds[_OURS]).quantile([0.25, 0.5, 0.75])

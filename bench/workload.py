@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,12 +20,12 @@ def job() -> dict[str, Any]:
     return dict(json.loads(sys.argv[1]))
 
 
-def peak_bytes(process: int | str = "self") -> int:
-    """The most resident memory that a process has had. Only Linux tells that of another."""
+def peak_bytes() -> int:
+    """The most resident memory that this process has had."""
     if sys.platform != "linux":
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss if process == "self" else 0
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     # On Linux that figure starts from the parent's peak.
-    status = Path(f"/proc/{process}/status").read_text()
+    status = Path("/proc/self/status").read_text()
     return 1024 * int(status.partition("VmHWM:")[2].split()[0])
 
 
@@ -65,9 +66,20 @@ class Contender:
         self._process.kill()
         self._process.wait()
 
-    def peak_bytes(self) -> int:
-        """The most resident memory that the process has had."""
-        return peak_bytes(self._process.pid)
+    def peak_of_a_round(self) -> int:
+        """The most bytes that the process holds during one more round.
+
+        Mapped files do not count, since the system decides how much of them is resident.
+        """
+        import psutil  # PyTorch's environment lacks it, and imports this module too.
+
+        process, peak = psutil.Process(self._process.pid), 0
+        with ThreadPoolExecutor(1) as pool:
+            running = pool.submit(self.ask)
+            while wait([running], timeout=0.005).not_done:
+                memory = process.memory_info()
+                peak = max(peak, memory.rss - getattr(memory, "shared", 0))
+        return peak
 
     def ask(self) -> Any:
         """Ask the process for its next measurement, and wait for the answer."""
