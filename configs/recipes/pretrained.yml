@@ -33,7 +33,7 @@ resnet18_few_images:
 
 dinov2_small_fine_tuning:
   description: All of DINOv2's ViT-S/14, trained on your own images at a rate that decays by layer
-  init_path: facebook/dinov2-small
+  init_path: facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b0056
   micro_batch_size: 16
   epochs: 5
   warmup_epochs: 1
@@ -47,7 +47,7 @@ dinov2_small_fine_tuning:
 # Linear probes. The seed changes nothing in them, so one run is the answer.
 dinov2_small_probe:
   description: A logistic regression on DINOv2's features of your own images
-  init_path: facebook/dinov2-small
+  init_path: facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b0056
   validation_crop_share: 1
   linear_probe: true
   balanced_sampling: true
@@ -55,7 +55,7 @@ dinov2_small_probe:
 dinov2_small_cifar10_probe:
   description: DINOv2's linear probe of ViT-S/14 on CIFAR-10
   dataset: cifar-10
-  init_path: facebook/dinov2-small
+  init_path: facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b0056
   validation_crop_share: 1
   position_offset: 0.1
   linear_probe: true
@@ -64,7 +64,7 @@ dinov2_small_cifar10_probe:
 resnet50_cifar10_probe:
   description: Ericsson et al.'s linear probe of torchvision's ResNet-50 on CIFAR-10
   dataset: cifar-10
-  init_path: timm/resnet50.tv_in1k
+  init_path: timm/resnet50.tv_in1k@78f3ecfdb38e06d9b8397f662e7ab8fee96026fa
   validation_crop_share: 1
   resize_method: pillow_bicubic
   linear_probe: true

@@ -55,7 +55,9 @@ def test_each_stage_is_fingerprinted_by_only_the_code_that_it_uses():
     assert {"resnet.py", "optim", "startup.py", "augment"} <= used("train")
     assert not {"report", "cli", "cifar.py"} & used("train")
     assert not {"loop.py", "report"} & used("validate")
-    assert not {"engine", "models"} & (used("prepare") | used("report"))
+    # Of `models`, they use only the readers of published files, which check recipes and weights.
+    networks = {"engine", "families", "papers", "layers", "keras", "piece.py"}
+    assert not networks & (used("prepare") | used("report"))
     assert "report.css" in used("report")
 
 

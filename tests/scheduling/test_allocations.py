@@ -78,7 +78,7 @@ def test_any_runs_that_find_cores_together_fit_in_memory(cores, sizes, runs):
 def test_shards_share_a_gpu_as_far_as_its_memory_goes(tiny, monkeypatch, on_each, fewest):
     described = SimpleNamespace(devices=4, facts={"memory_bytes": on_each})
     backend = SimpleNamespace(describe=lambda: described)
-    monkeypatch.setattr(registry, "backend_for", lambda _: backend)
+    monkeypatch.setattr(registry, "backend_for", lambda *_: backend)
     monkeypatch.setattr(devices, "find_machine", lambda _: Machine("GPU", 8, 16 * GIB))
     resources, needs = resource_needs.measure_demand(small_plan(tiny), cores=64)
     assert (resources.gpus, needs.fewest_gpus, needs.most_gpus) == (8, fewest, 4)

@@ -58,7 +58,8 @@ class Conv:
             # Only the middle of the kernel meets a pixel.
             row, column = ((size - 1) // 2 for size in kernel.shape[:2])
             kernel = kernel[row : row + 1, column : column + 1]
-        if kernel.shape[:2] == (1, 1) and groups == stride == 1:
+        pixels = x.shape[:-1].num_elements() or 0
+        if kernel.shape[:2] == (1, 1) and groups == stride == 1 and pixels <= tf.int32.max:
             # A matrix product needs no reordered copy of the kernel.
             rows = tf.matmul(tf.reshape(x, (-1, x.shape[-1])), tf.squeeze(kernel, (0, 1)))
             return tf.reshape(rows, (-1, *x.shape[1:-1], rows.shape[-1]))
