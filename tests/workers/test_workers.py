@@ -70,7 +70,9 @@ def test_a_killed_job_resumes_exactly_and_its_workers_agree(mode, tiny_source, t
             wait_for_iteration(first, killed, iteration)
             others = descendants(first)
             (descendant(first, victim) if victim else first).kill()
-            assert re.search(r"error: worker \d .*(is gone|has ended)", ending(first)[1])
+            said = ending(first)[1]
+            # Once worker 0 is gone, its guard may end the others before they have noticed.
+            assert not victim or re.search(r"error: worker \d .*(is gone|has ended)", said)
             assert_all_end(others)
     if mode != "all-reduce":
         assert "workers is 2, not 1" in run([*line, "--workers=1"], killed, status=2)
