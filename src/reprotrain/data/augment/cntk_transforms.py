@@ -3,12 +3,14 @@
 CNTK orders channels as BGR. Training from random weights cannot tell, so we keep RGB.
 """
 
+from typing import Any
+
 import numpy as np
 import tensorflow as tf
 
 from reprotrain.base.arrays import Arrays
 from reprotrain.data.augment.graphcore_transforms import ImageNetTransform, SmallImageTransform
-from reprotrain.data.augment.steps.arguments import between, divided
+from reprotrain.data.augment.steps.arguments import between
 from reprotrain.data.augment.transform import Sample, decoded
 from reprotrain.data.samples import CNTK_BORDER, CNTK_BORDER_GREY, LabelledImages
 from reprotrain.data.splits.run_parts import trained_indices
@@ -56,9 +58,9 @@ class CntkSmallImageTransform(SmallImageTransform):
         side = tf.maximum(tf.round(fraction * framed.min()), 1)
         start = tf.cast(draws[:, 1:3] % tf.cast(framed - side + 1, tf.int32), tf.float32)
         # The centres of the first and last output pixel, where OpenCV's resize has them.
-        inset = (divided(side, sides) - 1) / 2
-        top, left = tf.unstack(divided(start + inset, framed - 1), axis=1)
-        bottom, right = tf.unstack(divided(start + side - 1 - inset, framed - 1), axis=1)
+        inset = (_over(side, sides) - 1) / 2
+        top, left = tf.unstack(_over(start + inset, framed - 1), axis=1)
+        bottom, right = tf.unstack(_over(start + side - 1 - inset, framed - 1), axis=1)
         mirrored = (draws[:, 3] % 2 == 1) & self.options.mirror
         left, right = tf.where(mirrored, right, left), tf.where(mirrored, left, right)
         border = [(0, 0), (CNTK_BORDER, CNTK_BORDER), (CNTK_BORDER, CNTK_BORDER), (0, 0)]
@@ -73,14 +75,24 @@ def _lines_between(images: tf.Tensor, first: tf.Tensor, last: tf.Tensor, count: 
     end = images.shape[1] - 1
     if count == 1:
         first = last = (first + last) / 2
-    step = divided((last - first) * end, max(count - 1, 1))
-    places = (first * end)[:, None] + tf.range(count, dtype=tf.float32) * step[:, None]
+    step = _over((last - first) * end, max(count - 1, 1))
+    places = _times(end, first[:, None]) + _times(tf.range(count), step[:, None])
     places = tf.clip_by_value(places, 0, end)
     before, after = (
         tf.gather(images, tf.cast(rounded(places), tf.int32), batch_dims=1)
         for rounded in (tf.floor, tf.math.ceil)
     )
-    return before + (after - before) * (places - tf.floor(places))[..., None, None]
+    return before + _times(after - before, (places - tf.floor(places))[..., None, None])
+
+
+def _times(first: Any, second: tf.Tensor) -> tf.Tensor:
+    """The rounded product. XLA would fuse `*` with the sum after it, and so give other pixels."""
+    return tf.math.multiply_no_nan(tf.cast(first, tf.float32), second)
+
+
+def _over(above: tf.Tensor, below: Any) -> tf.Tensor:
+    """The rounded quotient. A constant divisor would become a product with its reciprocal."""
+    return above / (below + _times(0, above))
 
 
 class CntkFileTransform(ImageNetTransform):
