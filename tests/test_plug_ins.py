@@ -1,6 +1,7 @@
 """Plug-ins: their arguments, their contracts, their part in a run's identity, and resuming."""
 
 import re
+import sys
 from contextlib import chdir
 
 import numpy as np
@@ -15,6 +16,7 @@ from reprotrain.project.scaffold import create_project, upgrade_project
 from reprotrain.recipes.plan import Plan
 from reprotrain.runs.engine_files.checkpoints import read_any_weights
 from tests.processes import CLI, DVC, ROOT, kill_three_times, run
+from tests.sources import write_files
 from tests.training import (
     assert_close,
     assert_same_run,
@@ -171,3 +173,15 @@ def test_the_manuals_recipe_is_killed_and_resumes_exactly(tmp_path):
     assert_same_run(*runs)
     scores = pd.read_csv(project / "outputs/validation/with_own_parts/seed-0/validation.csv")
     assert scores.val_acc.iloc[-1] > 70
+
+
+@pytest.mark.parametrize(("file", "module"), [("tools.py", "tools"), ("tools/own.py", "tools.own")])
+def test_a_librarys_stray_folder_hides_no_module_of_the_project(file, module, tmp_path):
+    write_files(tmp_path / "library", {"tools/theirs.py": ""})
+    write_files(tmp_path / "project", {file: "def step(image):\n    return 7\n"})
+    code = (
+        f"import sys; sys.path.append({str(tmp_path / 'library')!r})\n"
+        "from reprotrain.user_code.modules import load_function\n"
+        f"print(load_function('{module}:step', 'train_steps')(0))"
+    )
+    assert run([sys.executable, "-P", "-c", code], tmp_path / "project").strip() == "7"

@@ -36,7 +36,13 @@ class _RootFinder:
             return None
         if not (usual := PathFinder.find_spec(name)):
             return own
-        file, root = Path(usual.origin or ""), stated_root()
+        if not usual.origin:
+            # Some libraries leave a bare folder such as `tools` behind, which must not hide these.
+            if not own.origin:
+                places = (own.submodule_search_locations, usual.submodule_search_locations)
+                own.submodule_search_locations = [place for each in places for place in each or ()]
+            return own
+        file, root = Path(usual.origin), stated_root()
         is_foreign = root and not (is_ours(name) or is_installed(file) or file.is_relative_to(root))
         return own if own.origin and is_foreign else None
 
