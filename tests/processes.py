@@ -18,16 +18,17 @@ CLI = [sys.executable, "-m", "reprotrain"]
 DVC = [sys.executable, "-m", "dvc"]
 
 # Dies with half of a checkpoint on disk, and takes its process group along.
+# It searches no folder, which would count as something that the user's code has read.
 _DIE_WHILE_WRITING = """
-import glob, os, signal
+import os, signal
 
-def fsync(descriptor, real=os.fsync):
-    if glob.glob(f"**/.{name}.*.partial", recursive=True):
-        os.ftruncate(descriptor, os.fstat(descriptor).st_size // 2)
+def replace(source, target, real=os.replace):
+    if os.path.basename(target) == name:
+        os.truncate(source, 100)
         os.killpg(0, signal.SIGKILL)
-    real(descriptor)
+    real(source, target)
 
-os.fsync = fsync
+os.replace = replace
 """
 
 
