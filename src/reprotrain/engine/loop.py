@@ -262,6 +262,5 @@ def _stop_requests() -> Iterator[threading.Event]:
         interactive = hasattr(sys, "ps1")
         signal.signal(signal.SIGINT, signal.default_int_handler if interactive else signal.SIG_DFL)
 
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    with handling_signals(STOP_SIGNALS if on_main_thread else (), request):
+    with handling_signals(STOP_SIGNALS, request):
         yield stop

@@ -2,6 +2,7 @@
 
 import signal
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
@@ -13,8 +14,9 @@ STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 def handling_signals(
     numbers: Iterable[signal.Signals], handler: Callable[[int, object], object]
 ) -> Iterator[None]:
-    """Have `handler` take these signals while the block runs. Only the main thread can."""
-    previous = {number: signal.signal(number, handler) for number in numbers}
+    """Have `handler` take these signals while the block runs, if this is the main thread."""
+    is_main = threading.current_thread() is threading.main_thread()
+    previous = {number: signal.signal(number, handler) for number in numbers if is_main}
     try:
         yield
     finally:

@@ -1,10 +1,8 @@
 """A linear probe's run: its features, the choice of C, the last fit, and its files."""
 
 import math
-import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -115,7 +113,7 @@ class HeadFitting:
         if len(np.unique(labels)) < 2:
             raise InputError("a linear probe needs training images of at least two classes")
         regression = regression_of(plan.options, backbone.bias.size)
-        with _stopping_at_once():
+        with handling_signals(STOP_SIGNALS, _stop_at_once):
             self._fill(cache)
             features = cache.take("train", trained)
             c, held_out, trials = self._choose_c(regression, features, labels, trained)
@@ -209,13 +207,5 @@ def _as_weights(backbone: Backbone, head: DenseHead) -> Arrays:
     return {name: array.astype(np.float32) for name, array in arrays.items()}
 
 
-@contextmanager
-def _stopping_at_once() -> Iterator[None]:
-    """A block that SIGTERM and Ctrl-C end with the error that they give a training."""
-
-    def stop(*_: object) -> None:
-        raise StopRequestError("stopped; the same command goes on from the cached features")
-
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    with handling_signals(STOP_SIGNALS if on_main_thread else (), stop):
-        yield
+def _stop_at_once(*_: object) -> None:
+    raise StopRequestError("stopped; the same command goes on from the cached features")

@@ -13,6 +13,7 @@ from typing import Any
 from reprotrain.base.errors import InputError, RunError
 from reprotrain.base.hub import keep_to_commits
 from reprotrain.base.machine.children import Child
+from reprotrain.base.machine.signals import STOP_SIGNALS
 from reprotrain.base.machine.worker_job import WorkerJob
 from reprotrain.data.store.reader import Store
 from reprotrain.engine.evaluation import Evaluator
@@ -75,7 +76,7 @@ def follow(plan: Plan, store: Store, job: WorkerJob) -> None:
     group = _join(plan, store, job, has_ended=lambda _: False)
     # A signal must not end this worker at once: worker 0 needs its state for the last snapshot.
     stop_request = threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
+    for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: stop_request.set())
     try:
         with using_devices(plan.options):

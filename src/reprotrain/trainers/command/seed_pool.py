@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 from queue import SimpleQueue
 
@@ -87,6 +87,6 @@ def device_slots(recipe: CommandRecipe, runs: int) -> list[Devices]:
 @contextmanager
 def stop_requests() -> Iterator[threading.Event]:
     """An event that SIGTERM and Ctrl-C set while the block runs, if this is the main thread."""
-    stop, is_main = threading.Event(), threading.current_thread() is threading.main_thread()
-    with handling_signals(STOP_SIGNALS, lambda *_: stop.set()) if is_main else nullcontext():
+    stop = threading.Event()
+    with handling_signals(STOP_SIGNALS, lambda *_: stop.set()):
         yield stop
