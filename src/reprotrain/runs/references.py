@@ -6,8 +6,10 @@ model. It has the hash of what it leaves out, so no other weights can stand in f
 """
 
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +29,8 @@ from reprotrain.runs.tensor_files import (
 _OMITTED, _COPY_OF = "omitted", "copy_of"
 
 
-class Reference(NamedTuple):
+@dataclass(frozen=True)
+class Reference:
     """Weights that are kept elsewhere: in the published model `source`, or else by the run."""
 
     arrays: Arrays
@@ -36,9 +39,14 @@ class Reference(NamedTuple):
     def divide(self, arrays: Arrays) -> tuple[Arrays, dict[str, Any]]:
         """Those of `arrays` that a file must hold, and its details, which refer to the others."""
         same = {n: a for n, a in self.arrays.items() if np.array_equal(a, arrays.get(n, ()))}
-        entry = {"source": self.source, "names": sorted(same), "hash": arrays_hash(same)}
+        checksum = self._hash if len(same) == len(self.arrays) else arrays_hash(same)
+        entry = {"source": self.source, "names": sorted(same), "hash": checksum}
         held = {name: array for name, array in arrays.items() if name not in same}
         return held, {_OMITTED: entry} if same else {}
+
+    @cached_property
+    def _hash(self) -> str:
+        return arrays_hash(self.arrays)
 
 
 def published_reference(source: str | None) -> Reference | None:

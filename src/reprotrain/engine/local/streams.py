@@ -34,7 +34,7 @@ class Streams(LocalExecutor):
         self._traced, self._count = layout.first_graph, layout.streams
         micro_batches = micro_batch_specs(self._traced, self._program.fused)
         self._compute = compile_flat(self._trace_compute, [tf.TensorSpec(()), *micro_batches])
-        self._add = compile_flat(self._trace_add, self._terms.values())
+        self._add = compile_flat(self._trace_add, self._terms.values()) if self._count > 1 else None
         # One pool for the whole run. `parallel_map` would start new threads at every update.
         self._threads = ThreadPoolExecutor(layout.streams, thread_name_prefix="stream")
 
@@ -49,7 +49,7 @@ class Streams(LocalExecutor):
         def add_oldest() -> None:
             batch_metrics, *terms = running.popleft().result()
             metrics.append(batch_metrics.numpy())
-            if terms:
+            if self._add:
                 self._add(terms)
 
         for _ in range(self._program.device_batches):
