@@ -1,12 +1,12 @@
 """What planning observes of a user's own model, and what it then settles or refuses."""
 
 from contextlib import suppress
+from pathlib import Path
 
 from reprotrain.base.arrays import Arrays
 from reprotrain.base.console import held_warnings
 from reprotrain.base.errors import InputError
 from reprotrain.base.hub import is_pretrained
-from reprotrain.base.project_root import located
 from reprotrain.data.augment.pixel_scaling import pixel_scaling
 from reprotrain.engine.program import Program
 from reprotrain.engine.starting_weights import starting_weights
@@ -49,7 +49,7 @@ def check_model(settings: Settings, program: Program, data: DataSummary, start: 
     _check_pixels(settings, options, data, model, start)
     if not isinstance(model, KerasModel):
         return
-    if _trains(program):
+    if _trains(options):
         _check_no_own_training(model, options.model)
     elif is_keras_file(source) and takes_logits(program.task):
         check_same_function(source, model, start, options.model)
@@ -66,7 +66,7 @@ def _check_no_own_training(model: KerasModel, name: str) -> None:
 
 def seed_notices(program: Program, start: Arrays) -> tuple[str, ...]:
     """The notice that the model overrides the run's seed, if it does and is trained."""
-    if not _trains(program):
+    if not _trains(program.options):
         return ()
     learnt = {w.name for w in program.model.weights if w.role is not Role.STATISTIC}
     seeded = (learnt & program.trained) - start.keys()
@@ -81,8 +81,8 @@ def seed_notices(program: Program, start: Arrays) -> tuple[str, ...]:
     )
 
 
-def _trains(program: Program) -> bool:
-    return bool(program.options.iterations or program.options.epochs)
+def _trains(options: Options) -> bool:
+    return bool(options.iterations or options.epochs)
 
 
 def _check_pixels(
@@ -112,9 +112,9 @@ def _check_pixels(
             f"train_steps, such as [{{scale: {arguments}}}]"
         )
     # Training can adapt weights to another scale, but validation or a linear probe cannot.
-    trains = (options.iterations or options.epochs) and not options.linear_probe
-    if options.init_path and not (trains or is_pretrained(options.init_path)):
-        earlier = read_details(located(options.init_path)).get("rescaling", PRESET)
+    adapts = _trains(options) and not options.linear_probe
+    if options.init_path and not (adapts or is_pretrained(options.init_path)):
+        earlier = read_details(Path(options.init_path)).get("rescaling", PRESET)
         if PRESET not in earlier:
             raise InputError(
                 f"{options.init_path} learnt from images that were rescaled by {earlier}, and the "

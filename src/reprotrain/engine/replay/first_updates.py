@@ -176,7 +176,7 @@ class FirstUpdates:
             return False
         program = self._backend.program
         (traced,) = program.trace([program.piece_names], tf.float32)
-        return any("Random" in op.type for op in traced.graph.get_operations())
+        return bool(traced.draws)
 
     @cached_property
     def _stored(self) -> dict[str, _Quantity]:
