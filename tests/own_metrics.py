@@ -23,6 +23,13 @@ def nan_in_validation(logits, targets):
     return losses * np.nan if tf.executing_eagerly() else losses
 
 
+class WithShareRight(Classification):
+    def evaluate(self, store, predict, batch_size, peers):
+        result = super().evaluate(store, predict, batch_size, peers)
+        result.columns["right"] = result.columns["val_acc"] / 100
+        return result
+
+
 class WithMistakes(Classification):
     def evaluate(self, store, predict, batch_size, peers):
         result = super().evaluate(store, predict, batch_size, peers)

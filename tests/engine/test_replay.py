@@ -12,6 +12,7 @@ from reprotrain.engine.replay.probes import Arithmetic, Probes
 from reprotrain.engine.replay.replaying import replay
 from reprotrain.recipes.settings import check_settings
 from reprotrain.runs.folder import RunFolder
+from reprotrain.runs.scores import Scores
 from reprotrain.trainers.builtin.training import initial_weights, train
 from tests.ipu.conftest import doubled_python, sdk, stock_python  # noqa: F401 (fixtures)
 from tests.processes import CLI, run
@@ -152,6 +153,14 @@ def test_a_run_that_only_validates(tiny, images, tmp_path):
     found = replayed(tiny, trained(tiny, tmp_path, settings), settings)
     assert not found.difference
     assert {"the initial weights", "the final weights' validation score"} <= {*found.agreed}
+
+
+def test_a_tasks_fraction_is_compared_in_percent_as_it_is_stored(tiny, tmp_path):
+    metrics = {"right": {"unit": "fraction", "better": "higher"}}
+    settings = IMAGES | {"task": "tests.own_metrics:WithShareRight", "metrics": metrics}
+    folder = trained(tiny, tmp_path, settings)
+    assert Scores.load(folder.path / "validation.json").of("final").metrics["right"] >= 10
+    assert_all_agrees(replayed(tiny, folder, settings))
 
 
 FLOAT16 = IMAGES | {"precision": "16.16", "strict_precision": True}

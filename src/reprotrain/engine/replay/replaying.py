@@ -29,6 +29,7 @@ from reprotrain.optim.lr_schedules import learning_rates
 from reprotrain.recipes.counts import derive_counts, epoch_samples
 from reprotrain.recipes.metrics import stem_of
 from reprotrain.recipes.plan import Plan
+from reprotrain.recipes.schema.metric_options import own_metrics
 from reprotrain.runs.engine_files.checkpoints import Checkpoint, read_weights
 from reprotrain.runs.folder import RunFolder
 from reprotrain.runs.run_json import Replay
@@ -196,11 +197,16 @@ def compare_score(
 ) -> bool:
     """Raise a `MismatchError` unless the final weights have these metrics in the CSV `file`.
 
-    It returns whether the file has any of them.
+    `columns` has them as the task produced them. It returns whether the file has any of them.
     """
     # A metric's function may have been edited since, and decides nothing about the weights.
     functions = {stem_of(name) for name, m in plan.options.metrics.items() if m.function}
-    replayed = {name: v for name, v in columns.items() if stem_of(name) not in functions}
+    declared = own_metrics(plan.options.metrics)
+    replayed = {
+        name: declared[name].stored(value) if name in declared else value
+        for name, value in columns.items()
+        if stem_of(name) not in functions
+    }
     try:
         table = pd.read_csv(file, index_col="name")
         row = table.loc[Checkpoint.at(plan.counts.iterations).name].to_dict()
