@@ -11,7 +11,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 import reprotrain
-from reprotrain.base.errors import InputError
+from reprotrain.base.errors import InputError, StopRequestError
 from reprotrain.base.machine.locks import locked
 from reprotrain.data.known import KNOWN
 from reprotrain.data.splits.leaked_images import StoredSplit, related_images
@@ -32,7 +32,7 @@ from reprotrain.trainers.builtin.training import replay_stored, train_and_valida
 from tests.processes import eventually, run, started
 from tests.projects import make_project, repro, verdicts
 from tests.sources import prepared, write_idx
-from tests.training import known_program, random_weights
+from tests.training import assert_close, known_program, random_weights
 
 # One dense layer with a ReLU, on pixels from 0 to 1.
 NET = {"model": "tests.nets:small", "train_steps": [{"scale": "1/255"}]}
@@ -99,6 +99,39 @@ def test_a_run_is_scikit_learn_on_the_features_and_a_variant_computes_none(
     second = probed(tiny, tmp_path / "second", init_path=start, linear_probe_iterations=2, seed=3)
     assert not LinearProbeFit.of(second).converged
     assert "not converged" in reprotrain.load_run(second.path).outcome.marks
+
+
+# Only a real image makes it read the file, so planning does not see that.
+LATE_READER = """
+import numpy as np, tensorflow as tf
+
+def scaled(image):
+    product = tf.numpy_function(lambda x: x * np.load("scale.npy"), [image], tf.float32, False)
+    return tf.ensure_shape(product, image.shape)
+"""
+
+
+def test_a_stopped_probe_leaves_no_features_of_a_file_that_their_key_lacks(
+    tiny, start, tmp_path, monkeypatch
+):
+    def stop(*_):
+        raise StopRequestError("stopped")
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    Path("late_reader.py").write_text(LATE_READER)
+    settings = {"init_path": start, "train_steps": ["late_reader:scaled"]}
+    settings["validation_steps"] = settings["train_steps"]
+    np.save("scale.npy", np.float32(1 / 16))
+    with monkeypatch.context() as patch:
+        patch.setattr(logistic_regression.Regression, "fit", stop)
+        with pytest.raises(StopRequestError):
+            probed(tiny, tmp_path / "run", **settings)
+    np.save("scale.npy", np.float32(1 / 255))
+    folder = probed(tiny, tmp_path / "run", **settings)
+    expected = read_any_weights(probed(tiny, tmp_path / "plain", init_path=start).weights)
+    assert_close(read_any_weights(folder.weights), expected, tolerance=1e-3)
+    assert "the file scale.npy" in folder.record().observed()
 
 
 def test_options_of_updates_are_unused_and_no_part_of_the_identity(tiny):

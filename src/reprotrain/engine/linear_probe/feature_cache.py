@@ -46,7 +46,9 @@ class _Chunk(NamedTuple):
 class FeatureCache:
     """The features that a backbone with the weights `values` gives for the images of a store.
 
-    `user_files` has the hash of each module and file of the user's that the run has used.
+    `user_files` has the hash of each module and file of the user's that the run has used. Their
+    code may read more as it runs on images, and `is_key_whole` says that it has not yet. Features
+    that are computed after that stay in memory, so that no other run takes them.
 
     Attributes:
         folder: Where they are kept. Its name is a hash of all that decides them.
@@ -59,8 +61,10 @@ class FeatureCache:
         plan: Plan,
         store: Store,
         user_files: Mapping[str, str],
+        is_key_whole: Callable[[], bool] = lambda: True,
     ) -> None:
         self._backbone, self._values, self._plan, self._store = backbone, values, plan, store
+        self._is_key_whole, self._unshared = is_key_whole, dict[Path, np.ndarray]()
         options = plan.options.values(Effect.MATHS, Effect.ROUNDING)
         conditions = [
             {key: value for key, value in options.items() if key not in OF_THE_FIT_ALONE},
@@ -96,11 +100,6 @@ class FeatureCache:
                 features[first:end] = self._read(chunk)[indices[first:end] % IMAGES_PER_CHUNK]
         return features
 
-    def discard(self) -> None:
-        """Delete the features, so that no other run takes them."""
-        for file in self.folder.glob("*.safetensors"):
-            file.unlink(missing_ok=True)
-
     def program(self) -> Program:
         """The run's program, changed so that an evaluation reads these features."""
         skipped = Piece("features", self._backbone.weights, lambda tensors, _: tensors)
@@ -116,15 +115,29 @@ class FeatureCache:
 
     def _missing(self, splits: Collection[str]) -> list[_Chunk]:
         chunks = (chunk for split in sorted(splits) for chunk in self._chunks(split))
-        return [chunk for chunk in chunks if not chunk.file.exists()]
+        return [chunk for chunk in chunks if not self._has(chunk)]
+
+    def _has(self, chunk: _Chunk) -> bool:
+        return chunk.file in self._unshared or chunk.file.exists()
 
     def _read(self, chunk: _Chunk) -> np.ndarray:
         try:
-            return read_arrays(chunk.file)[0]["features"]
+            return self._kept(chunk)
         except DamagedFileError:
             chunk.file.unlink(missing_ok=True)
             self.fill([chunk.split])
-            return read_arrays(chunk.file)[0]["features"]
+            return self._kept(chunk)
+
+    def _kept(self, chunk: _Chunk) -> np.ndarray:
+        if chunk.file in self._unshared:
+            return self._unshared[chunk.file]
+        return read_arrays(chunk.file)[0]["features"]
+
+    def _keep(self, chunk: _Chunk, features: np.ndarray) -> None:
+        if self._is_key_whole():
+            write_arrays(chunk.file, {"features": features}, {})
+        else:
+            self._unshared[chunk.file] = features
 
     def _compute(self, chunks: list[_Chunk], advance: Callable[[int], object]) -> None:
         """Compute those of the chunks that no other process has begun."""
@@ -150,11 +163,10 @@ class FeatureCache:
                 left -= len(part)
                 chunk, lock = begun[0]
                 if sum(map(len, parts)) >= len(chunk.indices):
-                    features = np.concatenate(parts)[: len(chunk.indices)]
-                    write_arrays(chunk.file, {"features": features}, {})
+                    self._keep(chunk, np.concatenate(parts)[: len(chunk.indices)])
                     lock.close()
                     begun.popleft()
-                    parts, left = [], sum(len(c.indices) for c in chunks if not c.file.exists())
+                    parts, left = [], sum(len(c.indices) for c in chunks if not self._has(c))
                 advance(left)
 
 

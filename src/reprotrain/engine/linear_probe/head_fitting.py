@@ -39,6 +39,7 @@ from reprotrain.runs.engine_files.progress import Progress
 from reprotrain.runs.events import CheckpointSaved
 from reprotrain.runs.feature_folders import mark_as_used
 from reprotrain.runs.folder import RunFolder
+from reprotrain.runs.freshness import CodeRecorder
 from reprotrain.runs.references import published_reference
 from reprotrain.runs.scores import format_number
 
@@ -106,7 +107,10 @@ class HeadFitting:
         """
         plan, store, record = self._plan, self._store, self._folder.record()
         values, began = backbone.values(given, record.seed), time.perf_counter()
-        cache = FeatureCache(backbone, values, plan, store, record.observed())
+        used, recorder = record.observed(), CodeRecorder(plan, self._folder, store.folder)
+        cache = FeatureCache(
+            backbone, values, plan, store, used, lambda: recorder.updated(record).observed() == used
+        )
         mark_as_used(cache.folder, project_root(), record.identity)
         trained = trained_indices(store, plan.options, plan.data)
         labels = store.split("train").labels[trained]
@@ -132,9 +136,6 @@ class HeadFitting:
         self._progress.say(str(fit))
         self._log(head.results(features, labels).mean(1))
         self._save(values | _as_weights(backbone, head), cache, early)
-        if self._folder.record().observed() != record.observed():
-            # The user's code read more files as it ran, which the features' key does not cover.
-            cache.discard()
         if head.converged:
             return {}
         stop = f"after {head.iterations:,} iterations, so the result depends on where it stopped"
