@@ -107,7 +107,8 @@ def test_three_updates_wait_for_the_device_at_most_once_each(compiled, monkeypat
     program, calls, row = layout.program, Counter(), tf.ones(5)
     specs = program.task.batch_spec(program.samples)
     batch = {name: tf.zeros(spec.shape, spec.dtype) for name, spec in specs.items()}
-    stream = iter(lambda: batch | {"keys": tf.zeros((program.pooled_replicas, 2), tf.int32)}, None)
+    keys = tf.zeros((program.options.pooled_replicas, 2), tf.int32)
+    stream = iter(lambda: batch | {"keys": keys}, None)
 
     def counted(name, function):
         return lambda *arguments: calls.update([name]) or function(*arguments)

@@ -59,14 +59,9 @@ class Program:
         return cls(options, model, task, epoch, rank, short_batch=short)
 
     @property
-    def pooled_replicas(self) -> int:
-        """The number of replicas in a group, and so of the recipe's micro-batches in ours."""
-        return self.options.replicas // self.options.replica_groups
-
-    @property
     def samples(self) -> int:
         """The number of samples in one micro-batch, as it runs here."""
-        return self.options.micro_batch_size * self.pooled_replicas
+        return self.options.pooled_samples
 
     @property
     def micro_batches(self) -> int:
@@ -152,8 +147,9 @@ class Program:
         pieces: list[list[Piece]] = [[by_name[name] for name in group] for group in groups]
         pieces[0].insert(0, self.task.input_piece(dtype))
         pieces[-1].append(self.task.loss_piece())
-        keys = {RANDOM_KEYS: tf.TensorSpec((self.pooled_replicas * self.fused, 2), tf.int32)}
-        entry = Cut(self.task.batch_spec(samples or self.samples * self.fused) | keys)
+        specs = self.task.batch_spec(samples or self.samples * self.fused)
+        keys = tf.TensorSpec((self.options.pooled_replicas * self.fused, 2), tf.int32)
+        entry = Cut(specs | {RANDOM_KEYS: keys})
         for group in pieces:
             traced = TracedPieces(group, entry, self.trained, self.plain, self.fused)
             entry = traced.exit
@@ -165,7 +161,7 @@ class Program:
             weights = {weight.name: tf.zeros(weight.shape) for weight in self.model.weights}
             specs = self.task.batch_spec(self.samples)
             batch = {name: tf.zeros(spec.shape, spec.dtype) for name, spec in specs.items()}
-            keys = tf.zeros((self.pooled_replicas, 2), tf.int32)
+            keys = tf.zeros((self.options.pooled_replicas, 2), tf.int32)
             pieces = [self.task.input_piece(tf.float32), *self.model.pieces]
             state = {
                 name: tf.zeros(shape)
@@ -181,7 +177,7 @@ class Program:
         Each has one random key for every replica in it. A key is the seed and the number that this
         replica's micro-batch has in the recipe, so that no folding changes what is drawn from it.
         """
-        size, pooled, own_part = self.samples, self.pooled_replicas, self._own_part
+        size, pooled, own_part = self.samples, self.options.pooled_replicas, self._own_part
 
         def keys_from(start: tf.Tensor) -> tf.Tensor:
             numbers = start + tf.range(_KEYS_AT_ONCE, dtype=tf.int64)

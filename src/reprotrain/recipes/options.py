@@ -98,9 +98,19 @@ class Options(
         return int(self.fused_preprocessing and not self.unmet_need("fused_preprocessing"))
 
     @property
+    def pooled_replicas(self) -> int:
+        """The number of replicas that pool their batch statistics, and so form one group."""
+        return self.BN_span if self.batch_norm else 1
+
+    @property
+    def pooled_samples(self) -> int:
+        """The samples in the micro-batches of a replica group, which run as one."""
+        return self.micro_batch_size * self.pooled_replicas
+
+    @property
     def replica_groups(self) -> int:
         """The number of replicas, where those that pool their batch statistics count as one."""
-        return self.replicas // (self.BN_span if self.batch_norm else 1)
+        return self.replicas // self.pooled_replicas
 
     @property
     def combining(self) -> str:
@@ -137,8 +147,7 @@ class Options(
     @property
     def worker_micro_batches(self) -> int:
         """The micro-batches that each worker runs in an update. A replica group's run as one."""
-        pooled_samples = self.micro_batch_size * self.replicas // self.replica_groups
-        return self.global_batch_size // (pooled_samples * self.workers)
+        return self.global_batch_size // (self.pooled_samples * self.workers)
 
     @property
     def moving_averages(self) -> dict[str, float]:

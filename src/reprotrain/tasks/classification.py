@@ -72,8 +72,7 @@ class Classification(Task):
 
     def batch_spec(self, size: int) -> dict[str, tf.TensorSpec]:
         """The tensors of `size` training images, with their labels and random numbers."""
-        options, each = self._options, _LABEL | self._mixing
-        micro_batch = options.micro_batch_size * options.replicas // options.replica_groups
+        each, micro_batch = _LABEL | self._mixing, self._options.pooled_samples
         specs = {name: tf.TensorSpec((size, *s.shape), s.dtype) for name, s in each.items()}
         return self._transform.batch_spec(size, math.ceil(size / micro_batch)) | specs
 

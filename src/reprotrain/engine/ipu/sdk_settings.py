@@ -72,7 +72,7 @@ def ipu_settings(options: Options, stages: int) -> IpuSettings:
 
 def _replicas_that_fit(options: Options, per_replica: int) -> int:
     """The most replicas that can run side by side. The SDK takes IPUs in powers of two."""
-    least = options.replicas // options.replica_groups * options.workers
+    least = options.pooled_replicas * options.workers
     if least.bit_count() > 1:
         raise InputError(f"workers = {options.workers}: on IPUs it must be a power of two")
     doublings = (least << n for n in range(options.replicas.bit_length()))
@@ -129,9 +129,7 @@ def _config(options: Options, replicas: int, memory: dict[str, str]) -> dict[str
         "matmuls.poplar_options": product_options,
         "compilation_poplar_options": compilation,
         "norms.use_stable_statistics": options.stable_norm and not options.force_unstable_norm,
-        "norms.experimental.distributed_batch_norm_replica_group_size": (
-            options.replicas // options.replica_groups
-        ),
+        "norms.experimental.distributed_batch_norm_replica_group_size": options.pooled_replicas,
         "optimizations.maximum_cross_replica_sum_buffer_size": (
             options.max_cross_replica_buffer_size
         ),

@@ -167,7 +167,7 @@ class Layout:
             "more --pipeline-splits": self.recomputes and options.shards == 1,
             "more --shards": self.recomputes and options.shards > 1,
             "--pipeline-schedule Sequential": self.shards[0].in_flight > 1,
-            "a smaller --BN-span": self.program.pooled_replicas > 1,
+            "a smaller --BN-span": options.pooled_replicas > 1,
             "a smaller --micro-batch-size with more accumulation": options.micro_batch_size > 1,
         }
         advice = ", or ".join(remedy for remedy, helps in remedies.items() if helps)
