@@ -2,7 +2,7 @@
 
 import html
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import chdir, contextmanager, nullcontext
 from functools import partial
 from itertools import islice
@@ -14,19 +14,17 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from reprotrain.api.output_files import require_free_output, write_output
+from reprotrain.api.exporting import WRITERS
+from reprotrain.api.lone_run import lone_outcome
 from reprotrain.base.arrays import Arrays
 from reprotrain.base.errors import InputError, unknown_name
-from reprotrain.base.machine.startup import load_onnx_runtime, require_extra
 from reprotrain.base.project_root import project_root, rooted_at
 from reprotrain.data.given_images import Images, encoded_images, stored_images
 from reprotrain.data.store.reader import Store
-from reprotrain.recipes.catalogue import Catalogue
 from reprotrain.recipes.datasets import DataKind
 from reprotrain.recipes.plan import Plan
 from reprotrain.recipes.plug_ins import user_functions
-from reprotrain.report.claims import Claim, read_claims
-from reprotrain.report.exports.export_folder import CARD, MODEL_SUFFIXES, replacing_export
+from reprotrain.report.claims import read_claims
 from reprotrain.report.outcome import Outcome, finished_run
 from reprotrain.report.reproductions.entry_checks import VERDICT
 from reprotrain.report.reproductions.evidence import recorded_outcome
@@ -205,36 +203,16 @@ class Run:
         empty, or hold an earlier export and nothing else. For "onnx", `folder` names one file,
         which takes uint8 images. It is written only if ONNX Runtime agrees with `probabilities`.
         """
-        writers = {"saved_model": self._export_saved_model, "onnx": self._export_onnx}
-        if format not in writers:
-            raise InputError(unknown_name("format", format, writers))
+        if format not in WRITERS:
+            raise InputError(unknown_name("format", format, WRITERS))
         self._require_same_code()
         self._weights_file(weights)
         if (kind := self.plan.data.kind) is not DataKind.IMAGES:
             raise InputError(f"{self.path} learnt from {kind}; this is for image classifiers")
-        writers[format](destination := Path(folder).expanduser().absolute(), weights)
+        destination = Path(folder).expanduser().absolute()
+        card = partial(self._card, weights, format)
+        WRITERS[format](destination, self._folder, self._saved_name(weights), card, self._run)
         return destination
-
-    def _export_saved_model(self, folder: Path, weights: str) -> None:
-        replacing, card = replacing_export(folder), self._card(weights, "saved_model")
-        from reprotrain.engine.serving import export_classifier
-
-        with replacing as draft:
-            self._run(partial(export_classifier, self._folder, self._saved_name(weights), draft))
-            (draft / CARD).write_text(card, "utf-8")
-
-    def _export_onnx(self, file: Path, weights: str) -> None:
-        if file.suffix.lower() in MODEL_SUFFIXES - {".onnx"}:
-            raise InputError(f"an ONNX file is not a {file.suffix} file; choose another --output")
-        require_free_output(file)
-        load_onnx_runtime()
-        for module in ("onnx", "tf2onnx"):
-            require_extra(module, "onnx")
-        from reprotrain.engine.to_onnx.onnx_export import onnx_classifier
-
-        card = self._card(weights, "onnx")
-        convert = partial(onnx_classifier, self._folder, self._saved_name(weights), card)
-        write_output(file, self._run(convert))
 
     def _card(self, weights: str, format: str) -> str:
         classes, plan = self.classes(weights), self.plan
@@ -357,50 +335,6 @@ def _in_own_folder(home: Path, work: Callable[[], T], listeners: object) -> T:
     """Do the work in a process that is there for it alone, and so may change its folder."""
     with chdir(home), rooted_at(home):
         return work()
-
-
-def lone_outcome(
-    folder: RunFolder, claims: Mapping[str, Claim], validation: Path | None = None
-) -> Outcome:
-    """The outcome of a single run, apart from any other seeds, against its recipe's claim.
-
-    `validation` is the folder of its validation files, if that is not its own.
-    """
-    plan = _against_claimed_recipe(folder.plan_as(Plan), claims)
-    run = finished_run(plan, folder, validation or folder.path)
-    outcome = Outcome(
-        name=plan.recipe or folder.path.name,
-        plan=plan,
-        claim=claims.get(plan.recipe or ""),
-        seeds=(folder.record().seed,),
-        runs=(run,) if run else (),
-        command=f"reprotrain validate {folder.path}",
-        failure=None if run else "It has not been trained and validated to the end",
-    )
-    _ = outcome.departures, outcome.judgement  # These read the current folder's recipes, once.
-    return outcome
-
-
-def _against_claimed_recipe(plan: Plan, claims: Mapping[str, Claim]) -> Plan:
-    """The plan with its departures from the recipe that its claim is about.
-
-    That is the recipe in `configs/`, even if the run took one of the same name from another file.
-    A run of no claimed recipe gets the claim of any whose maths its options spell out.
-    """
-    from reprotrain.engine.planning import held_to_recipe
-
-    catalogue = Catalogue()
-    for name in [plan.recipe] if plan.recipe in claims else claims:
-        try:
-            recipe = catalogue.recipe(name or "")
-            if name != plan.recipe and recipe.settings.get("init_path") != plan.options.init_path:
-                continue  # Resolving it might ask Hugging Face.
-            held = held_to_recipe(plan, recipe)
-        except InputError:
-            continue  # The claim's recipe is gone or broken.
-        if name == plan.recipe or all(departure.comparable for departure in held.deviations):
-            return held
-    return plan
 
 
 def _table(path: Path) -> pd.DataFrame:
