@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
-from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean, stdev
@@ -29,7 +28,7 @@ from reprotrain.report.intervals import (
 from reprotrain.report.leakage import Leakage
 from reprotrain.report.verdict import STUDENTS
 from reprotrain.runs.folder import RunFolder
-from reprotrain.runs.run_json import LayoutSummary, Provenance, RunRecord
+from reprotrain.runs.run_json import RunRecord
 from reprotrain.runs.scores import FINAL, VALIDATION_JSON, Score, Scores, SourceLine
 from reprotrain.runs.skipped_updates import skipped_in_log, too_many_skipped
 
@@ -276,37 +275,9 @@ class Measurement:
         return metric.format(value, noise, sign) if metric else f"{value:{sign}.4g}"
 
     @property
-    def provenances(self) -> list[Provenance]:
-        """The code, libraries and hardware of each process that trained or replayed a run."""
-        return [provenance for run in self.runs for provenance in run.record.provenances]
-
-    @property
-    def layouts(self) -> list[LayoutSummary]:
-        """How each run was laid out on its machine, where its trainer says so."""
-        return [run.record.layout for run in self.runs if run.record.layout]
-
-    @property
-    def finished_at(self) -> datetime | None:
-        """When the last of its runs finished, if that is known."""
-        return max(filter(None, (run.record.finished_at for run in self.runs)), default=None)
-
-    @property
-    def training_seconds(self) -> float:
-        """The time that all its runs trained for together."""
-        return sum(run.record.training_seconds for run in self.runs)
-
-    @property
     def trained(self) -> bool:
         """Whether its runs train, and do not only evaluate given weights."""
         return self.plan is not None and self.plan.steps != 0
-
-    @property
-    def codes(self) -> dict[str, str]:
-        """What each version of the training code did, such as "began, resumed", by fingerprint."""
-        roles: dict[str, dict[str, None]] = {}
-        for provenance in self.provenances:
-            roles.setdefault(provenance.code, {})[provenance.role] = None
-        return {code: ", ".join(done) for code, done in roles.items()}
 
     @cached_property
     def shares_start(self) -> bool:

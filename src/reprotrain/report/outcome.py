@@ -31,6 +31,7 @@ from reprotrain.report.verdict import (
     judge_seeds,
     unit_mistake,
 )
+from reprotrain.runs.run_records import RunRecords
 
 __all__ = ["FinishedRun", "Outcome", "departures_from_claim", "finished_run"]
 
@@ -70,6 +71,11 @@ class Outcome(Measurement):
             chosen_metric=metric,
             claimed_metric=self._claims_metric,
         )
+
+    @property
+    def records(self) -> RunRecords:
+        """When, how and by what its runs were trained."""
+        return RunRecords(tuple(run.record for run in self.runs))
 
     @property
     def at_earlier_epochs(self) -> dict[int, "Outcome"]:
@@ -170,9 +176,9 @@ class Outcome(Measurement):
             return []
         notes = [str(departure) for departure in self.departures if departure.comparable]
         asked = self.plan.precision
-        for used in sorted({layout.precision for layout in self.layouts} - {asked}):
+        for used in sorted({layout.precision for layout in self.records.layouts} - {asked}):
             notes.append(f"it ran at precision {used} where the plan says {asked}")
-        if any(p.trained_in_tf32 for p in self.provenances):
+        if any(p.trained_in_tf32 for p in self.records.provenances):
             notes.append("its float32 products ran in TF32, which --strict-precision switches off")
         for earlier in self.at_earlier_epochs.values():
             if earlier.sample and earlier.is_comparable:

@@ -16,7 +16,6 @@ from reprotrain.report.intervals import finest_scale
 from reprotrain.report.outcome import Outcome
 from reprotrain.report.studies.study import Study
 from reprotrain.report.verdict import stored_figure
-from reprotrain.runs.run_json import Traffic
 from reprotrain.runs.scores import format_number
 
 MAX_CONFUSION_CLASSES = 20
@@ -31,7 +30,7 @@ _LATER_KEYS = ("at_epochs", "values_without_leakage")
 def summary_row(outcome: Outcome) -> dict[str, Any]:
     """An experiment's row of summary.csv, by column."""
     claim, plan, judgement = outcome.claim, outcome.plan, outcome.judgement
-    traffic = sum((run.record.traffic for run in outcome.runs), Traffic())
+    records = outcome.records
     lower, upper = outcome.interval or (None, None)
     own_lower, own_upper = outcome.own_interval or (None, None)
     clean = outcome.values_without_leakage
@@ -55,10 +54,10 @@ def summary_row(outcome: Outcome) -> dict[str, Any]:
         "verdict": str(judgement.verdict),
         "suspicious": judgement.suspicious,
         "reason": judgement.reason,
-        "training_seconds": round(outcome.training_seconds, 1),
-        "workers": max((layout.workers for layout in outcome.layouts), default=None),
-        "sent_bytes": traffic.sent_bytes,
-        "waiting_seconds": round(traffic.waiting_seconds, 1),
+        "training_seconds": round(records.training_seconds, 1),
+        "workers": max((layout.workers for layout in records.layouts), default=None),
+        "sent_bytes": records.traffic.sent_bytes,
+        "waiting_seconds": round(records.traffic.waiting_seconds, 1),
         "provisional": judgement.provisional,
         "test_examples": outcome.examples,
         "interval_covers": judgement.covers,

@@ -33,14 +33,14 @@ class TrendPoint(StoredDocument):
     @classmethod
     def of(cls, outcome: Outcome) -> Self | None:
         """An experiment's mean result and its training speed, or None if it has not finished."""
-        if not (outcome.finished and outcome.plan and outcome.finished_at):
+        time, seconds = outcome.records.finished_at, outcome.records.training_seconds
+        if not (outcome.finished and outcome.plan and time):
             return None
         plan, figures = outcome.plan, {}
         if (mean := outcome.mean) is not None:
             figures[outcome.metric] = stored_figure(mean, outcome.metrics.get(outcome.metric))
-        if plan.samples is not None and outcome.training_seconds:
-            figures[SPEED] = round(len(outcome.runs) * plan.samples / outcome.training_seconds, 1)
-        time = outcome.finished_at
+        if plan.samples is not None and seconds:
+            figures[SPEED] = round(len(outcome.runs) * plan.samples / seconds, 1)
         return cls(name=outcome.name, time=time, work=plan.maths_hash(), figures=figures)
 
     def add_to(self, folder: Path) -> None:

@@ -32,7 +32,7 @@ class Mistake(NamedTuple):
 
 def report_sections(outcome: Outcome) -> str:
     """The sections of a finished experiment that only this trainer has, as HTML."""
-    layout, run = outcome.layouts[0], outcome.runs[0].folder
+    layout, run = outcome.records.layouts[0], outcome.runs[0].folder
     is_pipelined = layout.executor == "pipeline" and len(layout.shards) > 1
     steps = run.timeline() if is_pipelined else []
     return render(
