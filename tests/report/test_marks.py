@@ -16,6 +16,8 @@ from reprotrain.report import tables
 from reprotrain.report.baselines import Baseline
 from reprotrain.report.claims import Claim
 from reprotrain.report.render import render, write_report
+from reprotrain.report.studies import study_plots
+from reprotrain.report.studies.study import Study
 from reprotrain.runs.folder import RunFolder
 from reprotrain.trainers.builtin.pages.report_sections import report_sections
 from tests.report.outcomes import recorded, with_results
@@ -86,6 +88,18 @@ def test_seeds_that_end_with_the_same_weights_are_one_run():
     assert (distinct.marks, len(distinct.sample), same.sample) == ("", 3, [85])
     for name, text in renderings(same).items():
         assert ("identical seeds" in text) == (name != "runs.csv"), name
+
+
+def test_a_repeated_run_counts_once_among_all_metrics_and_in_a_studys_picture(monkeypatch):
+    outcome = scored({1: 80, 2: 80, 3: 86})
+    first, second, third = outcome.runs
+    repeat = replace(second, record=second.record.changed(checksums=first.record.checksums))
+    outcome = replace(outcome, runs=(first, repeat, third))
+    assert tables.all_metrics(outcome) == {"val_acc": "83.00 ± 4.24"}
+    drawn = []
+    monkeypatch.setattr(study_plots, "student_interval", lambda s: drawn.append(s) or (0, 1))
+    study_plots.seeds_plot(Study.of("study", [outcome], [{}]))
+    assert drawn == [[80, 86]]
 
 
 @pytest.mark.parametrize(

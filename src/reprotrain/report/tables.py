@@ -180,8 +180,9 @@ def validation_curves(outcome: Outcome, metric: str | None = None) -> pd.DataFra
 
 
 def all_metrics(outcome: Outcome) -> dict[str, str]:
-    """Each metric of the judged weights as text: its mean and standard deviation over the seeds."""
-    scores, shown = list(outcome.scores.values()), {}
+    """Each metric of the judged weights as text: its mean and deviation over the distinct runs."""
+    repeats, shown = outcome.values.keys() - outcome.distinct_seeds, {}
+    scores = [score for seed, score in outcome.scores.items() if seed not in repeats]
     for name in dict.fromkeys(name for s in scores for name in (*s.metrics, *s.not_finite)):
         values = [score.metrics[name] for score in scores if name in score.metrics]
         if len(values) < len(scores):

@@ -76,8 +76,8 @@ def seeds_plot(study: Study) -> str:
         row, ink, values = variant.number, colour(variant), list(variant.values.values())
         above = row - np.linspace(0.32, 0.16, len(values))  # Equal values stay apart.
         axes.plot(values, above, "o", color=ink, alpha=0.6, ms=4.5, markeredgewidth=0)
-        if values[1:]:
-            bounds = np.clip(student_interval(values), *criterion.metric.range)
+        if (sample := variant.scored.sample)[1:]:
+            bounds = np.clip(student_interval(sample), *criterion.metric.range)
             axes.plot(bounds, [row, row], color=ink, linewidth=1.7, marker="|", ms=6)
             axes.plot([variant.mean or 0], [row], "D", color=ink, ms=5)
     if (first := study.variants[0]).mean is not None:
