@@ -222,6 +222,17 @@ def test_a_changed_model_is_not_passed_off_as_rounding(tmp_path):
     assert beside_the_record(edited, tmp_path).endswith("and so does the model's source.")
 
 
+def test_a_seed_without_a_finite_value_is_not_held_against_the_record(tmp_path):
+    outcome = recorded("quickstart")
+    again = {"checksums": {}, "training_seconds": 1}
+    first, *others = (replace(run, record=run.record.changed(**again)) for run in outcome.runs)
+    row = first.scores.of("final").model_copy(update={"metrics": {}, "not_finite": ("val_acc",)})
+    first = replace(first, scores=first.scores.model_copy(update={"rows": (row,)}))
+    rerun = replace(outcome, runs=(first, *others))
+    assert rerun.verdict == "failed"
+    assert "on seeds 2, 3: val_acc" in beside_the_record(rerun, tmp_path)
+
+
 @pytest.mark.parametrize(("variant", "stays"), [("entry", False), ("another", True)])
 def test_recording_a_variant_again_withdraws_its_studys_picture(tmp_path, variant, stays):
     write_files(tmp_path, {"study/seeds.svg": "old"})

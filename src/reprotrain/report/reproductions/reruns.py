@@ -42,7 +42,7 @@ def _repeated_runs(
     repeated = {}
     for run in outcome.runs:
         seed, folder = run.record.seed, RunFolder(entry / run.folder.path.name)
-        if str(seed) not in stored["values"]:
+        if str(seed) not in stored["values"] or seed not in outcome.values:
             continue
         recorded = folder.record()
         is_the_same_training = (recorded.finished_at, recorded.training_seconds) == (
