@@ -259,6 +259,13 @@ def test_bad_input_is_named(keywords, message):
         reprotrain.train(**keywords)
 
 
+def test_validate_takes_a_datasets_name_and_no_maths(trained):
+    with pytest.raises(InputError, match="source, not epochs"):
+        reprotrain.validate(trained[0], epochs=1)
+    with pytest.raises(InputError, match="was trained on other data"):
+        reprotrain.validate(trained[0], dataset="fashion-mnist-sample")
+
+
 def test_a_recorded_run_has_its_curves_and_its_entrys_verdict():
     recorded = reprotrain.load_run(ROOT / "reports/reproductions/quickstart")
     assert (recorded.seed, recorded.verdict) == (1, "reproduced")

@@ -14,6 +14,7 @@ from reprotrain.api.verification import find_data
 from reprotrain.base.errors import InputError, quoted
 from reprotrain.base.machine.worker_job import launched_job
 from reprotrain.data.prepare import describe, find_cached, prepare_arrays
+from reprotrain.data.request import DataRequest
 from reprotrain.data.store.reader import Store
 from reprotrain.project.paths import HERE
 from reprotrain.project.stored_runs import folder_named
@@ -154,6 +155,8 @@ def validate(
         run = load_run(run)
     read_claims()
     workers, device = source.pop("workers", 1), source.pop("device", None)
+    if others := [key for key in source if key not in DataRequest.model_fields]:
+        raise InputError(f"validate takes workers, device and the data's source, not {others[0]}")
     store = find_data(RunFolder(run.path), run.plan.data, source)
     work = partial(
         _validate, run.path, run.validation_folder, store.folder.absolute(), workers, device

@@ -115,7 +115,8 @@ def _runs_in(folder: Path) -> list[RunFolder]:
 def find_data(run: RunFolder, wanted: DataSummary, source: Settings) -> Store:
     """The data that a run was trained on: from `source`, or else wherever it can be found."""
     if source:
-        store = prepare_cached(DataRequest(dataset=wanted.name, **source))
+        named: Settings = {"dataset": wanted.name}
+        store = prepare_cached(DataRequest(**named | source))
     else:
         store = next(stores_at_hand(run, wanted), None) or find_cached(wanted)
     run.require_trained_on(store.manifest.summary)
