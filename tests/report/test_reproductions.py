@@ -23,22 +23,27 @@ from reprotrain.trainers.command.command_recipe import CommandRecipe
 from reprotrain.trainers.command.python_environments import pinned
 from reprotrain.trainers.command.resolving import LOCKS
 from tests.processes import ROOT
-from tests.report.outcomes import edit, recorded
+from tests.report.outcomes import RECORD, edit, recorded
 from tests.sources import write_files
-
-FOLDER = ROOT / "reports/reproductions"
 
 
 def test_the_committed_record_is_current_and_has_every_claim():
     claims = read_claims()
-    page = record_page(FOLDER, claims)
-    assert page == (FOLDER / "README.md").read_text(), "run `reprotrain record`"
+    page = record_page(RECORD, claims)
+    assert page == (RECORD / "README.md").read_text(), "run `reprotrain record`"
     assert all(name in page for name in claims)
     assert "unknown" not in page, "run `reprotrain record --costs`"
 
 
+def test_a_figure_on_the_page_is_rounded_once(tmp_path):
+    """The deviation of 85.95, 85.6 and 86.65 is 0.5346."""
+    entry = shutil.copytree(RECORD / "quickstart", tmp_path / "entry")
+    assert json.loads((entry / "verdict.json").read_text())["deviation"] == 0.535
+    assert "own standard deviation: 0.53\n" in record_page(tmp_path, read_claims())
+
+
 def test_published_claims_come_first_and_apart():
-    page = record_page(FOLDER, claims := read_claims())
+    page = record_page(RECORD, claims := read_claims())
     opening = page.partition("\n## ")[0]
     assert "](verdicts.svg)" in opening
     rows = re.findall(r"^\| \[(.*?)](.*)", opening, re.M)
@@ -68,7 +73,7 @@ def test_the_picture_places_any_claim_with_better_on_the_right(claim, figures, p
 
 def test_each_recorded_interval_lies_in_the_picture_where_its_verdict_says():
     sides, claims = set(), read_claims()
-    for file in FOLDER.glob("*/verdict.json"):
+    for file in RECORD.glob("*/verdict.json"):
         stored = json.loads(file.read_text())
         if (claim := claims.get(stored["recipe"])) and stored["threshold"] is not None:
             low, high = VerdictRow.of("name", claim, stored, "").interval
@@ -90,11 +95,11 @@ def test_the_picture_is_the_same_each_time_and_goes_with_the_last_claim(entry):
 
 
 def test_each_command_on_the_page_selects_the_recorded_maths():
-    page = record_page(FOLDER, read_claims())
+    page = record_page(RECORD, read_claims())
     commands = re.findall(r"^### (\S+)\n(?:(?!^#).)*?^reprotrain add (.*?) &&", page, re.M | re.S)
     assert len(commands) == page.count("```sh")
     for name, command in commands:
-        plan = RunPlan.load(FOLDER / name / "plan.json")
+        plan = RunPlan.load(RECORD / name / "plan.json")
         if "+" not in plan.recipe:
             arguments = build_parsers()[0].parse_args(["add", *shlex.split(command)])
             if isinstance(plan, Plan):
@@ -103,13 +108,13 @@ def test_each_command_on_the_page_selects_the_recorded_maths():
             else:
                 settings = Catalogue().recipe(arguments.config).settings
                 assert CommandRecipe.checked(settings, name) == plan.stated
-            recorded = {run.name for run in (FOLDER / name).glob("seed-*")}
+            recorded = {run.name for run in (RECORD / name).glob("seed-*")}
             assert {f"seed-{seed}" for seed in arguments.seeds} == recorded
 
 
 def test_the_shipped_environments_are_those_of_the_record(tmp_path):
     locks = shutil.copytree(ROOT / LOCKS, tmp_path / "locks")
-    plans = [RunPlan.load(file) for file in FOLDER.glob("*/plan.json")]
+    plans = [RunPlan.load(file) for file in RECORD.glob("*/plan.json")]
     used = {p.stated.environment: p.environment for p in plans if not isinstance(p, Plan)}
     assert len(used) == len([*locks.iterdir()])
     for request, versions in used.items():
@@ -119,11 +124,11 @@ def test_the_shipped_environments_are_those_of_the_record(tmp_path):
 
 def test_resnet50_costs_what_its_model_card_says():
     """4.1 billion multiply-adds for each of 50,000 images."""
-    assert Costs.load(FOLDER / Costs.FILE).flops["timm_resnet50"] == 2 * 4.1e9 * 50_000
+    assert Costs.load(RECORD / Costs.FILE).flops["timm_resnet50"] == 2 * 4.1e9 * 50_000
 
 
 def test_a_shortened_run_leaves_its_claim_untried(tmp_path):
-    verdict = json.loads((FOLDER / "cifar10_resnet20_10_epochs/verdict.json").read_text())
+    verdict = json.loads((RECORD / "cifar10_resnet20_10_epochs/verdict.json").read_text())
     (tmp_path / "short").mkdir()
     (tmp_path / "short/verdict.json").write_text(
         json.dumps(verdict | {"verdict": "not comparable"})
@@ -136,7 +141,7 @@ def test_a_shortened_run_leaves_its_claim_untried(tmp_path):
 
 @pytest.mark.parametrize("change", [{"origin": "baseline"}, {"band": [70, 87]}])
 def test_a_verdict_on_another_claim_is_not_the_recipes(tmp_path, change):
-    verdict = json.loads((FOLDER / "cifar10_resnet20_10_epochs/verdict.json").read_text())
+    verdict = json.loads((RECORD / "cifar10_resnet20_10_epochs/verdict.json").read_text())
     verdict["claim"] |= change
     write_files(tmp_path, {"other/verdict.json": json.dumps(verdict)})
     page = record_page(tmp_path, read_claims())
@@ -146,16 +151,16 @@ def test_a_verdict_on_another_claim_is_not_the_recipes(tmp_path, change):
 
 
 def test_the_committed_verdicts_are_those_of_todays_rule(tmp_path):
-    copy = shutil.copytree(FOLDER, tmp_path / "record")
+    copy = shutil.copytree(RECORD, tmp_path / "record")
     assert judge_again(copy, read_claims()) == {}
     for path in copy.glob("*/verdict.json"):
-        committed = FOLDER / path.relative_to(copy)
+        committed = RECORD / path.relative_to(copy)
         assert path.read_text() == committed.read_text(), "run `reprotrain record`"
 
 
 @pytest.fixture
 def entry(tmp_path):
-    return shutil.copytree(FOLDER / "cifar10_resnet20_50_epochs", tmp_path / "entry")
+    return shutil.copytree(RECORD / "cifar10_resnet20_50_epochs", tmp_path / "entry")
 
 
 @pytest.mark.parametrize("text", [None, "", "name,epoch\nckpt-1,1\n"])
@@ -199,7 +204,7 @@ def test_the_command_has_the_recipes_own_name(entry, recipe):
 
 
 def test_a_curriculums_steps_get_names_that_experiments_may_have(tmp_path):
-    entry = shutil.copytree(FOLDER / "shapes_4f", tmp_path / "entry")
+    entry = shutil.copytree(RECORD / "shapes_4f", tmp_path / "entry")
     first, second, _ = commands_as(entry, "lr0.1+long")
     assert first[2:5] == ["lr0.1", "--name", "lr0_1"]
     assert second[2:7] == ["long", "--name", "entry", "--start-from", "lr0_1"]
@@ -237,7 +242,7 @@ def test_a_seed_without_a_finite_value_is_not_held_against_the_record(tmp_path):
 def test_recording_a_variant_again_withdraws_its_studys_picture(tmp_path, variant, stays):
     write_files(tmp_path, {"study/seeds.svg": "old"})
     RecordedStudy(variants={variant: {}}).save(tmp_path / "study/study.json")
-    source = FOLDER / "cifar10_resnet20_50_epochs"
+    source = RECORD / "cifar10_resnet20_50_epochs"
     csvs = {0: source / "seed-0/validation.csv"}
     write_entry(tmp_path / "entry", recorded(source.name), source / "plan.json", csvs)
     assert (tmp_path / "study/seeds.svg").exists() == stays

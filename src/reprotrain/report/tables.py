@@ -27,8 +27,8 @@ EARLIER_CLAIMS = "earlier_claims"
 _LATER_KEYS = ("at_epochs", "values_without_leakage")
 
 
-def summary_row(outcome: Outcome) -> dict[str, Any]:
-    """An experiment's row of summary.csv, by column."""
+def summary_row(outcome: Outcome, rounded: bool = True) -> dict[str, Any]:
+    """An experiment's row of summary.csv, by column. The file has its figures `rounded`."""
     claim, plan, judgement = outcome.claim, outcome.plan, outcome.judgement
     records = outcome.records
     lower, upper = outcome.interval or (None, None)
@@ -36,7 +36,8 @@ def summary_row(outcome: Outcome) -> dict[str, Any]:
     clean = outcome.values_without_leakage
 
     def stored(value: float | None) -> float | None:
-        return value and stored_figure(value, outcome.metrics.get(outcome.metric))
+        metric = outcome.metrics.get(outcome.metric)
+        return stored_figure(value, metric) if value and rounded else value
 
     return {
         "experiment": outcome.name,

@@ -34,7 +34,7 @@ from reprotrain.report.reproductions.evidence import (
 from reprotrain.report.studies.criterion import Criterion
 from reprotrain.report.studies.study import Study
 from reprotrain.report.studies.study_plots import seeds_plot
-from reprotrain.report.tables import EARLIER_CLAIMS, validation_curves
+from reprotrain.report.tables import EARLIER_CLAIMS, summary_row, validation_curves
 from reprotrain.report.verdict import Verdict
 from reprotrain.report.verdict_plot import VerdictRow, verdicts_plot
 from reprotrain.runs.integrity import not_as_written
@@ -91,10 +91,26 @@ class _Entry:
         claim = self.claim
         return VerdictRow.of(self.name, claim, self.stored, self.marks) if claim else None
 
+    @cached_property
+    def figures(self) -> Mapping[str, Any]:
+        """`stored` with the digits that it rounds off, where the entry's runs still give them.
+
+        Rounded twice, 0.5346 would be shown as 0.54.
+        """
+        try:
+            outcome = recorded_outcome(self.folder, self.claims)
+        except InputError:
+            return self.stored
+        rounded, exact = summary_row(outcome), summary_row(outcome, rounded=False)
+        return {
+            key: exact[key] if key in exact and rounded[key] == value else value
+            for key, value in self.stored.items()
+        }
+
     @property
     def measured(self) -> float | None:
         if "identical seeds" in self.marks:  # They count once.
-            return float(self.stored["measured"])
+            return float(self.figures["measured"])
         return fmean(values.values()) if (values := self.stored["values"]) else None
 
     @property
