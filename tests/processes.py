@@ -16,6 +16,7 @@ from reprotrain.project.lock import is_alive
 ROOT = Path(__file__).parents[1]
 CLI = [sys.executable, "-m", "reprotrain"]
 DVC = [sys.executable, "-m", "dvc"]
+GIT = ["git", "-c", "user.name=test", "-c", "user.email=", "-c", "commit.gpgsign=false"]
 
 # Dies with half of a checkpoint on disk, and takes its process group along.
 # It searches no folder, which would count as something that the user's code has read.

@@ -4,6 +4,7 @@ import io
 import struct
 from functools import cache
 from itertools import repeat
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
@@ -89,8 +90,9 @@ def stored_pixels(store, split):
 
 
 def replace_in(path, old, new):
-    assert old in path.read_text()
-    path.write_text(path.read_text().replace(old, new, 1))
+    text = Path(path).read_text()
+    assert old in text
+    Path(path).write_text(text.replace(old, new, 1))
 
 
 def resave_as_windows_does(path):

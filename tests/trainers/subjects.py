@@ -8,7 +8,6 @@ from reprotrain.runs.folder import RunFolder
 from tests.project.in_process import CLAIM_FILE, RECIPE_FILE, own_model_project
 from tests.projects import write_params
 
-GIT = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
 SCRIPT = """\
 import argparse, random, subprocess
 from model import skill

@@ -12,11 +12,12 @@ from reprotrain.cli.main import main
 from reprotrain.project.params import read_params
 from tests.cluster.servers import one_node_slurm
 from tests.command.test_sources import publish
-from tests.processes import CLI, run
+from tests.processes import CLI, GIT, run
 from tests.project.in_process import CLAIM_FILE, RECIPE_FILE, repro_in_process
 from tests.projects import FLOW, append, repro, stages_run, verdicts
 from tests.release.archive import unpack
-from tests.trainers.subjects import GIT, command_project, trainings
+from tests.sources import replace_in
+from tests.trainers.subjects import command_project, trainings
 
 
 @pytest.fixture(scope="module")
@@ -47,12 +48,6 @@ def command(project, capsys):
     return call
 
 
-def edit(file, old, new):
-    text = Path(file).read_text()
-    assert old in text
-    Path(file).write_text(text.replace(old, new))
-
-
 def test_parameters_are_flags_even_with_the_name_of_an_engines_option(project, command):
     assert "rate is 0.5 where the recipe has 0.9" in command("add --rate 0.5 tiny --dataset pubmed")
     assert read_params().experiment("tiny").overrides == {"rate": "0.5", "dataset": "pubmed"}
@@ -79,7 +74,7 @@ def test_parameters_are_flags_even_with_the_name_of_an_engines_option(project, c
 )
 def test_bad_input_is_refused_and_nothing_is_written(project, command, line, change, cause):
     if change:
-        edit(RECIPE_FILE, *change)
+        replace_in(RECIPE_FILE, *change)
     assert cause in command(line, 2)
     assert project.experiments == []
 
@@ -92,9 +87,9 @@ def test_neither_add_nor_plan_runs_the_authors_code(command):
 
 
 def test_a_claim_pins_parameters_and_may_name_a_metric(project, command):
-    edit(CLAIM_FILE, "floor:", "metric: held_out_acc, options: {rate: 0.8}, floor:")
+    replace_in(CLAIM_FILE, "floor:", "metric: held_out_acc, options: {rate: 0.8}, floor:")
     assert "rate is 0.9 where the claim has 0.8" in command("add tiny")
-    edit(CLAIM_FILE, "rate:", "lr:")
+    replace_in(CLAIM_FILE, "rate:", "lr:")
     assert "unknown parameter 'lr'" in command("recipes", 2)
 
 
@@ -130,7 +125,7 @@ def test_data_inside_the_source_is_read_in_place_and_an_edit_runs_again(project,
     Path("code/.gitignore").write_text("data/\n")
     Path("code/data").mkdir()
     (data := Path("code/data/skill")).write_text("0.6")
-    edit("code/real_model.py", "0.16 + rate / 2", "float(open('data/' + 'skill').read())")
+    replace_in("code/real_model.py", "0.16 + rate / 2", "float(open('data/' + 'skill').read())")
     append(RECIPE_FILE, "  data: code/data\n")
     command("add tiny")
     repro_in_process()
@@ -151,10 +146,12 @@ def test_another_patch_requirement_or_version_runs_again(project, command, monke
     (paper / "needs.txt").write_text("drift\n")
     for words in (["init"], ["add", "."], ["commit", "-m", "Publish"]):
         run([*GIT, *words], paper)
-    edit(paper / "real_model.py", "0.16", "__import__('drift').VERSION + 0.01")
+    replace_in(paper / "real_model.py", "0.16", "__import__('drift').VERSION + 0.01")
     Path("fix.patch").write_text(run([*GIT, "diff"], paper))
     source = {"git": str(paper), "commit": run([*GIT, "rev-parse", "HEAD"], paper).strip()}
-    edit(RECIPE_FILE, "source: code", f"source: {json.dumps(source | {'patch': 'fix.patch'})}")
+    replace_in(
+        RECIPE_FILE, "source: code", f"source: {json.dumps(source | {'patch': 'fix.patch'})}"
+    )
     append(RECIPE_FILE, "  environment: {requirements: [needs.txt, drift<0.2]}\n")
     command("add tiny")
     repro_in_process()
@@ -165,9 +162,9 @@ def test_another_patch_requirement_or_version_runs_again(project, command, monke
         repro_in_process()
         return round(project.outcome("tiny").mean - first, 3)
 
-    edit("fix.patch", "0.01", "0.02")
+    replace_in("fix.patch", "0.01", "0.02")
     assert gain() == 1
-    edit(RECIPE_FILE, "drift<0.2", "drift")
+    replace_in(RECIPE_FILE, "drift<0.2", "drift")
     assert gain() == 11
     publish(tmp_path / "wheels", "0.3")
     command("check")

@@ -14,10 +14,10 @@ import pytest
 from reprotrain import InputError, Project, RunError
 from reprotrain.cli.main import main
 from tests.cluster.servers import dask_cluster
-from tests.processes import DVC, assert_all_end, descendants, eventually, run, started
+from tests.processes import DVC, GIT, assert_all_end, descendants, eventually, run, started
 from tests.project.in_process import CLAIM_FILE, repro_in_process
 from tests.projects import FLOW, flow_log, repro, stages_run, verdicts
-from tests.trainers.subjects import GIT, SUBJECTS, trainings
+from tests.trainers.subjects import SUBJECTS, trainings
 
 slow_for_the_engine = pytest.mark.parametrize(
     "subject", [pytest.param("builtin", marks=pytest.mark.slow), "command"], indirect=True
