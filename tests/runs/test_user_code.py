@@ -11,6 +11,7 @@ from textwrap import dedent
 import h5py
 import numpy as np
 import pytest
+import tensorflow as tf
 from safetensors.numpy import save_file
 
 from reprotrain.base.errors import InputError
@@ -21,6 +22,7 @@ from reprotrain.user_code.modules import first_source_hash, load_function, sourc
 from reprotrain.user_code.observer import observing, unobserved
 from reprotrain.user_code.side_files import noting_side_files, side_files_stamp
 from reprotrain.user_code.used import NamedCode
+from tests.sources import replace_in
 
 HELPERS = "def used():\n    return 1\n\ndef spare():\n    return 2\n"
 
@@ -39,11 +41,6 @@ def folder(tmp_path, monkeypatch):
 def write(name, text):
     Path(name).parent.mkdir(parents=True, exist_ok=True)
     Path(name).write_text(dedent(text))
-
-
-def edit(name, old, new):
-    assert old in Path(name).read_text()
-    write(name, Path(name).read_text().replace(old, new))
 
 
 def use(reference="mine:f"):
@@ -79,11 +76,11 @@ def test_only_code_that_can_be_reached_counts(source, reaches_spare):
     write("mine.py", source)
     write("helpers.py", HELPERS)
     used = use()
-    edit("helpers.py", "def used():", "# A comment.\ndef used():\n    'A docstring.'")
+    replace_in("helpers.py", "def used():", "# A comment.\ndef used():\n    'A docstring.'")
     assert used.change() is None
-    edit("helpers.py", "return 2", "return 20")
+    replace_in("helpers.py", "return 2", "return 20")
     assert bool(used.change()) == reaches_spare
-    edit("helpers.py", "return 1", "return 10")
+    replace_in("helpers.py", "return 1", "return 10")
     assert "the code of helpers" in used.change()
 
 
@@ -104,12 +101,12 @@ def test_a_module_from_an_extended_path_counts_with_what_it_calls_back(imported_
         load_function("mine:f")()
     used = use()
     assert used.found_modules == ["src/blocks.py"]
-    edit("src/blocks.py", "return 2", "return 20")
+    replace_in("src/blocks.py", "return 2", "return 20")
     assert used.change() is None
-    edit("mine.py", "return 3", "return 4")
+    replace_in("mine.py", "return 3", "return 4")
     assert used.change() == "the code of mine has changed"
-    edit("mine.py", "return 4", "return 3")
-    edit("src/blocks.py", "mine.width()", "2 * mine.width()")
+    replace_in("mine.py", "return 4", "return 3")
+    replace_in("src/blocks.py", "mine.width()", "2 * mine.width()")
     assert used.change() == "the code of src/blocks.py has changed"
 
 
@@ -134,6 +131,9 @@ READS = {
     "subprocess.run(['true', 'w' + '.npy'])": "w.npy",
     "subprocess.run('true <w' + '.npy', shell=True)": "w.npy",
     "tf.io.read_file('w' + '.npy')": "w.npy",
+    "tf.io.read_file('w' + '.npy', name='read')": "w.npy",
+    "tf.data.TextLineDataset(name='lines', filenames='tables/w' + '.txt')": "tables/w.txt",
+    "h5py.File(mode='r', name='w' + '.h5').close()": "w.h5",
     "tf.io.gfile.GFile('w' + '.npy', 'rb').read()": "w.npy",
     "traced(lambda n: tf.io.read_file(tf.strings.join(['tables/', n])))": "tables/w.txt",
     "list(tf.data.TextLineDataset(['tables/w' + '.txt']))": "tables/w.txt",
@@ -167,6 +167,19 @@ def test_a_file_counts_however_it_is_read(read):
     assert used.change() == f"the file {READS[read]} has changed"
     Path(READS[read]).unlink()
     assert used.change() == f"the file {READS[read]} is missing"
+
+
+@pytest.mark.parametrize("variable", ["'w'", "name='w'"])
+def test_a_checkpoint_counts_whatever_its_variable_is_called(variable):
+    tf.raw_ops.SaveV2(prefix="start", tensor_names=["w"], shape_and_slices=[""], tensors=[1.0])
+    write("mine.py", READER.format(f"tf.train.load_variable('./start', {variable})"))
+    assert list(use().files) == ["start.data-00000-of-00001", "start.index"]
+
+
+def test_what_native_code_writes_does_not_count():
+    writes = "h5py.File('a.h5', 'w').close(), tf.io.gfile.GFile('b', 'w').write('')"
+    write("mine.py", READER.format(f"{writes}, open('a.h5').close(), open('b').close()"))
+    assert use().files == {}
 
 
 def test_keras_weights_count_and_its_own_files_do_not():
@@ -205,6 +218,7 @@ def test_a_library_without_a_hook_is_taken_to_read_the_files_that_are_named():
         "Path('masks/b.npy').is_file()",
         "os.listdir('masks')",
         "glob.glob('masks/*.npy')",
+        "glob.glob('*.npy', root_dir=Path('masks'))",
         "list(Path('masks').glob('*.npy'))",
         "list(Path().rglob('*.npy'))",
     ],
@@ -357,7 +371,7 @@ def test_an_edit_while_it_runs_is_a_change():
     write("mine.py", "def f(): return 1")
     with observing() as observation:
         load_function("mine:f")
-        edit("mine.py", "1", "22")
+        replace_in("mine.py", "1", "22")
         assert load_function("mine:f")() == 1
         assert NamedCode({"mine:f": "model"}).used(observation).change()
 

@@ -50,6 +50,13 @@ _NATIVE_READERS = {
         "train.load_variable",
     ),
 }
+# The keywords under which these take it. `name` is last, since TensorFlow's is an operation's.
+_SOURCE_KEYWORDS = (
+    *("ckpt_dir_or_file", "export_dir", "filename", "filenames", "input_file", "model_path"),
+    *("path", "save_path", "source", "name"),
+)
+# Those whose second argument may be a mode. That of `load_variable` is a name, such as "w".
+_WITH_A_MODE = ("__init__", "memory_map")
 # The functions that ask whether a file is there.
 _EXISTENCE_TESTS = {
     "os.path": ("exists", "isfile", "isdir"),
@@ -145,7 +152,9 @@ def _note_any_files(observation: Observation, *words: Any) -> None:
 _LISTINGS: dict[str, Callable[..., None]] = {
     "os.listdir": _note_listing,
     "os.scandir": _note_listing,
-    "glob.glob": lambda seen, pattern, recursive: seen.listed(os.fsdecode(pattern)),
+    "glob.glob/2": lambda seen, pattern, recursive, root, *_: _note_listing(
+        seen, root, os.fsdecode(pattern)
+    ),
     "pathlib.Path.glob": _note_listing,
     "pathlib.Path.rglob": lambda seen, folder, pattern: _note_listing(
         seen, folder, f"**/{pattern}"
@@ -190,9 +199,10 @@ def _is_asked_for() -> bool:
 def _reading(function: Any, instance: Any, positional: Any, named: Any) -> Any:
     with noting() as observation:
         if observation:
-            first, second = (*positional, *named.values(), None, None)[:2]
-            source = next((v for k, v in named.items() if k.endswith(("name", "path"))), first)
-            mode = named.get("mode", second)
+            by_keyword = (named[key] for key in _SOURCE_KEYWORDS if key in named)
+            source = positional[0] if positional else next(by_keyword, None)
+            second = positional[1] if positional[1:] else "r"
+            mode = named.get("mode", second) if function.__name__ in _WITH_A_MODE else "r"
             for name in _names_in(source):
                 _note_native(observation, name, mode if isinstance(mode, str) else "r")
     return function(*positional, **named)
