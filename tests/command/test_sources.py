@@ -12,7 +12,9 @@ from reprotrain.runs.folder import RunFolder
 from reprotrain.runs.redaction import Redactor
 from reprotrain.runs.scores import Scores
 from reprotrain.trainers.command import source_trees
+from reprotrain.trainers.command.command_options import CommandOptions
 from reprotrain.trainers.command.seed_pool import run_seeds
+from tests.processes import GIT, run
 
 
 def test_a_folders_hash_is_of_what_is_copied(author):
@@ -76,10 +78,23 @@ def test_a_module_on_the_users_path_is_a_part_of_the_identity(author, monkeypatc
     assert author.reading().value == 25
 
 
+def test_an_entry_changes_with_a_module_that_a_commit_imports_from_outside(author, monkeypatch):
+    paper = author.write("../paper/train.py", "import mine").parent
+    for words in (["init"], ["add", "."], ["commit", "-m", "Publish"]):
+        run([*GIT, *words], paper)
+    source = {"git": str(paper), "commit": run([*GIT, "rev-parse", "HEAD"], paper).strip()}
+    monkeypatch.setenv("PYTHONPATH", str(author.root.parent / "shared"))
+
+    def parts(module):
+        author.write("../shared/mine.py", module)
+        return CommandOptions().entry_parts(author.written(source=source), False, None, str)
+
+    assert parts("A = 1") == parts("A = 1") != parts("A = 2")
+
+
 def test_a_commit_with_a_patch_and_a_token_in_its_address(author, monkeypatch, tmp_path):
     def git(*words):
-        command = ["git", "-c", "user.name=a", "-c", "user.email=a@example.org", *words]
-        return subprocess.check_output(command, cwd=tmp_path / "paper", text=True)
+        return subprocess.check_output([*GIT, *words], cwd=tmp_path / "paper", text=True)
 
     script = author.write("../paper/train.py", "print('acc: 0.1')\n")
     git("init", "-q")

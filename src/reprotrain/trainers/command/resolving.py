@@ -127,8 +127,13 @@ def source_listing(recipe: CommandRecipe, patch: str | None = None) -> trees.Lis
 def present_inputs(recipe: CommandRecipe) -> list[Any]:
     """Hashes of the project's files and packages that a plan would be made from now."""
     stated, patch = portable_recipe(recipe), _patch_text(recipe)
-    files = {} if isinstance(recipe.source, GitSource) else source_listing(stated)
-    source = [trees.tree_hash(files), _outside_hash(stated, files), patch]
+    if isinstance(recipe.source, GitSource):
+        # A commit never changes, so it is fetched only to see what it imports from outside.
+        can_import = not recipe.environment and environments.unversioned_folders()
+        files, importing = trees.Listing(), source_listing(recipe, patch) if can_import else {}
+    else:
+        files = importing = source_listing(stated)
+    source = [trees.tree_hash(files), _outside_hash(stated, importing), patch]
     folder, request = project_root(), recipe.environment
     if isinstance(recipe.source, str):
         folder /= recipe.source
