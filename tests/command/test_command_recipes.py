@@ -63,6 +63,7 @@ def test_lists_switches_and_json():
         ({"acc": {"pattern": None, "file": "a.pkl", "key": "a"}}, "`format`"),
         ({"metrics": {}}, "from 1 to 64 names"),
         ({"time_limit": "30"}, "such as 30 min"),
+        ({"time_limit": "30 ms"}, "such as 30 min"),
         ({"time_limt": "1 h"}, "the nearest known one is 'time_limit'"),
         ({"source": "nowhere"}, "nowhere is not a folder"),
         ({"source": {"git": "x", "commit": "main"}}, "a branch or tag can move"),

@@ -47,11 +47,12 @@ _OWN_NAMES = (SEED, DATA, OUT)
 
 def _quantity(units: Mapping[str, int], example: str) -> BeforeValidator:
     sizes = {name: size for names, size in units.items() for name in names.split()}
+    sizes |= {f"{name}s": size for name, size in sizes.items() if name[1:]}  # `ms` is no plural.
 
     def amount(written: Any) -> Any:
         if not isinstance(written, str):
             return written
-        found = re.fullmatch(r"(\d+\.?\d*) *([a-z]+?)s?", written.strip().lower())
+        found = re.fullmatch(r"(\d+\.?\d*) *([a-z]+)", written.strip().lower())
         if not found or found[2] not in sizes:
             raise ValueError(f"expected a number and a unit, such as {example}")
         return float(found[1]) * sizes[found[2]]
