@@ -32,9 +32,7 @@ class Precision:
 FULL_PRECISION = Precision(tf.float32, tf.float32)
 
 
-def choose_precision(
-    options: Options, float16_is_fast: bool, bfloat16_is_fast: bool = False
-) -> Precision:
+def choose_precision(options: Options, float16_is_fast: bool, bfloat16_is_fast: bool) -> Precision:
     """The precision to run in: the stated one, or float32 on a device where that is slow.
 
     Under `strict_precision` it is the stated one on every device.

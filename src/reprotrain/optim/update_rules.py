@@ -315,7 +315,7 @@ OPTIMISERS = {
 }
 
 
-def optimiser_for(options: Options, shapes: Iterable[tuple[int, ...]] = ((2, 2),)) -> Optimiser:
+def optimiser_for(options: Options, shapes: Iterable[tuple[int, ...]]) -> Optimiser:
     """The optimiser that the options name. A user's own is tried on weights of these `shapes`."""
     if is_plug_in(options.optimiser):
         return _own_optimiser(PlugIn.of("optimiser", options), shapes)

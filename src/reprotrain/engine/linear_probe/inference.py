@@ -35,7 +35,7 @@ class FixedNetwork:
     core takes batches of its own, which is faster than sharing each operation.
     """
 
-    def __init__(self, pieces: Sequence[Piece], arrays: Arrays, device: str = "auto") -> None:
+    def __init__(self, pieces: Sequence[Piece], arrays: Arrays, device: str) -> None:
         machine, self._device = find_machine(device), use_streams(device)
         self._streams = machine.capacity if machine.kind == "CPU" else _BATCHES_FOR_A_GPU
         used = {weight.name: arrays[weight.name] for weight in weights_of(pieces)}

@@ -28,7 +28,6 @@ from reprotrain.engine.placement.layout import Layout
 from reprotrain.engine.program import Program
 from reprotrain.engine.traced_pieces import TracedPieces
 from reprotrain.models.piece import Tensors
-from reprotrain.runs.run_json import Traffic
 
 _WINDOWS_AHEAD = 2
 # A recipe may accumulate hundreds of micro-batches, whose input should not all be on the device.
@@ -154,7 +153,7 @@ class Compiled(LocalExecutor):
                 with self._input_wait.working(self._device):
                     rows += self._run_rule([scale, rate, number, totals])
             table = tf.stack(rows).numpy()
-        results = [UpdateResult(self._named(row[1:]), bool(row[0]), Traffic()) for row in table]
+        results = [UpdateResult(self._named(row[1:]), bool(row[0])) for row in table]
         return [r._replace(lowered_scale=self.loss_scale.adjust(r.applied)) for r in results]
 
     def _launch_windows(self, windows: Iterator[Tensors], scale: tf.Tensor) -> tf.Tensor:

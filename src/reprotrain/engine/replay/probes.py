@@ -167,7 +167,7 @@ class Prober:
         batch = next(self._program.stream(self._store, self._seed, update - 1))
         keys, pieces = batch.pop(RANDOM_KEYS), [self._program.task.input_piece(tf.float32), *pieces]
         state = {name: tf.zeros(shape) for p in pieces for name, shape in p.state_shapes.items()}
-        return run_pieces(pieces, weights, batch, keys, state, self._program.plain).tensors
+        return run_pieces(pieces, weights, batch, keys, state).tensors
 
 
 class ProbeRecorder:
