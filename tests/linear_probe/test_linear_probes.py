@@ -13,9 +13,10 @@ from sklearn.linear_model import LogisticRegression
 import reprotrain
 from reprotrain.base.errors import InputError, StopRequestError
 from reprotrain.base.machine.locks import locked
+from reprotrain.base.project_root import project_root
 from reprotrain.data.known import KNOWN
 from reprotrain.data.splits.leaked_images import StoredSplit, related_images
-from reprotrain.engine.evaluation import Evaluator
+from reprotrain.engine.evaluation import Evaluator, validate
 from reprotrain.engine.linear_probe import feature_cache, logistic_regression
 from reprotrain.engine.linear_probe.backbone import Backbone, head_of
 from reprotrain.engine.linear_probe.feature_cache import FeatureCache
@@ -132,6 +133,21 @@ def test_a_stopped_probe_leaves_no_features_of_a_file_that_their_key_lacks(
     expected = read_any_weights(probed(tiny, tmp_path / "plain", init_path=start).weights)
     assert_close(read_any_weights(folder.weights), expected, tolerance=1e-3)
     assert "the file scale.npy" in folder.record().observed()
+
+
+def test_features_that_are_computed_after_the_run_can_be_cleaned_up(
+    tiny, start, tmp_path, monkeypatch
+):
+    folder = probed(tiny, tmp_path / "run", init_path=start)
+    for name, score in {
+        "validated": lambda: validate(folder, tiny, tmp_path / "scores"),
+        "replayed": lambda: replay_stored(folder, folder.plan(), tiny, folder.path),
+    }.items():
+        monkeypatch.setenv("REPROTRAIN_CACHE", str(tmp_path / name))
+        score()
+        (features,) = tmp_path.glob(f"{name}/features/*")
+        assert not list(unused_features(project_root(), {folder.record().identity}))
+        assert list(unused_features(project_root(), ())) == [features]
 
 
 def test_options_of_updates_are_unused_and_no_part_of_the_identity(tiny):

@@ -184,6 +184,7 @@ def validate(
         backbone = Backbone(plan)
         values = backbone.values(read_any_weights(folder.weights), record.seed)
         features = FeatureCache(backbone, values, plan, store, record.observed())
+        features.mark_if_new(record.identity)
         return Evaluator(features.program(), plan, store, group)
 
     rows = []

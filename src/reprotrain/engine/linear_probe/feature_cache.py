@@ -17,6 +17,7 @@ import tensorflow as tf
 from reprotrain.base.arrays import Arrays
 from reprotrain.base.documents import digest
 from reprotrain.base.machine.locks import locked
+from reprotrain.base.project_root import project_root
 from reprotrain.data.splits.leaked_images import Indices
 from reprotrain.data.store.reader import Store
 from reprotrain.engine.linear_probe.backbone import Backbone
@@ -25,7 +26,7 @@ from reprotrain.models.piece import Model, Piece, Tensors
 from reprotrain.recipes.plan import Plan
 from reprotrain.recipes.schema.fields import Effect
 from reprotrain.recipes.schema.linear_probe_options import OF_THE_FIT_ALONE
-from reprotrain.runs.feature_folders import feature_folder
+from reprotrain.runs.feature_folders import feature_folder, mark_as_used
 from reprotrain.runs.tensor_files import DamagedFileError, arrays_hash, read_arrays, write_arrays
 from reprotrain.tasks.classification import Classification
 from reprotrain.user_code.fingerprint import code_fingerprint
@@ -76,6 +77,11 @@ class FeatureCache:
             code_fingerprint([__name__]),
         ]
         self.folder = feature_folder(digest(conditions))
+
+    def mark_if_new(self, identity: str) -> None:
+        """Mark the folder as this run's if it is new, since `clean` frees no unmarked one."""
+        if not self.folder.exists():
+            mark_as_used(self.folder, project_root(), identity)
 
     def missing(self, splits: Collection[str]) -> int:
         """The number of images in these splits whose features remain to be computed."""

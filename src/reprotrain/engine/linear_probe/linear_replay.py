@@ -62,6 +62,7 @@ def replay_linear_probe(
                 f"{_SCORE}: its features are not in the cache; `reprotrain validate` computes it"
             )
             return found
+        cache.mark_if_new(record.identity)
         evaluation = Evaluator(cache.program(), plan, store).evaluate(read_any_weights(run.weights))
         compare_score(plan, evaluation.columns, scores / VALIDATION_CSV, tolerance)
         found.agreed.append(_SCORE)
