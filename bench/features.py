@@ -29,15 +29,11 @@ def compare(store: Path, rounds: int) -> None:
         job: dict[str, Any] = {"model": model, "commit": PINNED_COMMITS[model]}
         job |= {"images": file, "store": store}
         with ExitStack() as stack:
-            turns, features = [], []
+            contenders, features = {}, []
             for name, module in ((_OURS, "features"), (library, "torch_features")):
-                contender = stack.enter_context(workload.Contender(module, **job))
-                features.append(np.array(contender.ask()))
-                turns.append((name, contender))
-            seconds = pd.DataFrame(
-                {name: contender.ask() for name, contender in turns[:: -1 if number % 2 else 1]}
-                for number in range(rounds)
-            )
+                contenders[name] = stack.enter_context(workload.Contender(module, **job))
+                features.append(np.array(contenders[name].ask()))
+            seconds = pd.DataFrame(workload.ask_in_turns(contenders, rounds))
         speeds = count / seconds.median()
         low, median, high = (seconds[library] / seconds[_OURS]).quantile([0.25, 0.5, 0.75])
         print(

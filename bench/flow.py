@@ -73,10 +73,14 @@ def _list_experiments(project: Path, names: list[str]) -> None:
 
 
 def _run(project: Path, command: list[str]) -> tuple[float, float]:
-    """Return the seconds that a command takes by the clock, and in CPU time."""
-    environment = child_environment() | {"PREFECT_HOME": str(project / HERE.prefect_home)}
+    prefect = {"PREFECT_HOME": str(project / HERE.prefect_home)}
+    return timed(command, project, child_environment() | prefect)
+
+
+def timed(command: list[str], folder: Path, environment: dict[str, str]) -> tuple[float, float]:
+    """The seconds that a command takes by the clock, and in CPU time. It must succeed."""
     start, cpu_before = time.perf_counter(), _cpu_seconds_of_children()
-    done = subprocess.run(command, cwd=project, env=environment, capture_output=True, text=True)
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stdout + done.stderr)
     return time.perf_counter() - start, _cpu_seconds_of_children() - cpu_before

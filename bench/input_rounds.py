@@ -12,8 +12,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import reprotrain
 from bench import workload
+from bench.whole_run import train_in_rounds
 from reprotrain.data.prepare import prepare
 from reprotrain.data.request import DataRequest
 from reprotrain.engine.planning import options_for
@@ -60,37 +60,20 @@ def _per_cpu_second(stream: Iterator[Any], size: int) -> float:
 
 
 def _training(folder: Path) -> None:
-    start, accumulation = time.perf_counter(), JOB["accumulation"]
-    updates = _MICRO_BATCHES_PER_ROUND // accumulation
-
-    def end_round(event: object) -> None:
-        nonlocal start
-        done = int(event.row["iteration"]) if isinstance(event, reprotrain.events.RowLogged) else 0
-        if done > 1:
-            assert done % updates == 0
-            speed = _MICRO_BATCH * _MICRO_BATCHES_PER_ROUND / (time.perf_counter() - start)
-            workload.answer({f"micro-batch {_MICRO_BATCH}, accumulation {accumulation}": speed})
-            if not sys.stdin.readline():
-                sys.exit()
-            start = time.perf_counter()
-
-    sys.stdin.readline()
-    reprotrain.train(
+    accumulation = JOB["accumulation"]
+    name = f"micro-batch {_MICRO_BATCH}, accumulation {accumulation}"
+    train_in_rounds(
+        folder,
+        _MICRO_BATCHES_PER_ROUND // accumulation,
+        lambda seconds: seconds and {name: _MICRO_BATCH * _MICRO_BATCHES_PER_ROUND / seconds},
         model=one_dense_layer,
         data_dir=JOB["source"],
         train_steps=_STEPS,
         validation_steps=_STEPS[:1],
         micro_batch_size=_MICRO_BATCH,
         gradient_accumulation_count=accumulation,
-        iterations=1000 * updates,
         epochs_per_ckpt=1000,
         abs_learning_rate=0.001,
-        validation=False,
-        log_freq=updates,
-        logs_path=folder,
-        callbacks=[end_round],
-        progress=False,
-        in_process=True,
     )
 
 

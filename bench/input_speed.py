@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from bench.workload import Contender
+from bench.workload import Contender, ask_in_turns
 
 _RECIPES = ("airbench94", "deepobs_cifar10_3c3d_sgd", "he_resnet20", "cntk_convnet")
 
@@ -23,15 +23,12 @@ def compare(source: Path, rounds: int, release: Path | None) -> None:
 def _race(title: str, rounds: int, release: Path | None, **job: object) -> None:
     checkouts = {"ours": None} | ({"release": release} if release else {})
     with ExitStack() as stack:
-        turns = []
+        contenders = {}
         for name, checkout in checkouts.items():
             # One at a time, so that each sets itself up and warms up on an idle machine.
-            turns.append((name, stack.enter_context(Contender("input_rounds", checkout, **job))))
-            turns[-1][1].ask()
-        speeds = pd.concat(
-            pd.DataFrame({name: each.ask() for name, each in turns[:: -1 if number % 2 else 1]})
-            for number in range(rounds)
-        )
+            contenders[name] = stack.enter_context(Contender("input_rounds", checkout, **job))
+            contenders[name].ask()
+        speeds = pd.concat(pd.DataFrame(each) for each in ask_in_turns(contenders, rounds))
     table = speeds.groupby(level=0, sort=False).median().round().astype(int)
     if release:
         ratios = (speeds["ours"] / speeds["release"]).groupby(level=0)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from bench.workload import Contender
+from bench.workload import Contender, ask_in_turns
 
 _MATRIX_SIDE = 4096
 _OURS, _RELEASE, _TORCH = "reprotrain", "release", ["eager", "torch.compile"]
@@ -97,14 +97,10 @@ def _race(
             found[_RELEASE] = started("whole_run", checkout=release)
         if len({(each["device"], each["parameters"]) for _, each in found.values()}) > 1:
             raise RuntimeError(f"the contenders differ: {[each for _, each in found.values()]}")
-        turns = [(name, contender) for name, (contender, _) in found.items()]
-        seconds = pd.DataFrame(
-            {name: contender.ask() for name, contender in turns[:: -1 if number % 2 else 1]}
-            for number in range(rounds)
-        )
-        megabytes = {
-            name: round(each.peak_of_a_round() / 1e6) for name, each in turns if name not in _TORCH
-        }
+        contenders = {name: contender for name, (contender, _) in found.items()}
+        seconds = pd.DataFrame(ask_in_turns(contenders, rounds))
+        ours = (name for name in contenders if name not in _TORCH)
+        megabytes = {name: round(contenders[name].peak_of_a_round() / 1e6) for name in ours}
 
     def lead_over(name: str) -> str:
         low, median, high = (seconds[name] / seconds[_OURS]).quantile([0.25, 0.5, 0.75])

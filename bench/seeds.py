@@ -4,17 +4,15 @@ Each timing is of a new project, from the start of `dvc repro` to its report.
 """
 
 import os
-import resource
 import shutil
-import subprocess
 import sys
-import time
 from pathlib import Path
 from statistics import median
 
 import pandas as pd
 import yaml
 
+from bench.flow import timed
 from reprotrain.project.environment import NO_USAGE_REPORTING
 from reprotrain.project.paths import HERE
 
@@ -31,22 +29,12 @@ def timed_repro(python: Path, project: Path, environment: dict[str, str]) -> dic
     """Make a project with the install that `python` is of, and time its first `dvc repro`."""
     path = os.pathsep.join([str(python.parent), *os.get_exec_path()])
     environment = environment | NO_USAGE_REPORTING | {"PATH": path}
-
-    def run(*arguments: object, folder: Path) -> None:
-        command = [str(python), "-m", *map(str, arguments)]
-        done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
-        if done.returncode:
-            sys.exit(done.stdout + done.stderr)
-
-    run("reprotrain", "init", project, folder=project.parent)
+    timed([str(python), "-m", "reprotrain", "init", str(project)], project.parent, environment)
     params = yaml.safe_load((project / HERE.params).read_text())
     (project / HERE.params).write_text(yaml.safe_dump(params | {"experiments": {"a": _EXPERIMENT}}))
-    start, before = time.perf_counter(), resource.getrusage(resource.RUSAGE_CHILDREN)
-    run("dvc", "repro", folder=project)
-    seconds, after = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
+    seconds, cpu = timed([str(python), "-m", "dvc", "repro"], project, environment)
     accuracy = pd.read_csv(project / HERE.reports / "summary.csv")["measured"].item()
     shutil.rmtree(project)
-    cpu = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
     return {"seconds": seconds, "CPU seconds": cpu, "accuracy": accuracy}
 
 

@@ -3,18 +3,13 @@
 Each timing is of a new project, from the start of its command to the report.
 """
 
-import os
-import subprocess
-import sys
-import time
 from pathlib import Path
 
 import pandas as pd
 
+from bench.flow import COMMANDS, timed
 from reprotrain import Project
-from reprotrain.project.environment import NO_USAGE_REPORTING
-
-_COMMANDS = {"dvc repro": ["-m", "dvc", "repro"], "the flow": ["flows/reproduce.py"]}
+from reprotrain.project.environment import child_environment
 
 
 def seconds_covered(spans: list[tuple[float, float]]) -> float:
@@ -27,23 +22,14 @@ def seconds_covered(spans: list[tuple[float, float]]) -> float:
 
 def training_share(scratch: Path) -> None:
     """Print each command's time, and the part of it in which any run was making updates."""
-    path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
-    settings = os.environ | NO_USAGE_REPORTING | {"PATH": path, "PREFECT_HOME": str(scratch)}
+    settings = child_environment() | {"PREFECT_HOME": str(scratch)}
     settings.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each stage compiles the package anew.
     rows = {}
-    for number, (name, command) in enumerate(_COMMANDS.items()):
+    for number, (name, command) in enumerate(COMMANDS.items()):
         project = Project.init(scratch / str(number))
         project.remove("quickstart")
         project.add_study("fashion_resnet8", {"label_smoothing": [0, 0.1, 0.2]})
-        start = time.perf_counter()
-        subprocess.run(
-            [sys.executable, *command],
-            cwd=project.root,
-            env=settings,
-            capture_output=True,
-            check=True,
-        )
-        seconds = time.perf_counter() - start
+        seconds, _ = timed(command, project.root, settings)
         runs = pd.read_csv(project.root / "reports/runs.csv", parse_dates=["finished_at"])
         ends = runs["finished_at"].map(pd.Timestamp.timestamp)
         training = seconds_covered(list(zip(ends - runs["training_seconds"], ends, strict=True)))

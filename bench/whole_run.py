@@ -7,6 +7,7 @@ import json
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import chdir
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,37 @@ import reprotrain
 from bench import workload
 
 JOB = workload.job()
+
+
+def train_in_rounds(
+    folder: Path, updates: int, figure: Callable[[float | None], object], **options: Any
+) -> None:
+    """Train a round of `updates` whenever the harness asks, and answer with its `figure`.
+
+    That gets the round's seconds, or None for the first round, which warms the run up.
+    """
+    starts: list[float] = []
+
+    def end_round(event: object) -> None:
+        done = int(event.row["iteration"]) if isinstance(event, reprotrain.events.RowLogged) else 0
+        if done > 1:
+            assert done == (len(starts) + 1 + (updates == 1)) * updates
+            workload.answer(figure(time.perf_counter() - starts[-1] if starts else None))
+            if not sys.stdin.readline():
+                sys.exit()
+            starts.append(time.perf_counter())
+
+    sys.stdin.readline()
+    reprotrain.train(
+        validation=False,
+        iterations=1000 * updates,
+        log_freq=updates,
+        logs_path=folder,
+        callbacks=[end_round],
+        progress=False,
+        in_process=True,
+        **options,
+    )
 
 
 def _description(folder: Path) -> dict[str, Any]:
@@ -31,35 +63,20 @@ def _description(folder: Path) -> dict[str, Any]:
 
 def main(folder: Path) -> None:
     """Describe the run once it is warm, and then time a round whenever the harness asks."""
-    starts: list[float] = []
-
-    def end_round(event: object) -> None:
-        done = int(event.row["iteration"]) if isinstance(event, reprotrain.events.RowLogged) else 0
-        if done > 1:
-            assert done == (len(starts) + 1 + (JOB["updates"] == 1)) * JOB["updates"]
-            workload.answer(time.perf_counter() - starts[-1] if starts else _description(folder))
-            if not sys.stdin.readline():
-                sys.exit()
-            starts.append(time.perf_counter())
-
-    sys.stdin.readline()
-    reprotrain.train(
-        JOB["recipe"],
+    train_in_rounds(
+        folder,
+        JOB["updates"],
+        lambda seconds: seconds or _description(folder),
+        recipe=JOB["recipe"],
         data_dir=JOB["data_dir"],
         precision="32.32",
         bfloat16=JOB["bfloat16"],
-        validation=False,
-        iterations=1000 * JOB["updates"],
-        log_freq=JOB["updates"],
-        logs_path=folder,
         seed=0,
-        callbacks=[end_round],
-        progress=False,
-        in_process=True,
         **JOB["changes"],
     )
 
 
-# An earlier release would refuse the configs of the current folder.
-with tempfile.TemporaryDirectory() as temporary, chdir(temporary):
-    main(Path(temporary, "run"))
+if __name__ == "__main__":
+    # An earlier release would refuse the configs of the current folder.
+    with tempfile.TemporaryDirectory() as temporary, chdir(temporary):
+        main(Path(temporary, "run"))

@@ -6,7 +6,7 @@ import resource
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any, Self
@@ -88,3 +88,12 @@ class Contender:
             if line.startswith("answer "):
                 return json.loads(line.removeprefix("answer "))
         raise RuntimeError(f"{self._process.args!r} ended without an answer")
+
+
+def ask_in_turns(contenders: Mapping[str, Contender], rounds: int) -> list[dict[str, Any]]:
+    """Each round's answers by name. Every other round goes in reverse order."""
+    turns = list(contenders.items())
+    return [
+        {name: contender.ask() for name, contender in turns[:: -1 if number % 2 else 1]}
+        for number in range(rounds)
+    ]
