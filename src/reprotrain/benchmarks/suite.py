@@ -5,6 +5,7 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 from reprotrain.base.documents import digest
@@ -45,7 +46,7 @@ class BenchmarkJob:
             status = self._execute(log, limit)
         except subprocess.TimeoutExpired:
             failures.append(f"it was stopped after {limit:g} seconds")
-        except (FileNotFoundError, PermissionError) as error:
+        except OSError as error:
             failures.append(f"it could not start: {error.filename}: {error.strerror}")
         seconds = round(time.monotonic() - start, 3)
         if status:
@@ -82,14 +83,18 @@ class BenchmarkJob:
 
     def _measure(self, log: Path) -> tuple[dict[str, float], list[str]]:
         entry, metrics, failures = self.variant.entry, dict[str, float](), []
-        for name in (*entry.data, *entry.derived):
-            try:
-                if name in entry.data:
-                    metrics[name] = self._read(log, name)
-                else:
-                    metrics[name] = self._derived[name]({**self.variant.parameters, **metrics})
-            except MetricError as error:
-                failures.append(f"{name}: {error}")
+
+        def derive(name: str) -> float:
+            return self._derived[name]({**self.variant.parameters, **metrics})
+
+        # A derived metric may take the name of a printed one, and then its place.
+        for names, measure in ((entry.data, partial(self._read, log)), (entry.derived, derive)):
+            for name in names:
+                try:
+                    metrics[name] = measure(name)
+                except MetricError as error:
+                    metrics.pop(name, None)
+                    failures.append(f"{name}: {error}")
         for name, bounds in entry.thresholds.items():
             if name in metrics and bounds.min is not None and metrics[name] < bounds.min:
                 failures.append(f"{name}: {metrics[name]:g} is below {bounds.min:g}")
