@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from reprotrain import InputError
+from reprotrain.engine.checkpointer import write_weights
 from reprotrain.models.piece import Role
-from tests.training import known_program
+from tests.training import known_options, known_program
 
 # Parameters, and the same with batch norm's moving statistics.
 COUNTS = {
@@ -41,6 +42,18 @@ def test_parameter_counts(dataset, size):
 def test_piece_names():
     expected = "b0 b1/0 b1/0/relu b2/0 b2/0/relu b3/0 b3/0/relu reduce_mean fc1"
     assert known_program(model_size=8).piece_names == expected.split()
+
+
+@pytest.mark.parametrize(("resized", "size"), [(False, 20), (True, 18)])
+def test_a_later_run_resizes_arrays_only_if_the_earlier_one_did(resized, size, tmp_path):
+    earlier = known_options(resnet_variant="torchvision", resize_arrays=resized)
+    write_weights(path := tmp_path / "weights.safetensors", {}, 1, "ab", earlier)
+    later = known_options(init_path=str(path))
+    assert (later.large_images, later.model_size) == (resized, size)
+
+
+def test_arrays_that_a_resnext_leaves_as_they_are_get_the_defaults_for_small_images():
+    assert known_options(model="resnext", resize_arrays=True).epochs == 160
 
 
 def test_initial_values():

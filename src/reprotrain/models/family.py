@@ -43,6 +43,17 @@ class Family(NamedTuple):
     for_task: Callable[[Model, Options, DataSummary, bool], Model] = lambda model, *_: model
 
 
+def has_large_images(settings: Settings) -> bool:
+    """What `Options.large_images` will be, for a family whose defaults depend on that."""
+    return Options.model_construct(**settings).large_images
+
+
+def input_shape(options: Options, data: DataSummary) -> tuple[int, int, int]:
+    """The height, width and channels of an image as the model gets it."""
+    side = options.image_size
+    return data.image_shape or (side, side, data.channels + options.padding_channels)
+
+
 def with_fixed_norms(settings: Settings) -> Settings:
     """The settings without those of norms and input channels, for a family that fixes these."""
     fixed = ("batch_norm", "group_norm", "groups", "fused_preprocessing")

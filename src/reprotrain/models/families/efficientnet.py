@@ -8,7 +8,13 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from reprotrain.base.errors import InputError
-from reprotrain.models.family import Family, accumulation_tag, norm_tag, replica_tag
+from reprotrain.models.family import (
+    Family,
+    accumulation_tag,
+    has_large_images,
+    norm_tag,
+    replica_tag,
+)
 from reprotrain.models.layers import (
     GLOBAL_AVERAGE,
     IDENTITY,
@@ -28,7 +34,7 @@ from reprotrain.models.layers import (
     variance_scaling,
 )
 from reprotrain.models.piece import Call, Layer, Model, Piece, Role, layer_piece
-from reprotrain.recipes.datasets import LARGE_IMAGES, DataSummary
+from reprotrain.recipes.datasets import DataSummary
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.settings import Settings
 
@@ -90,7 +96,7 @@ def defaults(settings: Settings) -> Settings:
     """Graphcore's defaults for an EfficientNet of this size, on image files or small images."""
     size = _SIZES[settings.get("model_size", "B0")]._asdict()
     norm = {"batch_norm": False, "group_norm": True, "groups": 4}
-    if settings["dataset"] in LARGE_IMAGES:
+    if has_large_images(settings):
         by_data = {
             "micro_batch_size": 4,
             "epochs": 350,

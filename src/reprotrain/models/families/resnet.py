@@ -14,6 +14,7 @@ from reprotrain.models.family import (
     IMAGENET_RATE_EXPONENTS,
     Family,
     batch_tag,
+    has_large_images,
     norm_tag,
     precision_tag,
 )
@@ -78,8 +79,7 @@ def sizes_for(options: Options) -> ResNetSizes:
 
 def defaults(settings: Settings) -> Settings:
     """Graphcore's defaults for a ResNet, on image files or on small images."""
-    resizes = settings.get("resize_arrays") and settings["model"] == "resnet"
-    if settings["dataset"] in LARGE_IMAGES or resizes:
+    if has_large_images(settings):
         optimiser = settings.get("optimiser", "SGD")
         return {
             "model_size": 18,
@@ -152,20 +152,15 @@ class ResNetBuilder:
         undecayed = {Role.NORM} if options.large_images else set()
         return Model(tuple(pieces), frozenset(undecayed), can_fuse=True)
 
-    @property
-    def _pads_evenly(self) -> bool:
-        """Whether it pads evenly, as torchvision does. TensorFlow pads more at the end."""
-        stated = self.options.resnet_variant == "torchvision"
-        return stated and not self.options.unmet_need("resnet_variant")
-
     def _output_width(self, stage: int) -> int:
         return (self.width << stage) * (_BOTTLENECK_EXPANSION if self.bottleneck_width else 1)
 
     def _stem(self, channels: int) -> Layer:
         if not self.options.large_images:
             return Chain(self._conv_norm("b0/conv", channels, self.width, 3), RELU)
-        # After a ReLU, padding with zeros changes no maximum.
-        pool = Chain(_padding(1), max_pool("VALID")) if self._pads_evenly else max_pool("SAME")
+        pool = max_pool("SAME")
+        if _is_torchvision(self.options):  # After a ReLU, padding with zeros changes no maximum.
+            pool = Chain(_padding(1), max_pool("VALID"))
         return Chain(self._conv_norm("b0/conv", channels, self.width, 7, 2), RELU, pool)
 
     def _block(self, name: str, channels: int, stage: int, opens_stage: bool) -> Layer:
@@ -187,7 +182,7 @@ class ResNetBuilder:
                 self._conv_norm(f"{name}/conv2", width, width, 3),
             )
         shortcut: Layer = IDENTITY
-        projects = channels != width if self._pads_evenly else opens_stage
+        projects = channels != width if _is_torchvision(self.options) else opens_stage
         if projects and (self.options.large_images or self.bottleneck_width):
             shortcut = self._conv_norm(f"{name}/shortcut", channels, width, 1, stride)
         elif stride > 1:
@@ -206,13 +201,18 @@ class ResNetBuilder:
     ) -> Layer:
         lecun = variance_scaling(1, "fan_in")
         conv: Layer = Conv(name, channels, width, size, lecun, stride=stride, groups=groups)
-        if self._pads_evenly and min(stride, size) > 1:
+        if _is_torchvision(self.options) and min(stride, size) > 1:
             unpadded = Conv(name, channels, width, size, lecun, stride=stride, padding="VALID")
             conv = Chain(_padding(size // 2), unpadded)
         affine = Affine(f"{name}/norm", width, initial_scale=scale)
         if self.options.batch_norm:
             return Chain(conv, BatchNorm(affine, _BATCH_NORM_EPSILON))
         return Chain(conv, GroupNorm(affine, self.options.groups, _GROUP_NORM_EPSILON))
+
+
+def _is_torchvision(options: Options) -> bool:
+    """Whether the model is torchvision's, which pads evenly. TensorFlow pads more at the end."""
+    return options.resnet_variant == "torchvision" and not options.unmet_need("resnet_variant")
 
 
 def _padding(pixels: int) -> Layer:
@@ -235,7 +235,7 @@ def passed_on(options: Options) -> Settings:
 
     They give its architecture and preprocessing, which the weights' shapes do not show.
     """
-    if options.resnet_variant == "graphcore":
+    if not _is_torchvision(options):
         return {}
     return options.model_dump(mode="json", include=set(timm_resnet.IMPLIED_OPTIONS))
 
@@ -248,7 +248,7 @@ def _resnext_settings(settings: Settings) -> Settings:
 
 def _resnext_defaults(settings: Settings) -> Settings:
     """Graphcore's defaults for a ResNeXt: ResNet's, with another size and micro-batch."""
-    size, micro_batch = (14, 1) if settings["dataset"] in LARGE_IMAGES else (11, 8)
+    size, micro_batch = (14, 1) if has_large_images(settings) else (11, 8)
     own = {"model_size": size, "micro_batch_size": micro_batch, "group_dim": 4}
     return defaults(settings) | own
 
@@ -262,10 +262,4 @@ def _resnext(options: Options, data: DataSummary) -> Model:
 
 
 RESNEXT = Family(_resnext_defaults, _resnext, run_name, _resnext_settings)
-RESNET = Family(
-    defaults,
-    build,
-    run_name,
-    pretrained=pretrained,
-    passed_on=passed_on,
-)
+RESNET = Family(defaults, build, run_name, pretrained=pretrained, passed_on=passed_on)

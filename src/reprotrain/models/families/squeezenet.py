@@ -3,7 +3,14 @@
 import math
 
 from reprotrain.base.errors import InputError
-from reprotrain.models.family import IMAGENET_RATE_EXPONENTS, Family, batch_tag, precision_tag
+from reprotrain.models.family import (
+    IMAGENET_RATE_EXPONENTS,
+    Family,
+    batch_tag,
+    has_large_images,
+    input_shape,
+    precision_tag,
+)
 from reprotrain.models.layers import (
     FLATTEN,
     GLOBAL_AVERAGE,
@@ -20,7 +27,7 @@ from reprotrain.models.layers import (
     truncated_normal,
 )
 from reprotrain.models.piece import Layer, Model, layer_piece
-from reprotrain.recipes.datasets import LARGE_IMAGES, DataSummary
+from reprotrain.recipes.datasets import DataSummary
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.settings import Settings
 
@@ -39,7 +46,7 @@ def interpret(settings: Settings) -> Settings:
 
 def defaults(settings: Settings) -> Settings:
     """Graphcore's defaults for SqueezeNet, on image files or on small images."""
-    if settings["dataset"] in LARGE_IMAGES:
+    if has_large_images(settings):
         exponent = IMAGENET_RATE_EXPONENTS.get(settings.get("optimiser", "SGD"))
         by_data: Settings = {"micro_batch_size": 2, "epochs": 100, "weight_decay": 1e-4}
     else:
@@ -54,7 +61,7 @@ def run_name(options: Options) -> str:
 
 def build(options: Options, data: DataSummary) -> Model:
     """SqueezeNet, with residual connections if `use_bypass` is on."""
-    sides = data.image_shape[:2] if data.image_shape else (options.image_size,) * 2
+    sides = input_shape(options, data)[:2]
     if min(sides) < _SMALLEST_SIDE:
         raise InputError(
             f"squeezenet pools {min(sides)}-pixel images away to nothing; it needs {_SMALLEST_SIDE}"

@@ -10,7 +10,14 @@ import tensorflow as tf
 
 from reprotrain.base.arrays import Arrays
 from reprotrain.base.errors import InputError
-from reprotrain.models.family import Family, batch_tag, precision_tag, with_fixed_norms
+from reprotrain.models.family import (
+    Family,
+    batch_tag,
+    has_large_images,
+    input_shape,
+    precision_tag,
+    with_fixed_norms,
+)
 from reprotrain.models.layers import (
     LINEAR,
     Apply,
@@ -29,7 +36,7 @@ from reprotrain.models.layers import (
 from reprotrain.models.piece import Call, Layer, Model, Role, Weight, layer_piece, weights_of
 from reprotrain.models.pretrained.architectures import published_settings, published_weights
 from reprotrain.models.pretrained.transformers_vit import POSITIONS, VitSize, resized_positions
-from reprotrain.recipes.datasets import LARGE_IMAGES, DataSummary
+from reprotrain.recipes.datasets import DataSummary
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.settings import Settings
 
@@ -43,7 +50,7 @@ _PASSED_ON = {
 
 def defaults(settings: Settings) -> Settings:
     """The defaults of a ViT: AdamW on a cosine, at a lower rate if it has starting weights."""
-    is_large = settings["dataset"] in LARGE_IMAGES or settings.get("resize_arrays")
+    is_large = has_large_images(settings)
     rate = 5e-5 if settings.get("init_path") else 5e-4
     return {
         "model_size": "small" if is_large else "tiny",
@@ -148,8 +155,7 @@ class _EncoderBlock:
 
 def build(options: Options, data: DataSummary) -> Model:
     """The ViT of `model_size`, whose last piece is a dense layer on its features."""
-    size = VitSize.of(options.model_size)
-    shape = data.image_shape or (options.image_size, options.image_size, data.channels)
+    size, shape = VitSize.of(options.model_size), input_shape(options, data)
     layers: dict[str, Layer] = {"embedding": _PatchEmbedding(shape, size.width, options.patch_size)}
     for number in range(size.depth):
         name = f"blocks/{number}"

@@ -14,7 +14,7 @@ from reprotrain.base.arrays import Arrays
 from reprotrain.base.errors import InputError
 from reprotrain.base.internals import fresh_keras_session
 from reprotrain.base.randomness import derive_seed
-from reprotrain.models.family import Family, batch_tag
+from reprotrain.models.family import Family, batch_tag, input_shape
 from reprotrain.models.keras.adapter import KerasModel, keras_pieces, normalisations, weight_names
 from reprotrain.models.keras.outputs import with_kept_logits, with_logits, with_output
 from reprotrain.models.piece import Model, Piece, Role
@@ -54,7 +54,7 @@ def defaults(settings: Settings) -> Settings:
 
 def build(options: Options, data: DataSummary) -> Model:
     """The model that the user's function returns, as pieces."""
-    shape, call_function = _input_shape(options, data), _caller(options, data)
+    shape, call_function = input_shape(options, data), _caller(options, data)
 
     @lru_cache(maxsize=1)
     def seeded(seed: int) -> Any:
@@ -73,7 +73,7 @@ def for_task(model: Model, options: Options, data: DataSummary, takes_logits: bo
     if not takes_logits:
         return with_kept_logits(model) if isinstance(model, KerasModel) else model
     with _session(0), blamed_on(options.model):
-        model, output = with_logits(model, _input_shape(options, data), options.model)
+        model, output = with_logits(model, input_shape(options, data), options.model)
     _check_width(output, options.model, data.class_count)
     if output[0] != 1:
         return model
@@ -98,7 +98,7 @@ def keras_model(options: Options, data: DataSummary, arrays: Arrays) -> keras.Mo
         # Layers that the function does not make itself are the user's, and keep their weights.
         if set(map(id, model.weights)) & set(map(id, call_function().weights)):
             model = keras.models.clone_model(model)
-            model(keras.Input(_input_shape(options, data)))
+            model(keras.Input(input_shape(options, data)))
     shapes = {name: tuple(w.shape) for name, w in zip(names, model.weights, strict=True)}
     for name in shapes | arrays:
         if name not in arrays or arrays[name].shape != shapes.get(name):
@@ -119,17 +119,12 @@ def _session(seed: int) -> Iterator[None]:
         yield
 
 
-def _input_shape(options: Options, data: DataSummary) -> tuple[int, ...]:
-    side = options.image_size
-    return data.image_shape or (side, side, data.channels + options.padding_channels)
-
-
 def _caller(options: Options, data: DataSummary) -> Callable[[], Any]:
     """A function that calls the user's with the arguments that it takes, and builds the result."""
     # Importing the user's module may seed or draw, too.
     with _session(0):
         function = PlugIn.of("model", options)
-    shape = _input_shape(options, data)
+    shape = input_shape(options, data)
 
     def call_function() -> Any:
         made = function(input_shape=shape, classes=data.class_count, options=options)

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from reprotrain.base.errors import InputError
-from reprotrain.models.family import batch_tag
+from reprotrain.models.family import batch_tag, has_large_images, input_shape
 from reprotrain.models.layers import Affine, BatchNorm, Chain, Conv, he_normal
 from reprotrain.models.piece import Layer, Model, Piece, Role
-from reprotrain.recipes.datasets import LARGE_IMAGES, DataSummary
+from reprotrain.recipes.datasets import DataSummary
 from reprotrain.recipes.options import Options
 from reprotrain.recipes.settings import Settings
 
@@ -58,7 +58,7 @@ def lstm_width(options: Options) -> int:
 
 def for_files(settings: Settings, **values: Any) -> Settings:
     """The `values` for image files, and none for stored pixels, which are not resized."""
-    return values if settings["dataset"] in LARGE_IMAGES else {}
+    return values if has_large_images(settings) else {}
 
 
 def run_name(options: Options) -> str:
@@ -76,12 +76,12 @@ def model(pieces: Iterable[Piece], undecayed: Iterable[Role] = ()) -> Model:
 
 def input_sides(options: Options, data: DataSummary, least: int) -> tuple[int, int]:
     """The height and width of the model's input, which must be `least` pixels or more."""
-    sides = data.image_shape[:2] if data.image_shape else (options.image_size,) * 2
+    sides = input_shape(options, data)[:2]
     if min(sides) < least:
         raise InputError(
             f"{options.model} needs images of {least} pixels or more, not {min(sides)}"
         )
-    return sides[0], sides[1]
+    return sides
 
 
 def check_size(options: Options, *sizes: int) -> int:
