@@ -5,6 +5,7 @@ import pytest
 from reprotrain import InputError
 from reprotrain.recipes.catalogue import Catalogue
 from reprotrain.recipes.settings import check_settings, overlay
+from reprotrain.recipes.unused import acting_options
 from tests.training import known_options
 
 
@@ -40,6 +41,9 @@ def test_text_is_read_as_the_user_means_it():
         ({"precision": "32"}, "precision = '32'.*16.32"),
         ({"batch_size": 1, "micro_batch_size": 1}, "another spelling"),
         ({"name_suffix": "../x"}, "name_suffix"),
+        ({"label_pattern": "("}, "not a regular expression"),
+        ({"label_pattern": "cat"}, "needs a group"),
+        ({"weight_groups.frozen": True}, "weight_groups is no mapping"),
     ],
 )
 def test_errors_name_the_origin_key_and_value(written, message):
@@ -53,6 +57,17 @@ def test_a_rate_given_as_the_exponent_is_pointed_out(caplog, monkeypatch):
     assert not caplog.text
     check_settings({"base_learning_rate_exponent": 0.01}, "here")
     assert "base_learning_rate_exponent = 0.01 is an exponent" in caplog.text
+
+
+@pytest.mark.parametrize("key", ["model_arguments", "format_arguments", "lr_points", "metrics"])
+def test_a_path_reaches_into_any_mapping(key):
+    assert check_settings({f"{key}.a": 1}, "here") == {f"{key}.a": "1"}
+
+
+@pytest.mark.parametrize(("optimiser", "acts"), [("cntk_momentum", False), ("momentum", True)])
+def test_time_constants_hide_the_momentum_only_from_a_rule_that_reads_them(optimiser, acts):
+    options = known_options(model="convnet", optimiser=optimiser)
+    assert ("momentum" in acting_options(options, ())) == acts
 
 
 def test_an_upper_layer_beats_a_rival_below():

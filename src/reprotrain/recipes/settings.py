@@ -4,7 +4,8 @@ import logging
 import os
 from collections.abc import Callable, Mapping
 from functools import cache
-from typing import Annotated, Any, NamedTuple
+from types import UnionType
+from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
@@ -144,6 +145,12 @@ def is_switch(key: str) -> bool:
     return Options.model_fields[key].annotation is bool
 
 
+def _is_mapping(annotation: Any) -> bool:
+    if get_origin(annotation) in (Annotated, Union, UnionType):
+        return any(map(_is_mapping, get_args(annotation)))
+    return get_origin(annotation) is dict
+
+
 def foreign_name_hint(name: str, spell: Callable[[str], str] = str) -> str | None:
     """Which option to use for `name`, if it is what other tools call one of ours.
 
@@ -186,7 +193,7 @@ def check_settings(written: Mapping[str, Any], origin: str) -> Settings:
         if (key := ".".join([alias.key, *keys])) in settings:
             raise InputError(f"{origin}: {name} repeats {key} under another spelling")
         if keys:
-            if "dict[" not in str(Options.model_fields[alias.key].annotation):
+            if not _is_mapping(Options.model_fields[alias.key].annotation):
                 raise InputError(f"{origin}: {name}: {alias.key} is no mapping; give it whole")
             settings[key] = as_in_yaml(value)  # It is checked once it is in its mapping.
             continue

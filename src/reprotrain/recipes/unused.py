@@ -298,7 +298,11 @@ def _idle_options(settings: Settings, options: Options) -> dict[str, str]:
         ),
         ("video_model", o.init_path, "init_path overrides it"),
         ("epochs", o.iterations and not o.warmup_epochs, "iterations overrides it"),
-        ("momentum", o.momentum_time_constants, "momentum_time_constants overrides it"),
+        (
+            "momentum",
+            o.momentum_time_constants and not o.unmet_need("momentum_time_constants"),
+            "momentum_time_constants overrides it",
+        ),
         ("momentum_epochs", not o.momentum_time_constants, "there are no momentum_time_constants"),
         ("rmsprop_base_decay_exp", settings.get("rmsprop_decay"), "rmsprop_decay overrides it"),
         ("learning_rate_decay", not o.learning_rate_schedule, "learning_rate_schedule is empty"),

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import yaml
 from pydantic import AfterValidator, BeforeValidator, JsonValue, NonNegativeInt
 
+from reprotrain.base.field_types import regular_expression
 from reprotrain.recipes import datasets
 from reprotrain.recipes.datasets import LARGE_IMAGES
 from reprotrain.recipes.schema.fields import (
@@ -39,11 +40,7 @@ def _delimiter(name: str) -> str:
 
 
 def _with_a_group(pattern: str) -> str:
-    try:
-        groups = re.compile(pattern).groups
-    except re.error as error:
-        raise ValueError(f"it is not a regular expression: {error}") from None
-    if not groups:
+    if not re.compile(pattern).groups:
         raise ValueError("it needs a group in brackets for the label, as in '^([a-z]+)_'")
     return pattern
 
@@ -76,7 +73,7 @@ SplitName = ColumnName
 SplitList = Annotated[
     tuple[SplitName, ...], BeforeValidator(lambda v: [v] if isinstance(v, str | int) else v)
 ]
-LabelPattern = Annotated[str, AfterValidator(_with_a_group)]
+LabelPattern = Annotated[str, regular_expression(groups=None), AfterValidator(_with_a_group)]
 PixelRange = Annotated[tuple[float, ...], LISTED, AfterValidator(_rising_pair)]
 PixelShape = Annotated[tuple[Width, ...], LISTED, AfterValidator(_image_sides)]
 
