@@ -9,10 +9,17 @@ import tensorflow as tf
 from reprotrain.base.errors import InputError
 from reprotrain.data.augment.cntk_transforms import CntkFileTransform
 from reprotrain.data.augment.step_transform import preset_transform
-from reprotrain.data.prepare import prepare
 from reprotrain.data.request import DataRequest
 from reprotrain.data.sources.opening import request_stamp
-from tests.sources import content_of, image_bytes, noise, stored_samples, write_cifar10, write_files
+from tests.sources import (
+    content_of,
+    image_bytes,
+    noise,
+    prepared,
+    stored_samples,
+    write_cifar10,
+    write_files,
+)
 from tests.training import known_options, small_program
 
 PLAIN = {
@@ -21,10 +28,6 @@ PLAIN = {
     "train_map.txt": "a b.jpg\t0\nb.jpg\t2\n",
     "val_map.txt": "b.jpg\t2",
 }
-
-
-def prepared(folder):
-    return prepare(DataRequest(data_dir=str(folder)), folder.with_name(f"{folder.name}-store"))
 
 
 def test_a_map_reads_alike_from_a_zip_and_as_windows_saves_it(tmp_path):
@@ -82,6 +85,17 @@ def test_stored_pixels_are_framed_cropped_resized_mirrored_and_centred(tiny, sha
     first, second = tf.image.resize(framed[:, top : top + side, left : left + side], (8, 8))
     expected = np.stack([first, second[:, ::-1]]) - images.mean(0)
     np.testing.assert_allclose(actual, expected, atol=1e-2)
+
+
+def test_xla_rounds_the_crop_as_the_host_does(tiny):
+    options = small_program(tiny, crop="side", crop_range=[0.3, 1]).options
+    data = tiny.manifest.summary.model_copy(update={"image_shape": (32, 28, 3)})
+    random = np.random.default_rng(0)
+    images = tf.constant(random.integers(256, size=(500, 32, 28, 3), dtype=np.uint8))
+    draws = tf.constant(random.integers(2**31, size=(500, 4), dtype=np.int32))
+    arguments = images, draws, {"mean": tf.fill((32, 28, 3), 120.7)}
+    crop = preset_transform(options, data).on_device
+    np.testing.assert_array_equal(tf.function(crop, jit_compile=True)(*arguments), crop(*arguments))
 
 
 def sent(pixels, count, augment=True, **settings):

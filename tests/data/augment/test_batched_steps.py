@@ -149,6 +149,15 @@ def test_bytes_travel_after_a_policy_and_floats_after_a_resize(tiny):
     assert (sent("trivial_augment"), sent("random_resized_crop: 8")) == (tf.uint8, tf.float32)
 
 
+@pytest.mark.parametrize("jit_compile", [False, True])
+def test_standardising_rounds_as_numpy_does_in_every_graph(jit_compile):
+    step = bound("standardise: {mean: [1, 2, 3], deviation: [0.247, 31, 7]}")
+    images = np.random.default_rng(0).uniform(-255, 255, (100, 9, 9, 3)).astype(np.float32)
+    expected = (images - np.float32([1, 2, 3])) / np.float32([0.247, 31, 7])
+    graph = tf.function(lambda image: step(image=image), jit_compile=jit_compile)
+    np.testing.assert_array_equal(graph(images), expected)
+
+
 @pytest.mark.slow
 def test_xla_makes_the_same_images(tmp_path):
     store = prepared(write_cifar10(tmp_path / "cifar"))

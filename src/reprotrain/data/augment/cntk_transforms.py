@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from reprotrain.base.arrays import Arrays
 from reprotrain.data.augment.graphcore_transforms import ImageNetTransform, SmallImageTransform
-from reprotrain.data.augment.steps.arguments import between
+from reprotrain.data.augment.steps.arguments import between, divided
 from reprotrain.data.augment.transform import Sample, decoded
 from reprotrain.data.samples import CNTK_BORDER, CNTK_BORDER_GREY, LabelledImages
 from reprotrain.data.splits.run_parts import trained_indices
@@ -58,9 +58,9 @@ class CntkSmallImageTransform(SmallImageTransform):
         side = tf.maximum(tf.round(fraction * framed.min()), 1)
         start = tf.cast(draws[:, 1:3] % tf.cast(framed - side + 1, tf.int32), tf.float32)
         # The centres of the first and last output pixel, where OpenCV's resize has them.
-        inset = (_over(side, sides) - 1) / 2
-        top, left = tf.unstack(_over(start + inset, framed - 1), axis=1)
-        bottom, right = tf.unstack(_over(start + side - 1 - inset, framed - 1), axis=1)
+        inset = (divided(side, sides) - 1) / 2
+        top, left = tf.unstack(divided(start + inset, framed - 1), axis=1)
+        bottom, right = tf.unstack(divided(start + side - 1 - inset, framed - 1), axis=1)
         mirrored = (draws[:, 3] % 2 == 1) & self.options.mirror
         left, right = tf.where(mirrored, right, left), tf.where(mirrored, left, right)
         border = [(0, 0), (CNTK_BORDER, CNTK_BORDER), (CNTK_BORDER, CNTK_BORDER), (0, 0)]
@@ -75,7 +75,7 @@ def _lines_between(images: tf.Tensor, first: tf.Tensor, last: tf.Tensor, count: 
     end = images.shape[1] - 1
     if count == 1:
         first = last = (first + last) / 2
-    step = _over((last - first) * end, max(count - 1, 1))
+    step = divided((last - first) * end, max(count - 1, 1))
     places = _times(end, first[:, None]) + _times(tf.range(count), step[:, None])
     places = tf.clip_by_value(places, 0, end)
     before, after = (
@@ -87,12 +87,8 @@ def _lines_between(images: tf.Tensor, first: tf.Tensor, last: tf.Tensor, count: 
 
 def _times(first: Any, second: tf.Tensor) -> tf.Tensor:
     """The rounded product. XLA would fuse `*` with the sum after it, and so give other pixels."""
-    return tf.math.multiply_no_nan(tf.cast(first, tf.float32), second)
-
-
-def _over(above: tf.Tensor, below: Any) -> tf.Tensor:
-    """The rounded quotient. A constant divisor would become a product with its reciprocal."""
-    return above / (below + _times(0, above))
+    # The maximum changes nothing. A select, as in `multiply_no_nan`, does not stop the fusing.
+    return tf.maximum(tf.cast(first, tf.float32) * second, tf.float32.min)
 
 
 class CntkFileTransform(ImageNetTransform):

@@ -36,7 +36,7 @@ def _rising(bounds: tuple[float, float]) -> tuple[float, float]:
 Number = Annotated[float, BeforeValidator(_fraction)]
 Positive = Annotated[Number, Field(gt=0)]
 Amount = Annotated[Number, Field(ge=0)]
-Allocation = Annotated[Number, Field(ge=0, le=1)]
+Probability = Annotated[Number, Field(ge=0, le=1)]
 # One value for each channel, or one for all.
 Channels = Annotated[tuple[Number, ...], _repeated(1), Field(min_length=1)]
 PositiveChannels = Annotated[tuple[Positive, ...], _repeated(1), Field(min_length=1)]
@@ -89,9 +89,10 @@ def either(condition: tf.Tensor, chosen: tf.Tensor, other: tf.Tensor) -> tf.Tens
 
 
 def divided(above: tf.Tensor, below: Any) -> tf.Tensor:
-    """The quotient, for a divisor that is not 0, rounded alike in every graph."""
-    # TensorFlow would replace `/` by a product with the reciprocal, but not in the host's graphs.
-    return tf.math.divide_no_nan(above, below)
+    """The quotient, for a positive divisor, rounded alike in every graph."""
+    # The maximum is always `below`. If TensorFlow or XLA could tell that it is one number for many
+    # values, they would multiply by its reciprocal.
+    return above / tf.maximum(tf.minimum(above, 0), below)
 
 
 def for_channels(values: tuple[float, ...], image: tf.Tensor) -> tf.Tensor:

@@ -11,7 +11,6 @@ import tensorflow as tf
 from pydantic import Field
 
 from reprotrain.data.augment.steps.arguments import (
-    Allocation,
     Amount,
     Amounts,
     Border,
@@ -21,6 +20,7 @@ from reprotrain.data.augment.steps.arguments import (
     Margins,
     Number,
     PositiveRange,
+    Probability,
     Side,
     Size,
     between,
@@ -132,7 +132,7 @@ def mirror(image: tf.Tensor, direction: Direction = "horizontal") -> tf.Tensor:
 def random_mirror(
     image: tf.Tensor,
     key: tf.Tensor,
-    probability: Allocation = 0.5,
+    probability: Probability = 0.5,
     direction: Direction = "horizontal",
 ) -> tf.Tensor:
     """Mirrors an image with this `probability`."""
@@ -212,7 +212,7 @@ def cutout(
     key: tf.Tensor,
     size: Size,
     inside: bool = False,
-    probability: Allocation = 1,
+    probability: Probability = 1,
     value: Channels = (0,),
 ) -> tf.Tensor:
     """Fills a box of `size` with `value`. Its centre is anywhere, unless it must stay `inside`.
@@ -232,7 +232,7 @@ def cutout(
 def random_erasing(
     image: tf.Tensor,
     key: tf.Tensor,
-    probability: Allocation = 0.5,
+    probability: Probability = 0.5,
     area: PositiveRange = (0.02, 0.33),
     aspect: PositiveRange = (0.3, 3.3),
     value: Channels = (0,),

@@ -12,11 +12,11 @@ import tensorflow as tf
 from pydantic import Field
 
 from reprotrain.data.augment.steps.arguments import (
-    Allocation,
     Amount,
     Channels,
     Number,
     PositiveChannels,
+    Probability,
     Range,
     between,
     divided,
@@ -115,7 +115,7 @@ def random_hue(image: tf.Tensor, key: tf.Tensor, most: _Turn) -> tf.Tensor:
     return _coloured(hue - tf.floor(hue), span, value)
 
 
-def random_grey(image: tf.Tensor, key: tf.Tensor, probability: Allocation = 0.1) -> tf.Tensor:
+def random_grey(image: tf.Tensor, key: tf.Tensor, probability: Probability = 0.1) -> tf.Tensor:
     """Takes the colour out of an image with this `probability`, and keeps its channels."""
     return either(uniform(key) < probability, tf.broadcast_to(grey(image), tf.shape(image)), image)
 
