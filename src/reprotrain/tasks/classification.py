@@ -89,7 +89,9 @@ class Classification(Task):
             if options.balanced_sampling and options.shuffle
             else EpochOrder(len(trained), epoch, options.shuffle, options.shuffle_buffer)
         )
-        image_keys = _random_integers(seed, "image", 0, len(split))[:, :2]
+        by_image = {}
+        if self._transform.takes_image_key:
+            by_image["image_key"] = _random_integers(seed, "image", 0, len(split))[:, :2]
         at_once = self._transform.samples_per_read
         if self._data.image_shape:
             at_once = min(_READS_JOINED * at_once, _MOST_SAMPLES_PER_READ)
@@ -100,8 +102,8 @@ class Classification(Task):
             indices = trained[order.indices(seed, position, length)]
             samples = split.take(indices) | self._transform.drawn(
                 draws=_random_integers(seed, "augmentation", position, length),
-                image_key=image_keys[indices],
                 epoch=(np.arange(position, position + length) // epoch).astype(np.int32),
+                **{name: keys[indices] for name, keys in by_image.items()},
             )
             if self._options.mixes_images:
                 samples["mixing"] = mixing.mixing_draws(self._options, seed, position, length)

@@ -100,11 +100,16 @@ class StepTransform:
         specs = {name: spec for name, spec in _ADDRESS.items() if name in wanted}
         return specs | self._drawn_for_tail
 
+    @property
+    def takes_image_key(self) -> bool:
+        """Whether some step draws alike for an image in every epoch."""
+        return any("image_key" in step.wanted for step in self._lists.train)
+
     def drawn(self, **address: NDArray[np.int32]) -> dict[str, NDArray[Any]]:
-        """The random inputs of training samples, from their `draws`, `image_key` and `epoch`."""
+        """The random inputs of training samples, from `draws`, `epoch` and any `image_key`."""
         found: dict[str, NDArray[Any]] = dict(address)
         if steps := self._drawing:
-            keys = {"key": address["draws"][:, :2], "image_key": address["image_key"]}
+            keys = address | {"key": address["draws"][:, :2]}
             seeds = [keys[name] + self._own_keys[step] for step, name in steps]
             found["uniforms"] = stateless_uniforms(np.stack(seeds, 1))
         return {name: found[name] for name in self.random_specs}
