@@ -93,24 +93,25 @@ def divided(size: int, held_out: int, where: str) -> tuple[NDArray[np.int64], ND
     """The samples to train on, and `held_out` others from the "start", the "end" or at "random"."""
     order = np.arange(size)
     if held_out and where != "start":
-        order = order[::-1] if where == "end" else _sorted_by_chance(0, "held out", 0, size)
+        order = order[::-1] if where == "end" else sorted_by_chance(0, "held out", 0, size)
     return np.sort(order[held_out:]), np.sort(order[:held_out])
 
 
 @lru_cache(maxsize=2)
 def _shuffled(seed: int, size: int, epoch: int, buffer: int | None) -> NDArray[np.int64]:
     if buffer is None or buffer >= size:
-        return _sorted_by_chance(seed, "order", epoch * size, size)
+        return sorted_by_chance(seed, "order", epoch * size, size)
     # Each draw takes a random place of the buffer, and the next sample in file order fills that.
     waiting, order = list(range(buffer)), []
     places = random_words(seed, "buffer", epoch * size, size - buffer)[:, 0] % np.uint64(buffer)
     for sample, place in enumerate(places.tolist(), buffer):
         order.append(waiting[place])
         waiting[place] = sample
-    rest = _sorted_by_chance(seed, "order", epoch * size, buffer)
+    rest = sorted_by_chance(seed, "order", epoch * size, buffer)
     return np.concatenate([order, np.array(waiting)[rest]])
 
 
-def _sorted_by_chance(seed: int, purpose: str, start: int, size: int) -> NDArray[np.int64]:
+def sorted_by_chance(seed: int, purpose: str, start: int, size: int) -> NDArray[np.int64]:
+    """A random order of the numbers below `size`, from the purpose's position `start`."""
     # Sorting raw words, since Generator.permutation may change between NumPy releases.
     return np.argsort(random_words(seed, purpose, start, size)[:, 0], kind="stable")

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from reprotrain.base.errors import InputError
 from reprotrain.base.randomness import derive_seed, random_words
 from reprotrain.data.samples import LabelledImages
+from reprotrain.data.sampling.order import sorted_by_chance
 from reprotrain.data.splits.near_copies import (
     Fingerprints,
     Numbers,
@@ -140,8 +141,8 @@ def _whole_sets(
     for number, label in zip(sets[order].tolist(), labels[order].tolist(), strict=True):
         members[number].append(label)
     # A large set is likelier to come early in `order`, so the sets are shuffled themselves.
-    chance = random_words(seed, "related images", 0, len(members))[:, 0]
-    shuffled = np.array(list(members))[np.argsort(chance, kind="stable")].tolist()
+    places = sorted_by_chance(seed, "related images", 0, len(members))
+    shuffled = np.array(list(members))[places].tolist()
     sizes, taken, chosen = Counter(labels.tolist()), Counter[int](), set[int]()
 
     def take(number: int, counts: Counter[int]) -> None:

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from reprotrain.base.randomness import random_words
+from reprotrain.data.sampling.order import sorted_by_chance
 from reprotrain.data.viewing import pillow_image
 
 FINGERPRINT_BYTES = 16
@@ -182,7 +182,7 @@ def _candidates(
     """
     bits = np.unpackbits(hashes.view(np.uint8).reshape(-1, 8), axis=1)
     for sorting in range(_SORTINGS):
-        places = np.argsort(random_words(sorting, "hash bits", 0, 64)[:, 0], kind="stable")
+        places = sorted_by_chance(sorting, "hash bits", 0, 64)
         keys = np.packbits(bits.take(places, axis=1), axis=1).view(">u8")[:, 0]
         order = np.lexsort((reach, keys))
         ones = np.concatenate([order[:-step] for step in range(1, _WINDOW + 1)])
