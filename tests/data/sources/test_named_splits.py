@@ -312,6 +312,26 @@ def test_a_faulty_test_split_leaves_the_others_readable(opened, warned):
     assert "the test split is not read" in warned.text
 
 
+@pytest.mark.parametrize("form", ["npz", "Parquet", "lists"])
+def test_a_test_split_of_other_numbers_does_not_count_unlisted_classes(in_format, warned):
+    splits = sized(train=12, val=6, test=4)
+    from_one = {name: [(n, label + 1) for n, label in splits[name]] for name in ("train", "val")}
+    assert sizes(in_format(splits | from_one)) == (12, 6, 0)
+    assert "the class '0' is not in the list" in warned.text
+
+
+def test_images_keep_their_labels_when_all_splits_of_a_table_are_trained_on(opened):
+    splits = sized(val=5, train=12, test=6)
+    scored, header = {"test": splits.pop("test")}, f"split,label,{PIXEL_NAMES}"
+    files = {
+        name: lines(own, "{split},{label},{pixels}", header)
+        for name, own in {"a.csv": splits, "b.csv": scored}.items()
+    }
+    train, rows = opened(files, train_on=["train", "val"]).train, splits["train"] + splits["val"]
+    np.testing.assert_array_equal(train.labels, labels(rows))
+    np.testing.assert_array_equal(train.images[..., 0], pixels(rows))
+
+
 @pytest.mark.parametrize("form", ["npz", "Parquet"])
 def test_a_test_split_is_no_part_of_the_content_hash(read, form):
     hashes = {

@@ -181,12 +181,13 @@ class LabelledSplits:
             )
         if not (listed or are_folders):
             warn_of_doubtful_classes(classes, len(train) + len(validation))
-        trained, scored = (_numbers(files, classes, offset) for files in (train, validation))
+        numbers = partial(_numbers, classes=classes, are_listed=bool(listed), offset=offset)
+        trained, scored = numbers(train), numbers(validation)
         is_by_number = offset is None and not class_numbers(labels[0], classes)
         _check_classes(set(trained.values()), set(scored.values()), classes, is_by_number, request)
         tested = {}
         with spare_split():
-            tested = _numbers(test, classes, offset)
+            tested = numbers(test)
         names = (choice if tested else choice._replace(test=[])).names(request)
         return NumberedSplits(classes, trained, scored, tested, names, group_column)
 
@@ -242,16 +243,17 @@ def _check_classes(
 
 
 def _numbers(
-    files: Sequence[LabelledFile], classes: tuple[str, ...], offset: int | None
+    files: Sequence[LabelledFile], classes: tuple[str, ...], are_listed: bool, offset: int | None
 ) -> dict[str, int]:
     """The class number of each file, by its path.
 
     Whether labels are names or numbers is decided for a whole split, since a name may be a number.
+    Without an `offset`, numbers can count only classes that `are_listed`, and so have an order.
     """
     labels = {file.label for file in files}
     numbers = class_numbers(labels, classes)
     are_numbers = all(map(is_number, labels)) and all(file.origin for file in files)
-    if are_numbers and (offset is not None or len(numbers) < len(labels)):
+    if are_numbers and (offset is not None or (are_listed and len(numbers) < len(labels))):
         return {
             file.path: checked_label(int(file.label), offset or 0, len(classes), file.origin)
             for file in files

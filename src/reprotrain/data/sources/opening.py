@@ -21,7 +21,7 @@ from reprotrain.data.sources.unpacking import ARCHIVE_SUFFIXES, unpackings
 logger = logging.getLogger(__name__)
 
 # Raise this whenever some source comes to be read otherwise, so that caches prepare it again.
-READERS_VERSION = 3
+READERS_VERSION = 4
 
 
 class OpenedSource(NamedTuple):
@@ -115,8 +115,7 @@ def request_stamp(request: DataRequest) -> str:
             if chosen := choose_reading(source):
                 state = [chosen[0], chosen[1].code, files_stamp(chosen[1].files())]
             else:
-                images = source.images.images() if source.is_folder else ()
-                state = [files_stamp(source.other_files), files_stamp(images)]
+                state = [files_stamp(source.all_files())]
     except InputError as error:  # Preparing will say so, and for this dataset alone.
         state = [str(error)]
     return digest([settings, READERS_VERSION, state])

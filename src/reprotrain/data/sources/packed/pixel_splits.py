@@ -38,7 +38,7 @@ def pixel_dataset(
     def parts(paths: Iterable[str]) -> Iterator[tuple[str, NDArray[Any]]]:
         for file, own in groupby((path.rpartition("#") for path in paths), lambda split: split[0]):
             rows, images = [int(row) for *_, row in own], loaded(file)
-            yield file, images if len(rows) == len(images) else images[rows]
+            yield file, images if rows == list(range(len(images))) else images[rows]
 
     window = _window([images for side in (train, validation) for _, images in parts(side)], request)
     shapes = dict[tuple[int, ...], str]()
