@@ -5,7 +5,6 @@ import pytest
 import tensorflow as tf
 
 from reprotrain import InputError
-from reprotrain.data.prepare import prepare
 from reprotrain.data.request import DataRequest
 from reprotrain.data.sources.opening import request_stamp
 from tests.sources import content_of, image_bytes, noise, stored_samples, write_classes, write_files
@@ -20,17 +19,6 @@ all/é 3.jpg,dog,Train
 all/4.jpg,dog,val
 """
 FLAT = {name.replace("val/dog", "val"): seed for name, seed in CLEAN.items()}
-
-
-@pytest.fixture
-def prepared(tmp_path_factory):
-    def call(source, **request):
-        if isinstance(source, dict):
-            source = write_files(tmp_path_factory.mktemp("source"), source)
-        folder = tmp_path_factory.mktemp("prepared") / "store"
-        return prepare(DataRequest(data_dir=str(source), **request), folder)
-
-    return call
 
 
 def write_shard(path, samples, boxes=()):
@@ -51,8 +39,8 @@ def write_records(folder, boxes=()):
     return folder
 
 
-def test_the_store_keeps_the_bytes_under_one_sorted_class_map(prepared):
-    store = prepared(CLEAN)
+def test_the_store_keeps_the_bytes_under_one_sorted_class_map(read):
+    store = read(CLEAN)
     assert (store.manifest.summary.name, store.manifest.classes) == ("images", ("cat", "dog"))
     for split, expected in {"train": {1: 0, 2: 1, 3: 1}, "validation": {4: 1}}.items():
         samples = stored_samples(store, split)
@@ -113,8 +101,8 @@ def test_the_store_keeps_the_bytes_under_one_sorted_class_map(prepared):
         ),
     ],
 )
-def test_other_forms_read_like_clean_folders(prepared, files):
-    store, clean = prepared(files), prepared(CLEAN)
+def test_other_forms_read_like_clean_folders(read, files):
+    store, clean = read(files), read(CLEAN)
     assert content_of(store) == content_of(clean)
     assert (
         stored_samples(store, "train")["image"] == stored_samples(clean, "train")["image"]
@@ -149,9 +137,9 @@ def test_other_forms_read_like_clean_folders(prepared, files):
         (CLEAN | {"train/cat" + "/deep" * 17 + "/5.jpg": 5}, "deeper than the limit of 16"),
     ],
 )
-def test_refusals(prepared, files, message):
+def test_refusals(read, files, message):
     with pytest.raises(InputError, match=message):
-        prepared(files)
+        read(files)
 
 
 @pytest.mark.parametrize(
@@ -164,60 +152,68 @@ def test_refusals(prepared, files, message):
         (["caf\udce9", "tea"], "café\ncafé", {}, (2, 0)),
     ],
 )
-def test_labels_are_names_or_numbers(prepared, classes, lines, settings, expected):
+def test_labels_are_names_or_numbers(read, classes, lines, settings, expected):
     files = {f"train/{name}/1.jpg": 1 for name in classes} | {"val/a.jpg": 2, "val/b.jpg": 3}
-    store = prepared(files | {"val.txt": lines}, **settings)
+    store = read(files | {"val.txt": lines}, **settings)
     assert store.manifest.class_sizes["validation"] == expected
 
 
-def test_the_split_is_seeded_and_takes_its_share_of_each_class(prepared, tmp_path):
+def test_the_split_is_seeded_and_takes_its_share_of_each_class(read, tmp_path):
     write_classes(tmp_path, {"car": 40, "train": 20, "tram": 10})
-    manifests = [prepared(tmp_path, split_seed=seed).manifest for seed in (0, 0, 1)]
+    manifests = [read(tmp_path, split_seed=seed).manifest for seed in (0, 0, 1)]
     assert manifests[0].class_sizes == {"train": (36, 18, 9), "validation": (4, 2, 1)}
     assert manifests[0] == manifests[1] != manifests[2]
-    store = prepared(tmp_path, validation_share=0.5)
+    store = read(tmp_path, validation_share=0.5)
     assert store.manifest.class_sizes["validation"] == (20, 10, 5)
     assert (
         len({i for s in ("train", "validation") for i in stored_samples(store, s)["image"]}) == 70
     )
 
 
-def test_tfrecords_hold_the_same_data_with_labels_from_one(prepared, tmp_path):
+def test_tfrecords_hold_the_same_data_with_labels_from_one(read, tmp_path):
     (write_records(tmp_path) / "classes.txt").write_text("cat\ndog\n")
-    assert content_of(prepared(tmp_path)) == content_of(prepared(CLEAN))
+    assert content_of(read(tmp_path)) == content_of(read(CLEAN))
     with pytest.raises(InputError, match="00002, record 0: label 2 is outside 0 to 1; label_off"):
-        prepared(tmp_path, label_offset=0)
+        read(tmp_path, label_offset=0)
 
 
-def test_tfrecords_are_read_by_their_splits_names(prepared, tmp_path):
+def test_tfrecords_are_read_by_their_splits_names(read, tmp_path):
     (write_records(tmp_path) / "classes.txt").write_text("cat\ndog\n")
     write_shard(tmp_path / "test-00000-of-00001", [(5, -1)])
     write_shard(tmp_path / "extra-00000-of-00001", [(6, 1), (7, 2)])
-    assert prepared(tmp_path).manifest.class_sizes == {"train": (1, 2), "validation": (0, 1)}
-    assert prepared(tmp_path, validate_on="extra").manifest.class_sizes["validation"] == (1, 1)
+    assert read(tmp_path).manifest.class_sizes == {"train": (1, 2), "validation": (0, 1)}
+    assert read(tmp_path, validate_on="extra").manifest.class_sizes["validation"] == (1, 1)
     write_shard(tmp_path / "test-00000-of-00001", [(5, 1)])
-    assert prepared(tmp_path).manifest.class_sizes["test"] == (1, 0)
+    assert read(tmp_path).manifest.class_sizes["test"] == (1, 0)
     write_shard(tmp_path / "validation-00000-of-00001", [(n, 1) for n in range(10, 15)])
     with pytest.raises(InputError, match="may be only a placeholder"):
-        prepared(tmp_path)
+        read(tmp_path)
 
 
-def test_tfrecord_boxes_and_faults(prepared, tmp_path):
+def test_tfrecords_of_a_validation_split_alone_can_be_scored(read, tmp_path):
+    write_shard(tmp_path / "validation-00000-of-00001", [(1, 1), (2, 2), (3, 2)])
+    (tmp_path / "classes.txt").write_text("cat\ndog\n")
+    manifest = read(tmp_path, validation_share=1).manifest
+    assert manifest.class_sizes == {"train": (0, 0), "validation": (1, 2)}
+    assert manifest.split_names == {"validation": "validation"}
+
+
+def test_tfrecord_boxes_and_faults(read, tmp_path):
     write_records(tmp_path, {"xmin": 0.25, "xmax": 1, "ymin": 0, "ymax": 0.5})
-    store = prepared(tmp_path, dataset="imagenet")
+    store = read(tmp_path, dataset="imagenet")
     summary, boxes = store.manifest.summary, stored_samples(store, "train")["boxes"][0]
     assert (summary.name, summary.match, summary.class_count) == ("imagenet", "none", 1000)
     assert np.frombuffer(boxes, "<f4").tolist() == [0, 0.25, 0.5, 1]
     shard = tmp_path / "train-00000-of-00002"
     shard.write_bytes(shard.read_bytes()[:-9])
     with pytest.raises(InputError, match="00000-of-00002, record 1 is truncated"):
-        prepared(tmp_path)
+        read(tmp_path)
     shard.write_bytes(b"")
     with pytest.raises(InputError, match="00000-of-00002 is empty"):
-        prepared(tmp_path)
+        read(tmp_path)
     shard.unlink()
     with pytest.raises(InputError, match="1 train shards; their names promise 2"):
-        prepared(tmp_path)
+        read(tmp_path)
 
 
 @pytest.mark.parametrize("source", ["images", "tables/labels.csv"])
@@ -235,9 +231,9 @@ def test_a_changed_source_is_noticed_without_reading_an_image(tmp_path, source):
     assert len({*stamps, request_stamp(request)}) == 3
 
 
-def test_real_jpegs_take_their_labels_from_the_list_of_synsets(prepared, test_data):
+def test_real_jpegs_take_their_labels_from_the_list_of_synsets(read, test_data):
     source = test_data / "data/imagenet-sample"
-    store = prepared(source)
+    store = read(source)
     labels = {
         path: label
         for split in ("train", "validation")

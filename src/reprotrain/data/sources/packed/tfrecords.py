@@ -63,7 +63,7 @@ def _read(folder: Path, shards: list[Path], request: DataRequest) -> EncodedData
                 )
             labels[name] = _first_labels(own)
     choice, _ = choose_labelled(labels, classes, request)
-    if not choice.validation:
+    if not choice.validation and request.validation_share != 1:
         raise InputError(
             f"{folder} has TFRecords, but none with labels named validation-00000-of-...; a label "
             "of -1 is none"
@@ -77,7 +77,8 @@ def _read(folder: Path, shards: list[Path], request: DataRequest) -> EncodedData
         return ImageStream(partial(_images, own, offset, len(classes)))
 
     test, names = stream(choice.test) if choice.test else None, choice.names(request)
-    train, validation = stream(choice.train), stream(choice.validation)
+    train = stream(choice.train) if choice.validation else ()
+    validation = stream(choice.validation or choice.train)
     return EncodedDataset(train, validation, classes, upright=False, test=test, names=names)
 
 
