@@ -320,6 +320,13 @@ def test_a_test_split_of_other_numbers_does_not_count_unlisted_classes(in_format
     assert "the class '0' is not in the list" in warned.text
 
 
+def test_numbers_count_the_classes_in_every_split_if_they_do_in_training(opened):
+    splits = {"train": [(n, n % 3) for n in range(9)], "val": [(10, 1), (11, 2)]}
+    splits["test"] = [(12, 2), (13, 1)]
+    dataset = opened(FORMATS["npz"](splits) | {"classes.txt": "1\n2\n3\n"})
+    assert (dataset.validation.labels.tolist(), dataset.test.labels.tolist()) == ([1, 2], [2, 1])
+
+
 def test_images_keep_their_labels_when_all_splits_of_a_table_are_trained_on(opened):
     splits = sized(val=5, train=12, test=6)
     scored, header = {"test": splits.pop("test")}, f"split,label,{PIXEL_NAMES}"

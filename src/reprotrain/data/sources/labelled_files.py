@@ -181,7 +181,12 @@ class LabelledSplits:
             )
         if not (listed or are_folders):
             warn_of_doubtful_classes(classes, len(train) + len(validation))
-        numbers = partial(_numbers, classes=classes, are_listed=bool(listed), offset=offset)
+
+        def numbers(files: list[LabelledFile]) -> dict[str, int]:
+            # Only listed classes have an order. If training's labels count them, all numbers do.
+            from_zero = listed and any(_count_classes(own, classes) for own in (train, files))
+            return _numbers(files, classes, 0 if offset is None and from_zero else offset)
+
         trained, scored = numbers(train), numbers(validation)
         is_by_number = offset is None and not class_numbers(labels[0], classes)
         _check_classes(set(trained.values()), set(scored.values()), classes, is_by_number, request)
@@ -242,22 +247,26 @@ def _check_classes(
         logger.warning("no training image is of the class %r", classes[min(unseen)])
 
 
-def _numbers(
-    files: Sequence[LabelledFile], classes: tuple[str, ...], are_listed: bool, offset: int | None
-) -> dict[str, int]:
-    """The class number of each file, by its path.
+def _are_numbers(files: Sequence[LabelledFile]) -> bool:
+    return all(file.origin and is_number(file.label) for file in files)
 
-    Whether labels are names or numbers is decided for a whole split, since a name may be a number.
-    Without an `offset`, numbers can count only classes that `are_listed`, and so have an order.
-    """
+
+def _count_classes(files: Sequence[LabelledFile], classes: tuple[str, ...]) -> bool:
+    """Whether a split's labels are all numbers, of which some are the name of no class."""
     labels = {file.label for file in files}
-    numbers = class_numbers(labels, classes)
-    are_numbers = all(map(is_number, labels)) and all(file.origin for file in files)
-    if are_numbers and (offset is not None or (are_listed and len(numbers) < len(labels))):
+    return _are_numbers(files) and len(class_numbers(labels, classes)) < len(labels)
+
+
+def _numbers(
+    files: Sequence[LabelledFile], classes: tuple[str, ...], offset: int | None
+) -> dict[str, int]:
+    """The class number of each file, by its path. Without an `offset`, a number is a name."""
+    if offset is not None and _are_numbers(files):
         return {
-            file.path: checked_label(int(file.label), offset or 0, len(classes), file.origin)
+            file.path: checked_label(int(file.label), offset, len(classes), file.origin)
             for file in files
         }
+    numbers = class_numbers({file.label for file in files}, classes)
     if unknown := next((file for file in files if file.label not in numbers), None):
         raise InputError(
             f"{unknown.origin or unknown.path}: the class {quoted(unknown.label)} is not in the "
