@@ -14,6 +14,7 @@ import numpy as np
 from PIL import Image
 
 from reprotrain.base.console import held_warnings
+from reprotrain.data.contact_sheet import MOST_CLASSES
 from reprotrain.data.prepare import open_request, write_store
 from reprotrain.data.request import DataRequest
 from reprotrain.data.samples import EncodedDataset, EncodedImage, LabelledImages, SequenceDataset
@@ -29,7 +30,7 @@ from reprotrain.data.store.reader import SPLITS, Store, leakage_note
 # A split of more images or bytes than this is sampled.
 MOST_IMAGES, MOST_BYTES = 2000, 2**26
 # Each class has at least this many images in a sample, so that the contact sheet shows it.
-_LEAST_OF_A_CLASS, _CLASSES_KEPT = 4, 40
+_LEAST_OF_A_CLASS = 4
 _BYTES_HASHED = 2**10
 
 
@@ -105,7 +106,7 @@ class _Sample:
                 )
             self.counts[image.label] += 1
             self.groups.update([image.group] if image.group else [])
-            if self.counts[image.label] <= _LEAST_OF_A_CLASS and image.label < _CLASSES_KEPT:
+            if self.counts[image.label] <= _LEAST_OF_A_CLASS and image.label < MOST_CLASSES:
                 self.images.append(image)
                 continue
             heapq.heappush(heap, (key, position, length, image))
