@@ -238,6 +238,24 @@ def test_a_seed_without_a_finite_value_is_not_held_against_the_record(tmp_path):
     assert "on seeds 2, 3: val_acc" in beside_the_record(rerun, tmp_path)
 
 
+@pytest.mark.parametrize("lost", [{1}, {1, 2, 3}])
+def test_a_failed_entry_is_never_judged_by_its_survivors(tmp_path, lost):
+    outcome, runs, csvs = recorded("quickstart"), [], {}
+    for run in outcome.runs:
+        row, seed = run.scores.of("final"), run.record.seed
+        if seed in lost:
+            row = row.model_copy(update={"metrics": {}, "not_finite": ("val_acc",)})
+        runs.append(replace(run, scores=run.scores.model_copy(update={"rows": (row,)})))
+        runs[-1].scores.write(tmp_path / str(seed))
+        csvs[seed] = tmp_path / str(seed) / "validation.csv"
+    record, failed = tmp_path / "record", replace(outcome, runs=tuple(runs))
+    write_entry(record / "entry", failed, RECORD / "quickstart/plan.json", csvs)
+    assert judge_again(record, read_claims()) == {}
+    page = write_record(record, read_claims()).read_text()
+    assert "|  |  |  | 3 | test set | **failed** |" in page
+    assert "--seeds 1 2 3 " in page
+
+
 @pytest.mark.parametrize(("variant", "stays"), [("entry", False), ("another", True)])
 def test_recording_a_variant_again_withdraws_its_studys_picture(tmp_path, variant, stays):
     write_files(tmp_path, {"study/seeds.svg": "old"})

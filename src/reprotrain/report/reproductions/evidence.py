@@ -170,7 +170,8 @@ def _unchecked_outcome(
     folders = (path for path in entry.glob("seed-*/") if path.name.removeprefix("seed-").isdigit())
     found = (_recorded_run(RunFolder(path)) for path in folders)
     runs = {run.record.seed: run for run in found}
-    seeds = tuple(map(int, stored["values"])) or tuple(sorted(runs))
+    # A seed that is not finite has no value, and the others must not be judged without it.
+    seeds = tuple(dict.fromkeys([*map(int, stored["values"]), *sorted(runs)]))
     scored = {seed for seed, run in runs.items() if run.scores}
     if lost := [seed for seed in stored["values"] if int(seed) not in scored]:
         raise InputError(f"{entry / f'seed-{lost[0]}' / VALIDATION_CSV} is missing")

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from statistics import fmean, stdev
+from statistics import stdev
 from typing import Any, ClassVar
 
 from reprotrain.base.atomic import write_file
@@ -109,9 +109,7 @@ class _Entry:
 
     @property
     def measured(self) -> float | None:
-        if "identical seeds" in self.marks:  # They count once.
-            return float(self.figures["measured"])
-        return fmean(values.values()) if (values := self.stored["values"]) else None
+        return self.figures.get("measured")
 
     @property
     def marks(self) -> str:
@@ -179,7 +177,7 @@ class _Entry:
             words = ["reprotrain", "add", step]
             words += ["--name", name] if number or name != step else []
             words += ["--start-from", names[number - 1]] if number else []
-            words += ["--seeds", *self.stored["values"]]
+            words += ["--seeds", *(str(run.seed) for run in self.runs)]
             words += _override_flags(plan) if number == len(steps) - 1 else []
             commands.append(shlex.join([*words, "--exist-ok"]))
         return printable(" && ".join([*commands, "dvc repro"]))
