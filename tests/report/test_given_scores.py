@@ -146,7 +146,13 @@ def test_seeds_settle_what_one_noisy_published_run_cannot():
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [("epoch,acc\n1,50\n2,80", "history of one run"), (b"PK\3\4\0\0\0x", "not text")],
+    [
+        ("epoch,acc\n1,50\n2,80", "history of one run"),
+        ("Wall time,Step,acc\n1.7e9,900,50\n1.8e9,1000,80", "column Step"),  # TensorBoard
+        (",epoch,acc\n0,0,50\n1,1,80", "column epoch"),  # pandas
+        ("acc,_step\n50,0\n80,1", "column _step"),  # Weights & Biases
+        (b"PK\3\4\0\0\0x", "not text"),
+    ],
 )
 def test_a_training_log_or_a_workbook_is_no_table_of_seeds(tmp_path, text, cause):
     with pytest.raises(InputError, match=cause):
@@ -175,6 +181,8 @@ def test_lists_are_compared_by_welchs_test():
         'run,acc\nfirst,"91,5 %"\nsecond,"90,25 %"\nmean ± std,90.9 ± 0.9\n',
         "acc\n91,5\n90,25\n\n",
         "loss,acc\n1.0,91.5\n0.9,90.25\n",
+        "run,epoch,acc\na,30,91.5\nb,30,90.25\n",
+        "seed,epoch,acc\n1,28,91.5\n2,30,90.25\n",
         "acc\r\r\n91.5%\r\r\n90.25%\r\r\n",
         "seed\tacc\n1.0\t9.15E+01\n2.0\t90.25\n".encode("utf-16"),
         "sep=;\nacc;seed\n91.5;1\nacc;seed\n90.25;2\n90.9;average\n",

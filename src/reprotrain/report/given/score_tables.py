@@ -15,7 +15,7 @@ from reprotrain.recipes.metrics import Metric
 
 MAX_TABLE_CHARACTERS = 2**22
 _SEED_COLUMNS = ("seed", "seeds", "random_seed", "random seed", "random_state")
-_HISTORY_COLUMNS = ("epoch", "step", "iteration")
+_HISTORY_COLUMN = re.compile(r"(.*[\W_])?(epoch|step|iter|iteration)s?", re.I)
 # What stands for a seed that gave no value. A spreadsheet's errors begin with #.
 _MISSING = re.compile(
     r"|[-\u2013\u2014]|n/?a|<na>|null|none|[+-]?(nan|inf|infinity)|#[\w/]+[!?]?", re.I
@@ -48,11 +48,8 @@ def read_scores(path: Path, metric: Metric) -> dict[int, float]:
     rows = _of_seeds(path, [row for row in rows if row[1] != header], column, seed)
     if not rows:
         raise InputError(f"{path} has no value of {metric.name}")
-    if seed is None and column and rows[1:] and header[0].casefold() in _HISTORY_COLUMNS:
-        raise InputError(
-            f"{path} begins with the column {header[0]}, so it may be the history of one run. Keep "
-            "one row for each run, and number them in a column `seed`"
-        )
+    if seed is None and rows[1:]:
+        _refuse_history(path, header, rows, column)
     if len(header) == 1:
         _refuse_gaps(path, [header_line, *(line for line, _ in rows)], text)
     values = _values(path, {line: cells[column] for line, cells in rows}, metric)
@@ -122,6 +119,19 @@ def _of_seeds(path: Path, rows: list[Row], column: int, seed: int | None) -> lis
                 "number the runs in a column `seed`"
             )
     return rows
+
+
+def _refuse_history(path: Path, header: list[str], rows: list[Row], column: int) -> None:
+    """A count of epochs or steps that comes first, or that grows, may be that of one run."""
+    for i, name in enumerate(header):
+        if i == column or not _HISTORY_COLUMN.fullmatch(name):
+            continue
+        counts = [float(cells[i]) for _, cells in rows if re.fullmatch(r"\d+(\.\d*)?", cells[i])]
+        if i == 0 or (counts == sorted(counts) and len(set(counts)) > 1):
+            raise InputError(
+                f"{path} has the column {name}, so it may be the history of one run. Keep one row "
+                "for each run, and number them in a column `seed`"
+            )
 
 
 def _refuse_gaps(path: Path, lines: list[int], text: str) -> None:
