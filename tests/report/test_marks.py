@@ -12,7 +12,7 @@ from scipy import stats
 
 import reprotrain
 from reprotrain.recipes.metrics import ScoredSplit
-from reprotrain.report import tables
+from reprotrain.report import plots, tables
 from reprotrain.report.baselines import Baseline
 from reprotrain.report.claims import Claim
 from reprotrain.report.render import render, write_report
@@ -222,3 +222,12 @@ def test_a_model_that_only_memorised_the_leaked_images_is_not_reproduced(configs
     assert re.search(
         r"on 200 val\w* examples.* On all examples it would be reproduced", str(outcome)
     )
+
+
+def test_a_loss_below_zero_is_within_its_plot(tmp_path, monkeypatch):
+    outcome = scored({1: 85})
+    (tmp_path / "training.csv").write_text("iteration,epoch,loss_batch\n2,1,0.5\n4,2,-3\n")
+    run = replace(outcome.runs[0], folder=RunFolder(tmp_path))
+    monkeypatch.setattr(plots, "data_url", lambda figure: figure.axes[0].get_ylim())
+    bottom, top = plots.experiment_figures(replace(outcome, runs=(run,)))["loss"]
+    assert bottom <= -3 < 0.5 <= top

@@ -114,7 +114,8 @@ def _loss_plot(outcome: Outcome) -> str:
     if not validation.empty:
         _across_seeds(axes, validation, outcome.split, BLUE)
         axes.legend(loc="best")
-    axes.set_ylim(bottom=0)
+    if axes.dataLim.y0 >= 0:  # A user's own loss may be negative.
+        axes.set_ylim(bottom=0)
     return _finish(figure, axes)
 
 
