@@ -273,6 +273,12 @@ def test_a_recorded_run_has_its_curves_and_its_entrys_verdict():
     assert recorded.training["epoch"].iloc[-1] == pytest.approx(3, abs=0.01)
 
 
+def test_a_commands_run_can_be_displayed():
+    shown = reprotrain.load_run(ROOT / "reports/reproductions/mnist1d_cnn")._repr_html_()
+    assert "mnist1d_cnn: inconclusive" in shown
+    assert "python classify.py" in shown
+
+
 def test_the_package_and_the_help_load_no_large_library(tmp_path):
     script = (
         "import sys, contextlib, reprotrain\n"

@@ -237,15 +237,18 @@ class Run:
         return f"Run({str(self.path)!r})"
 
     def _repr_html_(self) -> str:
-        plan, record, outcome = self.plan, self.record, self.outcome
-        facts = {
-            "Verdict": str(outcome),
-            "Model": f"{plan.model_label}, {plan.parameters:,} parameters",
-            "Data": f"{plan.data.name}, {plan.data.train_samples:,} {plan.data.sample_name}",
-            "Training": f"{plan.counts.iterations:,} updates, seed {record.seed}, "
-            + (f"{record.training_seconds:,.0f} s" if record.finished else "not finished"),
-            "Folder": str(self.path),
-        }
+        plan, record, outcome = self._folder.plan(), self.record, self.outcome
+        time = f"{record.training_seconds:,.0f} s" if record.finished else "not finished"
+        facts, training = {"Verdict": str(outcome)}, f"seed {record.seed}, {time}"
+        if isinstance(plan, Plan):
+            facts |= {
+                "Model": f"{plan.model_label}, {plan.parameters:,} parameters",
+                "Data": f"{plan.data.name}, {plan.data.train_samples:,} {plan.data.sample_name}",
+                "Training": f"{plan.counts.iterations:,} updates, {training}",
+            }
+        else:
+            facts |= {"Command": plan.label, "Training": training}
+        facts["Folder"] = str(self.path)
         cell = 'style="text-align: left"'
         rows = (
             f"<tr><th {cell}>{k}</th><td {cell}>{html.escape(v)}</td></tr>"
