@@ -15,6 +15,7 @@ from reprotrain.recipes.departures.of_options import option_departures
 from reprotrain.recipes.plan import Plan
 from reprotrain.recipes.run_plan import RunPlan
 from reprotrain.report.claims import Claim, read_claims
+from reprotrain.report.reproductions.claim_changes import describe_changes, terms_of
 from reprotrain.report.reproductions.evidence import RecordedStudy, judge_again, write_entry
 from reprotrain.report.reproductions.record_page import Costs, record_page, write_record
 from reprotrain.report.reproductions.reruns import beside_the_record
@@ -254,6 +255,15 @@ def test_a_failed_entry_is_never_judged_by_its_survivors(tmp_path, lost):
     page = write_record(record, read_claims()).read_text()
     assert "|  |  |  | 3 | test set | **failed** |" in page
     assert "--seeds 1 2 3 " in page
+
+
+def test_a_changed_claim_keeps_the_version_in_a_name():
+    claim = Claim(value=88.0, test_set="SQuAD 2.0", statistic="", source="")
+    earlier = terms_of(claim) | {"value": 90.0, "test_set": "SQuAD 1.1"}
+    assert describe_changes([earlier], claim) == [
+        "value was 90 and is 88",
+        "test_set was SQuAD 1.1 and is SQuAD 2.0",
+    ]
 
 
 @pytest.mark.parametrize(("variant", "stays"), [("entry", False), ("another", True)])

@@ -65,7 +65,7 @@ def plan(arguments: Namespace) -> None:
     for notice in plan.notices:
         console.print(f"Noted: {notice}")
     for departure in departures_from_claim(plan):
-        console.print(f"{'Noted' if departure.comparable else 'Not comparable'}: {departure}")
+        console.print(departure.line)
     for key, reason in plan.unused.items():
         console.print(f"Unused: {key} ({reason})")
 

@@ -48,8 +48,6 @@ def run(arguments: Namespace) -> None:
     name, (line,) = typed_command.name_for(recipe.command[0]), recipe.command
     metrics = {key: metric.declared(key) for key, metric in recipe.metrics.items()}
     claim = Claim.parse(entry, ORIGIN, metrics) if entry else None
-    if arguments.examples and not claim:
-        raise InputError("--examples is about a claim, so it needs --claim")
     if "{seed}" not in line and not recipe.deterministic:
         _say("The command has no {seed}, so its runs differ only if it draws a seed of its own.")
 
@@ -172,8 +170,7 @@ def plan(arguments: Namespace) -> None:
     pins = plan.environment
     packages = ", ".join(pins.packages) if stated.environment else "reprotrain's own packages"
     lines.append(f"It runs in Python {pins.python}, with {packages or 'no packages'}.")
-    for departure in departures_from_claim(plan):
-        lines.append(f"{'Noted' if departure.comparable else 'Not comparable'}: {departure}")
+    lines += (departure.line for departure in departures_from_claim(plan))
     print(*map(printable, lines), sep="\n")
 
 

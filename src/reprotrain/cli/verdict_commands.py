@@ -85,8 +85,8 @@ def claim_entry(arguments: Namespace) -> dict[str, Any] | None:
         keys["plus_minus"] = dict(zip(names, arguments.plus_minus, strict=True))
     if arguments.claim is not None:
         return judging.claim_entry(arguments.claim, keys)
-    # These two say something of the runs too.
-    if idle := [k for k, v in keys.items() if v is not None and k not in ("take", "examples")]:
+    # `take` says something of the runs too.
+    if idle := [key for key, value in keys.items() if value is not None and key != "take"]:
         raise InputError(f"--{idle[0].replace('_', '-')} is about a claim, so it needs --claim")
     return None
 

@@ -43,7 +43,7 @@ class AddedExperiment(NamedTuple):
 
     def __str__(self) -> str:
         lines = [f"Added {self.name} to {PARAMS}. `dvc repro` trains it and gives its verdict."]
-        lines += [f"{'Noted' if d.comparable else 'Not comparable'}: {d}" for d in self.departures]
+        lines += [departure.line for departure in self.departures]
         return "\n".join(lines)
 
 

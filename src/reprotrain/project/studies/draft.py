@@ -33,8 +33,8 @@ from reprotrain.project.run_store import RunStore
 from reprotrain.project.stored_runs import planned_runs
 from reprotrain.project.studies.grid import ORIGIN, combinations_of, short_keys, variant_names
 from reprotrain.recipes.datasets import DataSummary
+from reprotrain.recipes.departures import as_typed
 from reprotrain.recipes.run_plan import RunPlan
-from reprotrain.report.studies.study import written_values
 from reprotrain.trainers.option_rules import Settings
 
 MAX_RUNS = 1000
@@ -96,7 +96,7 @@ class StudyDraft:
             lines.append("With one seed each, no difference can be told from noise.")
         width = max(map(len, self.experiments))
         for variant in self.variants:
-            values = ", ".join(f"{k}={v}" for k, v in written_values(variant.options).items())
+            values = ", ".join(f"{k}={as_typed(v)}" for k, v in variant.options.items())
             lines.append(f"  {variant.name:{width}}  {values}")
         return "\n".join(filter(None, lines))
 

@@ -34,6 +34,11 @@ class Departure(Document):
         """The same departure, as one that is only noted."""
         return self.model_copy(update={"comparable": True})
 
+    @property
+    def line(self) -> str:
+        """The clause, after what it means for the verdict."""
+        return f"{'Noted' if self.comparable else 'Not comparable'}: {self}"
+
     def __str__(self) -> str:
         option, reference = self.option, f"the {self.reference}"
         actual, recipe = as_written(self.actual), as_written(self.recipe)
@@ -79,6 +84,11 @@ def as_written(value: Any) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(as_written, value))}]"
     return value if isinstance(value, str) else json.dumps(value)
+
+
+def as_typed(value: Any) -> str:
+    """A value as a user types it, so with `8` for a whole number of epochs."""
+    return as_written(value).removesuffix(".0" if isinstance(value, float) else "")
 
 
 def differing(

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from reprotrain.recipes.departures import as_written
+from reprotrain.recipes.departures import as_typed
 from reprotrain.report.claims import Claim
 
 # What a claim says that can decide a verdict, by key. It is empty where there is no claim.
@@ -43,4 +43,4 @@ def describe_changes(earlier: Iterable[Mapping[str, Any]], claim: Claim | None) 
 
 
 def _text(terms: Mapping[str, Any], key: str) -> str:
-    return as_written(terms[key]).removesuffix(".0") if key in terms else "not stated"
+    return as_typed(terms[key]) if key in terms else "not stated"

@@ -16,7 +16,7 @@ from reprotrain.base.documents import StoredDocument
 from reprotrain.base.errors import InputError
 from reprotrain.base.formatting import printable, rough_duration
 from reprotrain.base.written import RECORD_NAME, WrittenFiles
-from reprotrain.recipes.departures import as_written
+from reprotrain.recipes.departures import as_typed
 from reprotrain.recipes.metrics import Metric, task_metrics
 from reprotrain.recipes.run_plan import RunPlan
 from reprotrain.report.claims import Claim
@@ -188,8 +188,7 @@ def _override_flags(plan: RunPlan) -> Iterator[str]:
     for key, value in plan.overrides().items():
         yield f"--{'no_' * (value is False)}{key}".replace("_", "-")
         if not isinstance(value, bool):
-            values = value if isinstance(value, list) else [value]
-            yield from (as_written(each).removesuffix(".0") for each in values)
+            yield from map(as_typed, value if isinstance(value, list) else [value])
 
 
 def record_page(

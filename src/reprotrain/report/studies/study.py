@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from reprotrain.recipes.departures import as_written
+from reprotrain.recipes.departures import as_typed
 from reprotrain.recipes.metrics import REPORTED, stem_of
 from reprotrain.recipes.nested import is_path, value_at
 from reprotrain.report.outcome import Outcome
@@ -46,7 +46,7 @@ class StudyVariant:
     @property
     def written_options(self) -> dict[str, str]:
         """The varied options' values as a recipe would write them."""
-        return written_values(self.options)
+        return {key: as_typed(value) for key, value in self.options.items()}
 
     @property
     def title(self) -> str:
@@ -236,11 +236,3 @@ class Study:
     @cached_property
     def _comparisons(self) -> dict[tuple[int, int], Comparison]:
         return compare_pairs([variant.scored for variant in self.variants], self.criterion)
-
-
-def written_values(options: dict[str, Any]) -> dict[str, str]:
-    """A variant's values as a user types them, so with `8` for a whole number of epochs."""
-    return {
-        key: as_written(value).removesuffix(".0" if isinstance(value, float) else "")
-        for key, value in options.items()
-    }
