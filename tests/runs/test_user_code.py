@@ -137,9 +137,11 @@ READS = {
     "tf.io.gfile.GFile('w' + '.npy', 'rb').read()": "w.npy",
     "traced(lambda n: tf.io.read_file(tf.strings.join(['tables/', n])))": "tables/w.txt",
     "list(tf.data.TextLineDataset(['tables/w' + '.txt']))": "tables/w.txt",
+    "list(tf.data.TextLineDataset(tf.data.Dataset.list_files('tables/*')))": "tables/w.txt",
+    "list(tf.data.experimental.CsvDataset('tables/w' + '.txt', [0]))": "tables/w.txt",
 }
 READER = """
-import functools, glob, json, subprocess
+import functools, glob, json, os, subprocess
 from pathlib import Path
 import h5py, numpy as np, tensorflow as tf
 from safetensors import safe_open
@@ -221,11 +223,15 @@ def test_a_library_without_a_hook_is_taken_to_read_the_files_that_are_named():
         "glob.glob('*.npy', root_dir=Path('masks'))",
         "list(Path('masks').glob('*.npy'))",
         "list(Path().rglob('*.npy'))",
+        "tf.io.gfile.exists('masks/b.npy')",
+        "tf.io.gfile.glob(pattern=['masks/*.npy'])",
+        "tf.io.gfile.listdir('masks')",
+        "tf.io.matching_files('masks/*.npy')",
     ],
 )
 def test_a_file_that_was_looked_for_counts_when_it_comes(look):
     write("masks/a.npy", "")
-    write("mine.py", f"import glob, os\nfrom pathlib import Path\ndef f(): return {look}")
+    write("mine.py", READER.format(look))
     used = use()
     write("logs/run.json", "")
     assert used.change() is None

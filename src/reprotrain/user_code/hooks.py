@@ -35,9 +35,11 @@ _NATIVE_READERS = {
     "safetensors.numpy": ("load_file",),
     "safetensors.tensorflow": ("load_file",),
     "tensorflow": (
+        "data.Dataset.load",
         "data.FixedLengthRecordDataset.__init__",
         "data.TFRecordDataset.__init__",
         "data.TextLineDataset.__init__",
+        "data.experimental.CsvDataset.__init__",
         "io.gfile.GFile.__init__",
         "io.read_file",
         "lite.Interpreter.__init__",
@@ -50,10 +52,19 @@ _NATIVE_READERS = {
         "train.load_variable",
     ),
 }
+# Those whose first argument is a glob pattern or, for `listdir`, a folder.
+_NATIVE_LISTINGS = {
+    "tensorflow": (
+        "data.Dataset.list_files",
+        "io.gfile.glob",
+        "io.gfile.listdir",
+        "io.matching_files",
+    )
+}
 # The keywords under which these take it. `name` is last, since TensorFlow's is an operation's.
 _SOURCE_KEYWORDS = (
-    *("ckpt_dir_or_file", "export_dir", "filename", "filenames", "input_file", "model_path"),
-    *("path", "save_path", "source", "name"),
+    *("ckpt_dir_or_file", "export_dir", "file_pattern", "filename", "filenames", "input_file"),
+    *("model_path", "path", "pattern", "save_path", "source", "name"),
 )
 # Those whose second argument may be a mode. That of `load_variable` is a name, such as "w".
 _WITH_A_MODE = ("__init__", "memory_map")
@@ -61,6 +72,7 @@ _WITH_A_MODE = ("__init__", "memory_map")
 _EXISTENCE_TESTS = {
     "os.path": ("exists", "isfile", "isdir"),
     "pathlib": ("Path.exists", "Path.is_file", "Path.is_dir"),
+    "tensorflow": ("io.gfile.exists", "io.gfile.isdir"),
 }
 # Code that uses only these libraries cannot read a file unseen.
 SEEN_LIBRARIES = frozenset(
@@ -81,7 +93,8 @@ def install_hooks() -> None:
     """Begin to listen, for the rest of the process: Python cannot remove an audit hook."""
     sys.addaudithook(_hear)
     wrapt.wrap_function_wrapper(type(os.environ), "__getitem__", _looking_up)
-    for table, wrapper in ((_NATIVE_READERS, _reading), (_EXISTENCE_TESTS, _looking_for)):
+    tables = {_reading: _NATIVE_READERS, _listing: _NATIVE_LISTINGS, _looking_for: _EXISTENCE_TESTS}
+    for wrapper, table in tables.items():
         for module, names in table.items():
             wrapt.register_post_import_hook(partial(_wrap, names, wrapper), module)
 
@@ -199,13 +212,29 @@ def _is_asked_for() -> bool:
 def _reading(function: Any, instance: Any, positional: Any, named: Any) -> Any:
     with noting() as observation:
         if observation:
-            by_keyword = (named[key] for key in _SOURCE_KEYWORDS if key in named)
-            source = positional[0] if positional else next(by_keyword, None)
             second = positional[1] if positional[1:] else "r"
             mode = named.get("mode", second) if function.__name__ in _WITH_A_MODE else "r"
-            for name in _names_in(source):
+            for name in _names_in(_source(positional, named)):
                 _note_native(observation, name, mode if isinstance(mode, str) else "r")
     return function(*positional, **named)
+
+
+def _listing(function: Any, instance: Any, positional: Any, named: Any) -> Any:
+    with noting(direct=True) as observation:
+        if observation:
+            for name in _names_in(_source(positional, named)):
+                if function.__name__.startswith("list_directory"):
+                    _note_listing(observation, name)
+                else:
+                    observation.listed(name)
+                if function.__name__ == "list_files":  # What reads them gets only the dataset.
+                    for file in glob.glob(name):  # noqa: PTH207
+                        observation.read(file)
+    return function(*positional, **named)
+
+
+def _source(positional: Any, named: Any) -> Any:
+    return next(iter([*positional, *(named[k] for k in _SOURCE_KEYWORDS if k in named)]), None)
 
 
 def _note_native(observation: Observation, name: str, mode: str) -> None:
