@@ -94,6 +94,8 @@ def test_memory_does_not_grow_with_the_output(tmp_path, filler):
         ("a.jsonl", '{"acc": 1}\r\n\r\n{"loss": 9}\n{"acc": null}', "acc", [1, math.nan]),
         ("a.csv", "\ufeffepoch,acc\r\n1,0.5\r\n\r\n2, 0.75\r\n", "acc", [0.5, 0.75]),
         ("a.tsv", "epoch\tacc\n1\t0.5\nepoch\tacc\n2\t1\n", "acc", [0.5, 1]),
+        ("a.csv", "Results\nstep,acc,loss\n1,0.5,9\nstep,loss,acc\n2,8,1\n", "acc", [0.5, 1]),
+        ("a.csv", "monitor,acc\nacc,0.5\nacc,\n", "acc", [0.5, math.nan]),
         ("a.csv", "step,loss,acc\n1,9,\n1,,0.5\n2,8,\n", "acc", [0.5]),
         ("a.csv", "step,acc\n1,0.5\n2,\n", "acc", [0.5, math.nan]),
     ],

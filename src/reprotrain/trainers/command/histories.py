@@ -6,7 +6,7 @@ import math
 import struct
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from itertools import islice
+from itertools import dropwhile, islice
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -188,11 +188,14 @@ def _in_json_lines(path: Path, key: str) -> Iterator[FoundValue]:
 
 def _in_table(path: Path, key: str) -> Iterator[FoundValue]:
     rows = (cells for _, cells in table_rows(_small(path)))
-    header = next((row for row in rows if key in row), [])  # A title may stand above it.
-    if header.count(key) > 1:
-        raise UnreadableMetricError(f"two columns are named {quoted(key)}")
-    seen, is_sparse = set[str](), False
-    for row in (row for row in rows if row != header):
+    header, seen, is_sparse = list[str](), set[str](), False
+    for row in dropwhile(lambda row: key not in row, rows):  # A title may stand above the header.
+        # A later stage may append a header of its own, with the columns in another order.
+        is_a_header = key in row and all(row[1:]) and not any(_found(c, "").is_number for c in row)
+        if not header or row == header or is_a_header:
+            if (header := row).count(key) > 1:
+                raise UnreadableMetricError(f"two columns are named {quoted(key)}")
+            continue
         if any(row[len(header) :]):
             raise UnreadableMetricError(f"the row {quoted(row)} has more cells than its header")
         cells = {name: cell for name, cell in zip(header, row, strict=False) if cell}
