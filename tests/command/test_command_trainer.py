@@ -58,6 +58,13 @@ def test_another_way_of_reading_runs_nothing_again(author, calls):
     assert trainer_for(result.plan).replay(run, run.path, None, None).difference is None
 
 
+def test_a_lost_training_csv_is_made_again_from_the_output(author, calls):
+    author.run(COUNTING)
+    (curves := next(author.runs.glob("*/seed-1/training.csv"))).unlink()
+    author.run()
+    assert (curves.read_text(), calls()) == ("iteration,acc\n1,75.0\n2,50.0\n", 1)
+
+
 def test_a_plan_runs_the_source_that_it_was_made_from_or_nothing(author, monkeypatch):
     plan = author.plan("print('acc: 0.1')")
     author.write("code/train.py", "print('acc: 0.2')")

@@ -142,8 +142,9 @@ def missing_output(run: RunFolder, plan: CommandPlan) -> str | None:
 
 
 def rewrite_curves(run: RunFolder, result: CommandResult) -> None:
-    """Give a finished run the training.csv of metrics that were declared after it ran."""
-    if run.training_csv.read_text() != (curves := result.curves()):
+    """Give a finished run the training.csv of its present metrics, if it has another or none."""
+    curves = result.curves()
+    if not run.training_csv.exists() or run.training_csv.read_text() != curves:
         write_file(run.training_csv, curves)
         checksums = run.record().checksums | {
             run.training_csv.name: file_checksum(run.training_csv)
