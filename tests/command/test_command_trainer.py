@@ -65,6 +65,13 @@ def test_a_lost_training_csv_is_made_again_from_the_output(author, calls):
     assert (curves.read_text(), calls()) == ("iteration,acc\n1,75.0\n2,50.0\n", 1)
 
 
+def test_a_parameter_does_not_hide_a_departure_in_the_key_of_its_name(author):
+    keys = {"command": "python train.py {env}", "parameters": {"env": "Pong"}, "env": {"A": "1"}}
+    recipe = Recipe("paper", "", author.written("", **keys))
+    (departure,) = trainer_of(recipe).make_plan(recipe, {"env.A": "2"}, author.root).deviations
+    assert (departure.recipe, departure.actual) == ({"A": "1"}, {"A": "2"})
+
+
 def test_a_plan_runs_the_source_that_it_was_made_from_or_nothing(author, monkeypatch):
     plan = author.plan("print('acc: 0.1')")
     author.write("code/train.py", "print('acc: 0.2')")

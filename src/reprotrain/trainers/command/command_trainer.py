@@ -61,8 +61,10 @@ class SelectedCommand(SelectedRecipe):
 def _compared(recipe: CommandRecipe) -> dict[str, Any]:
     from reprotrain.trainers.command.resolving import portable_recipe
 
-    flat = portable_recipe(recipe).flat()
-    return {k: v for k, v in flat.items() if k in recipe.parameters or k not in OF_THE_MACHINE}
+    keys = portable_recipe(recipe).model_dump(mode="json", exclude=set(OF_THE_MACHINE))
+    parameters: dict[str, Any] = keys.pop("parameters")
+    # A parameter may have the name of a key, as `env` often has.
+    return {f"the key {k}" if k in parameters else k: v for k, v in keys.items()} | parameters
 
 
 class CommandTrainer(Trainer[CommandPlan]):
