@@ -30,6 +30,11 @@ def template_folder() -> Path:
     return in_wheel if in_wheel.is_dir() else package.parents[1]
 
 
+def is_project(folder: Path) -> bool:
+    """Whether a folder is the root of one of our projects."""
+    return (folder / "dvc.yaml").is_file() and (folder / "configs/recipes").is_dir()
+
+
 def template_version(root: Path) -> int:
     """The version of the template that the project at `root` was made from or last upgraded to."""
     file, survey = root / VERSION_FILE, root / "stages" / "survey.py"

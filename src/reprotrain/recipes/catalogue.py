@@ -10,7 +10,7 @@ from typing import Any
 from reprotrain.base.documents import Document
 from reprotrain.base.errors import InputError, concerning, quoted, unknown_name
 from reprotrain.base.project_root import located
-from reprotrain.base.project_template import VERSION_FILE, template_folder
+from reprotrain.base.project_template import VERSION_FILE, is_project, template_folder
 from reprotrain.base.yaml_files import named_entries, read_mapping, yaml_files
 from reprotrain.recipes.metrics import Metric, task_metrics
 from reprotrain.recipes.nested import is_path, option_of
@@ -99,9 +99,7 @@ def pinned_options(written: Settings, origin: str) -> Settings:
 
 def configs_folder() -> Path:
     """The `configs/` of the current project, or else the one that we ship."""
-    if located("dvc.yaml").is_file() and located("configs/recipes").is_dir():
-        return located("configs")
-    return template_folder() / "configs"
+    return located("configs") if is_project(located(".")) else template_folder() / "configs"
 
 
 class ProjectDefaults(Document):

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from reprotrain.base.documents import digest
 from reprotrain.base.errors import InputError, RunError, concerning
 from reprotrain.base.project_root import project_root
+from reprotrain.base.project_template import is_project
 from reprotrain.recipes.departures import AUTHORS_CODE, Departure
 from reprotrain.recipes.run_plan import HASH_DIGITS
 from reprotrain.runs.redaction import Redactor, without_secrets
@@ -149,11 +150,6 @@ def _pins(recipe: CommandRecipe, source: Path) -> PinnedEnvironment:
     with concerning("environment"):
         locks = root / LOCKS if is_project(root) else trees.cache_place("locks", "")
         return environments.pinned(recipe.environment, source, locks)
-
-
-def is_project(folder: Path) -> bool:
-    """Whether a folder is the root of one of our projects."""
-    return (folder / "dvc.yaml").is_file() and (folder / "configs/recipes").is_dir()
 
 
 def _require_same(what: str, found: object, planned: object) -> None:

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from reprotrain.base.errors import InputError
 from reprotrain.base.project_root import project_root
+from reprotrain.base.project_template import is_project
 from reprotrain.trainers.command import source_trees as trees
 from reprotrain.trainers.command.command_lines import joined_words, split_line
 from reprotrain.trainers.command.execution import PYTHONS
-from reprotrain.trainers.command.resolving import is_project
 
 
 def typed_line(typed: Sequence[str]) -> str:
