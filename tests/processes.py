@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from reprotrain.project.lock import is_alive
+from reprotrain.base.machine.children import is_alive
 
 ROOT = Path(__file__).parents[1]
 CLI = [sys.executable, "-m", "reprotrain"]

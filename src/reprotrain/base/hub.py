@@ -1,6 +1,5 @@
 """Pretrained models, by their name on Hugging Face or from a folder with the same files."""
 
-import json
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -11,6 +10,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from reprotrain.base.arrays import Arrays
+from reprotrain.base.documents import read_json
 from reprotrain.base.errors import InputError
 from reprotrain.base.project_root import located
 
@@ -112,11 +112,7 @@ def pretrained_file(source: str, name: str) -> Path:
 
 def read_config(source: str, name: str = CONFIG) -> dict[str, Any]:
     """The content of a pretrained model's config.json, or of its JSON file `name`."""
-    path = pretrained_file(source, name)
-    try:
-        return dict(json.loads(path.read_bytes()))
-    except (ValueError, TypeError, RecursionError) as error:
-        raise InputError(f"{path} is not a model's configuration: {error}") from None
+    return read_json(pretrained_file(source, name))
 
 
 def require_values(source: str, config: Mapping[str, Any], fixed: Mapping[str, Any]) -> None:

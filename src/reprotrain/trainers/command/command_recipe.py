@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from reprotrain.base.documents import Document
 from reprotrain.base.errors import InputError, concerning, quoted, unknown_name
 from reprotrain.base.field_types import LOWER_CASE, Count, regular_expression
+from reprotrain.base.yaml_files import as_in_yaml
 from reprotrain.recipes.metrics import LAST, Better, Metric, Take, Unit
 from reprotrain.recipes.schema.metric_options import MAX_METRICS
 from reprotrain.runs.redaction import has_credentials, is_secret, without_secrets
@@ -71,7 +72,7 @@ def _as_text(value: Any) -> Any:
         raise ValueError("expected a value or a list of values; quote null to pass that word")
     if isinstance(value, list | tuple):
         return tuple(map(_as_text, value))
-    return str(value).lower() if isinstance(value, bool) else str(value)
+    return as_in_yaml(value)
 
 
 def _requirements(written: Any) -> Any:
