@@ -18,6 +18,7 @@ from reprotrain import InputError
 from reprotrain.data.download import cache_folder
 from reprotrain.data.prepare import prepare_cached
 from reprotrain.data.request import DataRequest
+from reprotrain.data.sources.opening import request_stamp
 from tests.sources import (
     PETS,
     SAMPLES,
@@ -344,3 +345,19 @@ def test_refusals(read, files, message):
     with pytest.raises(InputError, match=message):
         read(files)
     assert not list(cache_folder().glob("unpacked/*"))
+
+
+@pytest.mark.parametrize("form", [parquet, arrow])
+def test_an_image_that_a_shard_only_names_is_a_part_of_the_source(form, read, tmp_path):
+    rows = [
+        {"image": {"bytes": None, "path": f"p{n}.jpg"}, "label": label, "split": split}
+        for n, label, split in SAMPLES
+    ]
+    files = {f"pets.{form.__name__}": form(pa.Table.from_pylist(rows))}
+    shard = write_files(tmp_path, laid_out("p{n}.jpg") | files) / next(iter(files))
+    request, hashed = DataRequest(data_dir=str(shard)), read(shard).manifest.summary.content_hash
+    stamp = request_stamp(request)
+    assert request_stamp(request) == stamp
+    (tmp_path / f"p{SAMPLES[0][0]}.jpg").write_bytes(numbered_image(99))
+    assert read(shard).manifest.summary.content_hash != hashed
+    assert request_stamp(request) != stamp

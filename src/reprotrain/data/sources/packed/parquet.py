@@ -5,6 +5,7 @@ few at a time.
 """
 
 import json
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -41,7 +42,11 @@ def find_parquet(source: Source) -> Reading | None:
         return None
     return Reading(
         f"there are images' bytes in {source.listed(shards)}",
-        lambda: [*shards, *find_class_list([shards[0].parent, source.root])],
+        lambda: [
+            *shards,
+            *(image for shard in shards for image in _named_images(shard)),
+            *find_class_list([shards[0].parent, source.root]),
+        ],
         partial(_read, shards, source),
     )
 
@@ -89,6 +94,22 @@ def _batches(file: Path, columns: list[str]) -> Iterator[pa.RecordBatch]:
 def _image_columns(schema: pa.Schema) -> list[str]:
     """The columns of bytes, and those of Hugging Face's pairs of `bytes` and `path`."""
     return [f.name for f in schema if re.match(r"(large_)?binary|struct<.*bytes: ", str(f.type))]
+
+
+def _named_images(shard: Path) -> list[str]:
+    """The files that a shard's cells name, which stand in for missing bytes. It reads no bytes."""
+    names = []
+    for field in _schema(shard):
+        if not re.match(r"struct<(?=.*\bbytes: ).*\bpath: ", str(field.type)):
+            continue
+        with _reading(shard), pa.memory_map(str(shard)) as stream:
+            if shard.suffix.lower() == ".parquet":
+                batches = pq.ParquetFile(stream).iter_batches(columns=[f"{field.name}.path"])
+            else:
+                batches = _arrow_reader(stream)
+            for batch in batches:
+                names += batch[field.name].field("path").to_pylist()
+    return [*filter(os.path.isfile, (str(shard.parent / name) for name in names if name))]
 
 
 def _image_column(schema: pa.Schema, request: DataRequest) -> str:
