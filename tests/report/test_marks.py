@@ -170,6 +170,13 @@ def test_a_metric_that_is_not_finite_fails_only_the_outcome_that_it_judges(tmp_p
     assert "85.00 ± 0.00, val_loss not finite" in (tmp_path / "report.md").read_text()
 
 
+def test_no_page_averages_the_seeds_that_finished_while_another_did_not():
+    whole = with_results(scored(), SEEDS, metrics={"val_acc": 85, "val_loss": 0.4})
+    assert "All metrics" in renderings(whole)["report.html"]
+    for name, text in renderings(replace(whole, seeds=(*SEEDS, 4))).items():
+        assert "All metrics" not in text, name
+
+
 def test_the_seeds_own_spread_is_shown_apart_from_an_assumed_one():
     outcome = scored(stated=claim(value=87.1, runs=5))
     low, high = stats.ttest_1samp(list(SEEDS.values()), 0).confidence_interval()
