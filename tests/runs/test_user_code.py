@@ -138,6 +138,9 @@ READS = {
     "traced(lambda n: tf.io.read_file(tf.strings.join(['tables/', n])))": "tables/w.txt",
     "list(tf.data.TextLineDataset(['tables/w' + '.txt']))": "tables/w.txt",
     "list(tf.data.TextLineDataset(tf.data.Dataset.list_files('tables/*')))": "tables/w.txt",
+    "list(tf.data.TextLineDataset(np.array(['tables/w' + '.txt'])))": "tables/w.txt",
+    "list(tf.data.TextLineDataset(slices(['tables/w' + '.txt'])))": "tables/w.txt",
+    "list(slices((tf.constant(['w' + '.npy', 'a word']), np.ones(2))))": "w.npy",
     "list(tf.data.experimental.CsvDataset('tables/w' + '.txt', [0]))": "tables/w.txt",
 }
 READER = """
@@ -146,6 +149,9 @@ from pathlib import Path
 import h5py, numpy as np, tensorflow as tf
 from safetensors import safe_open
 from safetensors.numpy import load_file
+
+def slices(tensors):
+    return tf.data.Dataset.from_tensor_slices(tensors)
 
 def traced(step):
     return tf.function(step, autograph=False).get_concrete_function(tf.TensorSpec([], tf.string))
@@ -236,6 +242,15 @@ def test_a_file_that_was_looked_for_counts_when_it_comes(look):
     write("logs/run.json", "")
     assert used.change() is None
     write("masks/b.npy", "")
+    assert "has changed" in used.change()
+
+
+def test_a_listed_file_counts_when_it_moves_to_another_folder():
+    for name in ("cats/1.jpg", "cats/2.jpg", "dogs/3.jpg"):
+        write(f"pets/{name}", "")
+    write("mine.py", READER.format("len(glob.glob('pets/*/*.jpg'))"))
+    used = use()
+    Path("pets/cats/2.jpg").rename("pets/dogs/2.jpg")
     assert "has changed" in used.change()
 
 

@@ -61,10 +61,12 @@ _NATIVE_LISTINGS = {
         "io.matching_files",
     )
 }
+# A reader that is given a dataset cannot see its names, so they are noted as they enter one.
+_SLICERS = {"tensorflow": ("data.Dataset.from_tensor_slices",)}
 # The keywords under which these take it. `name` is last, since TensorFlow's is an operation's.
 _SOURCE_KEYWORDS = (
     *("ckpt_dir_or_file", "export_dir", "file_pattern", "filename", "filenames", "input_file"),
-    *("model_path", "path", "pattern", "save_path", "source", "name"),
+    *("model_path", "path", "pattern", "save_path", "source", "tensors", "name"),
 )
 # Those whose second argument may be a mode. That of `load_variable` is a name, such as "w".
 _WITH_A_MODE = ("__init__", "memory_map")
@@ -94,7 +96,7 @@ def install_hooks() -> None:
     sys.addaudithook(_hear)
     wrapt.wrap_function_wrapper(type(os.environ), "__getitem__", _looking_up)
     tables = {_reading: _NATIVE_READERS, _listing: _NATIVE_LISTINGS, _looking_for: _EXISTENCE_TESTS}
-    for wrapper, table in tables.items():
+    for wrapper, table in (*tables.items(), (_slicing, _SLICERS)):
         for module, names in table.items():
             wrapt.register_post_import_hook(partial(_wrap, names, wrapper), module)
 
@@ -233,6 +235,15 @@ def _listing(function: Any, instance: Any, positional: Any, named: Any) -> Any:
     return function(*positional, **named)
 
 
+def _slicing(function: Any, instance: Any, positional: Any, named: Any) -> Any:
+    with noting(direct=True) as observation:
+        # In a graph, its texts need not be names, and so must not be refused as unknown ones.
+        if observation and sys.modules["tensorflow"].executing_eagerly():
+            for name in filter(os.path.isfile, _names_in(_source(positional, named))):
+                observation.read(name)
+    return function(*positional, **named)
+
+
 def _source(positional: Any, named: Any) -> Any:
     return next(iter([*positional, *(named[k] for k in _SOURCE_KEYWORDS if k in named)]), None)
 
@@ -249,17 +260,19 @@ def _note_native(observation: Observation, name: str, mode: str) -> None:
 
 
 def _names_in(source: Any) -> Iterator[str]:
-    """The paths in an argument, which may be a list or one of TensorFlow's tensors."""
+    """The paths in an argument, which may be a list, an array or one of TensorFlow's tensors."""
     if isinstance(source, str | bytes | os.PathLike):
         yield os.fsdecode(source)
     elif isinstance(source, list | tuple):
         for item in source:
             yield from _names_in(item)
+    elif isinstance(source, np.ndarray) and source.dtype.kind in "OSU":
+        yield from _names_in(source.ravel().tolist())
     elif tf := sys.modules.get("tensorflow"):
         if tf.is_symbolic_tensor(source):
             yield from _names_in_graph(tf, source)
-        elif tf.is_tensor(source):
-            yield from _names_in(tf.reshape(source, [-1]).numpy().tolist())
+        elif isinstance(source, tf.Tensor | tf.Variable):
+            yield from _names_in(source.numpy())
 
 
 def _names_in_graph(tf: Any, name: Any) -> list[str]:

@@ -175,12 +175,16 @@ def _hash_of(file: Path, *state: int) -> str:
 
 
 def listing_hash(pattern: str) -> str:
-    """The hash of the names that a glob pattern matches, or `ABSENT` if there are none."""
+    """The hash of the paths that a glob pattern matches, or `ABSENT` if there are none."""
     found = glob.glob(str(Path(pattern).expanduser()), root_dir=project_root(), recursive=True)  # noqa: PTH207
-    matches = (project_root() / name for name in found)
-    # The root gains other folders as work is done in it.
-    names = [p.name for p in matches if p.name != "__pycache__" and (pattern != "*" or p.is_file())]
-    return hashlib.sha256(os.fsencode("/".join(sorted(names)))).hexdigest() if names else ABSENT
+    names = sorted(
+        name.removeprefix(str(Path.home()))
+        for name in found
+        # The root gains other folders as work is done in it.
+        if Path(name).name != "__pycache__"
+        and (pattern != "*" or (project_root() / name).is_file())
+    )
+    return hashlib.sha256(os.fsencode("\0".join(names))).hexdigest() if names else ABSENT
 
 
 class _Thread(threading.local):
