@@ -15,8 +15,8 @@ import reprotrain
 from reprotrain.base.errors import InputError
 from reprotrain.project.run_store import RunStore
 from reprotrain.recipes.plug_ins import plug_in_hash
+from reprotrain.runs.engine_files.freshness import user_code_change
 from reprotrain.runs.folder import RunFolder
-from reprotrain.runs.freshness import user_code_change
 from reprotrain.trainers.builtin.training import train
 from reprotrain.user_code.modules import first_source_hash
 from tests.training import small_plan

@@ -15,8 +15,8 @@ from reprotrain.project.cluster.cluster_file import ClusterSettings
 from reprotrain.project.cluster.remote_runs import open_exchange, pack_runs
 from reprotrain.project.outcomes import project_outcome
 from reprotrain.project.params import read_params
+from reprotrain.runs.engine_files.freshness import require_same_user_code
 from reprotrain.runs.folder import RunFolder
-from reprotrain.runs.freshness import require_same_user_code
 from tests.project.in_process import ENTRY, RECIPE_FILE, own_model_project, repro_in_process
 from tests.projects import append, seeds_trained, stages_run, write_params
 from tests.sources import idx_bytes

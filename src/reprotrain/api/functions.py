@@ -22,9 +22,9 @@ from reprotrain.recipes.plan import Plan
 from reprotrain.recipes.schema.fields import Effect
 from reprotrain.recipes.settings import Settings, check_settings, plain_values
 from reprotrain.report.claims import read_claims
+from reprotrain.runs.engine_files.freshness import require_same_user_code
 from reprotrain.runs.events import Listener
 from reprotrain.runs.folder import RunFolder
-from reprotrain.runs.freshness import require_same_user_code
 from reprotrain.runs.listeners import print_warning, progress_display
 from reprotrain.trainers.builtin.child_process import call_in_child_process
 from reprotrain.trainers.builtin.selection import Selection, run_to_restore, select

@@ -30,8 +30,8 @@ from reprotrain.report.reproductions.entry_checks import VERDICT
 from reprotrain.report.reproductions.evidence import recorded_outcome
 from reprotrain.report.verdict import Verdict
 from reprotrain.runs.engine_files.checkpoints import read_any_weights, read_details
+from reprotrain.runs.engine_files.freshness import require_same_user_code
 from reprotrain.runs.folder import WEIGHTS_SUFFIX, RunFolder
-from reprotrain.runs.freshness import require_same_user_code
 from reprotrain.runs.run_json import RunRecord
 from reprotrain.runs.scores import CHOSEN, FINAL, VALIDATION_CSV, VALIDATION_JSON, Scores
 from reprotrain.trainers.builtin.child_process import call_in_child_process

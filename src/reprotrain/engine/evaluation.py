@@ -30,9 +30,9 @@ from reprotrain.runs.engine_files.checkpoints import (
     validated_checkpoints,
 )
 from reprotrain.runs.engine_files.early_scores import EarlyScores, known_score
+from reprotrain.runs.engine_files.freshness import require_same_user_code
 from reprotrain.runs.events import Listener, emit
 from reprotrain.runs.folder import RunFolder
-from reprotrain.runs.freshness import require_same_user_code
 from reprotrain.runs.listeners import print_event
 from reprotrain.runs.scores import RESERVED_COLUMNS, VALIDATION_CSV, Score, Scores
 from reprotrain.tasks.classification import Classification

@@ -19,8 +19,8 @@ from reprotrain.engine.program import Program
 from reprotrain.models.piece import Model, Tensors, run_pieces
 from reprotrain.recipes.plan import Plan
 from reprotrain.runs.engine_files.checkpoints import read_details, read_weights
+from reprotrain.runs.engine_files.freshness import require_same_user_code
 from reprotrain.runs.folder import RunFolder
-from reprotrain.runs.freshness import require_same_user_code
 from reprotrain.runs.scores import FINAL
 from reprotrain.tasks.registry import task_for
 from reprotrain.tasks.task import FileTask

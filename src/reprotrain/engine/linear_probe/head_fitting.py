@@ -34,12 +34,12 @@ from reprotrain.recipes.options import Options
 from reprotrain.recipes.plan import Plan
 from reprotrain.runs.engine_files.checkpoints import Checkpoint
 from reprotrain.runs.engine_files.early_scores import EarlyScores
+from reprotrain.runs.engine_files.freshness import CodeRecorder
 from reprotrain.runs.engine_files.linear_probe_fit import LinearProbeFit, Trial
 from reprotrain.runs.engine_files.progress import Progress
 from reprotrain.runs.events import CheckpointSaved
 from reprotrain.runs.feature_folders import mark_as_used
 from reprotrain.runs.folder import RunFolder
-from reprotrain.runs.freshness import CodeRecorder
 from reprotrain.runs.references import published_reference
 from reprotrain.runs.scores import format_number
 

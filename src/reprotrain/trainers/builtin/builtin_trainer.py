@@ -20,9 +20,9 @@ from reprotrain.recipes.plug_ins import (
 from reprotrain.recipes.run_plan import RunPlan
 from reprotrain.recipes.schema.fields import Effect
 from reprotrain.runs.engine_files.checkpoints import missing_checkpoint
+from reprotrain.runs.engine_files.freshness import plan_code_change, user_code_change
 from reprotrain.runs.events import Listener
 from reprotrain.runs.folder import RunFolder
-from reprotrain.runs.freshness import plan_code_change, user_code_change
 from reprotrain.runs.run_json import Replay, RunRecord
 from reprotrain.trainers.allocations import ResourceRequest, Resources
 from reprotrain.trainers.builtin.engine_options import EngineOptions, check_data, starting_files

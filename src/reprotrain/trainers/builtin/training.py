@@ -35,11 +35,11 @@ from reprotrain.recipes.plan import Plan
 from reprotrain.recipes.schema.fields import Effect
 from reprotrain.runs.engine_files.checkpoints import Checkpoint, read_any_weights
 from reprotrain.runs.engine_files.early_scores import EarlyScores
+from reprotrain.runs.engine_files.freshness import CodeRecorder, plan_code_change, user_code_change
 from reprotrain.runs.engine_files.linear_probe_fit import LinearProbeFit
 from reprotrain.runs.engine_files.progress import Progress
 from reprotrain.runs.events import Event, Listener, Notice, Validated, emit
 from reprotrain.runs.folder import RunFolder
-from reprotrain.runs.freshness import CodeRecorder, plan_code_change, user_code_change
 from reprotrain.runs.listeners import TensorBoardFile, progress_display
 from reprotrain.runs.run_json import LayoutSummary, Provenance, Replay, RunRecord, Traffic
 from reprotrain.runs.tensor_files import arrays_hash, write_arrays
