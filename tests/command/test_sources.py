@@ -163,6 +163,13 @@ def test_a_stream_is_redacted_alike_wherever_it_is_cut(parts, size):
     assert b"".join(map(redactor.feed, [*pieces, b""])) == expected
 
 
+def test_a_secret_of_several_lines_is_hidden_when_it_comes_line_by_line(monkeypatch):
+    monkeypatch.setenv("DEPLOY_KEY", "first half\nsecond half")
+    lines = [b"epoch 1\n", b"key: first half\n", b"second half\n", b""]
+    stored = [*map(Redactor({}).feed, lines)]
+    assert (stored[0], b"".join(stored)) == (b"epoch 1\n", b"epoch 1\nkey: ***\n")
+
+
 @pytest.mark.parametrize("named", ["far/value.txt", "far"])
 def test_an_absolute_path_is_an_input_unless_the_run_writes_there(author, named):
     value, calls = author.write("../far/value.txt", "0.1").resolve(), author.write("calls", "")

@@ -78,9 +78,10 @@ class Redactor:
         cut = len(content)
         if piece:
             cut = max(content.rfind(b"\n") + 1, cut - len(self._pairs[0][0]))
-            # Never cut through a text that is to be replaced.
+            # Never cut through a text that is to be replaced, or one whose rest may yet come.
             for text, _ in self._pairs:
-                start = content.find(text, max(cut - len(text) + 1, 0), cut + len(text) - 1)
-                cut = cut if start < 0 else start
+                starts = range(max(cut - len(text) + 1, 0), cut)
+                found = (at for at in starts if text.startswith(content[at : at + len(text)]))
+                cut = next(found, cut)
         self._held = content[cut:]
         return self(content[:cut])
