@@ -13,6 +13,7 @@ import pandas as pd
 import yaml
 
 from bench.flow import timed
+from reprotrain.base.machine.children import search_path
 from reprotrain.project.environment import NO_USAGE_REPORTING
 from reprotrain.project.paths import HERE
 
@@ -27,8 +28,7 @@ _EXPERIMENT = {
 
 def timed_repro(python: Path, project: Path, environment: dict[str, str]) -> dict[str, float]:
     """Make a project with the install that `python` is of, and time its first `dvc repro`."""
-    path = os.pathsep.join([str(python.parent), *os.get_exec_path()])
-    environment = environment | NO_USAGE_REPORTING | {"PATH": path}
+    environment = environment | NO_USAGE_REPORTING | {"PATH": search_path(python)}
     timed([str(python), "-m", "reprotrain", "init", str(project)], project.parent, environment)
     params = yaml.safe_load((project / HERE.params).read_text())
     (project / HERE.params).write_text(yaml.safe_dump(params | {"experiments": {"a": _EXPERIMENT}}))

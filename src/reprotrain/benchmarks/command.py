@@ -4,11 +4,10 @@ import os
 import re
 import shlex
 import shutil
-import sys
 from collections.abc import Mapping
-from pathlib import Path
 
 from reprotrain.base.errors import InputError, unknown_name
+from reprotrain.base.machine.children import search_path
 from reprotrain.benchmarks.spec import Variant
 
 _LAUNCHERS = ("poprun", "mpirun", "mpiexec")
@@ -45,8 +44,7 @@ def words(variant: Variant, local: bool) -> list[str]:
 
 def environment(variant: Variant) -> dict[str, str]:
     """The environment of a variant's process, in which `python` is this installation's."""
-    path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
-    return os.environ | {"PATH": path, "PYTHONUNBUFFERED": "1"} | variant.entry.env
+    return os.environ | {"PATH": search_path(), "PYTHONUNBUFFERED": "1"} | variant.entry.env
 
 
 def arguments(variant: Variant, local: bool) -> list[str]:

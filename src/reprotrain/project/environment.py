@@ -1,10 +1,11 @@
 """The environment in which DVC and Prefect are started."""
 
 import os
-import sys
 from contextlib import suppress
 from pathlib import Path
 from urllib.request import getproxies, getproxies_environment
+
+from reprotrain.base.machine.children import search_path
 
 # The variable that tells a stage that a flow has started it.
 UNDER_A_FLOW = "REPROTRAIN_FLOW"
@@ -30,8 +31,7 @@ def child_environment() -> dict[str, str]:
 
     Its `python` is this one, whether or not the virtual environment is activated.
     """
-    path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
-    return os.environ | NO_USAGE_REPORTING | {"PATH": path}
+    return os.environ | NO_USAGE_REPORTING | {"PATH": search_path()}
 
 
 def configure_prefect() -> None:

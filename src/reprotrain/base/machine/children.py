@@ -26,6 +26,11 @@ _GUARD = "trap '' HUP INT TERM; read _ || exec \"$@\""
 _pipes_to_guards = set[IO[bytes]]()
 
 
+def search_path(python: Path = Path(sys.executable)) -> str:
+    """The PATH of a child whose `python` is this one, whether or not that is activated."""
+    return os.pathsep.join([str(python.parent), *os.get_exec_path()])
+
+
 def is_alive(process: psutil.Process) -> bool:
     """Return whether a process still runs. A zombie does not."""
     with suppress(psutil.NoSuchProcess):

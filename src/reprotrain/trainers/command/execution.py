@@ -17,7 +17,7 @@ from typing import IO
 
 from reprotrain.base.errors import InputError, RunError, StopRequestError
 from reprotrain.base.formatting import printable, rough_duration
-from reprotrain.base.machine.children import Child
+from reprotrain.base.machine.children import Child, search_path
 from reprotrain.base.machine.cores import core_numbers
 from reprotrain.base.machine.nvidia import gpu_uuids
 from reprotrain.base.machine.signals import how_it_ended
@@ -137,7 +137,7 @@ class Execution:
             }
             variables["VIRTUAL_ENV"] = str(self.python.parents[1])
         variables |= dict.fromkeys(_THREAD_VARIABLES, str(len(self.devices.cores)))
-        variables |= {"PATH": _search_path(self.python), "PWD": str(self.work)}
+        variables |= {"PATH": search_path(self.python), "PWD": str(self.work)}
         variables |= {VISIBLE_GPUS: ",".join(self.devices.gpus), "PYTHONUNBUFFERED": "1"}
         return variables | {name: self._filled(text, variables) for name, text in self.env.items()}
 
@@ -196,7 +196,7 @@ def require_programs(lines: Sequence[str], recipe: CommandRecipe, python: Path, 
     for number, line in enumerate(lines):
         program, *arguments = filled_words(split_line(line), recipe.values()) or [""]
         if "/" not in program and program not in PYTHONS:
-            if "PATH" not in recipe.env and not shutil.which(program, path=_search_path(python)):
+            if "PATH" not in recipe.env and not shutil.which(program, path=search_path(python)):
                 is_script = (work / program).is_file()
                 hint = f"; write python {program}, or ./{program}" if is_script else ""
                 raise InputError(f"the program {program!r} is not installed{hint}")
@@ -206,7 +206,3 @@ def require_programs(lines: Sequence[str], recipe: CommandRecipe, python: Path, 
                 raise InputError(f"the program {program} is missing, or has no right to be run")
             if script.endswith(".py") and not (work / script).is_file():
                 raise InputError(f"the source has no script {script}")
-
-
-def _search_path(python: Path) -> str:
-    return os.pathsep.join([str(python.parent), *os.get_exec_path()])
