@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
 
+from reprotrain import InputError
 from reprotrain.recipes.departures import as_written
 from reprotrain.report.exports.result_tables import experiments_table, latex_text, study_table
 from reprotrain.report.render import render, write_report
@@ -111,6 +112,12 @@ def test_a_study_that_has_not_run_is_reported_too(tmp_path):
     study = Study.of("s", outcomes, [{"k": 1}, {"k": 2}])
     assert "b has no result" in write_report(outcomes, tmp_path, studies=[study]).read_text()
     assert pd.read_csv(tmp_path / "runs.csv").empty
+
+
+def test_a_variant_that_a_study_lacks_is_named():
+    study = Study.of("s", [made_up(name, [1]) for name in ("plain", "wide")], [{}, {}])
+    with pytest.raises(InputError, match=r"unknown variant 'wdie'.*wide"):
+        study.variant("wdie")
 
 
 def test_the_table_of_experiments_has_no_deviation_for_one_seed():

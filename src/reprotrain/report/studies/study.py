@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from reprotrain.base.errors import InputError, unknown_name
 from reprotrain.recipes.departures import as_typed
 from reprotrain.recipes.metrics import REPORTED, stem_of
 from reprotrain.recipes.nested import is_path, value_at
@@ -116,7 +117,10 @@ class Study:
 
     def variant(self, name: str) -> StudyVariant:
         """The variant that is the experiment `name`."""
-        return {variant.name: variant for variant in self.variants}[name]
+        variants = {variant.name: variant for variant in self.variants}
+        if name not in variants:
+            raise InputError(unknown_name("variant", name, variants))
+        return variants[name]
 
     def comparison(self, a: StudyVariant, b: StudyVariant | None = None) -> Comparison | None:
         """The variant `a` against `b`, or against the first. None if they cannot be compared."""
