@@ -2,20 +2,25 @@
 
 import io
 import re
-from collections.abc import Iterator, Sequence
+from codecs import BOM_UTF8
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.error import YAMLError
+from ruamel.yaml.tokens import DocumentStartToken, KeyToken, ScalarToken
 
 from reprotrain.base.atomic import write_file
 from reprotrain.base.errors import InputError
 
 # The comment on a dataset that `add` wrote. One that the user wrote is theirs to remove.
 ADDED_DATASET = "removed with its last experiment"
+# Indented comments before it belong to the section above.
+_HEADING = re.compile(r"^\n*(#.*)?\Z", re.MULTILINE | re.DOTALL)
 
 
 @contextmanager
@@ -24,17 +29,59 @@ def edited_yaml(path: Path) -> Iterator[CommentedMap]:
     yaml = YAML()
     yaml.preserve_quotes, yaml.width = True, 4096
     original = path.read_bytes()
+    encoding = "utf-8-sig" if original.startswith(BOM_UTF8) else "utf-8"
     try:
-        document = yaml.load(original)
-    except YAMLError as error:
+        document = yaml.load(text := original.decode(encoding).replace("\r\n", "\n"))
+    except (YAMLError, UnicodeError) as error:
         raise InputError(f"{path} is YAML that DVC cannot read: {error}") from None
+    # ruamel gives a section's heading to the entry before it, which may go or be followed by more.
+    sections = _sections(text)
+    if has_headings := any(heading for heading, _ in sections.values()):
+        document = yaml.load("".join(above for _, above in sections.values()))
     yield document
-    text = io.StringIO()
-    yaml.dump(document, text)
+    yaml.dump(document, dumped := io.StringIO())
+    text = _with_headings(dumped.getvalue(), sections) if has_headings else dumped.getvalue()
     line_end = "\r\n" if b"\r\n" in original else "\n"
     file, mode = path.resolve() if path.is_symlink() else path, path.stat().st_mode
-    write_file(file, re.sub(r"\r*\n", line_end, text.getvalue()))
+    write_file(file, re.sub(r"\r*\n", line_end, text).encode(encoding))
     file.chmod(mode)
+
+
+def _sections(text: str) -> dict[str | None, tuple[str, str]]:
+    """The text in pieces: for each top-level key, its heading and all since the heading before.
+
+    None stands for the file's end. A heading lies between two of the scanner's tokens, so it is
+    never a part of a value.
+    """
+    sections: dict[str | None, tuple[str, str]] = {}
+    cut = end = 0
+    for token, following in pairwise([*YAML(typ="base", pure=True).scan(text), None]):
+        at, is_key = token.start_mark, isinstance(token, KeyToken)
+        if not following or (is_key and at.column == 0 and isinstance(following, ScalarToken)):
+            found = _HEADING.search(text, end, at.index)
+            start = 0 if not end else found.start() if found else at.index
+            sections[following and following.value] = text[start : at.index], text[cut:start]
+            cut = at.index
+        # A leading `---` is in the first heading, since ruamel drops it and all above it.
+        if token.end_mark.index > at.index and (end or not isinstance(token, DocumentStartToken)):
+            end = token.end_mark.index
+    return sections
+
+
+def _with_headings(text: str, earlier: Mapping[str | None, tuple[str, str]]) -> str:
+    """The text with the `earlier` headings. That of a section that is gone joins the next one's."""
+    sections, headings, waiting = _sections(text), {}, ""
+    for key, (heading, _) in earlier.items():
+        waiting += heading
+        if key in sections:
+            headings[key], waiting = waiting, ""
+    pieces = []
+    for key, (own, above) in sections.items():
+        heading = headings.get(key, "")
+        if (key is None and heading.isspace()) or re.search(r"[|>]\d?\+", above):
+            heading = heading.lstrip("\n")  # After `|+`, blank lines would add to the value.
+        pieces += [above, own, heading]
+    return "".join(pieces)
 
 
 def section_of(document: CommentedMap, name: str) -> Any:
