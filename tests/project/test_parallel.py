@@ -14,7 +14,9 @@ import pandas as pd
 import pytest
 from safetensors.numpy import load_file
 
+from reprotrain.base.errors import InputError, RunError, StopRequestError
 from reprotrain.base.machine.cores import core_numbers
+from reprotrain.project.parallel.seeds import _as_one_error
 from tests.processes import (
     DVC,
     assert_all_end,
@@ -73,6 +75,12 @@ def test_each_work_has_its_own_cores_and_outlives_anothers_death(tmp_path):
     assert output.endswith(
         "{1: RunError('its process ended by SIGKILL; the same command resumes')}\n"
     )
+
+
+@pytest.mark.parametrize("kind", [InputError, StopRequestError])
+def test_seeds_that_all_end_in_one_way_end_their_stage_so(kind):
+    assert type(_as_one_error({1: kind("a"), 2: kind("b")}, seeds=3)) is kind
+    assert type(_as_one_error({1: kind("a"), 2: RunError("b")}, seeds=3)) is RunError
 
 
 WITH_COMMANDS = """

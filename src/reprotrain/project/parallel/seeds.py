@@ -153,5 +153,7 @@ def _as_one_error(failures: Mapping[int, Exception], seeds: int) -> Exception:
         f"seed{'s' if len(failed) > 1 else ''} {', '.join(map(str, failed))}: {reason}"
         for reason, failed in by_reason.items()
     )
-    is_bad_input = all(isinstance(error, InputError) for error in failures.values())
-    return InputError(message) if is_bad_input else RunError(message)
+    for kind in (InputError, StopRequestError):
+        if all(isinstance(error, kind) for error in failures.values()):
+            return kind(message)
+    return RunError(message)
