@@ -87,12 +87,6 @@ def read_graph() -> Graph:
         return Graph(DvcStage(**fields) for fields in dvc_stages(repo))
 
 
-def has_remote() -> bool:
-    """Return whether the project has a default DVC remote."""
-    with _repository() as repo:
-        return bool(repo.config["core"].get("remote"))
-
-
 def default_remote() -> Remote | None:
     """Return the default remote, if there is one. Refuse one that this install cannot use."""
     with _repository() as repo:

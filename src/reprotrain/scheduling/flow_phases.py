@@ -10,7 +10,7 @@ from prefect.logging import get_logger
 from reprotrain.base.errors import InputError, RunError
 from reprotrain.project.cluster.cluster_file import ClusterSettings
 from reprotrain.project.dvc_commands import Dvc
-from reprotrain.project.graph import REPORT, SURVEY, Graph, has_remote, last_stage, trained_by
+from reprotrain.project.graph import REPORT, SURVEY, Graph, default_remote, last_stage, trained_by
 from reprotrain.project.outcomes import note_ending, project_outcome
 from reprotrain.project.parallel.queue_positions import QueuePosition, as_first_begun
 from reprotrain.project.params import read_params
@@ -35,8 +35,8 @@ def run_experiments(stages: Stages, experiments: Sequence[str], everything: bool
     """
     with logging_to_file():
         preparing, training, reporting = stages.graph.phases([] if everything else experiments)
-        if remote := has_remote():
-            stages.pull()
+        if remote := default_remote():
+            stages.pull(remote)
         stages.run(preparing)
         bad_input = [error for error in stages.errors.values() if isinstance(error, InputError)]
         if bad_input:
@@ -67,7 +67,7 @@ def is_up_to_date(graph: Graph, experiments: Sequence[str], everything: bool) ->
     """
     noted = any((HERE.failures / name).exists() for name in experiments)
     survey = graph.stages[SURVEY]
-    if noted or has_remote() or not survey.matches_lock():
+    if noted or default_remote() or not survey.matches_lock():
         return False
     output, warnings = list[str](), list[str]()
     try:

@@ -18,15 +18,7 @@ from reprotrain.base.errors import InputError, RunError
 from reprotrain.base.machine.cores import usable_cores, usable_memory
 from reprotrain.project.cluster.cluster_file import ClusterSettings
 from reprotrain.project.dvc_commands import Dvc, LineHandler
-from reprotrain.project.graph import (
-    REPORT,
-    SURVEY,
-    Graph,
-    Remote,
-    default_remote,
-    last_stage,
-    trained_by,
-)
+from reprotrain.project.graph import REPORT, SURVEY, Graph, Remote, last_stage, trained_by
 from reprotrain.project.lock import ProjectBusyError
 from reprotrain.project.parallel.queue_positions import QueuePosition
 from reprotrain.project.paths import HERE
@@ -131,10 +123,8 @@ class Stages:
         makes_result = trained_by(stage) is not None or stage == last_stage(experiment)
         return makes_result and experiment in self.forced and not self.graph.stages[stage].frozen
 
-    def pull(self) -> None:
+    def pull(self, remote: Remote) -> None:
         """Get what the default remote has, and raise an error if it cannot be read."""
-        if not (remote := default_remote()):
-            return
         if not remote.has_run_cache:
             say(
                 f"warning: the DVC remote {remote.name!r} uses HTTP, which has no run cache; "
