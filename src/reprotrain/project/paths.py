@@ -26,7 +26,6 @@ class ProjectPaths:
     root: Path
 
     params = _Place(PARAMS)
-    dag = _Place("dvc.yaml")
     configs = _Place("configs")
     baselines = _Place("configs/claims/baselines")
     stages = _Place("stages")

@@ -75,7 +75,7 @@ class DvcRecord:
     def _outputs(self) -> dict[Path, str]:
         # A lock file that is missing or in conflict vouches for nothing.
         with suppress(OSError, yaml.YAMLError, AttributeError, KeyError, TypeError):
-            lock = yaml.load((self._paths.dvc_lock).read_bytes(), yaml.CBaseLoader)
+            lock = yaml.load(self._paths.dvc_lock.read_bytes(), yaml.CBaseLoader)
             outputs = (out for stage in lock["stages"].values() for out in stage.get("outs", ()))
             return {self._paths.root / out["path"]: out.get("md5", "") for out in outputs}
         return {}

@@ -11,8 +11,9 @@ from reprotrain.base.project_template import TEMPLATE_VERSION, VERSION_FILE, tem
 from reprotrain.base.written import refuse_to_replace
 from reprotrain.base.yaml_files import read_mapping
 from reprotrain.project.ownership.own_outputs import OwnOutputs
+from reprotrain.project.paths import PARAMS
 from reprotrain.project.scaffold import template
-from reprotrain.project.scaffold.template import DEFAULTS, PARAMS
+from reprotrain.project.scaffold.template import DEFAULTS
 
 
 def create_project(folder: Path) -> list[Path]:

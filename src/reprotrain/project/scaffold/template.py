@@ -14,7 +14,7 @@ from reprotrain.base.errors import InputError
 from reprotrain.base.project_template import TEMPLATE_PARTS, template_folder
 from reprotrain.recipes.catalogue import DEFAULTS_FILE
 
-PARAMS, README, DEFAULTS = Path("params.yaml"), Path("README.md"), Path("configs", DEFAULTS_FILE)
+README, DEFAULTS = Path("README.md"), Path("configs", DEFAULTS_FILE)
 ORIGINALS = Path(".reprotrain", "originals.zip")
 DEFAULTS_TEXT = """\
 # With `false`, your own models get only the augmentation that their recipe asks for. With `true`,

@@ -17,8 +17,9 @@ from reprotrain.base.project_template import (
 )
 from reprotrain.base.yaml_files import read_mapping
 from reprotrain.project.lock import holding_project
+from reprotrain.project.paths import PARAMS
 from reprotrain.project.scaffold import template
-from reprotrain.project.scaffold.template import DEFAULTS, PARAMS, README, read_with_lf
+from reprotrain.project.scaffold.template import DEFAULTS, README, read_with_lf
 
 
 class FileChange(StrEnum):
