@@ -15,6 +15,7 @@ from reprotrain.project.entries.adding import write_entries
 from reprotrain.project.lock import ProjectBusyError, claim_project
 from reprotrain.project.ownership.own_outputs import OwnOutputs
 from reprotrain.project.params import Experiment, read_params
+from reprotrain.project.prepared_data import prepared_from, source_stamp, stamp_of_missing_source
 from reprotrain.project.scaffold import create_project
 from reprotrain.project.stages.survey import survey
 from tests.processes import DVC, run
@@ -198,3 +199,10 @@ def test_an_edit_is_refused_while_the_project_runs(new_project):
         finally:
             other.kill()
     assert new_project.experiments == ["quickstart"]
+
+
+def test_prepared_data_stands_in_for_a_source_that_is_gone(project):
+    request, prepared = read_params().datasets["stripes"], prepared_from("stripes")
+    shutil.rmtree(request.path)
+    assert source_stamp("stripes", request) == prepared.stamp
+    assert not stamp_of_missing_source("stripes", DataRequest(data_dir="elsewhere"))

@@ -9,7 +9,6 @@ from tempfile import TemporaryDirectory
 
 from reprotrain.base.atomic import write_file
 from reprotrain.base.console import held_warnings
-from reprotrain.base.documents import read_json
 from reprotrain.base.errors import InputError, RunError
 from reprotrain.base.project_root import located
 from reprotrain.data.download import cache_folder
@@ -150,9 +149,9 @@ def _code_change(params: Params, name: str) -> str | None:
 def _data_has_changed(params: Params, name: str) -> bool:
     """Whether an experiment's entry, prepared data or source gives other data than its plan has."""
     paths, dataset = params.paths, params.experiment(name).dataset
-    if not (paths.plan_file(name).is_file() and (request := prepared_from(dataset, paths))):
+    if not (paths.plan_file(name).is_file() and (source := prepared_from(dataset, paths))):
         return False
-    plan = RunPlan.load(paths.plan_file(name))
+    plan, request = RunPlan.load(paths.plan_file(name)), source.request
     prepared = Store(paths.data / dataset).manifest.summary
     if request != params.datasets[dataset] or not plan.fits(prepared):
         return True
@@ -161,7 +160,7 @@ def _data_has_changed(params: Params, name: str) -> bool:
     if dataset not in params.source_stamps:
         params.source_stamps[dataset] = request_stamp(request)
     stamp = params.source_stamps[dataset]
-    if stamp == read_json(paths.source_file(dataset))["stamp"]:
+    if stamp == source.stamp:
         return False
     # A stamp changes when the files are only copied or touched, so their content decides.
     return not plan.fits(_summary_of_source(request, stamp))

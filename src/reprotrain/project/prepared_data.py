@@ -22,7 +22,9 @@ logger = logging.getLogger(__name__)
 _DATA, _SOURCE = "data", "source.json"
 
 
-class _PreparedFrom(StoredDocument):
+class PreparedFrom(StoredDocument):
+    """The entry that a dataset was prepared from, and the stamp that its source had then."""
+
     request: DataRequest
     stamp: str
 
@@ -30,23 +32,27 @@ class _PreparedFrom(StoredDocument):
 def remember_source(dataset: str, request: DataRequest) -> None:
     """Write down the entry and the state of the source that a dataset was just prepared from."""
     stamp = (HERE.fingerprints / "datasets" / dataset).read_text().strip()
-    _PreparedFrom(request=request, stamp=stamp).save(HERE.source_file(dataset))
+    PreparedFrom(request=request, stamp=stamp).save(HERE.source_file(dataset))
 
 
-def prepared_from(dataset: str, paths: ProjectPaths = HERE) -> DataRequest | None:
-    """The entry that a dataset's prepared data was made from; None if there is no such data."""
-    if (file := paths.source_file(dataset)).is_file() and (
-        paths.data / dataset / MANIFEST
-    ).is_file():
-        return _PreparedFrom.load(file).request
+def prepared_from(dataset: str, paths: ProjectPaths = HERE) -> PreparedFrom | None:
+    """What a dataset's prepared data was made from; None if there is no such data."""
+    file, manifest = paths.source_file(dataset), paths.data / dataset / MANIFEST
+    return PreparedFrom.load(file) if file.is_file() and manifest.is_file() else None
+
+
+def stamp_of_missing_source(dataset: str, request: DataRequest) -> str | None:
+    """The last stamp of a source that is not here but is prepared, as after `dvc pull`."""
+    if request.path and not request.path.exists() and (earlier := prepared_from(dataset)):
+        return earlier.stamp if earlier.request == request else None
     return None
 
 
 def source_stamp(dataset: str, request: DataRequest) -> str:
     """A value that changes when the source does. Data from `dvc pull` needs no source."""
-    if request.path and not request.path.exists() and prepared_from(dataset) == request:
+    if stamp := stamp_of_missing_source(dataset, request):
         logger.warning("%s is missing; using its prepared data", request.path)
-        return _PreparedFrom.load(HERE.source_file(dataset)).stamp
+        return stamp
     return request_stamp(request)
 
 

@@ -6,9 +6,9 @@ from reprotrain.project.params import read_params
 from reprotrain.project.paths import HERE
 from reprotrain.project.prepared_data import (
     drop_earlier_data,
-    prepared_from,
     remember_source,
     restore_earlier_data,
+    stamp_of_missing_source,
 )
 from reprotrain.project.stages.process import stage
 
@@ -18,8 +18,7 @@ def main(name: str) -> None:
     restore_earlier_data(name)
     with stage(HERE.params):
         request = read_params().datasets[name]
-        source_is_gone = request.path and not request.path.exists()
-        if not (source_is_gone and prepared_from(name) == request):
+        if not stamp_of_missing_source(name, request):
             prepare(request, HERE.data / name)
             remember_source(name, request)
         drop_earlier_data(name)
