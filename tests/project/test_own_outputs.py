@@ -98,6 +98,13 @@ def test_the_survey_stops_at_the_users_files_in_any_output(project):
     assert_unchanged(mine)
 
 
+def test_all_that_the_survey_writes_is_ours_without_dvcs_record(project):
+    studies = {"s": {"experiments": ["own", "finished"]}}
+    write_params(Path(), studies=studies, tracking={"mlflow": "http://127.0.0.1:1"})
+    survey(read_params())
+    assert in_the_way() == set()
+
+
 def test_edited_outputs_are_copied_before_they_are_written_again(project):
     edited = {"validation/own/seed-1/validation.csv", "runs/own/seed-1/log.txt"}
     for name in edited:

@@ -156,7 +156,7 @@ def _fingerprints(folder: Path) -> Iterator[Path]:
     yield from _with_text(files_below(folder), _HASH)
     # The first release left those of most experiments blank.
     yield from _with_text(folder.glob("experiments/*"), "\n")
-    yield folder / "experiments" / "studies.json"
+    yield from (folder / "experiments" / name for name in ("studies.json", "tracking.json"))
 
 
 def _file_listings(folder: Path) -> Iterator[Path]:
