@@ -11,6 +11,8 @@ import yaml
 
 from reprotrain import InputError, Project
 from reprotrain.data.request import DataRequest
+from reprotrain.project.cluster.cluster_file import ClusterSettings
+from reprotrain.project.cluster.remote_runs import open_exchange, send_project_files
 from reprotrain.project.entries.adding import write_entries
 from reprotrain.project.lock import ProjectBusyError, claim_project
 from reprotrain.project.ownership.own_outputs import OwnOutputs
@@ -18,6 +20,9 @@ from reprotrain.project.params import Experiment, read_params
 from reprotrain.project.prepared_data import prepared_from, source_stamp, stamp_of_missing_source
 from reprotrain.project.scaffold import create_project
 from reprotrain.project.stages.survey import survey
+from reprotrain.project.stored_runs import STORE
+from reprotrain.recipes.plan import Plan
+from reprotrain.recipes.plug_ins import plug_in_hashes
 from tests.processes import DVC, run
 from tests.projects import append, write_params
 from tests.release.archive import unpack
@@ -136,6 +141,33 @@ def test_clean_and_remove_delete_only_ours_and_no_input(project, monkeypatch):
     assert Path("outputs/runs/finished/seed-1/weights.safetensors").is_file()
     assert not Path("outputs/validation/finished").exists()
     assert not [*Path("outputs/store").rglob("NOTES.md")]
+
+
+def test_clean_frees_the_files_that_were_sent_to_workers(new_project, monkeypatch):
+    monkeypatch.setattr("reprotrain.project.cleanup._collect_dvc_garbage", lambda _: [])
+    mine = plant("code/train.py", "outputs/reprotrain-exchange/files/mine.txt")
+    send_project_files(open_exchange(ClusterSettings(scheduler="127.0.0.1:1")), [Path("code")])
+    new_project.clean()
+    assert [*Path("outputs/reprotrain-exchange/files").iterdir()] == [Path(mine[1])]
+    assert_unchanged(mine)
+
+
+def test_clean_keeps_a_run_that_is_stored_under_an_earlier_identity(tmp_path, monkeypatch):
+    monkeypatch.chdir(unpack(tmp_path, version=2))
+    Project().upgrade().require_merged()
+    plan = Plan.load(Path("outputs/plans/parts/plan.json"))
+    # For code as plain as this, the first release had the same hash as we have.
+    monkeypatch.setattr("reprotrain.recipes.plug_ins.first_source_hash", lambda *_: "another")
+    (first_hash,) = plug_in_hashes(plan.options) - {plan.plug_in_hash}
+    (stored,) = STORE.runs(plan.identity(1))
+    # As after an upgrade, between the resolve stage and the train stage, which would take that run.
+    shutil.rmtree("outputs/runs/parts")
+    earlier = plan.model_copy(update={"plug_in_hash": first_hash}).identity(1)
+    stored.path.parent.rename(STORE.root / earlier[:16])
+    (usable,) = STORE.whole_runs(plan, 1)
+    cleanup = Project().clean(dry_run=True)
+    assert not cleanup.notes
+    assert usable.path not in cleanup.paths
 
 
 @pytest.mark.slow

@@ -3,7 +3,7 @@
 import shutil
 import subprocess
 import sys
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -72,8 +72,14 @@ def clean(dry_run: bool = False) -> Cleanup:
                 "of them. Run `dvc repro` first to have them freed."
             )
         else:
-            unused += _unused_runs(params)
-            features += unused_features(paths.root, _identities(params))
+            plans = {
+                (name, seed): RunPlan.load(paths.seed_plan_file(name, seed))
+                for name, experiment in params.experiments.items()
+                for seed in experiment.seeds
+            }
+            unused += _unused_runs(params, plans)
+            identities = {plan.identity(seed) for (_, seed), plan in plans.items()}
+            features += unused_features(paths.root, identities)
         inputs = _inputs(params)
         own = {path: outputs.own(path) for path in unused if path.resolve() not in inputs}
         own = {path: files for path, files in own.items() if files}
@@ -120,29 +126,20 @@ def _unused_outputs(params: Params) -> Iterator[Path]:
         yield from (path for path in folder.glob("[!.]*") if path.name not in params.experiments)
     for folder in (paths.data, paths.earlier_data, paths.sources):
         yield from (path for path in folder.glob("[!.]*") if path.stem not in params.datasets)
-    # These are copies. What the exchange has of unfinished runs stays.
-    yield from filter(Path.exists, (paths.exchange / "data", paths.exchange / "weights"))
+    # These are copies; release 0.1.0 sent `weights`. What the exchange has of runs stays.
+    yield from filter(Path.exists, (paths.exchange / part for part in ("data", "files", "weights")))
 
 
-def _identities(params: Params) -> set[str]:
-    return {
-        RunPlan.load(params.paths.seed_plan_file(name, seed)).identity(seed)
-        for name, experiment in params.experiments.items()
-        for seed in experiment.seeds
-    }
-
-
-def _unused_runs(params: Params) -> Iterator[Path]:
+def _unused_runs(params: Params, plans: Mapping[tuple[str, int], RunPlan]) -> Iterator[Path]:
+    """The stored and scratch runs that none of `plans`, by experiment and seed, can use."""
     paths, store, used = params.paths, RunStore(params.paths.store), set()
-    for name, experiment in params.experiments.items():
-        for seed in experiment.seeds:
-            plan = RunPlan.load(paths.seed_plan_file(name, seed))
-            used |= {run.path for run in begun_runs(plan, seed, paths.scratch)}
-            stored = [run.path for run in store.runs(plan.identity(seed))]  # Newest first.
-            with suppress(InputError, ValueError):
-                published = store.place_of(RunFolder(paths.run_folder(name, seed))).path
-                stored = stored[: stored.index(published) + 1]
-            used.update(stored)
+    for (name, seed), plan in plans.items():
+        used |= {run.path for run in begun_runs(plan, seed, paths.scratch)}
+        stored = [run.path for run in store.runs_of(plan, seed)]  # Newest first.
+        with suppress(InputError, ValueError):
+            published = store.place_of(RunFolder(paths.run_folder(name, seed))).path
+            stored = stored[: stored.index(published) + 1]
+        used.update(stored)
     runs = (*(run.path for run in store.runs()), *paths.scratch.glob("*/seed-*"))
     yield from (path for path in runs if path not in used)
     yield from (path for path in paths.scratch.glob("*") if path.name not in params.experiments)

@@ -34,17 +34,20 @@ class RunStore:
         folders = self.root.glob(f"{identity[:_IDENTITY_DIGITS] or '[!.]*'}/[!.]*")
         return [RunFolder(path) for path in sorted(folders, key=lambda p: p.name, reverse=True)]
 
+    def runs_of(self, plan: RunPlan, seed: int) -> list[RunFolder]:
+        """The runs of a plan and seed, and then those under an earlier release's identity."""
+        return [run for each in trainer_for(plan).identities(plan, seed) for run in self.runs(each)]
+
     def whole_runs(self, plan: RunPlan, seed: int) -> Iterator[RunFolder]:
         """The undamaged runs of the user's present code that have all that `plan` would write.
 
         Damaged ones are dropped.
         """
-        trainer = trainer_for(plan)
-        for run in (run for each in trainer.identities(plan, seed) for run in self.runs(each)):
+        for run in self.runs_of(plan, seed):
             if damage := damage_in(run):
                 logger.warning("a stored run is dropped, because %s", damage)
                 self.remove(run)
-            elif not trainer.missing_file(run, plan) and _is_fresh(run):
+            elif not trainer_for(plan).missing_file(run, plan) and _is_fresh(run):
                 yield run
 
     def has_known_run(self, plan: RunPlan, seed: int, code: str) -> bool:
