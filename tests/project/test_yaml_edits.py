@@ -45,3 +45,21 @@ def test_no_part_of_a_value_is_taken_for_a_heading(tmp_path, value, meaning, aft
 def test_a_heading_outlasts_its_section(tmp_path, gone):
     text = "# A\na: 1\n\n# B\nb: 2\n# C\nc: 3\n# The end"
     assert edit(tmp_path, text, lambda d: d.pop(gone[0])) == text.replace(gone, "")
+
+
+@pytest.mark.parametrize("gone", ["  x:\n    n: 1\n    # Of x\n", "  y: [2] # Of y\n", "  z: 3\n"])
+def test_an_entry_takes_along_only_the_comments_within_it(tmp_path, gone):
+    text = "a:\n  # X\n  x:\n    n: 1\n    # Of x\n"
+    text += "\n  # Y\n  y: [2] # Of y\n# Z\n  z: 3\nb:\n  x: 4\n"
+    assert edit(tmp_path, text, lambda d: d["a"].pop(gone[2])) == text.replace(gone, "")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a:\n- x: 1\n  # One\n  y: 2\n- x: 3\n  # Two\n  y: 4\n",
+        "a: {x: 1, y: 2}\n# B\nb:\n\n  x: &x\n    n: 1\n\n  # Y\n  y: *x\n",
+    ],
+)
+def test_no_edit_changes_nothing(tmp_path, text):
+    assert edit(tmp_path, text, len) == text

@@ -12,15 +12,22 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.error import YAMLError
-from ruamel.yaml.tokens import DocumentStartToken, KeyToken, ScalarToken
+from ruamel.yaml.tokens import (
+    BlockEndToken,
+    BlockMappingStartToken,
+    BlockSequenceStartToken,
+    DocumentStartToken,
+    KeyToken,
+    ScalarToken,
+)
 
 from reprotrain.base.atomic import write_file
 from reprotrain.base.errors import InputError
 
 # The comment on a dataset that `add` wrote. One that the user wrote is theirs to remove.
 ADDED_DATASET = "removed with its last experiment"
-# Indented comments before it belong to the section above.
-_HEADING = re.compile(r"^\n*(#.*)?\Z", re.MULTILINE | re.DOTALL)
+# A section's key, and perhaps that of an entry in it.
+_Keys = tuple[str, ...]
 
 
 @contextmanager
@@ -34,7 +41,7 @@ def edited_yaml(path: Path) -> Iterator[CommentedMap]:
         document = yaml.load(text := original.decode(encoding).replace("\r\n", "\n"))
     except (YAMLError, UnicodeError) as error:
         raise InputError(f"{path} is YAML that DVC cannot read: {error}") from None
-    # ruamel gives a section's heading to the entry before it, which may go or be followed by more.
+    # ruamel gives a heading to the entry before it, which may go or be followed by more.
     sections = _sections(text)
     if has_headings := any(heading for heading, _ in sections.values()):
         document = yaml.load("".join(above for _, above in sections.values()))
@@ -47,38 +54,48 @@ def edited_yaml(path: Path) -> Iterator[CommentedMap]:
     file.chmod(mode)
 
 
-def _sections(text: str) -> dict[str | None, tuple[str, str]]:
-    """The text in pieces: for each top-level key, its heading and all since the heading before.
+def _sections(text: str) -> dict[_Keys, tuple[str, str]]:
+    """The text in pieces: for each section and entry, its heading and all since the one before.
 
-    None stands for the file's end. A heading lies between two of the scanner's tokens, so it is
+    No keys stand for the file's end. A heading lies between two of the scanner's tokens, so it is
     never a part of a value.
     """
-    sections: dict[str | None, tuple[str, str]] = {}
-    cut = end = 0
-    for token, following in pairwise([*YAML(typ="base", pure=True).scan(text), None]):
-        at, is_key = token.start_mark, isinstance(token, KeyToken)
-        if not following or (is_key and at.column == 0 and isinstance(following, ScalarToken)):
-            found = _HEADING.search(text, end, at.index)
-            start = 0 if not end else found.start() if found else at.index
-            sections[following and following.value] = text[start : at.index], text[cut:start]
-            cut = at.index
+    sections: dict[_Keys, tuple[str, str]] = {}
+    keys: _Keys = ()
+    cut = end = depth = 0
+    tokens: list[Any] = [*YAML(typ="base", pure=True).scan(text), None]
+    for token, following in pairwise(tokens):
+        at, line = token.start_mark, text.rfind("\n", 0, token.start_mark.index) + 1
+        depth += isinstance(token, BlockMappingStartToken | BlockSequenceStartToken)
+        depth -= isinstance(token, BlockEndToken)
+        is_key = isinstance(token, KeyToken) and isinstance(following, ScalarToken)
+        if not following:
+            keys, line = (), at.index
+        elif is_key := is_key and depth in (1, 2) and not text[line : at.index].strip():
+            keys = (*keys[: depth - 1], following.value)
+        if (is_key or not following) and keys not in sections:
+            # A comment that is indented further belongs to what is above.
+            heading = re.compile(rf"^\n*( {{0,{at.index - line}}}#.*)?\Z", re.MULTILINE | re.DOTALL)
+            found = heading.search(text, end, line)
+            start = 0 if not end else found.start() if found else line
+            sections[keys], cut = (text[start:line], text[cut:start]), line
         # A leading `---` is in the first heading, since ruamel drops it and all above it.
         if token.end_mark.index > at.index and (end or not isinstance(token, DocumentStartToken)):
             end = token.end_mark.index
     return sections
 
 
-def _with_headings(text: str, earlier: Mapping[str | None, tuple[str, str]]) -> str:
-    """The text with the `earlier` headings. That of a section that is gone joins the next one's."""
+def _with_headings(text: str, earlier: Mapping[_Keys, tuple[str, str]]) -> str:
+    """The text with the `earlier` headings. That of a key that is gone joins the next one's."""
     sections, headings, waiting = _sections(text), {}, ""
     for key, (heading, _) in earlier.items():
-        waiting += heading
+        waiting += heading if key in sections or heading.strip() else ""
         if key in sections:
             headings[key], waiting = waiting, ""
     pieces = []
     for key, (own, above) in sections.items():
         heading = headings.get(key, "")
-        if (key is None and heading.isspace()) or re.search(r"[|>]\d?\+", above):
+        if (not key and heading.isspace()) or re.search(r"[|>]\d?\+", above):
             heading = heading.lstrip("\n")  # After `|+`, blank lines would add to the value.
         pieces += [above, own, heading]
     return "".join(pieces)
