@@ -137,7 +137,7 @@ class FolderSender:
     def send(self, done: int, finished: bool = False) -> None:
         """Send the folder as it is now. Nothing may write to it meanwhile."""
         places = {}
-        for path, file in files_below(self._folder).items():
+        for path, file in visible_files(self._folder).items():
             state = path, file.stat().st_size, file.stat().st_mtime_ns
             if state not in self._sent:
                 self._count += 1
@@ -152,7 +152,7 @@ class FolderSender:
                 self._exchange.remove(self._sent.pop(state))
 
 
-def files_below(folder: Path) -> dict[str, Path]:
+def visible_files(folder: Path) -> dict[str, Path]:
     """The files in `folder` and below it that are not hidden, by their relative paths."""
     files = (file for file in sorted(folder.rglob("[!.]*")) if file.is_file())
     return {file.relative_to(folder).as_posix(): file for file in files}

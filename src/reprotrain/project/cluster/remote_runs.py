@@ -18,7 +18,12 @@ from reprotrain.base.documents import Document, digest
 from reprotrain.base.errors import InputError, RunError
 from reprotrain.data.store.reader import MANIFEST
 from reprotrain.project.cluster.cluster_file import ClusterSettings
-from reprotrain.project.cluster.exchange import Exchange, ExchangeAddress, FileListing, files_below
+from reprotrain.project.cluster.exchange import (
+    Exchange,
+    ExchangeAddress,
+    FileListing,
+    visible_files,
+)
 from reprotrain.project.graph import remote_options
 from reprotrain.project.params import read_params
 from reprotrain.project.paths import HERE
@@ -110,7 +115,7 @@ def pack_runs(
                 if name not in estimates:
                     estimates[name] = trainer.job_memory(plan, cores, gpus)
                 memory = max(memory, estimates[name])
-            earlier = files_below(stored[0].path) if stored else None
+            earlier = visible_files(stored[0].path) if stored else None
             runs[place] = RemoteRun(
                 plan=plan,
                 seed=seed,
@@ -160,7 +165,7 @@ def _is_result_of(run: RemoteRun, folder: RunFolder) -> bool:
 
 def _send_data(exchange: Exchange, dataset: str) -> str:
     """Send a prepared dataset, and return the name of its listing."""
-    files = files_below(HERE.data / dataset)
+    files = visible_files(HERE.data / dataset)
     # A manifest stands for the other files, which may be large.
     telling = [path for path in files if path == MANIFEST] or files
     name = f"data/{digest({path: file_checksum(files[path]) for path in telling})[:_DIGITS]}"
