@@ -10,7 +10,7 @@ import inspect
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
@@ -95,8 +95,13 @@ def install_hooks() -> None:
     """Begin to listen, for the rest of the process: Python cannot remove an audit hook."""
     sys.addaudithook(_hear)
     wrapt.wrap_function_wrapper(type(os.environ), "__getitem__", _looking_up)
-    tables = {_reading: _NATIVE_READERS, _listing: _NATIVE_LISTINGS, _looking_for: _EXISTENCE_TESTS}
-    for wrapper, table in (*tables.items(), (_slicing, _SLICERS)):
+    tables: dict[Callable[..., Any], Mapping[str, tuple[str, ...]]] = {
+        _reading: _NATIVE_READERS,
+        _listing: _NATIVE_LISTINGS,
+        _slicing: _SLICERS,
+        _looking_for: _EXISTENCE_TESTS,
+    }
+    for wrapper, table in tables.items():
         for module, names in table.items():
             wrapt.register_post_import_hook(partial(_wrap, names, wrapper), module)
 
