@@ -6,8 +6,8 @@ from pathlib import Path
 from reprotrain.base.atomic import write_file
 from reprotrain.base.documents import digest
 from reprotrain.base.errors import InputError
+from reprotrain.base.machine.user_cache import cache_folder
 from reprotrain.base.written import WrittenFiles
-from reprotrain.data.download import cache_folder
 
 
 def write_output(file: Path, content: bytes) -> None:

@@ -11,9 +11,9 @@ from reprotrain.api.output_files import write_output
 from reprotrain.base.atomic import write_file
 from reprotrain.base.errors import InputError
 from reprotrain.base.formatting import printable
+from reprotrain.base.machine.user_cache import cache_folder
 from reprotrain.cli.flags import selection_from
 from reprotrain.data.contact_sheet import View, as_pictures, draw_contact_sheet
-from reprotrain.data.download import cache_folder
 from reprotrain.data.inspection import Inspection, inspect_source
 from reprotrain.data.known import KNOWN
 from reprotrain.data.request import DataRequest

@@ -1,4 +1,4 @@
-"""The user's cache, and downloading a known dataset into it."""
+"""Downloading a known dataset into the user's cache."""
 
 import os
 import re
@@ -13,6 +13,7 @@ from rich.filesize import decimal
 from reprotrain.base.documents import file_hash
 from reprotrain.base.errors import InputError
 from reprotrain.base.machine.locks import locked
+from reprotrain.base.machine.user_cache import cache_folder
 from reprotrain.data.known import KnownDataset
 from reprotrain.recipes.datasets import DataKind
 
@@ -34,12 +35,6 @@ class _TransferError(Exception):
     def __init__(self, cause: str, pause: float | None = 0) -> None:
         super().__init__(cause)
         self.pause = pause
-
-
-def cache_folder() -> Path:
-    """The folder that keeps downloads, and data that is prepared outside a project."""
-    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "reprotrain"
-    return Path(os.environ.get("REPROTRAIN_CACHE") or default)
 
 
 def download(dataset: KnownDataset) -> Path:

@@ -13,7 +13,8 @@ from reprotrain.base.atomic import replacing_folder
 from reprotrain.base.documents import digest
 from reprotrain.base.errors import InputError
 from reprotrain.base.machine.locks import locked
-from reprotrain.data.download import cache_folder, download
+from reprotrain.base.machine.user_cache import cache_folder
+from reprotrain.data.download import download
 from reprotrain.data.known import KNOWN, known_dataset
 from reprotrain.data.recognition import decoded_copy, identified, is_copy
 from reprotrain.data.request import NO_DATA, DataRequest

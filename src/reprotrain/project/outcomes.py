@@ -10,8 +10,8 @@ from tempfile import TemporaryDirectory
 from reprotrain.base.atomic import write_file
 from reprotrain.base.console import held_warnings
 from reprotrain.base.errors import InputError, RunError
+from reprotrain.base.machine.user_cache import cache_folder
 from reprotrain.base.project_root import located
-from reprotrain.data.download import cache_folder
 from reprotrain.data.prepare import prepare
 from reprotrain.data.request import DataRequest
 from reprotrain.data.sources.opening import request_stamp

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from reprotrain.base.atomic import write_file
 from reprotrain.base.documents import digest
-from reprotrain.data.download import cache_folder
+from reprotrain.base.machine.user_cache import cache_folder
 
 _MARKS = "used-by"
 

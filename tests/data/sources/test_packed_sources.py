@@ -15,7 +15,7 @@ import pytest
 import scipy.io
 
 from reprotrain import InputError
-from reprotrain.data.download import cache_folder
+from reprotrain.base.machine.user_cache import cache_folder
 from reprotrain.data.prepare import prepare_cached
 from reprotrain.data.request import DataRequest
 from reprotrain.data.sources.opening import request_stamp

@@ -20,8 +20,8 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from reprotrain.base.documents import digest, first_problem
 from reprotrain.base.errors import InputError, concerning, quoted, unknown_name
+from reprotrain.base.machine.user_cache import cache_folder
 from reprotrain.base.project_root import located, project_root
-from reprotrain.data.download import cache_folder
 from reprotrain.data.samples import EncodedDataset, EncodedImage
 from reprotrain.data.sources.class_names import label_text
 from reprotrain.data.sources.columns import require_known_split

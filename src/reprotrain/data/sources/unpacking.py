@@ -16,8 +16,8 @@ from pathlib import Path, PureWindowsPath
 
 from reprotrain.base.atomic import PARTIAL_SUFFIX, remove_abandoned_partials
 from reprotrain.base.errors import InputError, quoted
+from reprotrain.base.machine.user_cache import cache_folder
 from reprotrain.base.text import encoding_of
-from reprotrain.data.download import cache_folder
 from reprotrain.data.known import KNOWN
 from reprotrain.data.sources.reading import Source, subfolders, visible_entries
 

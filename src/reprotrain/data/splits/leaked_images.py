@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from reprotrain.base.atomic import write_file
 from reprotrain.base.documents import digest
 from reprotrain.base.errors import InputError
-from reprotrain.data.download import cache_folder
+from reprotrain.base.machine.user_cache import cache_folder
 from reprotrain.data.file_checks import file_signature
 from reprotrain.data.samples import LabelledImages
 from reprotrain.data.splits.holding_out import Mask, group_numbers

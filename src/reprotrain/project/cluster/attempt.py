@@ -25,8 +25,8 @@ from reprotrain.base.errors import InputError, RunError, StopRequestError, exit_
 from reprotrain.base.machine.cores import usable_cores
 from reprotrain.base.machine.locks import locked
 from reprotrain.base.machine.signals import exit_on_signals
+from reprotrain.base.machine.user_cache import cache_folder
 from reprotrain.base.project_root import rooted_at
-from reprotrain.data.download import cache_folder
 from reprotrain.project.cluster.exchange import Exchange, FolderSender
 from reprotrain.project.cluster.remote_runs import RemoteRun, fetch_files
 from reprotrain.project.parallel.reservations import Reservation, reserve

@@ -14,7 +14,7 @@ from reprotrain.base.atomic import replacing_folder, write_file
 from reprotrain.base.documents import digest, file_hash
 from reprotrain.base.errors import InputError
 from reprotrain.base.machine.locks import locked
-from reprotrain.data.download import cache_folder
+from reprotrain.base.machine.user_cache import cache_folder
 from reprotrain.runs.redaction import without_secrets
 
 MAX_SOURCE_FILES, MAX_SOURCE_BYTES = 100_000, 2 * 10**9
