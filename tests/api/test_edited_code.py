@@ -18,7 +18,7 @@ from reprotrain.recipes.plug_ins import plug_in_hash
 from reprotrain.runs.engine_files.freshness import user_code_change
 from reprotrain.runs.folder import RunFolder
 from reprotrain.trainers.builtin.training import train
-from reprotrain.user_code.modules import first_source_hash
+from reprotrain.user_code.source_hashes import first_source_hash
 from tests.training import small_plan
 
 FILES = {

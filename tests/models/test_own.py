@@ -15,7 +15,7 @@ from reprotrain.base.machine.startup import uses_onednn
 from reprotrain.engine.starting_weights import starting_weights
 from reprotrain.models.piece import run_pieces
 from reprotrain.runs.tensor_files import write_arrays
-from reprotrain.user_code.modules import source_hash
+from reprotrain.user_code.source_hashes import source_hash
 from tests.processes import ROOT, run
 from tests.sources import write_files
 from tests.training import (

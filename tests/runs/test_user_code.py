@@ -18,9 +18,10 @@ from reprotrain.base.errors import InputError
 from reprotrain.base.project_root import rooted_at
 from reprotrain.runs.events import Notice, emit
 from reprotrain.user_code.function_content import function_content_hash
-from reprotrain.user_code.modules import first_source_hash, load_function, source_hash
+from reprotrain.user_code.modules import load_function
 from reprotrain.user_code.observer import observing, unobserved
 from reprotrain.user_code.side_files import noting_side_files, side_files_stamp
+from reprotrain.user_code.source_hashes import first_source_hash, source_hash
 from reprotrain.user_code.used import NamedCode
 from tests.sources import replace_in
 

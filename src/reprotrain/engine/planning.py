@@ -52,7 +52,8 @@ from reprotrain.recipes.unused import (
     unused_settings,
 )
 from reprotrain.runs.tensor_files import arrays_hash
-from reprotrain.user_code.modules import is_own_model, source_hash
+from reprotrain.user_code.modules import is_own_model
+from reprotrain.user_code.source_hashes import source_hash
 
 
 def make_plan(

@@ -22,7 +22,7 @@ from reprotrain.project.stages.observed_files import observed_stamp
 from reprotrain.recipes.catalogue import Catalogue, Recipe
 from reprotrain.trainers.option_rules import CodeHash, OptionRules, Settings
 from reprotrain.trainers.registry import trainer_of
-from reprotrain.user_code.modules import first_source_hash, source_hash
+from reprotrain.user_code.source_hashes import first_source_hash, source_hash
 
 logger = logging.getLogger(__name__)
 

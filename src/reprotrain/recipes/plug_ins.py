@@ -23,8 +23,9 @@ from reprotrain.recipes.options import Options
 from reprotrain.recipes.schema.parts import FIRST_ARGUMENT
 from reprotrain.recipes.schema.plug_in_options import PLUG_IN_OPTIONS
 from reprotrain.user_code.locating import blamed_on, is_ours
-from reprotrain.user_code.modules import first_source_hash, load_function, source_hash
+from reprotrain.user_code.modules import load_function
 from reprotrain.user_code.observer import observing, unobserved
+from reprotrain.user_code.source_hashes import first_source_hash, source_hash
 from reprotrain.user_code.used import NamedCode
 
 # What each kind of plug-in is offered, by the option that names it.

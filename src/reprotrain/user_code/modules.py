@@ -1,9 +1,8 @@
-"""A user's own function, named `package.module:function`: the hash of its code, and loading it.
+"""A user's own function, named `package.module:function`: naming it, and loading it.
 
 Errors name the option that gave the function, its `key`.
 """
 
-import ast
 import importlib
 import sys
 from collections.abc import Callable
@@ -13,7 +12,6 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, cast
 
-from reprotrain.base.documents import digest, text_hash
 from reprotrain.base.errors import InputError, unknown_name
 from reprotrain.base.project_root import project_root
 from reprotrain.user_code.hooks import install_hooks
@@ -42,8 +40,10 @@ from reprotrain.user_code.pickled import (
     is_in_place,
     remember,
 )
-from reprotrain.user_code.syntax import syntax_hash, tree_hash
-from reprotrain.user_code.used import NamedCode
+from reprotrain.user_code.source_hashes import (
+    hash_of_files,
+)
+from reprotrain.user_code.syntax import syntax_hash
 
 # The modules that were imported outside any observation, by their root, name and source's hash.
 _imported: dict[tuple[Path, str, str], ModuleType] = {}
@@ -75,63 +75,6 @@ def reference_to(function: Callable[..., Any] | str) -> tuple[str, str | None]:
         return reference, remember(function)
 
 
-def source_hash(reference: str, key: str = "model") -> str:
-    """The hash of the syntax that a function can reach, in its module and the user's others.
-
-    A function that was defined in place has the hash of its pickle, and one of ours that of its
-    whole module.
-    """
-    if is_in_place(reference):
-        return hash_in_use(reference)
-    if is_ours(reference):
-        return _hash_of_files(reference, syntax_hash, key)
-    return digest(NamedCode({reference: key}).hashes())
-
-
-def first_source_hash(reference: str, key: str = "model") -> str:
-    """What plans of format version 1 have in place of `source_hash`.
-
-    The two are equal unless the files have code that the function cannot reach.
-    """
-    if key == "model":
-        return _hash_of_files(reference, syntax_hash)
-    (module, name), files = module_and_function(reference, key), source_files(reference, key)
-    with blamed_on(reference, key):
-        hashes = {other: syntax_hash(file) for other, file in files.items()}
-        return digest(hashes | {module: _first_reach_hash(files[module], name)})
-
-
-def _first_reach_hash(path: Path, name: str) -> str:
-    tree = ast.parse(path.read_bytes(), path.name)
-
-    def is_reached(node: ast.stmt) -> bool:
-        if isinstance(node, ast.FunctionDef | ast.ClassDef) and not node.decorator_list:
-            return node.name in names
-        return True
-
-    names, count = {name}, 0
-    while count < len(names):
-        count, body = len(names), list(filter(is_reached, tree.body))
-        names.update(n.id for node in body for n in ast.walk(node) if isinstance(n, ast.Name))
-    return tree_hash(ast.Module(body, []))
-
-
-def is_source_of(reference: str, stored_hash: str) -> bool:
-    """Whether a model's source is the one that a plan of any release stored.
-
-    The pickle of a function that was defined in place differs between processes, and tells nothing.
-    """
-    if is_in_place(reference) or stored_hash == source_hash(reference):
-        return True
-    return any(stored_hash == _hash_of_files(reference, way) for way in (syntax_hash, text_hash))
-
-
-def _hash_of_files(reference: str, file_hash: Callable[[Path], str], key: str = "model") -> str:
-    files = source_files(reference, key)
-    with blamed_on(reference, key):
-        return digest({name: file_hash(file) for name, file in files.items()})
-
-
 def load_function(reference: str, key: str = "model") -> Callable[..., Any]:
     """The function that a reference names, as a new process would have it.
 
@@ -147,7 +90,7 @@ def load_function(reference: str, key: str = "model") -> Callable[..., Any]:
     elif is_ours(name) or is_installed(import_root(name, reference, key)):
         module = _load(reference, key)
     else:
-        source = project_root(), name, _hash_of_files(reference, syntax_hash, key)
+        source = project_root(), name, hash_of_files(reference, syntax_hash, key)
         module = _imported[source] = _imported.get(source) or _observed(reference, key)
     return _function_among(vars(module), reference, key)
 

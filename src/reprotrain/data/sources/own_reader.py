@@ -30,8 +30,9 @@ from reprotrain.data.sources.reading import Reading, Source
 from reprotrain.data.sources.unpacking import scratch_folder
 from reprotrain.data.viewing import image_file, pillow_image
 from reprotrain.user_code.locating import blamed_on
-from reprotrain.user_code.modules import load_function, source_hash
+from reprotrain.user_code.modules import load_function
 from reprotrain.user_code.side_files import noting_side_files, side_files_stamp
+from reprotrain.user_code.source_hashes import source_hash
 
 
 def find_own_reading(source: Source) -> Reading:

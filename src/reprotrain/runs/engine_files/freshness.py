@@ -8,8 +8,9 @@ from reprotrain.recipes.plug_ins import function_arguments, plug_in_hashes, user
 from reprotrain.runs.events import Event
 from reprotrain.runs.folder import RunFolder
 from reprotrain.runs.run_json import RunRecord
-from reprotrain.user_code.modules import forget_imports, is_source_of
+from reprotrain.user_code.modules import forget_imports
 from reprotrain.user_code.observer import observing, rooted
+from reprotrain.user_code.source_hashes import is_source_of
 from reprotrain.user_code.used import NamedCode
 
 

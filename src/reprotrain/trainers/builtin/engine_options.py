@@ -32,7 +32,8 @@ from reprotrain.runs.engine_files.checkpoints import weights_file
 from reprotrain.runs.folder import file_checksum
 from reprotrain.runs.references import referred_files
 from reprotrain.trainers.option_rules import CodeHash, OptionRules, Settings
-from reprotrain.user_code.modules import is_own_model, source_hash
+from reprotrain.user_code.modules import is_own_model
+from reprotrain.user_code.source_hashes import source_hash
 
 # Options that are no overrides, each with the key of params.yaml under which it belongs.
 _BELONGS_UNDER = {"seed": "seeds"} | dict.fromkeys(DataRequest.model_fields, "datasets")
