@@ -10,7 +10,7 @@ from reprotrain.engine.notices import notices
 from reprotrain.models.piece import Role, Weight
 from reprotrain.optim.lr_schedules import learning_rates
 from reprotrain.recipes.counts import derive_counts
-from reprotrain.recipes.plug_ins import PlugIn
+from reprotrain.recipes.plug_ins.plug_in import PlugIn
 from tests.training import known_options, random_weights, small_plan, small_program, small_run
 
 OWN = {"model": "tests.nets:rotating", "model_size": None}

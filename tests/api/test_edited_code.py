@@ -14,7 +14,7 @@ import pytest
 import reprotrain
 from reprotrain.base.errors import InputError
 from reprotrain.project.run_store import RunStore
-from reprotrain.recipes.plug_ins import plug_in_hash
+from reprotrain.recipes.plug_ins.user_functions import plug_in_hash
 from reprotrain.runs.engine_files.freshness import user_code_change
 from reprotrain.runs.folder import RunFolder
 from reprotrain.trainers.builtin.training import train

@@ -9,7 +9,7 @@ from reprotrain.engine.planning import held_to_recipe, make_plan
 from reprotrain.models.registry import family
 from reprotrain.recipes.catalogue import Catalogue, Recipe
 from reprotrain.recipes.plan import Plan
-from reprotrain.recipes.plug_ins import with_checked_arguments
+from reprotrain.recipes.plug_ins.plug_in import with_checked_arguments
 from reprotrain.recipes.unused import unhonoured_settings
 from reprotrain.report.claims import read_claims
 from tests.training import known_program

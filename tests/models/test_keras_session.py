@@ -13,7 +13,7 @@ from reprotrain.base.randomness import derive_seed
 from reprotrain.models.keras.own import keras_model
 from reprotrain.models.layers import GLOBAL_AVERAGE, Dense, layer_piece
 from reprotrain.models.piece import fold_name, run_pieces
-from reprotrain.recipes import plug_ins
+from reprotrain.recipes.plug_ins import plug_in
 from tests.training import small_plan, small_program, weights_after
 
 HERE = "tests.models.test_keras_session"
@@ -148,7 +148,7 @@ def test_layers_that_the_caller_made_keep_their_weights_and_their_methods(tiny, 
         return keras.Sequential([keras.Input(input_shape), *existing, top])
 
     # As in a script, whose function is given as it is while nothing that it reads has changed.
-    monkeypatch.setattr(plug_ins, "load_function", lambda *_: on_existing)
+    monkeypatch.setattr(plug_in, "load_function", lambda *_: on_existing)
     program = small_program(tiny, model=f"{HERE}:pieces")
     before = existing[0].get_weights()
     trained = weights_after(program, tiny)

@@ -22,7 +22,7 @@ from reprotrain.project.scaffold import create_project
 from reprotrain.project.stages.survey import survey
 from reprotrain.project.stored_runs import STORE
 from reprotrain.recipes.plan import Plan
-from reprotrain.recipes.plug_ins import plug_in_hashes
+from reprotrain.recipes.plug_ins.user_functions import plug_in_hashes
 from tests.processes import DVC, run
 from tests.projects import append, write_params
 from tests.release.archive import unpack
@@ -157,7 +157,9 @@ def test_clean_keeps_a_run_that_is_stored_under_an_earlier_identity(tmp_path, mo
     Project().upgrade().require_merged()
     plan = Plan.load(Path("outputs/plans/parts/plan.json"))
     # For code as plain as this, the first release had the same hash as we have.
-    monkeypatch.setattr("reprotrain.recipes.plug_ins.first_source_hash", lambda *_: "another")
+    monkeypatch.setattr(
+        "reprotrain.recipes.plug_ins.user_functions.first_source_hash", lambda *_: "another"
+    )
     (first_hash,) = plug_in_hashes(plan.options) - {plan.plug_in_hash}
     (stored,) = STORE.runs(plan.identity(1))
     # As after an upgrade, between the resolve stage and the train stage, which would take that run.

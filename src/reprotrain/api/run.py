@@ -23,7 +23,7 @@ from reprotrain.data.given_images import Images, encoded_images, stored_images
 from reprotrain.data.store.reader import Store
 from reprotrain.recipes.datasets import DataKind
 from reprotrain.recipes.plan import Plan
-from reprotrain.recipes.plug_ins import user_functions
+from reprotrain.recipes.plug_ins.user_functions import user_functions
 from reprotrain.report.claims import read_claims
 from reprotrain.report.outcome import Outcome, finished_run
 from reprotrain.report.reproductions.entry_checks import VERDICT

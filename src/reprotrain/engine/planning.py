@@ -31,13 +31,8 @@ from reprotrain.recipes.departures.of_options import (
 )
 from reprotrain.recipes.options import PRETRAINED_SOURCE_OPTIONS, Options
 from reprotrain.recipes.plan import Plan
-from reprotrain.recipes.plug_ins import (
-    PlugIn,
-    metric_hash,
-    plug_in_hash,
-    user_functions,
-    with_checked_arguments,
-)
+from reprotrain.recipes.plug_ins.plug_in import PlugIn, with_checked_arguments
+from reprotrain.recipes.plug_ins.user_functions import metric_hash, plug_in_hash, user_functions
 from reprotrain.recipes.resolver import data_defaults, resolve_options
 from reprotrain.recipes.schema.linear_probe_options import (
     OF_EVERY_LINEAR_PROBE,

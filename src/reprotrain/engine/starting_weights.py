@@ -22,7 +22,7 @@ from reprotrain.models.pretrained.architectures import published_settings
 from reprotrain.models.registry import family
 from reprotrain.recipes.datasets import DataKind, DataSummary
 from reprotrain.recipes.options import Options
-from reprotrain.recipes.plug_ins import PlugIn
+from reprotrain.recipes.plug_ins.plug_in import PlugIn
 from reprotrain.recipes.settings import Settings, check_settings
 from reprotrain.runs.engine_files.checkpoints import check_fit, read_any_weights, read_details
 from reprotrain.tasks.classification import Classification

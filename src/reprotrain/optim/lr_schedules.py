@@ -19,7 +19,7 @@ import numpy as np
 
 from reprotrain.recipes.counts import Counts, exact_updates, in_updates
 from reprotrain.recipes.options import Options
-from reprotrain.recipes.plug_ins import PlugIn, is_plug_in
+from reprotrain.recipes.plug_ins.plug_in import PlugIn, is_plug_in
 
 _THE_END = "100%"
 

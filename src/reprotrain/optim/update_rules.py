@@ -19,7 +19,7 @@ import tensorflow as tf
 from reprotrain.models.piece import Tensors
 from reprotrain.models.piece_graph import PieceGraph
 from reprotrain.recipes.options import Options
-from reprotrain.recipes.plug_ins import PlugIn, is_plug_in
+from reprotrain.recipes.plug_ins.plug_in import PlugIn, is_plug_in
 
 _FSADAGRAD_LARGEST_FACTOR = 10
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)

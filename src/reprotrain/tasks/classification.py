@@ -25,7 +25,7 @@ from reprotrain.recipes.counts import epoch_samples
 from reprotrain.recipes.datasets import DataSummary
 from reprotrain.recipes.metrics import HELD_OUT, REPORTED, ScoredSplit
 from reprotrain.recipes.options import Options
-from reprotrain.recipes.plug_ins import PlugIn
+from reprotrain.recipes.plug_ins.plug_in import PlugIn
 from reprotrain.tasks.label_metrics import (
     Confusion,
     MetricFunctions,

@@ -15,7 +15,7 @@ from reprotrain.base.errors import quoted
 from reprotrain.data.store.reader import Store
 from reprotrain.models.piece import Call, Piece, Tensors
 from reprotrain.recipes.metrics import stem_of
-from reprotrain.recipes.plug_ins import OFFERED, PlugIn
+from reprotrain.recipes.plug_ins.plug_in import OFFERED, PlugIn
 from reprotrain.recipes.schema.metric_options import MetricDeclaration
 from reprotrain.tasks.task import Peers
 from reprotrain.user_code.modules import load_function

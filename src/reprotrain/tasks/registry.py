@@ -5,7 +5,7 @@ from collections.abc import Callable
 from reprotrain.base.errors import InputError
 from reprotrain.recipes.datasets import DataKind, DataSummary
 from reprotrain.recipes.options import Options
-from reprotrain.recipes.plug_ins import PlugIn
+from reprotrain.recipes.plug_ins.plug_in import PlugIn
 from reprotrain.tasks.classification import Classification
 from reprotrain.tasks.frame_labelling import FrameLabelling
 from reprotrain.tasks.grapheme_to_phoneme import GraphemeToPhoneme

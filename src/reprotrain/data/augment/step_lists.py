@@ -19,7 +19,7 @@ from reprotrain.data.augment.steps.registry import (
 from reprotrain.data.augment.transform import Transform
 from reprotrain.recipes.datasets import DataSummary
 from reprotrain.recipes.options import Options
-from reprotrain.recipes.plug_ins import PlugIn
+from reprotrain.recipes.plug_ins.plug_in import PlugIn
 from reprotrain.recipes.schema.parts import PRESET
 
 Steps = Sequence[PlugIn]

@@ -29,7 +29,7 @@ from reprotrain.data.splits.run_parts import trained_indices
 from reprotrain.data.store.reader import Store
 from reprotrain.recipes.datasets import DataSummary
 from reprotrain.recipes.options import Options
-from reprotrain.recipes.plug_ins import PlugIn
+from reprotrain.recipes.plug_ins.plug_in import PlugIn
 
 # What a training sample's randomness follows from.
 _ADDRESS = {

@@ -22,7 +22,7 @@ from reprotrain.engine.program import Program
 from reprotrain.engine.traced_pieces import RANDOM_KEYS
 from reprotrain.models.piece import Piece, Tensors, Weight, run_pieces
 from reprotrain.recipes.plan import Plan
-from reprotrain.recipes.plug_ins import is_plug_in
+from reprotrain.recipes.plug_ins.plug_in import is_plug_in
 from reprotrain.recipes.precisions import FLOAT16, FloatFormat, float_formats
 from reprotrain.runs.folder import RunFolder
 from reprotrain.runs.run_json import LayoutSummary

@@ -20,7 +20,7 @@ from reprotrain.models.keras.outputs import with_kept_logits, with_logits, with_
 from reprotrain.models.piece import Model, Piece, Role
 from reprotrain.recipes.datasets import DataSummary
 from reprotrain.recipes.options import Options
-from reprotrain.recipes.plug_ins import PlugIn
+from reprotrain.recipes.plug_ins.plug_in import PlugIn
 from reprotrain.recipes.settings import Settings
 from reprotrain.recipes.unused import NoValue
 from reprotrain.user_code.locating import blamed_on

@@ -4,7 +4,11 @@ from pathlib import Path
 
 from reprotrain.base.errors import InputError
 from reprotrain.recipes.plan import Plan
-from reprotrain.recipes.plug_ins import function_arguments, plug_in_hashes, user_functions
+from reprotrain.recipes.plug_ins.user_functions import (
+    function_arguments,
+    plug_in_hashes,
+    user_functions,
+)
 from reprotrain.runs.events import Event
 from reprotrain.runs.folder import RunFolder
 from reprotrain.runs.run_json import RunRecord

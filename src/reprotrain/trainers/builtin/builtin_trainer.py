@@ -11,7 +11,7 @@ from reprotrain.data.store.reader import Store
 from reprotrain.recipes.catalogue import Recipe
 from reprotrain.recipes.datasets import DataSummary
 from reprotrain.recipes.plan import Plan
-from reprotrain.recipes.plug_ins import (
+from reprotrain.recipes.plug_ins.user_functions import (
     function_arguments,
     metric_functions,
     plug_in_hashes,

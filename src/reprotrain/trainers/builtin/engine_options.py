@@ -16,9 +16,8 @@ from reprotrain.recipes.departures import as_written
 from reprotrain.recipes.nested import is_path, option_of, path_parts
 from reprotrain.recipes.options import OPTION_INFO, Options
 from reprotrain.recipes.plan import Plan
-from reprotrain.recipes.plug_ins import (
-    PlugIn,
-    is_plug_in,
+from reprotrain.recipes.plug_ins.plug_in import PlugIn, is_plug_in
+from reprotrain.recipes.plug_ins.user_functions import (
     metric_functions,
     plug_in_hash,
     user_functions,

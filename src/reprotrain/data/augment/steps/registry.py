@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from reprotrain.base.errors import InputError, unknown_name
 from reprotrain.data.augment.steps import geometry, pixel_values, policies
-from reprotrain.recipes.plug_ins import PlugIn, is_plug_in
+from reprotrain.recipes.plug_ins.plug_in import PlugIn, is_plug_in
 from reprotrain.recipes.schema.parts import PRESET, InputStep
 from reprotrain.recipes.settings import Settings
 from reprotrain.user_code.modules import load_function
