@@ -11,9 +11,9 @@ from reprotrain import InputError, RunError
 from reprotrain.runs.folder import RunFolder
 from reprotrain.runs.redaction import Redactor
 from reprotrain.runs.scores import Scores
-from reprotrain.trainers.command import source_trees
 from reprotrain.trainers.command.command_options import CommandOptions
 from reprotrain.trainers.command.seed_pool import run_seeds
+from reprotrain.trainers.command.trees import source_trees
 from tests.processes import GIT, run
 
 

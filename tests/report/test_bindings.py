@@ -14,7 +14,7 @@ from reprotrain.trainers.bind_claims import current_binding
 from reprotrain.trainers.command.command_plan import SourceSummary
 from reprotrain.trainers.command.command_recipe import CommandRecipe
 from reprotrain.trainers.command.resolving import source_listing
-from reprotrain.trainers.command.source_trees import tree_hash
+from reprotrain.trainers.command.trees.source_trees import tree_hash
 from tests.report.outcomes import edit, recorded
 
 STALE = "run `python -m reprotrain.trainers.bind_claims`"

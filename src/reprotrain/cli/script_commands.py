@@ -28,8 +28,8 @@ from reprotrain.trainers.command.command_recipe import CommandRecipe
 from reprotrain.trainers.command.command_trainer import SelectedCommand
 from reprotrain.trainers.command.resolving import resolve_command
 from reprotrain.trainers.command.seed_pool import run_seeds
-from reprotrain.trainers.command.source_trees import own_cache
 from reprotrain.trainers.command.stored_output import CommandResult
+from reprotrain.trainers.command.trees.command_cache import own_cache
 
 # The flags of `run` that are keys of a recipe, and of its metric.
 _RECIPE_KEYS = ("data", "time_limit", "cores", "gpus", "memory", "deterministic", "terminal")

@@ -21,7 +21,7 @@ from reprotrain.report.claims import Claim, read_claims
 from reprotrain.trainers.command.command_plan import bound_settings
 from reprotrain.trainers.command.command_recipe import CommandRecipe
 from reprotrain.trainers.command.resolving import source_listing
-from reprotrain.trainers.command.source_trees import tree_hash
+from reprotrain.trainers.command.trees.source_trees import tree_hash
 from reprotrain.trainers.registry import TRAINERS, trainer_of
 
 # Options for what is saved count too, since the checkpoints decide what an average of weights is.

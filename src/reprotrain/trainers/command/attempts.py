@@ -18,7 +18,6 @@ from reprotrain.runs.events import Listener, Notice, RunStarted, TrainingEnded, 
 from reprotrain.runs.folder import RunFolder
 from reprotrain.runs.redaction import Redactor
 from reprotrain.runs.run_json import GpuSetup, Provenance, RunRecord, Traffic, describe_hardware
-from reprotrain.trainers.command import source_trees as trees
 from reprotrain.trainers.command.command_lines import DATA, OUT, filled_text
 from reprotrain.trainers.command.command_plan import CommandPlan
 from reprotrain.trainers.command.command_recipe import MetricSource
@@ -36,6 +35,8 @@ from reprotrain.trainers.command.stored_output import (
     read_result,
     rewrite_curves,
 )
+from reprotrain.trainers.command.trees import source_trees as trees
+from reprotrain.trainers.command.trees.command_cache import cache_place
 
 MAX_MATCHED_FILES = 64
 # The name of an event file has the time, the host and the process.
@@ -87,7 +88,7 @@ def _read_or_keep(
     plan: CommandPlan, folder: RunFolder, identity: str, attempt: Callable[[], None]
 ) -> CommandResult:
     """The result of an attempt. Output that gives none is kept, for a corrected pattern to read."""
-    unread = RunFolder(trees.cache_place("unread", identity))
+    unread = RunFolder(cache_place("unread", identity))
     if unread.record_file.exists() and _is_usable(unread, plan):
         with suppress(UnreadableMetricError):
             result = read_result(unread, plan)
@@ -135,7 +136,7 @@ def _attempt(
     plan: CommandPlan, inputs: Inputs, run: RunFolder, seed: int, devices: Devices, stop: Event
 ) -> None:
     """Run the command, and leave its log, its metrics' files and their summary in `run`."""
-    stated, place = plan.stated, trees.cache_place("attempts", secrets.token_hex(8))
+    stated, place = plan.stated, cache_place("attempts", secrets.token_hex(8))
     # As a partial folder, it is tidied away by a later attempt if this process is killed.
     with replacing_folder(place) as scratch:
         trees.copy_files(inputs.files, scratch)

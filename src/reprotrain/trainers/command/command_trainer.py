@@ -126,7 +126,7 @@ class CommandTrainer(Trainer[CommandPlan]):
 
     def files(self, plan: CommandPlan) -> list[Path]:
         from reprotrain.trainers.command.resolving import source_listing
-        from reprotrain.trainers.command.source_trees import files_in
+        from reprotrain.trainers.command.trees.source_trees import files_in
 
         stated, root = plan.stated, project_root()
         names = [] if isinstance(stated.source, GitSource) else source_listing(stated)

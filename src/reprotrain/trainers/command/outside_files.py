@@ -12,7 +12,7 @@ from reprotrain.base.project_root import project_root
 from reprotrain.runs.folder import RunFolder
 from reprotrain.trainers.command.command_lines import filled_text, filled_words, split_line
 from reprotrain.trainers.command.command_recipe import USER_VARIABLE, CommandRecipe
-from reprotrain.trainers.command.source_trees import MAX_SOURCE_BYTES, file_states
+from reprotrain.trainers.command.trees.source_trees import MAX_SOURCE_BYTES, file_states
 from reprotrain.user_code.observer import content_hash, listing_hash
 from reprotrain.user_code.used import UsedCode
 

@@ -24,7 +24,7 @@ from reprotrain.base.text import read_text
 from reprotrain.runs.redaction import Redactor, without_secrets
 from reprotrain.trainers.command.command_plan import PinnedEnvironment
 from reprotrain.trainers.command.command_recipe import EnvironmentRequest
-from reprotrain.trainers.command.source_trees import cache_place
+from reprotrain.trainers.command.trees.command_cache import cache_place
 
 _INSTALLED = re.compile(r"([^-]+)-([^-]+)(-.*)?\.(dist|egg)-info")
 _INCLUDE = re.compile(r"^\s*(?:-r|-c|--requirement|--constraint)[ =]*(\S+)", re.MULTILINE)

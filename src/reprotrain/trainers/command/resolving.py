@@ -16,7 +16,6 @@ from reprotrain.recipes.departures import AUTHORS_CODE, Departure
 from reprotrain.recipes.run_plan import HASH_DIGITS
 from reprotrain.runs.redaction import Redactor, without_secrets
 from reprotrain.trainers.command import python_environments as environments
-from reprotrain.trainers.command import source_trees as trees
 from reprotrain.trainers.command.command_lines import DATA, filled_words, split_line
 from reprotrain.trainers.command.command_plan import CommandPlan, PinnedEnvironment, SourceSummary
 from reprotrain.trainers.command.command_recipe import CommandRecipe, GitSource
@@ -25,6 +24,14 @@ from reprotrain.trainers.command.execution import (
     Execution,
     require_programs,
     require_variables,
+)
+from reprotrain.trainers.command.trees import source_trees as trees
+from reprotrain.trainers.command.trees.checkouts import checkout
+from reprotrain.trainers.command.trees.command_cache import cache_place, cached
+from reprotrain.trainers.command.trees.script_files import (
+    SCRIPT_SUFFIXES,
+    named_files,
+    outside_code,
 )
 
 # In a project, the versions of each environment, which are committed with the recipes.
@@ -94,7 +101,7 @@ def resolve_command(
 
 def inputs_of(plan: CommandPlan) -> Inputs:
     """The very inputs that a plan was made from. They are made again where the cache lacks them."""
-    stated, copy = plan.stated, trees.cache_place("sources", plan.source.content_hash)
+    stated, copy = plan.stated, cache_place("sources", plan.source.content_hash)
     if not copy.exists():
         copy = _copy_in_cache(plan.source, source_listing(stated, plan.source.patch))
     require_variables(stated)
@@ -115,9 +122,9 @@ def source_listing(recipe: CommandRecipe, patch: str | None = None) -> trees.Lis
     """The files of a recipe's source, as they are now."""
     root = project_root()
     if isinstance(source := recipe.source, GitSource):
-        return trees.files_in(trees.checkout(source.git, source.commit, patch, root))
+        return trees.files_in(checkout(source.git, source.commit, patch, root))
     if source is None:
-        return trees.named_files(_words(recipe), root, leave_out=recipe.data)
+        return named_files(_words(recipe), root, leave_out=recipe.data)
     if not (folder := root / source).is_dir():
         raise InputError(f"{source} is not a folder")
     if is_project(folder):
@@ -139,7 +146,7 @@ def present_inputs(recipe: CommandRecipe) -> list[Any]:
     if isinstance(recipe.source, str):
         folder /= recipe.source
     elif recipe.source and request and request.files:
-        folder = trees.checkout(recipe.source.git, recipe.source.commit, patch, folder)
+        folder = checkout(recipe.source.git, recipe.source.commit, patch, folder)
     return [*source, _data_hash(recipe), digest(_pins(recipe, folder))]
 
 
@@ -148,7 +155,7 @@ def _pins(recipe: CommandRecipe, source: Path) -> PinnedEnvironment:
         return environments.own_environment()
     root = project_root()
     with concerning("environment"):
-        locks = root / LOCKS if is_project(root) else trees.cache_place("locks", "")
+        locks = root / LOCKS if is_project(root) else cache_place("locks", "")
         return environments.pinned(recipe.environment, source, locks)
 
 
@@ -164,7 +171,7 @@ def portable_recipe(recipe: CommandRecipe) -> CommandRecipe:
     def portable(word: str) -> str:
         if word == sys.executable and not recipe.environment:
             return "python"
-        is_own_script = word.endswith(trees.SCRIPT_SUFFIXES) and word.startswith(f"{root}/")
+        is_own_script = word.endswith(SCRIPT_SUFFIXES) and word.startswith(f"{root}/")
         return f"./{os.path.relpath(word, root)}" if is_own_script and not recipe.source else word
 
     def line_of(line: str) -> str:
@@ -214,10 +221,10 @@ def _summary(recipe: CommandRecipe, files: trees.Listing, patch: str | None) -> 
 
 def _outside_hash(recipe: CommandRecipe, files: trees.Listing) -> str | None:
     words = _words(recipe)
-    scripts = [Path(w) for w in words if w.startswith("/") and w.endswith(trees.SCRIPT_SUFFIXES)]
+    scripts = [Path(w) for w in words if w.startswith("/") and w.endswith(SCRIPT_SUFFIXES)]
     folders = [script.parent for script in scripts]
     folders += [] if recipe.environment else environments.unversioned_folders()
-    hashes = trees.outside_code(words, files.values(), scripts, folders)
+    hashes = outside_code(words, files.values(), scripts, folders)
     return digest(hashes) if hashes else None
 
 
@@ -237,7 +244,7 @@ def _copy_in_cache(source: SourceSummary, files: trees.Listing) -> Path:
             trees.link(folder / name, target)
         _require_same("its source", trees.tree_hash(trees.files_in(folder)), source.content_hash)
 
-    return trees.cached("sources", source.content_hash, build)
+    return cached("sources", source.content_hash, build)
 
 
 def _starting_files(plan: CommandPlan, copy: Path) -> trees.Listing:
@@ -283,4 +290,4 @@ def _prepared(plan: CommandPlan, source: Path, python: Path) -> Path:
     lines = [filled_words(split_line(line), stated.values(data=DATA)) for line in stated.prepare]
     used = {name: stated.values()[name] for text in env.values() for name in stated.used_by(text)}
     key = digest([plan.source, plan.environment, plan.data_hash, lines, env, used])
-    return trees.cached("prepared", key, build)
+    return cached("prepared", key, build)

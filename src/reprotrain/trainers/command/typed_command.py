@@ -10,9 +10,10 @@ from pathlib import Path
 from reprotrain.base.errors import InputError
 from reprotrain.base.project_root import project_root
 from reprotrain.base.project_template import is_project
-from reprotrain.trainers.command import source_trees as trees
 from reprotrain.trainers.command.command_lines import joined_words, split_line
 from reprotrain.trainers.command.execution import PYTHONS
+from reprotrain.trainers.command.trees import source_trees as trees
+from reprotrain.trainers.command.trees.script_files import SCRIPT_SUFFIXES, named_files
 
 
 def typed_line(typed: Sequence[str]) -> str:
@@ -38,7 +39,7 @@ def _program(word: str) -> str:
 
 def _argument(word: str) -> str:
     root = project_root()
-    if word.startswith(f"{root}/") and word.endswith(trees.SCRIPT_SUFFIXES):
+    if word.startswith(f"{root}/") and word.endswith(SCRIPT_SUFFIXES):
         return f"./{os.path.relpath(word, root)}"
     path = re.sub(r"^--?[\w-]+=", "", word)
     is_outside = path.startswith("../") and os.path.lexists(root / path)
@@ -56,13 +57,13 @@ def source_for(line: str, data: str | None) -> tuple[str | None, str | None]:
         files = trees.source_files(root, leave_out=data)
     except (InputError, OSError) as error:
         return None, str(error)
-    named = trees.named_files(split_line(line), root, data)
+    named = named_files(split_line(line), root, data)
     return None if files.keys() == named.keys() and not data else ".", None
 
 
 def name_for(line: str) -> str:
     """A name for the recipe of a line, after its script or module."""
     program, *arguments = split_line(line)
-    script = next((word for word in arguments if word.endswith(trees.SCRIPT_SUFFIXES)), program)
+    script = next((word for word in arguments if word.endswith(SCRIPT_SUFFIXES)), program)
     stem = arguments[1] if arguments[:1] == ["-m"] and arguments[1:] else Path(script).stem
     return "my_" + re.sub(r"[^A-Za-z0-9]+", "_", stem)[:40]
