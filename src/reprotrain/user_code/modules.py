@@ -40,9 +40,7 @@ from reprotrain.user_code.pickled import (
     is_in_place,
     remember,
 )
-from reprotrain.user_code.source_hashes import (
-    hash_of_files,
-)
+from reprotrain.user_code.source_hashes import hash_of_files
 from reprotrain.user_code.syntax import syntax_hash
 
 # The modules that were imported outside any observation, by their root, name and source's hash.

@@ -5,16 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from reprotrain.base.documents import digest, text_hash
-from reprotrain.user_code.locating import (
-    blamed_on,
-    is_ours,
-    module_and_function,
-    source_files,
-)
-from reprotrain.user_code.pickled import (
-    hash_in_use,
-    is_in_place,
-)
+from reprotrain.user_code.locating import blamed_on, is_ours, module_and_function, source_files
+from reprotrain.user_code.pickled import hash_in_use, is_in_place
 from reprotrain.user_code.syntax import syntax_hash, tree_hash
 from reprotrain.user_code.used import NamedCode
 

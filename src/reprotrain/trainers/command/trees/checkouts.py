@@ -8,9 +8,7 @@ from pathlib import Path
 from reprotrain.base.documents import digest
 from reprotrain.base.errors import InputError
 from reprotrain.runs.redaction import without_secrets
-from reprotrain.trainers.command.trees.command_cache import (
-    cached,
-)
+from reprotrain.trainers.command.trees.command_cache import cached
 
 
 def checkout(address: str, commit: str, patch: str | None, root: Path) -> Path:

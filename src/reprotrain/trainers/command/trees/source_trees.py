@@ -11,9 +11,7 @@ from reprotrain.base.atomic import write_file
 from reprotrain.base.documents import digest, file_hash
 from reprotrain.base.errors import InputError
 from reprotrain.base.machine.user_cache import cache_folder
-from reprotrain.trainers.command.trees.command_cache import (
-    cache_place,
-)
+from reprotrain.trainers.command.trees.command_cache import cache_place
 
 MAX_SOURCE_FILES, MAX_SOURCE_BYTES = 100_000, 2 * 10**9
 # Files and links by their paths in a tree.
