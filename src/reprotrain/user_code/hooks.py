@@ -26,8 +26,7 @@ from reprotrain.user_code.observer import Observation, noting, present_observati
 # By module, the functions whose first argument names what they read in native code.
 _NATIVE_READERS = {
     "cv2": ("imread",),
-    "h5py": ("File.__init__",),
-    "pyarrow": ("memory_map", "input_stream"),
+    "pyarrow": ("input_stream",),
     "pyarrow.csv": ("read_csv",),
     "pyarrow.feather": ("read_table",),
     "pyarrow.parquet": ("read_table", "ParquetFile.__init__"),
@@ -40,7 +39,6 @@ _NATIVE_READERS = {
         "data.TFRecordDataset.__init__",
         "data.TextLineDataset.__init__",
         "data.experimental.CsvDataset.__init__",
-        "io.gfile.GFile.__init__",
         "io.read_file",
         "lite.Interpreter.__init__",
         "lookup.TextFileInitializer.__init__",
@@ -52,24 +50,23 @@ _NATIVE_READERS = {
         "train.load_variable",
     ),
 }
-# Those whose first argument is a glob pattern or, for `listdir`, a folder.
-_NATIVE_LISTINGS = {
-    "tensorflow": (
-        "data.Dataset.list_files",
-        "io.gfile.glob",
-        "io.gfile.listdir",
-        "io.matching_files",
-    )
+# Those whose second argument is a mode, so that they may write.
+_NATIVE_OPENERS = {
+    "h5py": ("File.__init__",),
+    "pyarrow": ("memory_map",),
+    "tensorflow": ("io.gfile.GFile.__init__",),
 }
+# Those whose first argument is a folder to list, or a glob pattern.
+_NATIVE_LISTINGS = {"tensorflow": ("io.gfile.listdir",)}
+_NATIVE_GLOBS = {"tensorflow": ("io.gfile.glob", "io.matching_files")}
 # A reader that is given a dataset cannot see its names, so they are noted as they enter one.
 _SLICERS = {"tensorflow": ("data.Dataset.from_tensor_slices",)}
+_DATASET_GLOBS = {"tensorflow": ("data.Dataset.list_files",)}
 # The keywords under which these take it. `name` is last, since TensorFlow's is an operation's.
 _SOURCE_KEYWORDS = (
     *("ckpt_dir_or_file", "export_dir", "file_pattern", "filename", "filenames", "input_file"),
     *("model_path", "path", "pattern", "save_path", "source", "tensors", "name"),
 )
-# Those whose second argument may be a mode. That of `load_variable` is a name, such as "w".
-_WITH_A_MODE = ("__init__", "memory_map")
 # The functions that ask whether a file is there.
 _EXISTENCE_TESTS = {
     "os.path": ("exists", "isfile", "isdir"),
@@ -96,8 +93,11 @@ def install_hooks() -> None:
     sys.addaudithook(_hear)
     wrapt.wrap_function_wrapper(type(os.environ), "__getitem__", _looking_up)
     tables: dict[Callable[..., Any], Mapping[str, tuple[str, ...]]] = {
-        _reading: _NATIVE_READERS,
-        _listing: _NATIVE_LISTINGS,
+        partial(_reading, has_mode=False): _NATIVE_READERS,
+        partial(_reading, has_mode=True): _NATIVE_OPENERS,
+        partial(_listing, note=_note_listing): _NATIVE_LISTINGS,
+        partial(_listing, note=Observation.listed): _NATIVE_GLOBS,
+        partial(_listing, note=_note_matches): _DATASET_GLOBS,
         _slicing: _SLICERS,
         _looking_for: _EXISTENCE_TESTS,
     }
@@ -162,6 +162,12 @@ def _note_listing(observation: Observation, folder: Any, pattern: str = "*") -> 
     observation.listed(str(Path(glob.escape(os.fsdecode(folder or ".")), pattern)))
 
 
+def _note_matches(observation: Observation, pattern: str) -> None:
+    observation.listed(pattern)
+    for file in glob.glob(pattern):  # noqa: PTH207
+        observation.read(file)
+
+
 def _note_any_files(observation: Observation, *words: Any) -> None:
     # One of a command's words may be a whole line for the shell.
     for word in (w for line in map(os.fsdecode, words) for w in {line, *_SHELL_WORD.findall(line)}):
@@ -216,27 +222,23 @@ def _is_asked_for() -> bool:
     return frame.f_globals.get("__name__", "").partition(".")[0] not in sys.stdlib_module_names
 
 
-def _reading(function: Any, instance: Any, positional: Any, named: Any) -> Any:
+def _reading(function: Any, instance: Any, positional: Any, named: Any, has_mode: bool) -> Any:
     with noting() as observation:
         if observation:
             second = positional[1] if positional[1:] else "r"
-            mode = named.get("mode", second) if function.__name__ in _WITH_A_MODE else "r"
+            mode = named.get("mode", second) if has_mode else "r"
             for name in _names_in(_source(positional, named)):
                 _note_native(observation, name, mode if isinstance(mode, str) else "r")
     return function(*positional, **named)
 
 
-def _listing(function: Any, instance: Any, positional: Any, named: Any) -> Any:
+def _listing(
+    function: Any, instance: Any, positional: Any, named: Any, note: Callable[..., None]
+) -> Any:
     with noting(direct=True) as observation:
         if observation:
             for name in _names_in(_source(positional, named)):
-                if function.__name__.startswith("list_directory"):
-                    _note_listing(observation, name)
-                else:
-                    observation.listed(name)
-                if function.__name__ == "list_files":  # What reads them gets only the dataset.
-                    for file in glob.glob(name):  # noqa: PTH207
-                        observation.read(file)
+                note(observation, name)
     return function(*positional, **named)
 
 

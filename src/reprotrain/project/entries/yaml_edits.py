@@ -36,9 +36,8 @@ def edited_yaml(path: Path) -> Iterator[CommentedMap]:
     yaml = YAML()
     yaml.preserve_quotes, yaml.width = True, 4096
     original = path.read_bytes()
-    encoding = "utf-8-sig" if original.startswith(BOM_UTF8) else "utf-8"
     try:
-        document = yaml.load(text := original.decode(encoding).replace("\r\n", "\n"))
+        document = yaml.load(text := original.decode("utf-8-sig").replace("\r\n", "\n"))
     except (YAMLError, UnicodeError) as error:
         raise InputError(f"{path} is YAML that DVC cannot read: {error}") from None
     # ruamel gives a heading to the entry before it, which may go or be followed by more.
@@ -48,9 +47,10 @@ def edited_yaml(path: Path) -> Iterator[CommentedMap]:
     yield document
     yaml.dump(document, dumped := io.StringIO())
     text = _with_headings(dumped.getvalue(), sections) if has_headings else dumped.getvalue()
+    mark = BOM_UTF8 if original.startswith(BOM_UTF8) else b""
     line_end = "\r\n" if b"\r\n" in original else "\n"
     file, mode = path.resolve() if path.is_symlink() else path, path.stat().st_mode
-    write_file(file, re.sub(r"\r*\n", line_end, text).encode(encoding))
+    write_file(file, mark + re.sub(r"\r*\n", line_end, text).encode())
     file.chmod(mode)
 
 
@@ -61,28 +61,38 @@ def _sections(text: str) -> dict[_Keys, tuple[str, str]]:
     never a part of a value.
     """
     sections: dict[_Keys, tuple[str, str]] = {}
-    keys: _Keys = ()
-    cut = end = depth = 0
-    tokens: list[Any] = [*YAML(typ="base", pure=True).scan(text), None]
-    for token, following in pairwise(tokens):
-        at, line = token.start_mark, text.rfind("\n", 0, token.start_mark.index) + 1
-        depth += isinstance(token, BlockMappingStartToken | BlockSequenceStartToken)
-        depth -= isinstance(token, BlockEndToken)
-        is_key = isinstance(token, KeyToken) and isinstance(following, ScalarToken)
-        if not following:
-            keys, line = (), at.index
-        elif is_key := is_key and depth in (1, 2) and not text[line : at.index].strip():
-            keys = (*keys[: depth - 1], following.value)
-        if (is_key or not following) and keys not in sections:
+    cut = 0
+    for keys, end, line, indent in _key_lines(text):
+        if keys not in sections:
             # A comment that is indented further belongs to what is above.
-            heading = re.compile(rf"^\n*( {{0,{at.index - line}}}#.*)?\Z", re.MULTILINE | re.DOTALL)
+            heading = re.compile(rf"^\n*( {{0,{indent}}}#.*)?\Z", re.MULTILINE | re.DOTALL)
             found = heading.search(text, end, line)
             start = 0 if not end else found.start() if found else line
             sections[keys], cut = (text[start:line], text[cut:start]), line
-        # A leading `---` is in the first heading, since ruamel drops it and all above it.
-        if token.end_mark.index > at.index and (end or not isinstance(token, DocumentStartToken)):
-            end = token.end_mark.index
     return sections
+
+
+def _key_lines(text: str) -> Iterator[tuple[_Keys, int, int, int]]:
+    """The lines that start a section or an entry, and then the file's end.
+
+    Each is given as its keys, the end of the content before it, its start and its indentation.
+    """
+    keys: _Keys = ()
+    end = depth = 0
+    tokens: list[Any] = list(YAML(typ="base", pure=True).scan(text))
+    for token, following in pairwise(tokens):
+        at = token.start_mark.index
+        line = text.rfind("\n", 0, at) + 1
+        depth += isinstance(token, BlockMappingStartToken | BlockSequenceStartToken)
+        depth -= isinstance(token, BlockEndToken)
+        is_key = isinstance(token, KeyToken) and isinstance(following, ScalarToken)
+        if is_key and depth in (1, 2) and not text[line:at].strip():
+            keys = (*keys[: depth - 1], following.value)
+            yield keys, end, line, at - line
+        # A leading `---` is in the first heading, since ruamel drops it and all above it.
+        if token.end_mark.index > at and (end or not isinstance(token, DocumentStartToken)):
+            end = token.end_mark.index
+    yield (), end, tokens[-1].start_mark.index, 0
 
 
 def _with_headings(text: str, earlier: Mapping[_Keys, tuple[str, str]]) -> str:
