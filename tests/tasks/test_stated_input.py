@@ -126,6 +126,18 @@ def test_a_kept_batch_is_a_smaller_one_even_for_batch_norm(tiny, layout):
     assert_close(executor.weights(), expected)
 
 
+def test_a_kept_batch_may_be_larger_than_the_data(tmp_path):
+    images = np.random.default_rng(0).integers(0, 256, (40, 8, 8, 3), np.uint8)
+    stated = {**NET, "data": (images, np.arange(40) % 2), "seed": 1, "epochs": 3}
+    stated |= {"train_steps": ["scale: 1/255"], "abs_learning_rate": 0.1, "last_batch": "kept"}
+    # A tenth is held out, which leaves 36.
+    runs = [
+        reprotrain.train(**stated, micro_batch_size=size, log_dir=tmp_path / str(size))
+        for size in (64, 36)
+    ]
+    assert_close(*(read_any_weights(run.path) for run in runs))
+
+
 @pytest.mark.parametrize(("over", "target"), [("wrong_classes", 0.8), ("all_classes", 0.85)])
 def test_both_conventions_of_label_smoothing(tiny, over, target):
     task = small_program(tiny, **NET, label_smoothing=0.2, label_smoothing_over=over).task

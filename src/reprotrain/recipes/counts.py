@@ -165,6 +165,8 @@ def check_length(settings: Settings, data: DataSummary) -> None:
     samples = settings.get("epoch_size") or data.train_samples
     if not samples:
         raise InputError(_NO_SAMPLES)
+    if settings.get("last_batch") == "kept":  # Then any number of samples makes an update.
+        return
     least_batch, most_batch = _global_batch_bounds(settings)
     # A length in updates asks for a trial, in which only a micro-batch must fit the data.
     if (settings.get("micro_batch_size", 1) if iterations else least_batch) > samples:

@@ -148,7 +148,7 @@ class HeadFitting:
         self._progress.say(
             f"Features of {total - missing:,} of {total:,} images are in {cache.folder}"
         )
-        show = self._lines("Computing features", missing, "images")
+        show = self._lines("Computing features", missing, "images", is_steady=True)
         cache.fill(splits, lambda left: show(missing - left))
 
     def _choose_c(
@@ -163,22 +163,28 @@ class HeadFitting:
                 "So C is 1, as in scikit-learn; linear_probe_c states another"
             )
             return 1.0, 0, []
-        show = self._lines("Choosing C", total := len(parts) * len(CANDIDATES), "fits")
+        total = len(parts) * len(CANDIDATES)
+        # A fit takes many times as long once its penalty is weak, so the first ones say little.
+        show = self._lines("Choosing C", total, "fits", is_steady=False)
         done = iter(range(1, total + 1))
         trials = regression.sweep(features, labels, parts, lambda: show(next(done)))
         if stopped := sum(not trial.converged for trial in trials):
             self._progress.warn(f"the fit did not converge for {stopped} of the values of C")
         return best_trial(trials).c, int(np.sum(parts)), trials
 
-    def _lines(self, title: str, total: int, unit: str) -> Callable[[int], None]:
-        """A function that is told how many are done, and now and then says so."""
+    def _lines(self, title: str, total: int, unit: str, is_steady: bool) -> Callable[[int], None]:
+        """A function that is told how many are done, and now and then says so.
+
+        If the pace `is_steady`, it adds the time that is left.
+        """
         began = last = time.monotonic()
 
         def show(done: int) -> None:
             nonlocal last
             if 0 < done < total and (now := time.monotonic()) - last > _SECONDS_BETWEEN_LINES:
                 left, last = rough_duration((now - began) * (total - done) / done), now
-                self._progress.say(f"{title}: {done:,} of {total:,} {unit}, {left} left")
+                line = f"{title}: {done:,} of {total:,} {unit}"
+                self._progress.say(f"{line}, {left} left" if is_steady else line)
 
         return show
 
