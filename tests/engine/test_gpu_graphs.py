@@ -10,13 +10,11 @@ from tensorflow.python.framework import kernels, ops
 from reprotrain.data.known import KNOWN
 from reprotrain.engine.local.compiled import Compiled
 from reprotrain.engine.placement.devices import Machine
-from reprotrain.engine.planning import options_for
-from reprotrain.engine.program import Program
 from reprotrain.models.piece import run_pieces
 from reprotrain.recipes.catalogue import Catalogue
 from reprotrain.tasks.classification import Classification
 from tests.data.augment.test_batched_steps import EVERYTHING
-from tests.training import chosen_layout, known_options
+from tests.training import chosen_layout, known_options, known_program
 
 GPU = Machine("GPU", 1, 80 * 2**30, bfloat16_is_fast=True)
 # Loops and calls are the runtime's, and the other two are only ever a function's arguments.
@@ -37,9 +35,7 @@ pytestmark = pytest.mark.skipif(
 
 
 def program_of(name, overrides):
-    settings = Catalogue().recipe(name).settings | overrides
-    data = KNOWN[settings["dataset"]].summary
-    return Program.build(options_for(settings, data), data)
+    return known_program(**Catalogue().recipe(name).settings | overrides)
 
 
 @pytest.fixture(scope="module", params=RECIPES, ids=lambda recipe: recipe[0])

@@ -6,11 +6,9 @@ import tensorflow as tf
 from scipy.special import erfinv, expit
 
 from reprotrain import InputError
-from reprotrain.data.prepare import prepare
-from reprotrain.data.request import DataRequest
 from reprotrain.models.piece import Role, run_pieces
 from reprotrain.models.registry import family
-from tests.sources import write_classes
+from tests.sources import prepared, write_classes
 from tests.training import assert_close, known_options, known_program, small_program, weights_after
 
 G16 = {"model": "efficientnet", "group_dim": 16, "expand_ratio": 4}
@@ -109,8 +107,7 @@ def test_squeezenet_has_twenty_non_negative_logits_and_bypasses_the_odd_fires():
     ],
 )
 def test_pipelining_changes_no_family(tmp_path, settings, split):
-    source = write_classes(tmp_path / "source", {"a": 5, "b": 5})
-    store = prepare(DataRequest(data_dir=str(source)), tmp_path / "store")
+    store = prepared(write_classes(tmp_path / "source", {"a": 5, "b": 5}))
     settings |= {"image_size": 33, "gradient_accumulation_count": 2}
     settings |= {"mixup_alpha": 0.2, "cutmix_lambda": 0.7, "normalise_input": True}
     layouts = ({}, {"shards": 2, "pipeline_splits": split, "enable_recomputation": True})

@@ -5,13 +5,13 @@ import pytest
 import tensorflow as tf
 
 from reprotrain.data.known import KNOWN
-from reprotrain.engine.planning import make_plan, options_for
-from reprotrain.engine.program import Program
+from reprotrain.engine.planning import make_plan
 from reprotrain.models.papers import airbench, he
 from reprotrain.models.piece import Role, run_pieces
 from reprotrain.optim.lr_schedules import learning_rates
 from reprotrain.recipes.catalogue import Catalogue
 from reprotrain.recipes.counts import derive_counts
+from tests.training import known_program
 
 # Parameters and updates.
 PUBLISHED = {
@@ -27,9 +27,7 @@ PUBLISHED = {
 
 
 def program_of(name):
-    settings = Catalogue().recipe(name).settings
-    data = KNOWN[settings["dataset"]].summary
-    return Program.build(options_for(settings, data), data)
+    return known_program(**Catalogue().recipe(name).settings)
 
 
 @pytest.mark.parametrize("name", PUBLISHED)

@@ -5,9 +5,7 @@ import pytest
 
 import reprotrain
 from reprotrain.base.errors import InputError
-from reprotrain.data.prepare import prepare
-from reprotrain.data.request import DataRequest
-from tests.sources import image_bytes, noise, write_files
+from tests.sources import image_bytes, noise, prepared, write_files
 from tests.training import model_inputs, small_plan, small_program
 
 NET = {"model": "tests.nets:small"}
@@ -42,7 +40,7 @@ def test_image_files_of_one_size_have_a_mean_image(tmp_path):
 
     def stored(name):
         source = write_files(tmp_path / name, {k: image_bytes(v, "PNG") for k, v in images.items()})
-        return prepare(DataRequest(data_dir=str(source)), tmp_path / f"{name}-store")
+        return prepared(source)
 
     store = stored("same")
     batch = model_inputs(small_program(store, **stated), store)

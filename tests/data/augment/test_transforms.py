@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 from reprotrain.data.augment.graphcore_transforms import ImageNetTransform, SmallImageTransform
 from reprotrain.data.augment.mixing import mix, mixing_draws
 from reprotrain.data.known import KNOWN
-from reprotrain.data.prepare import prepare, prepare_arrays
-from reprotrain.data.request import DataRequest
+from reprotrain.data.prepare import prepare_arrays
 from reprotrain.models.piece import run_pieces
 from reprotrain.tasks.classification import Classification
 from tests.sources import image_bytes, noise, prepared, write_files
@@ -94,8 +93,7 @@ def test_input_normalisation(settings, expected):
 
 def test_crops_differ_by_position_and_repeat_by_seed(tmp_path):
     files = {"train/a/1.jpg": 1, "val/a/2.jpg": 2, "classes.txt": "a\nb"}
-    source = write_files(tmp_path / "s", files)
-    store = prepare(DataRequest(data_dir=str(source)), tmp_path / "store")
+    store = prepared(write_files(tmp_path / "s", files))
     program = small_program(store, model_size=10, image_size=8, micro_batch_size=1, replicas=2)
 
     def crops(seed, done, count):

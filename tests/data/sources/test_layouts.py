@@ -14,7 +14,16 @@ from reprotrain.data.request import DataRequest
 from reprotrain.data.sources.opening import request_stamp
 from reprotrain.recipes.datasets import SOURCE_SETTINGS
 from reprotrain.recipes.options import Options
-from tests.sources import PETS, SAMPLES, laid_out, listed, numbered_image, stored_as, write_files
+from tests.sources import (
+    PETS,
+    SAMPLES,
+    laid_out,
+    listed,
+    numbered_image,
+    stored_as,
+    stored_samples,
+    write_files,
+)
 
 TRAIN, VAL = SAMPLES[:12], SAMPLES[12:]
 UNLABELLED = [(n, "", "") for n in range(20, 24)]
@@ -77,7 +86,7 @@ WITH_SPLITS = {
     "names as Windows numbers them": laid_out("{split}/{label} ({n}).jpg"),
     "names and lists": laid_out("images/{label}_{n}.jpg") | lists("{}.txt", "{label}_{n}.jpg"),
     "lists of numbers beside masks": laid_out("images/{label}_{n}.jpg")
-    | laid_out("annotations/trimaps/{label}_{n}.png", [(n, c, s) for n, c, s in SAMPLES])
+    | laid_out("annotations/trimaps/{label}_{n}.png")
     | {"annotations/trainval.txt": listed('"{label}_{n}" {k} 1 7', "#Image ID KIND", "train")}
     | {"annotations/test.txt": listed('"{label}_{n}" {k} 1 7', split="val")},
     "lists of splits": laid_out("images/{label}/{n}.jpg")
@@ -378,7 +387,7 @@ def test_any_unicode_text_is_decoded_as_it_was_written(text):
 def test_paths_come_in_the_order_of_the_split(read):
     store = read(CLEAN)
     for split in ("train", "validation"):
-        images = store.split(split).take(list(range(len(store.split(split)))))["image"]
+        images = stored_samples(store, split)["image"]
         assert [CLEAN[path] for path in store.paths(split)] == images.tolist()
 
 

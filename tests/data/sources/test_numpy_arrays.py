@@ -8,7 +8,7 @@ from reprotrain import InputError
 from reprotrain.data.known import KNOWN
 from reprotrain.data.prepare import find_cached, prepare, prepare_arrays
 from reprotrain.data.request import DataRequest
-from tests.sources import content_of
+from tests.sources import content_of, idx_bytes
 
 RANDOM = np.random.default_rng(0)
 GREY = RANDOM.integers(0, 256, (12, 5, 6), np.uint8)
@@ -23,11 +23,6 @@ def cache(tmp_path, monkeypatch):
     return tmp_path / "cache"
 
 
-def write_idx(path, array):
-    header = bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes()
-    path.write_bytes(header + array.astype(np.uint8).tobytes())
-
-
 @pytest.mark.parametrize(
     "given",
     [
@@ -40,8 +35,8 @@ def write_idx(path, array):
 def test_arrays_give_the_same_store_as_idx_files(tmp_path, given):
     splits = {"train": (GREY[:8], LABELS[:8]), "t10k": (GREY[8:], LABELS[8:])}
     for name, (images, labels) in splits.items():
-        write_idx(tmp_path / f"{name}-images-idx3-ubyte", images)
-        write_idx(tmp_path / f"{name}-labels-idx1-ubyte", labels)
+        (tmp_path / f"{name}-images-idx3-ubyte").write_bytes(idx_bytes(images))
+        (tmp_path / f"{name}-labels-idx1-ubyte").write_bytes(idx_bytes(labels))
     from_files = prepare(DataRequest(data_dir=str(tmp_path)), tmp_path / "store")
     store = prepare_arrays(*(given(*split) for split in splits.values()))
     assert content_of(store) == content_of(from_files)
