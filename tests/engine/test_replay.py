@@ -51,9 +51,9 @@ def plan_for(store, settings):
     return make_plan(None, check_settings(settings, "test"), store.manifest.summary)
 
 
-def trained(store, path, settings, seed=1):
+def trained(store, path, settings):
     folder = RunFolder(path)
-    train(plan_for(store, settings), store, folder, seed, code="first")
+    train(plan_for(store, settings), store, folder, 1, code="first")
     validate(folder, store, folder.path)
     return folder
 

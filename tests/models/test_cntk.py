@@ -21,11 +21,6 @@ from tests.training import (
 )
 
 
-def parameters(program, prefix=""):
-    weights = (w for w in program.model.weights if w.name.startswith(prefix))
-    return sum(w.size for w in weights if w.role is not Role.STATISTIC)
-
-
 @pytest.mark.parametrize(
     ("dataset", "settings", "count"),
     [
@@ -40,7 +35,8 @@ def parameters(program, prefix=""):
     ],
 )
 def test_parameter_counts(dataset, settings, count):
-    assert parameters(known_program(dataset, **settings)) == count
+    weights = known_program(dataset, **settings).model.weights
+    assert sum(weight.size for weight in weights if weight.role is not Role.STATISTIC) == count
 
 
 @pytest.mark.parametrize(

@@ -75,8 +75,8 @@ def tuning(input_shape, classes):
     return keras.Model(inputs, layers.Softmax()(layers.Dense(classes, name="head")(x)))
 
 
-def binary(units=1):
-    return keras.Sequential([layers.Flatten(), layers.Dense(units, "sigmoid")])
+def binary():
+    return keras.Sequential([layers.Flatten(), layers.Dense(1, "sigmoid")])
 
 
 def narrow():

@@ -186,7 +186,6 @@ def test_full_size_frozen_in_time_makes_pipelined_updates(tmp_path):
         "--no-validation --logs-path run --data-dir"
     )
     printed = run([*CLI, "train", *flags.split(), write_webvid(tmp_path / "clips")], tmp_path)
-    print(printed)
     assert "Shard 7" in printed
     before, after = (load_file(tmp_path / f"run/{n}.safetensors") for n in ("ckpt-0", "weights"))
     assert all((before[name] != after[name]).any() for name in before)
