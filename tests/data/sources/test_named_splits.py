@@ -17,7 +17,7 @@ from reprotrain.data.prepare import prepare_arrays
 from reprotrain.data.request import DataRequest
 from reprotrain.data.sources.opening import open_source
 from reprotrain.data.sources.split_names import split_names_of
-from tests.data.sources.test_packed_sources import arrow, hdf5, parquet, saved, tar
+from tests.data.sources.containers import arrow, hdf5, parquet, saved, tar
 from tests.sequence_sources import dictionary_text, write_speech
 from tests.sources import cifar_records, idx_bytes, noise, numbered_image, write_files
 from tests.video_sources import write_webvid

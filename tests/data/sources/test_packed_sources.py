@@ -1,16 +1,12 @@
 """Sources that pack many images into a file: shards, arrays, rows of pixels and archives."""
 
 import gzip
-import io
 import json
 import re
 import tarfile
-import zipfile
 
-import h5py
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 import scipy.io
 
@@ -19,6 +15,7 @@ from reprotrain.base.machine.user_cache import cache_folder
 from reprotrain.data.prepare import prepare_cached
 from reprotrain.data.request import DataRequest
 from reprotrain.data.sources.opening import request_stamp
+from tests.data.sources.containers import arrow, hdf5, parquet, saved, tar, zipped
 from tests.sources import (
     PETS,
     SAMPLES,
@@ -38,46 +35,12 @@ GREY, LABELS = PIXELS[..., :1], np.arange(18) % 3
 ROWS = {"train": slice(12), "test": slice(12, 18)}
 
 
-def saved(write, *arguments, **keywords):
-    write(file := io.BytesIO(), *arguments, **keywords)
-    return file.getvalue()
-
-
 def hub_table(samples, label="label", withheld=False):
     images = [{"bytes": numbered_image(n), "path": f"{n}.jpg"} for n, _, _ in samples]
     labels = [-1 if withheld else PETS.index(name) for _, name, _ in samples]
     features = {label: {"names": PETS, "_type": "ClassLabel"}, "image": {"_type": "Image"}}
     metadata = {"huggingface": json.dumps({"info": {"features": features}})}
     return pa.table({"image": images, label: labels}, metadata=metadata)
-
-
-def parquet(table):
-    return saved(lambda file: pq.write_table(table, file, row_group_size=5))
-
-
-def arrow(table):
-    with pa.ipc.new_stream(file := io.BytesIO(), table.schema) as writer:
-        writer.write_table(table)
-    return file.getvalue()
-
-
-def tar(files, mode="w"):
-    with tarfile.open(fileobj=(file := io.BytesIO()), mode=mode) as archive:
-        for name, content in files.items():
-            member, data = (
-                tarfile.TarInfo(name),
-                content.encode() if isinstance(content, str) else content,
-            )
-            member.size = len(data)
-            archive.addfile(member, io.BytesIO(data))
-    return file.getvalue()
-
-
-def zipped(files):
-    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, content in files.items():
-            archive.writestr(name, content)
-    return file.getvalue()
 
 
 def web_shard(samples, suffix, label):
@@ -154,13 +117,6 @@ def test_a_zip_need_not_say_the_encoding_of_its_names(read, encoding):
     content = zipped(laid_out("{split}/{label}" + "@" * len(accent) + "/{n}.jpg"))
     content = re.sub(rb"(?<=cat|dog|ane)@+/", accent + b"/", content)
     assert read({"a.zip": content}).manifest.classes == tuple(f"{pet}é" for pet in PETS)
-
-
-def hdf5(arrays):
-    with h5py.File(file := io.BytesIO(), "w") as groups:
-        for name, array in arrays.items():
-            groups[name] = array
-    return file.getvalue()
 
 
 def by_split(images, labels, pixels=PIXELS, values=LABELS):
