@@ -14,6 +14,7 @@ from reprotrain.recipes.settings import check_settings
 from tests.training import known_options
 
 RUN = {"micro_batch_size": 100, "epochs": 10, "warmup_epochs": 0, "lr": 2}
+POLYNOMIAL = {"lr_schedule": "polynomial_decay_lr"}
 
 
 @pytest.mark.parametrize(
@@ -54,6 +55,35 @@ def test_rates(settings, expected):
     options = known_options(**RUN, **settings)
     counts = derive_counts(options, 10_000)
     assert {t: learning_rate(options, counts, t) for t in expected} == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({}, {0: 0, 50: 1, 100: 2, 500: 2, 501: 0.2, 750: 0.2, 751: 0.02}),
+        (
+            {"lr_schedule": "cosine"},
+            {50: (1 + math.cos(math.pi / 20)) / 2, 500: 1, 750: 1 - 0.5**0.5},
+        ),
+        (
+            {"lr_schedule": "exponential", "lr_decay_rate": 0.5, "lr_drops": 4},
+            {50: 1, 249: 2, 250: 1, 999: 0.25},
+        ),
+        (POLYNOMIAL, {50: 1, 100: 2, 550: (2 - 2e-5) / 4 + 2e-5}),
+        (POLYNOMIAL | {"abs_end_learning_rate": 1, "poly_lr_decay_power": 1}, {550: 1.5}),
+    ],
+)
+def test_graphcores_rates(settings, expected):
+    """1,000 updates, of which 100 warm up, with a peak of 2^-6 x 128."""
+    options = known_options(micro_batch_size=128, epochs=10, warmup_epochs=1, **settings)
+    counts = derive_counts(options, 12_800)
+    assert {t: learning_rate(options, counts, t) for t in expected} == pytest.approx(expected)
+
+
+def test_the_older_polynomial_schedule_is_linear_with_no_warm_up():
+    options = known_options(**POLYNOMIAL, poly_lr_initial_lr=0.1, iterations=100)
+    rates = [learning_rate(options, derive_counts(options, 50_000), t) for t in (0, 50)]
+    assert rates == pytest.approx([0.1, 0.05005])
 
 
 @given(st.integers(100, 10**5), st.integers(1, 10), st.sampled_from(["kept", "dropped"]))

@@ -1,12 +1,10 @@
-"""What a held-out part, and image files of one size, mean for a run's input and identity."""
+"""What a held-out part means for a run's input and identity."""
 
 import numpy as np
-import pytest
 
 import reprotrain
-from reprotrain.base.errors import InputError
-from tests.sources import image_bytes, noise, prepared, write_files
-from tests.training import model_inputs, small_plan, small_program
+from tests.sources import noise
+from tests.training import small_plan, small_program
 
 NET = {"model": "tests.nets:small"}
 
@@ -30,22 +28,3 @@ def test_a_plan_holds_near_copies_out_together():
     )
     assert plan.data.held_out_samples % 3 == 0
     assert plan.counts.train_samples == 60 - plan.data.held_out_samples
-
-
-def test_image_files_of_one_size_have_a_mean_image(tmp_path):
-    images = {
-        f"{s}/{n % 2}/{n}.png": noise(n + len(s), 8, 8) for s in ("train", "val") for n in (0, 9)
-    }
-    stated = NET | {"train_steps": ["subtract_mean_image"], "micro_batch_size": 2}
-
-    def stored(name):
-        source = write_files(tmp_path / name, {k: image_bytes(v, "PNG") for k, v in images.items()})
-        return prepared(source)
-
-    store = stored("same")
-    batch = model_inputs(small_program(store, **stated), store)
-    gap = np.abs(images["train/0/0.png"] / 2 - images["train/1/9.png"] / 2)
-    np.testing.assert_allclose(np.abs(batch), [gap, gap], atol=1e-4)
-    images["train/0/wide.png"] = noise(50, 8, 9)
-    with pytest.raises(InputError, match="the images differ in size"):
-        small_program(stored("mixed"), **stated)

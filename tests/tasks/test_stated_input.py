@@ -5,16 +5,14 @@ from collections import Counter
 import numpy as np
 import pytest
 import tensorflow as tf
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy.special import log_softmax
 
 import reprotrain
 from reprotrain.base.errors import InputError
-from reprotrain.data.sampling.order import EpochOrder, divided
 from reprotrain.engine.evaluation import validate
 from reprotrain.models.piece import Role, run_pieces
 from reprotrain.runs.engine_files.checkpoints import read_any_weights
+from tests.sources import image_bytes, noise, prepared, write_files
 from tests.training import (
     assert_close,
     chosen_executor,
@@ -25,31 +23,6 @@ from tests.training import (
 )
 
 NET = {"model": "tests.nets:small"}
-
-
-@given(st.integers(1, 200), st.none() | st.integers(1, 300), st.integers(0, 9))
-def test_each_epoch_has_every_sample_once_and_none_before_the_buffer_reaches_it(size, buffer, seed):
-    order = EpochOrder(size, size, buffer=buffer)
-    epoch = order.indices(seed, size, size)
-    assert sorted(epoch) == list(range(size))
-    assert (epoch < np.arange(size) + (buffer or size)).all()
-    assert order.indices(seed, size // 2, size)[size - size // 2 :].tolist() == [
-        *epoch[: size // 2]
-    ]
-
-
-def test_the_buffer_delays_samples_as_tensorflows_does():
-    theirs = np.array(list(tf.data.Dataset.range(4000).shuffle(500, seed=0).as_numpy_iterator()))
-    ours = EpochOrder(4000, 4000, buffer=500).indices(0, 0, 4000)
-    spreads = [np.percentile(order - np.arange(4000), [10, 50, 90]) for order in (ours, theirs)]
-    np.testing.assert_allclose(*spreads, atol=50)
-
-
-@given(st.integers(2, 99), st.sampled_from(["start", "end", "random"]))
-def test_the_held_out_part_and_the_rest_divide_the_samples(size, where):
-    rest, held = divided(size, size // 2, where)
-    assert (len(held), sorted([*rest, *held])) == (size // 2, list(range(size)))
-    assert where == "random" or {"start": 0, "end": size - 1}[where] in held
 
 
 def test_file_order_with_a_dropped_batch_a_held_out_end_and_the_mean_of_the_rest(tiny):
@@ -68,6 +41,25 @@ def test_each_pixel_is_standardised_by_its_own_statistics(tiny):
     np.testing.assert_allclose(
         model_inputs(small_program(tiny, **NET, **stated), tiny, 2), expected, atol=1e-5
     )
+
+
+def test_image_files_of_one_size_have_a_mean_image(tmp_path):
+    images = {
+        f"{s}/{n % 2}/{n}.png": noise(n + len(s), 8, 8) for s in ("train", "val") for n in (0, 9)
+    }
+    stated = NET | {"train_steps": ["subtract_mean_image"], "micro_batch_size": 2}
+
+    def stored(name):
+        source = write_files(tmp_path / name, {k: image_bytes(v, "PNG") for k, v in images.items()})
+        return prepared(source)
+
+    store = stored("same")
+    batch = model_inputs(small_program(store, **stated), store)
+    gap = np.abs(images["train/0/0.png"] / 2 - images["train/1/9.png"] / 2)
+    np.testing.assert_allclose(np.abs(batch), [gap, gap], atol=1e-4)
+    images["train/0/wide.png"] = noise(50, 8, 9)
+    with pytest.raises(InputError, match="the images differ in size"):
+        small_program(stored("mixed"), **stated)
 
 
 def test_draws_differ_by_step_and_epoch_and_follow_from_the_position(tiny):

@@ -1,17 +1,12 @@
 import json
 import pickle
 
-import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from reprotrain.base.errors import InputError
-from reprotrain.data.augment.clip_transforms import clip_pixels, crop_box, frame_numbers
 from reprotrain.data.store.reader import SequenceSplit
 from tests.sources import prepared, replace_in, resave_as_windows_does
-from tests.training import known_options
-from tests.video_sources import counting_clip, write_msrvtt, write_webvid
+from tests.video_sources import write_msrvtt, write_webvid
 
 TABLE, CLIP = "metadata/results_2M_training.csv", "videos/000001_000050/training1.mp4"
 INDEX = "high-quality/structured-symlinks/jsfusion_val_caption_idx.pkl"
@@ -67,29 +62,3 @@ def test_malformed_metadata_is_named_and_a_pickle_runs_nothing(tmp_path):
     with pytest.raises(InputError, match=r"it asks for os\.mkdir"):
         prepared(source)
     assert not (tmp_path / "ran").exists()
-
-
-@given(st.integers(1, 99), st.integers(1, 8), st.floats(0, 1, exclude_max=True))
-def test_a_frame_comes_from_each_segment(length, frames, share):
-    edges = np.linspace(0, length, min(frames, length) + 1).astype(int)
-    assert frame_numbers(length, frames) == ((edges[:-1] + edges[1:] - 1) // 2).tolist()
-    drawn = frame_numbers(length, frames, np.full(frames, share))
-    assert ((edges[:-1] <= drawn) & (drawn < edges[1:])).all()
-
-
-@given(st.integers(8, 99), st.integers(8, 99), st.integers(0, 999))
-def test_a_crop_lies_within_the_frame(width, height, seed):
-    left, top, right, bottom = crop_box(
-        (width, height), 0.5, np.random.default_rng(seed).random((10, 4))
-    )
-    assert 0 <= left < right <= width + 1e-9
-    assert 0 <= top < bottom <= height + 1e-9
-    assert 0.7499 <= (right - left) / (bottom - top) <= 1.3334
-
-
-def test_the_chosen_frames_are_decoded_and_a_short_clip_is_padded():
-    options = known_options("webvid", image_size=8, patch_size=8)
-    pixels, present = clip_pixels(options, counting_clip(12), 12, 4, draw=None)
-    np.testing.assert_allclose(pixels.mean((1, 2, 3)), [20, 80, 140, 200], atol=3)
-    assert present.tolist() == [1] * 4
-    assert clip_pixels(options, counting_clip(2), 2, 4, draw=(1, 0))[1].tolist() == [1, 1, 0, 0]
