@@ -32,8 +32,8 @@ from tests.projects import (
 from tests.scheduling.running import scheduling
 from tests.sources import write_classes
 
-# The model gets every image right, so only a ceiling can be missed.
-UNREACHED = CLAIM.replace("floor: 0", "floor: 5, lower_is_better: true")
+# The model gets every image right, so only a claim on its loss can be missed.
+UNREACHED = CLAIM.replace("floor: 0", "metric: val_loss, floor: -9, deviation: 0.1")
 
 
 @pytest.fixture(scope="module")
@@ -149,7 +149,10 @@ def test_chosen_experiments_are_forced_side_by_side_and_checked(project):
     assert re.findall(r"'train@\w+' - (Running|Finished)", log)[:2] == ["Running"] * 2
     assert "error: first: not reproduced; second: not reproduced" in output
     assert len(list(project.glob("reports/history/experiments/*"))) == 5
-    assert "val_acc over 3 runs" in (project / "reports/report.html").read_text()
+    page = (project / "reports/report.html").read_text()
+    # The last run's point has the metric of the new claim.
+    assert "val_acc over 2 runs" in page
+    assert "samples/s over 3 runs" in page
     assert stages_run(repro(project)) == set()
 
 
