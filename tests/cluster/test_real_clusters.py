@@ -18,7 +18,7 @@ from reprotrain.base.machine.cores import core_numbers
 from tests.cluster.servers import LOOPBACK, dask_cluster, listening_hosts, one_node_slurm, slurm
 from tests.processes import CLI, DVC, assert_all_end, descendants, eventually, run, started
 from tests.project.in_process import own_model_project
-from tests.projects import FLOW, append, repro, seeds_trained, stages_run, write_params
+from tests.projects import FLOW, append, flow_log, repro, seeds_trained, stages_run, write_params
 from tests.training import assert_same_run
 
 pytestmark = [
@@ -65,7 +65,7 @@ def assert_same_study(project, expected):
     assert len(runs) == len(list(project.glob("outputs/store/*/*/run.json"))) == 6
     for path in runs:
         assert_same_run(project / path, expected / path)
-    assert seeds_trained((project / "outputs/logs/flow.log").read_text()) == []
+    assert seeds_trained(flow_log(project)) == []
     assert stages_run(repro(project)) == set()
 
 
@@ -174,5 +174,4 @@ def test_stopping_replaying_and_bad_requests(project, tmp_path):
         append(project / "nets.py", "\nUNUSED = 1\n")
         run(FLOW, project)
     assert log.read_text().count("The replay agrees") == 1
-    flow_log = (project / "outputs/logs/flow.log").read_text()
-    assert flow_log.count("is taken from the store") == 2
+    assert flow_log(project).count("is taken from the store") == 2

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.processes import DVC, ROOT, run
+from tests.processes import CLI, DVC, ROOT, run
 from tests.projects import (
     FLOW,
     experiments,
@@ -114,10 +114,8 @@ def test_a_source_archive_works_and_a_bare_copy_says_what_to_run(project, tmp_pa
 def test_the_wheel_makes_a_project_that_runs(tmp_path):
     pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--target"]
     run([*pip, tmp_path / "library", ROOT], tmp_path)
-    run([sys.executable, "-m", "reprotrain", "init", "."], tmp_path)
+    run([*CLI, "init", "."], tmp_path)
     assert (tmp_path / "library/reprotrain/project_files/prefect.yaml").is_file()
-    assert "up to date" in run(
-        [sys.executable, "-m", "reprotrain", "init", ".", "--upgrade"], tmp_path
-    )
+    assert "up to date" in run([*CLI, "init", ".", "--upgrade"], tmp_path)
     dvc(tmp_path, "exp", "run", "-S", "+experiments.quickstart.overrides.iterations=2")
     assert verdicts(tmp_path) == ["not comparable"]

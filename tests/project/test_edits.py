@@ -26,7 +26,7 @@ from reprotrain.project.params import read_params
 from reprotrain.project.run_store import damage_in
 from reprotrain.project.scratch import request_retraining
 from reprotrain.runs.folder import RunFolder
-from tests.processes import DVC, run
+from tests.processes import DVC, GIT, run
 from tests.project.in_process import (
     CLAIM_FILE,
     ENTRY,
@@ -36,9 +36,8 @@ from tests.project.in_process import (
     run_script,
 )
 from tests.projects import append, write_params
-from tests.sources import write_idx
+from tests.sources import replace_in, write_idx
 
-GIT = ["git", "-c", "user.name=test", "-c", "user.email=", "-c", "commit.gpgsign=false"]
 PUBLISHED = Path("outputs/runs/first/seed-1")
 
 
@@ -71,12 +70,6 @@ def commit():
         run([*GIT, *arguments], Path.cwd())
 
 
-def replace(file, old, new):
-    text = Path(file).read_text()
-    assert old in text
-    Path(file).write_text(text.replace(old, new))
-
-
 def entry(name="first", **changes):
     write_params(Path(), experiments={name: ENTRY | changes})
 
@@ -88,7 +81,7 @@ def overrides(**options):
 def patch_training(target, replacement):
     """Change the training code: `real` is the function that was there."""
     module, _, name = target.rpartition(".")
-    replace(
+    replace_in(
         "stages/train.py",
         'run_stage("train")',
         f"from unittest.mock import patch\nfrom {module} import {name} as real\n"
@@ -97,7 +90,7 @@ def patch_training(target, replacement):
 
 
 def edit_a_shipped_recipe(_):
-    replace("configs/recipes/quickstart.yml", "epochs: 3", "epochs: 0.02")
+    replace_in("configs/recipes/quickstart.yml", "epochs: 3", "epochs: 0.02")
     write_params(Path(), datasets={"fashion-mnist-sample": {}})
     entry(recipe="fashion_resnet8", dataset="fashion-mnist-sample")
 
@@ -107,7 +100,7 @@ def lose_the_data(_):
 
 
 def claim(stated):
-    return lambda _: replace(CLAIM_FILE, "floor: 50", stated)
+    return lambda _: replace_in(CLAIM_FILE, "floor: 50", stated)
 
 
 def force():
@@ -166,9 +159,9 @@ def try_a_setting_and_go_back(project):
 
 
 def try_a_model_and_go_back(project):
-    replace("nets.py", '"relu"', '"tanh"')
+    replace_in("nets.py", '"relu"', '"tanh"')
     assert seeds_trained(project.repro()) == (1,)
-    replace("nets.py", '"tanh"', '"relu"')
+    replace_in("nets.py", '"tanh"', '"relu"')
 
 
 def remove_and_add_again(_):
@@ -185,7 +178,7 @@ def remove_clean_and_add_again(_):
 
 def rename_the_recipe(_):
     for file in (RECIPE_FILE, CLAIM_FILE):
-        replace(file, "tiny:", "small:")
+        replace_in(file, "tiny:", "small:")
     entry(recipe="small")
 
 
@@ -232,7 +225,7 @@ EDITS = {
     "a band as fractions": Edit(claim("band: [0.8, 0.87]"), (), REFUSED, says="percent"),
     "a claim past 100": Edit(claim("value: 860"), (), REFUSED, says="percent"),
     "a misspelt claim": Edit(
-        lambda _: replace(CLAIM_FILE, "tiny:", "tinny:"), (), REFUSED, says="tinny"
+        lambda _: replace_in(CLAIM_FILE, "tiny:", "tinny:"), (), REFUSED, says="tinny"
     ),
     "a dataset's entry": Edit(lose_the_data, (), "failed", "failed", says="nowhere"),
     "other data": Edit(lambda _: write_idx(Path("source"), seed=1), (1,)),
@@ -243,7 +236,7 @@ EDITS = {
         "not comparable",
         "failed",
     ),
-    "a model's width": Edit(lambda _: replace("nets.py", "(16,", "(32,"), (1,), before="failed"),
+    "a model's width": Edit(lambda _: replace_in("nets.py", "(16,", "(32,"), (1,), before="failed"),
     # Lost work
     "a forced run that is stopped": Edit(stop_a_forced_run, before="reproduced"),
     "a damaged file in scratch": Edit(damage_a_scratch_folder, says="checksum"),

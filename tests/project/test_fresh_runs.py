@@ -19,7 +19,7 @@ from reprotrain.runs.engine_files.freshness import require_same_user_code
 from reprotrain.runs.folder import RunFolder
 from tests.project.in_process import ENTRY, RECIPE_FILE, own_model_project, repro_in_process
 from tests.projects import append, seeds_trained, stages_run, write_params
-from tests.sources import idx_bytes
+from tests.sources import idx_bytes, replace_in
 
 RUN = RunFolder(Path("outputs/runs/first/seed-1"))
 NETS = """\
@@ -78,11 +78,6 @@ def project(finished, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(finished, tmp_path / "project"))
 
 
-def replace(name, old, new):
-    assert old in Path(name).read_text()
-    Path(name).write_text(Path(name).read_text().replace(old, new))
-
-
 def failure():
     return project_outcome(read_params(), "first").failure
 
@@ -91,9 +86,11 @@ CONSTRAINED = "classes, kernel_constraint=keras.constraints.MaxNorm(2))"
 EDITS = {
     "the file backbone.npy": lambda: np.save("backbone.npy", 0.5),
     "the file late.txt": lambda: Path("late.txt").write_text("0.5"),
-    "the code of src/blocks.py": lambda: replace("src/blocks.py", "classes)\n", f"{CONSTRAINED}\n"),
-    "the code of parts": lambda: replace("parts.py", "1.0", "0.5"),
-    "the code of nets": lambda: replace("nets.py", "float(", "2 * float("),
+    "the code of src/blocks.py": lambda: replace_in(
+        "src/blocks.py", "classes)\n", f"{CONSTRAINED}\n"
+    ),
+    "the code of parts": lambda: replace_in("parts.py", "1.0", "0.5"),
+    "the code of nets": lambda: replace_in("nets.py", "float(", "2 * float("),
 }
 
 
@@ -169,7 +166,7 @@ def test_workers_get_the_files_even_before_a_first_run(project):
 
 
 def test_a_diverged_seed_is_a_failure(project):
-    replace("parts.py", "1.0", "1e38")
+    replace_in("parts.py", "1.0", "1e38")
     assert "error: " in repro_in_process()
     outcome = project_outcome(read_params(), "first")
     assert (outcome.verdict, outcome.failure[:25]) == ("failed", "It stopped at train@first")

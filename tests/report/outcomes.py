@@ -36,9 +36,3 @@ def with_results(outcome, values, **score):
         scores = first.scores.model_copy(update={"rows": (row,)})
         runs.append(replace(first, record=record, scores=scores))
     return replace(outcome, seeds=tuple(values), runs=tuple(runs))
-
-
-def edit(path, old, new):
-    text = path.read_text()
-    assert old in text
-    path.write_text(text.replace(old, new, 1))

@@ -15,7 +15,8 @@ from reprotrain.trainers.command.command_plan import SourceSummary
 from reprotrain.trainers.command.command_recipe import CommandRecipe
 from reprotrain.trainers.command.resolving import source_listing
 from reprotrain.trainers.command.trees.source_trees import tree_hash
-from tests.report.outcomes import edit, recorded
+from tests.report.outcomes import recorded
+from tests.sources import replace_in
 
 STALE = "run `python -m reprotrain.trainers.bind_claims`"
 
@@ -50,7 +51,7 @@ def test_each_shipped_claim_is_bound_to_its_recipe_as_it_is():
 
 def test_an_edited_recipe_is_not_comparable(configs):
     assert resolved_again("quickstart").verdict == "reproduced"
-    edit(configs / "recipes/quickstart.yml", "epochs: 3", "epochs: 4\n  label_smoothing: 0.1")
+    replace_in(configs / "recipes/quickstart.yml", "epochs: 3", "epochs: 4\n  label_smoothing: 0.1")
     outcome = resolved_again("quickstart")
     assert (outcome.plan.deviations, outcome.verdict) == ((), "not comparable")
     assert outcome.differences == [
@@ -70,7 +71,7 @@ def test_an_edited_recipe_is_not_comparable(configs):
     ],
 )
 def test_a_shipped_command_is_bound_to_its_script_and_parameters(configs, file, old, new, named):
-    edit(configs / file, old, new)
+    replace_in(configs / file, old, new)
     outcome = recorded(name := "sklearn_diabetes_boosting")
     stated = CommandRecipe.checked(Catalogue().recipe(name).settings, name)
     source = SourceSummary(content_hash=tree_hash(source_listing(stated)))
@@ -80,13 +81,15 @@ def test_a_shipped_command_is_bound_to_its_script_and_parameters(configs, file, 
 
 
 def test_an_edit_that_changes_no_maths_stays_comparable(configs):
-    edit(configs / "recipes/quickstart.yml", "logs_per_epoch: 4", "logs_per_epoch: 8")
-    edit(configs / "recipes/quickstart.yml", "gradient_accumulation_count: 4", "replicas: 4")
+    replace_in(configs / "recipes/quickstart.yml", "logs_per_epoch: 4", "logs_per_epoch: 8")
+    replace_in(configs / "recipes/quickstart.yml", "gradient_accumulation_count: 4", "replicas: 4")
     assert resolved_again("quickstart").verdict == "reproduced"
 
 
 def test_an_option_that_the_run_cannot_honour_departs_from_a_shipped_claim(configs):
-    edit(configs / "recipes/quickstart.yml", "epochs: 3", "epochs: 3\n  block_survival_prob: 0.8")
+    replace_in(
+        configs / "recipes/quickstart.yml", "epochs: 3", "epochs: 3\n  block_survival_prob: 0.8"
+    )
     outcome = recorded("quickstart")
     plan = make_plan(Catalogue().recipe("fashion_resnet8"), {}, outcome.plan.data)
     outcome = replace(outcome, plan=plan)
@@ -95,7 +98,7 @@ def test_an_option_that_the_run_cannot_honour_departs_from_a_shipped_claim(confi
 
 
 def test_a_recipe_cannot_drop_its_data(configs):
-    edit(configs / "recipes/quickstart.yml", "  dataset: fashion-mnist-sample\n", "")
+    replace_in(configs / "recipes/quickstart.yml", "  dataset: fashion-mnist-sample\n", "")
     other = KNOWN["fashion-mnist-sample"].summary.model_copy(update={"match": "none"})
     assert "data is other content" in str(resolved_again("quickstart", other))
     assert "dataset is mnist" in str(resolved_again("quickstart", KNOWN["mnist"].summary))
@@ -121,12 +124,14 @@ def test_every_step_of_a_curriculum_is_bound(configs, old, new, named):
 
 
 def test_a_claim_from_another_source_is_the_users_and_may_pin_options(configs):
-    edit(configs / "recipes/quickstart.yml", "epochs: 3", "epochs: 4")
-    edit(path := configs / "claims/quickstart.yml", "source: reports", "source: my paper, not")
+    replace_in(configs / "recipes/quickstart.yml", "epochs: 3", "epochs: 4")
+    replace_in(
+        path := configs / "claims/quickstart.yml", "source: reports", "source: my paper, not"
+    )
     assert resolved_again("quickstart").verdict == "reproduced"
-    edit(path, "  runs:", "  options: {epochs: 4, optimiser: momentum}\n  runs:")
+    replace_in(path, "  runs:", "  options: {epochs: 4, optimiser: momentum}\n  runs:")
     assert resolved_again("quickstart").verdict == "reproduced"
-    edit(path, "{epochs: 4,", "{epochs: 5, lars_eeta: 0.1,")
+    replace_in(path, "{epochs: 4,", "{epochs: 5, lars_eeta: 0.1,")
     assert resolved_again("quickstart").differences == [
         "epochs is 4.0 where the claim has 5.0",
         "lars_eeta is unused where the claim has 0.1",

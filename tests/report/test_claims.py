@@ -2,7 +2,7 @@ import pytest
 
 from reprotrain import InputError
 from reprotrain.report.claims import Claim, read_claims
-from tests.report.outcomes import edit
+from tests.sources import replace_in
 
 
 def claim(**keys):
@@ -51,7 +51,7 @@ def test_unusual_but_possible_claims(keys, level):
 @pytest.mark.parametrize("name", ["fashion_resnet_8", "shapes_1f+fashion_resnet_8"])
 def test_a_claim_must_name_a_recipe(configs, name):
     read_claims()
-    edit(configs / "claims/quickstart.yml", "fashion_resnet8:", f"{name}:")
+    replace_in(configs / "claims/quickstart.yml", "fashion_resnet8:", f"{name}:")
     with pytest.raises(
         InputError, match=r"quickstart\.yml.*nearest known one is 'fashion_resnet8'"
     ):
@@ -60,9 +60,9 @@ def test_a_claim_must_name_a_recipe(configs, name):
 
 def test_an_entry_of_the_first_release_is_read_as_todays_unless_it_was_edited(configs):
     today, path = read_claims(), configs / "claims/quickstart.yml"
-    edit(path, "  runs: 10\n  summary: mean\n", "")
+    replace_in(path, "  runs: 10\n  summary: mean\n", "")
     assert read_claims() == today
-    edit(path, "86.01", "87.01")
+    replace_in(path, "86.01", "87.01")
     assert (read_claims()["fashion_resnet8"].value, read_claims()["fashion_resnet8"].runs) == (
         87.01,
         1,

@@ -14,7 +14,8 @@ from reprotrain.project.paths import HERE
 from reprotrain.report.claims import read_claims
 from reprotrain.report.reproductions.evidence import judge_again, recorded_outcome
 from tests.project.in_process import CLAIM_FILE, own_model_project, repro_in_process
-from tests.report.outcomes import RECORD, edit
+from tests.report.outcomes import RECORD
+from tests.sources import replace_in
 
 ENTRY, PAGE = HERE.reproductions / "first", HERE.reproductions / "README.md"
 CLAIM = "tiny: {value: 99, deviation: 1, statistic: any run, origin: measured, source: a test%s}\n"
@@ -42,7 +43,7 @@ def test_an_edited_entry_differs_and_is_not_judged_again(tmp_path, has_checksums
     if not has_checksums:
         (entry / RECORD_NAME).unlink()
     assert judge_again(shutil.copytree(tmp_path, tmp_path / ".copy"), read_claims()) == {}
-    edit(entry / file, old, new)
+    replace_in(entry / file, old, new)
     verdict = (entry / "verdict.json").read_bytes()
     assert difference(entry)
     with pytest.raises(InputError):
@@ -53,7 +54,7 @@ def test_an_edited_entry_differs_and_is_not_judged_again(tmp_path, has_checksums
 def test_an_older_entry_is_judged_by_todays_rule_and_then_has_checksums(tmp_path):
     entry = shutil.copytree(RECORD / "cifar10_resnet20_50_epochs", tmp_path / "entry")
     (entry / RECORD_NAME).unlink()
-    edit(entry / "verdict.json", '"verdict": "reproduced"', '"verdict": "inconclusive"')
+    replace_in(entry / "verdict.json", '"verdict": "reproduced"', '"verdict": "inconclusive"')
     assert "says inconclusive, and by today's rule its files give reproduced" in difference(entry)
     assert judge_again(tmp_path, read_claims()) == {"entry": ("inconclusive", "reproduced")}
     (entry / "seed-0/training.csv").unlink()
@@ -130,7 +131,7 @@ def test_a_margin_that_was_set_after_the_run_is_told(project, recorded_before):
 
 
 def test_a_claim_that_was_removed_is_told_and_new_wording_is_not(project):
-    edit(CLAIM_FILE, "any run", "one run")
+    replace_in(CLAIM_FILE, "any run", "one run")
     assert "changed" not in project.record("first").table.read_text()
     CLAIM_FILE.unlink()
     assert "a claim with value 99 was removed" in project.record("first").table.read_text()

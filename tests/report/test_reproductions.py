@@ -24,8 +24,8 @@ from reprotrain.trainers.command.command_recipe import CommandRecipe
 from reprotrain.trainers.command.python_environments import pinned
 from reprotrain.trainers.command.resolving import LOCKS
 from tests.processes import ROOT
-from tests.report.outcomes import RECORD, edit, recorded
-from tests.sources import write_files
+from tests.report.outcomes import RECORD, recorded
+from tests.sources import replace_in, write_files
 
 
 def test_the_committed_record_is_current_and_has_every_claim():
@@ -212,8 +212,8 @@ def test_a_curriculums_steps_get_names_that_experiments_may_have(tmp_path):
 
 
 def test_the_command_has_the_workers_where_they_are_maths(entry):
-    edit(entry / "plan.json", '"quantization_bits": 32', '"quantization_bits": 1')
-    edit(entry / "plan.json", '"workers": 1', '"workers": 2')
+    replace_in(entry / "plan.json", '"quantization_bits": 32', '"quantization_bits": 1')
+    replace_in(entry / "plan.json", '"workers": 1', '"workers": 2')
     assert "--workers 2" in " ".join(commands_as(entry, "one_bit")[0])
 
 

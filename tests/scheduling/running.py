@@ -1,6 +1,5 @@
 """A running `reprotrain schedule`, and questions to its server."""
 
-import socket
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +7,7 @@ from subprocess import Popen
 
 import httpx
 
+from tests.cluster.servers import free_port
 from tests.processes import CLI, eventually, logged_iteration, started, wait_for_iteration
 from tests.projects import experiments, write_params
 
@@ -56,8 +56,7 @@ class Schedule:
 
 @contextmanager
 def scheduling(project, log):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     url = f"http://127.0.0.1:{port}/api"
     command = ["env", f"PREFECT_SERVER_API_AUTH_STRING={':'.join(LOGIN)}", *CLI, "schedule"]
     with (

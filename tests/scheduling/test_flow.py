@@ -7,7 +7,15 @@ import subprocess
 import pytest
 
 from tests.processes import CLI, DVC, descendant, eventually, run, started
-from tests.projects import FLOW, experiments, repro, stages_run, tiny_project, write_params
+from tests.projects import (
+    FLOW,
+    experiments,
+    flow_log,
+    repro,
+    stages_run,
+    tiny_project,
+    write_params,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -33,10 +41,6 @@ def project(first_run):
     return first_run[0]
 
 
-def log(project):
-    return (project / "outputs/logs/flow.log").read_text()
-
-
 def results(project):
     files = (f for part in ("runs", "validation") for f in project.glob(f"outputs/{part}/*/*/*"))
     return {file: file.read_bytes() for file in files}
@@ -50,14 +54,14 @@ def test_the_console_has_one_screen_and_the_log_has_the_rest(first_run):
     assert (report, log_file) == ("Report: reports/report.html", "Log: outputs/logs/flow.log")
     assert [int(n) // 10 for n in re.findall(r"(\d+)% of first", output)] == list(range(11))
     assert output.count("warning: the run ends before its warm-up does") == 1
-    assert log(project).count("iteration=200,") == 2
+    assert flow_log(project).count("iteration=200,") == 2
 
 
 def test_with_nothing_to_do_no_server_starts(project, tmp_path):
     output = run(["env", f"PREFECT_HOME={tmp_path}", *FLOW, "--check"], project)
     assert "first: no claim" in output
     assert not (tmp_path / "prefect.db").exists()
-    assert stages_run(log(project)) == set()
+    assert stages_run(flow_log(project)) == set()
 
 
 def test_a_forced_run_that_crashes_keeps_the_last_result(project):
@@ -80,7 +84,7 @@ def test_the_next_forced_run_resumes_it_and_leaves_dvc_nothing_to_do(project):
     before = record.read_bytes()
     use_seeds(project, [2])
     run([*FLOW, "--force"], project)
-    assert "Restoring training" in log(project)
+    assert "Restoring training" in flow_log(project)
     assert record.read_bytes() != before
     assert [folder.name for folder in project.glob("outputs/validation/first/*")] == ["seed-2"]
     assert stages_run(repro(project)) == set()
@@ -96,4 +100,4 @@ def test_a_remote_that_cannot_be_read_stops_the_flow_before_it_trains(project):
     assert "uses HTTP, which has no run cache" in output
     assert "Mend the DVC remote 'shared'" in output
     assert "Traceback" not in output
-    assert stages_run(log(project)) == set()
+    assert stages_run(flow_log(project)) == set()

@@ -1,15 +1,15 @@
 """A server's refusals."""
 
 import json
-import threading
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import BaseHTTPRequestHandler
 
 import pytest
 from prefect.settings import PREFECT_API_URL, temporary_settings
 
 from reprotrain.base.errors import InputError
 from reprotrain.scheduling.server_access import create_pools
+from tests.web import serving
 
 
 @contextmanager
@@ -29,13 +29,8 @@ def server_that_answers(post, get):
         def do_GET(self):
             self.answer(*(get if "work_pools" in self.path else (404, {})))
 
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        try:
-            with temporary_settings({PREFECT_API_URL: f"http://127.0.0.1:{server.server_port}"}):
-                yield
-        finally:
-            server.shutdown()
+    with serving(Handler) as server, temporary_settings({PREFECT_API_URL: server.url}):
+        yield
 
 
 @pytest.mark.parametrize(

@@ -12,11 +12,8 @@ from reprotrain.project.scaffold import create_project
 from reprotrain.report.claims import read_claims
 from reprotrain.report.reproductions.evidence import recorded_outcome
 from reprotrain.runs.folder import RunFolder
-from tests.processes import ROOT
 from tests.projects import write_params
-from tests.report.outcomes import with_own_weights
-
-RECORD = ROOT / "reports/reproductions"
+from tests.report.outcomes import RECORD, with_own_weights
 
 
 @cache

@@ -8,7 +8,8 @@ import pytest
 import reprotrain
 from reprotrain import InputError
 from reprotrain.cli.main import main
-from tests.studies.made_up import RECORD, made_up
+from tests.report.outcomes import RECORD
+from tests.studies.made_up import made_up
 
 # Invented seeds, with the summary figures of DeepOBS's baselines: ten runs on 9,984 test images.
 ADAM_3C3D = [84.15, 84.4, 84.48, 84.66, 84.76, 84.77, 84.88, 85.0, 85.14, 85.31]

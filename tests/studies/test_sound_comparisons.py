@@ -19,7 +19,8 @@ from reprotrain.report.render import write_report
 from reprotrain.report.studies.criterion import Criterion
 from reprotrain.report.studies.study import Study
 from reprotrain.runs.folder import RunFolder
-from tests.studies.made_up import RECORD, made_up, with_plan, with_scores
+from tests.report.outcomes import RECORD
+from tests.studies.made_up import made_up, with_plan, with_scores
 
 LOW, HIGH = [80, 80.5, 81], [88, 88.5, 89]
 MAE = {"val_mae": MetricDeclaration(unit="number", better="lower")}

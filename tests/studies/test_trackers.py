@@ -24,6 +24,7 @@ from reprotrain.project.paths import HERE
 from reprotrain.project.tracking.tracked_runs import MAX_POINTS, tracked_runs
 from reprotrain.runs.folder import RunFolder
 from reprotrain.runs.redaction import Redactor
+from tests.cluster.servers import free_port
 from tests.processes import CLI, eventually, started
 from tests.projects import repro, stages_run, write_params
 from tests.studies.made_up import empty_project, made_up, pretend_to_run, with_scores
@@ -51,11 +52,6 @@ def _own_variables():
     }  # The machine may be busy.
     with patch.dict(os.environ, kept | own, clear=True):
         yield
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def set_up(values=(85, 86), **entry):
