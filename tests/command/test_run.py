@@ -46,8 +46,7 @@ def typed(author, capsys, monkeypatch):
 
 
 def values_in(printed):
-    values = json.loads(printed)["values"]
-    return list(values.values()) if isinstance(values, dict) else values
+    return list(json.loads(printed)["values"].values())
 
 
 @given(st.lists(st.text("ab {}'\"$|;=#~*", max_size=5), max_size=4))

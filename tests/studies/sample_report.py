@@ -27,8 +27,8 @@ def with_classes(outcome, names):
     return replace(outcome, runs=tuple(runs))
 
 
-def write_sample_report(folder, *others):
-    """Write a report of three studies, a long name with many classes, and the outcomes `others`."""
+def write_sample_report(folder):
+    """Write a report of three studies, and of a long name with many classes."""
     many = {key * 9: 0.00025 for key in ("rate", "decay", "drop", "warm")}
     studies = [
         sample_study("plain", [{"label_smoothing": value} for value in (0.0, 0.1, 0.2)]),
@@ -39,6 +39,6 @@ def write_sample_report(folder, *others):
         sample_study("wide" * 20, [many | {"epochs": n} for n in range(3)]),
     ]
     classes = [HOSTILE, *(f"a_long_name_of_a_class_{n}" * 2 for n in range(24))]
-    outcomes = [with_classes(made_up("long" * 25, RESULTS[0]), classes), *others]
+    outcomes = [with_classes(made_up("long" * 25, RESULTS[0]), classes)]
     outcomes += [variant.outcome for study in studies for variant in study.variants]
     return write_report(outcomes, folder, studies=studies, commit="0123456789ab")

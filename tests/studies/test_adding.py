@@ -1,6 +1,7 @@
 """`add --vary` and `remove`: what they write into params.yaml, and what they refuse."""
 
 import json
+import re
 import shlex
 import sys
 from pathlib import Path
@@ -131,12 +132,11 @@ def test_bad_studies_are_refused_and_nothing_is_written(project, capsys, line, m
     before = HERE.params.read_bytes()
     with pytest.raises(SystemExit, match="2"):
         add(line)
-    with pytest.raises(InputError, match=message):
-        raise InputError(capsys.readouterr().err)
+    assert re.search(message, capsys.readouterr().err)
     assert HERE.params.read_bytes() == before
 
 
-def test_more_values_extend_a_study_and_other_settings_do_not_replace_it(project, capsys):
+def test_more_values_extend_a_study_and_other_settings_do_not_replace_it(project):
     add("--name s --vary epochs=1,2")
     assert add("--name s --vary epochs=2,3").study("s").experiments == tuple(
         f"s-epochs_{n}" for n in (1, 2, 3)

@@ -12,7 +12,6 @@ import pytest
 from markdown_it import MarkdownIt
 
 from reprotrain import InputError
-from reprotrain.recipes.departures import as_written
 from reprotrain.report.exports.result_tables import experiments_table, latex_text, study_table
 from reprotrain.report.render import render, write_report
 from reprotrain.report.studies.study import Study
@@ -51,7 +50,7 @@ def shown_text(markdown):
     return ["".join(child.content for child in children) for children in inline]
 
 
-def test_the_report_leads_with_the_studys_answer(study, reports):
+def test_the_report_leads_with_the_studys_answer(reports):
     for name in ("report.html", "report.md"):
         text = (reports / name).read_text()
         assert "<script>" not in text
@@ -138,7 +137,7 @@ def test_an_experiment_shows_what_applies_to_it(name, applies):
     page = render("experiment.html", o=outcome, sections=report_sections, **content)
     assert ("Graphcore's trainer rounds" in page) == applies
     assert f"{max(run.record.finished_at for run in outcome.runs):%Y-%m-%d}" in page
-    settings = {key: as_written(value) for key, value in outcome.plan.acting_settings().items()}
+    settings = outcome.plan.acting_settings()
     assert "weight_decay" in settings
     assert not {"lars_eeta", "shards"} & settings.keys()
 
