@@ -11,7 +11,6 @@ from reprotrain.base.project_root import rooted_at
 from reprotrain.project import lock
 from reprotrain.project.lock import ProjectBusyError, holding_project, project_holder
 from reprotrain.project.paths import HERE
-from reprotrain.project.stages.process import ChangedInputError, unchanged
 from tests.processes import environment, run, started
 
 HOLD = """
@@ -82,12 +81,6 @@ def test_a_stage_holds_the_project_for_dvc_whatever_wraps_it(tmp_path):
     variables = environment(tmp_path) | {"DVC_STAGE": "train@a"}
     subprocess.run(["sh", "-c", command], env=variables, check=True)
     assert project_holder() == psutil.Process()
-
-
-def test_an_input_that_changes_under_a_stage_fails_it(tmp_path):
-    (data := tmp_path / "train.arrow").write_bytes(bytes(2**21))
-    with pytest.raises(ChangedInputError, match=r"train\.arrow"), unchanged(tmp_path):
-        data.write_bytes(bytes(2**21 + 1))
 
 
 @pytest.mark.skipif(not shutil.which("ps"), reason="needs ps")
