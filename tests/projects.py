@@ -23,12 +23,12 @@ def experiments(**changes):
     return {name: plain | changes.get(name, {}) for name in ("first", "second")}
 
 
-def make_project(folder, source, experiments, start_from=None):
+def make_project(folder, source, experiments):
     create_project(folder)
     ignored = shutil.ignore_patterns("*.gz")
     shutil.copytree(ROOT / "src/reprotrain", folder / "library/reprotrain", ignore=ignored)
     datasets = {"tiny": {"data_dir": str(source)}}
-    write_params(folder, datasets=datasets, experiments=experiments, start_from=start_from or {})
+    write_params(folder, datasets=datasets, experiments=experiments, start_from={})
     return folder
 
 

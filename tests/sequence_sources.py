@@ -13,9 +13,9 @@ def htk_bytes(features, order=">"):
     return header + features.astype(f"{order}f4").tobytes()
 
 
-def write_speech(folder, lengths=(7, 19, 4, 12, 9, 23, 5, 16), order=">"):
+def write_speech(folder, order=">"):
     """Four speakers and three states. A frame holds its row number, and then its state."""
-    random = np.random.default_rng(0)
+    random, lengths = np.random.default_rng(0), (7, 19, 4, 12, 9, 23, 5, 16)
     labels = random.integers(3, size=sum(lengths))
     features = np.c_[np.arange(len(labels)), np.eye(3)[labels]]
     script, master, first = "", "#!MLF!#\n", 0
@@ -59,6 +59,6 @@ def dictionary_text(count, seed):
     return "".join(f"{w}  {' '.join(s)}\n" for w, s in zip(words, spoken, strict=True))
 
 
-def write_dictionary(folder, train=60, test=13):
-    files = {"train.dict": dictionary_text(train, 0), "test.dict": dictionary_text(test, 1)}
+def write_dictionary(folder):
+    files = {"train.dict": dictionary_text(60, 0), "test.dict": dictionary_text(13, 1)}
     return write_files(folder, files)

@@ -55,9 +55,9 @@ def model_inputs(program, store, count=1, done=0):
     return np.concatenate([run_pieces([piece], {}, b, b["keys"]).tensors["x"] for b in batches])
 
 
-def pipeline_for(program, machine=FOUR_CORES, seed=1):
+def pipeline_for(program, machine=FOUR_CORES):
     layout = fold(program, planned_shards(program), machine)
-    return Pipeline(layout, open_layout_devices(layout), seed)
+    return Pipeline(layout, open_layout_devices(layout), seed=1)
 
 
 def chosen_layout(program, machine=FOUR_CORES, **options):

@@ -44,10 +44,10 @@ def write(name, text):
     Path(name).write_text(dedent(text))
 
 
-def use(reference="mine:f"):
+def use():
     with observing() as observation:
-        load_function(reference)()
-        return NamedCode({reference: "model"}).used(observation)
+        load_function("mine:f")()
+        return NamedCode({"mine:f": "model"}).used(observation)
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,9 @@ from reprotrain.optim.lr_schedules import peak_rate
 from tests.training import known_options, small_plan
 
 
-def tf_config(cluster, kind="worker", index=0):
-    return {"TF_CONFIG": json.dumps({"cluster": cluster, "task": {"type": kind, "index": index}})}
+def tf_config(cluster, index=0):
+    task = {"type": "worker", "index": index}
+    return {"TF_CONFIG": json.dumps({"cluster": cluster, "task": task})}
 
 
 OPEN_MPI = {"OMPI_COMM_WORLD_RANK": "1", "OMPI_COMM_WORLD_SIZE": "2"}
