@@ -1,6 +1,7 @@
 import pytest
 
 from reprotrain.cli.main import main
+from tests.training import small_run
 
 
 @pytest.fixture
@@ -20,3 +21,10 @@ def cli(capsys, tmp_path, monkeypatch):
         return printed.err if status else printed.out
 
     return call
+
+
+@pytest.fixture(scope="session")
+def finished(tiny, tmp_path_factory):
+    """The folder of a finished run, for commands that only read it."""
+    folder = tmp_path_factory.mktemp("run")
+    return small_run(tiny, folder, model="tests.nets:small", iterations=2).path

@@ -21,7 +21,6 @@ from tests.models.test_pretrained import RESNET18, fetched
 from tests.published import write_vit
 from tests.sequence_sources import write_dictionary
 from tests.sources import noise, write_classes
-from tests.training import small_run
 
 EXPORT = "export --format onnx"
 TRAIN = "train --data-dir pets --logs-path run --no-validation"
@@ -41,13 +40,6 @@ sys.modules[sys.argv[1]] = None
 atexit.register(lambda: print("tensorflow" in sys.modules))
 main(sys.argv[2:])
 """
-
-
-@pytest.fixture(scope="module")
-def finished(tiny, tmp_path_factory):
-    return small_run(
-        tiny, tmp_path_factory.mktemp("run"), model="tests.nets:small", iterations=2
-    ).path
 
 
 def test_it_replaces_only_its_own_file(cli, finished):

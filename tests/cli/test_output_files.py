@@ -18,11 +18,6 @@ from tests.training import small_run
 TRAIN = "train --model tests.nets:small --micro-batch-size 8 --iterations 2 --logs-path run"
 
 
-@pytest.fixture(scope="module")
-def finished(tiny, tmp_path_factory):
-    return small_run(tiny, tmp_path_factory.mktemp("run"), model="tests.nets:small").path
-
-
 def contents(folder):
     return {file: file.read_bytes() for file in Path(folder).rglob("*") if file.is_file()}
 

@@ -30,7 +30,7 @@ from reprotrain.runs.feature_folders import feature_folder, mark_as_used, unused
 from reprotrain.runs.folder import RunFolder
 from reprotrain.runs.tensor_files import write_arrays
 from reprotrain.trainers.builtin.training import replay_stored, train_and_validate
-from tests.processes import eventually, run, started
+from tests.processes import CLI, eventually, run, started
 from tests.projects import make_project, repro, verdicts
 from tests.sources import prepared, write_idx
 from tests.training import assert_close, known_program, random_weights
@@ -38,7 +38,6 @@ from tests.training import assert_close, known_program, random_weights
 # One dense layer with a ReLU, on pixels from 0 to 1.
 NET = {"model": "tests.nets:small", "train_steps": [{"scale": "1/255"}]}
 PROBE = NET | {"linear_probe": True, "linear_probe_c": 0.5}
-COMMAND = [sys.executable, "-m", "reprotrain"]
 
 
 @pytest.fixture(autouse=True)
@@ -267,14 +266,14 @@ def test_a_replay_sees_other_features_and_another_fit(tiny, start, tmp_path, mon
 def test_a_killed_probe_goes_on_from_its_features_to_the_same_weights(tmp_path, monkeypatch):
     source = write_idx(tmp_path / "source", train=6000)
     flags = ["--model-size", "8", "--linear-probe", "--linear-probe-c", "1", "--data-dir", source]
-    with started([*COMMAND, "train", *flags, "--logs-path", "killed"], tmp_path) as process:
+    with started([*CLI, "train", *flags, "--logs-path", "killed"], tmp_path) as process:
         eventually(lambda: [*tmp_path.glob("cache/features/*/train-0.safetensors")])
         process.send_signal(signal.SIGKILL)
     assert not RunFolder(tmp_path / "killed").record().finished
-    output = run([*COMMAND, "train", *flags, "--logs-path", "killed"], tmp_path)
+    output = run([*CLI, "train", *flags, "--logs-path", "killed"], tmp_path)
     assert "Features of 0 of" not in output
     monkeypatch.setenv("REPROTRAIN_CACHE", str(tmp_path / "empty"))
-    assert "Features of 0 of" in run([*COMMAND, "train", *flags, "--logs-path", "whole"], tmp_path)
+    assert "Features of 0 of" in run([*CLI, "train", *flags, "--logs-path", "whole"], tmp_path)
     assert (
         len({(tmp_path / n / "weights.safetensors").read_bytes() for n in ("killed", "whole")}) == 1
     )
@@ -291,13 +290,13 @@ def test_a_project_judges_records_verifies_and_cleans_a_probe(tiny, tiny_source,
         (project / f"configs/{kind}/probe.yml").write_text(json.dumps({"probe": content}))
     repro(project)
     assert verdicts(project) == ["reproduced"]
-    assert "The recipe is deterministic" in run([*COMMAND, "check", "probe"], project)
+    assert "The recipe is deterministic" in run([*CLI, "check", "probe"], project)
     assert "C = 1; the fit converged" in (project / "reports/report.html").read_text()
-    run([*COMMAND, "record", "probe"], project)
-    verified = run([*COMMAND, "verify", "reports/reproductions/probe/seed-1"], project)
+    run([*CLI, "record", "probe"], project)
+    verified = run([*CLI, "verify", "reports/reproductions/probe/seed-1"], project)
     assert "the features of 16 training images" in verified
     (features,) = tmp_path.glob("cache/features/*")
-    assert str(features) not in run([*COMMAND, "clean", "--dry-run"], project)
-    run([*COMMAND, "remove", "probe"], project)
-    run([*COMMAND, "clean"], project)
+    assert str(features) not in run([*CLI, "clean", "--dry-run"], project)
+    run([*CLI, "remove", "probe"], project)
+    run([*CLI, "clean"], project)
     assert not features.exists()

@@ -1,5 +1,3 @@
-import logging
-
 import pytest
 
 from reprotrain import InputError
@@ -51,12 +49,11 @@ def test_errors_name_the_origin_key_and_value(written, message):
         check_settings(written, "here")
 
 
-def test_a_rate_given_as_the_exponent_is_pointed_out(caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("reprotrain"), "propagate", True)
+def test_a_rate_given_as_the_exponent_is_pointed_out(warned):
     check_settings({"base_learning_rate": -8}, "here")
-    assert not caplog.text
+    assert not warned.text
     check_settings({"base_learning_rate_exponent": 0.01}, "here")
-    assert "base_learning_rate_exponent = 0.01 is an exponent" in caplog.text
+    assert "base_learning_rate_exponent = 0.01 is an exponent" in warned.text
 
 
 @pytest.mark.parametrize("key", ["model_arguments", "format_arguments", "lr_points", "metrics"])

@@ -24,6 +24,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
+from tests.processes import GIT
+
 VERSIONS = (1, 2)
 
 
@@ -34,9 +36,8 @@ def unpack(folder, version=1):
         tar.extraction_filter = getattr(tarfile, "tar_filter", None)
         tar.extractall(folder)
     project = folder / "project"
-    author = ["-c", "user.name=reprotrain", "-c", "user.email=", "-c", "commit.gpgsign=false"]
-    for arguments in (["init"], ["add", "."], [*author, "commit", "--message", "Unpack"]):
-        subprocess.run(["git", *arguments], cwd=project, check=True, capture_output=True)
+    for arguments in (["init"], ["add", "."], ["commit", "--message", "Unpack"]):
+        subprocess.run([*GIT, *arguments], cwd=project, check=True, capture_output=True)
     return project
 
 
