@@ -66,6 +66,10 @@ def no_slots(weight, gradient):
     return weight - gradient
 
 
+def forgetful(weight, gradient, slots):
+    return weight - gradient - slots["v"], {"velocity": gradient}
+
+
 def negative(done):
     return -1.0
 

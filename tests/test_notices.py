@@ -1,7 +1,5 @@
 """Recipes that are easy to state wrongly: each is refused, noticed, or does what was meant."""
 
-from typing import Literal
-
 import pytest
 
 from reprotrain import InputError
@@ -10,7 +8,6 @@ from reprotrain.engine.notices import notices
 from reprotrain.models.piece import Role, Weight
 from reprotrain.optim.lr_schedules import learning_rates
 from reprotrain.recipes.counts import derive_counts
-from reprotrain.recipes.plug_ins.plug_in import PlugIn
 from tests.training import known_options, random_weights, small_plan, small_program, small_run
 
 OWN = {"model": "tests.nets:rotating", "model_size": None}
@@ -50,23 +47,6 @@ def test_statistics_lag_by_their_own_momentum(momentum, lags):
     options = known_options(epochs=1).model_copy(update={"model": "tests.nets:rotating"})
     statistic = Weight("mean", (1,), Role.STATISTIC, None, momentum)
     assert bool(notices({}, options, derive_counts(options, 1000), [statistic])) == lags
-
-
-def test_text_from_yaml_is_a_number_wherever_the_annotation_allows_one():
-    def function(order: Literal[1, 2], steps: list, kind: int | str, name: str): ...
-
-    written = {"order": "2", "steps": ["30", "0.5"], "kind": "2", "name": "2"}
-    typed = PlugIn("loss", "f", function, (), written).arguments
-    assert typed == {"order": 2, "steps": [30, 0.5], "kind": 2, "name": "2"}
-
-
-def forgetful(weight, gradient, slots):
-    return weight - gradient - slots["v"], {"velocity": gradient}
-
-
-def test_a_rule_that_does_not_return_a_slot_is_refused(tiny):
-    with pytest.raises(InputError, match="reads the slot v and does not return it"):
-        small_plan(tiny, optimiser="tests.test_notices:forgetful")
 
 
 def test_a_pattern_need_not_have_the_prefix_of_a_keras_sequential(tiny):

@@ -3,6 +3,7 @@
 import re
 import sys
 from contextlib import chdir
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from reprotrain.base.project_template import VERSION_FILE
 from reprotrain.engine.evaluation import validate
 from reprotrain.project.scaffold import create_project, upgrade_project
 from reprotrain.recipes.plan import Plan
+from reprotrain.recipes.plug_ins.plug_in import PlugIn
 from reprotrain.runs.engine_files.checkpoints import read_any_weights
 from tests.processes import CLI, DVC, ROOT, kill_three_times, run
 from tests.sources import write_files
@@ -107,6 +109,7 @@ def test_plug_ins_give_the_same_weights_in_every_layout(tiny, tiny_source, tmp_p
         ({"train_steps": [{f"{PARTS}:noise": "much"}]}, "deviation = 'much': input should be a"),
         ({"loss": f"{PARTS}:mean_loss"}, "loss: .* must return one loss for each sample"),
         ({"optimiser": f"{PARTS}:no_slots"}, "must return the new weight and a dict"),
+        ({"optimiser": f"{PARTS}:forgetful"}, "reads the slot v and does not return it"),
         ({"optimiser": "absent:rule"}, "optimiser = 'absent:rule': no module absent"),
         ({"optimiser_arguments": {"beta": 1}}, "is for your own function"),
         ({"lr_schedule": f"{PARTS}:halving"}, "lr_schedule: .* needs every"),
@@ -117,6 +120,14 @@ def test_plug_ins_give_the_same_weights_in_every_layout(tiny, tiny_source, tmp_p
 def test_a_plug_in_that_breaks_its_contract_is_refused_when_planning(tiny, settings, message):
     with pytest.raises(InputError, match=message):
         small_plan(tiny, model="tests.nets:small", **settings)
+
+
+def test_text_from_yaml_is_a_number_wherever_the_annotation_allows_one():
+    def function(order: Literal[1, 2], steps: list, kind: int | str, name: str): ...
+
+    written = {"order": "2", "steps": ["30", "0.5"], "kind": "2", "name": "2"}
+    typed = PlugIn("loss", "f", function, (), written).arguments
+    assert typed == {"order": 2, "steps": [30, 0.5], "kind": 2, "name": "2"}
 
 
 def test_identity_has_the_code_that_a_plug_in_reaches_and_no_other(tiny, tmp_path):

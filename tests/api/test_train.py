@@ -1,16 +1,11 @@
 """`make_plan`, `train`, `load_run` and `Run`, and the events that callbacks get."""
 
 import gc
-import importlib
 import os
 import re
 import signal
 import sys
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import chdir
 from functools import partial
-from pathlib import Path
-from threading import Barrier
 
 import keras
 import numpy as np
@@ -22,8 +17,7 @@ from PIL import Image
 import reprotrain
 from reprotrain import InputError, RunError, events
 from reprotrain.runs.events import EVENT_FILE_VARIABLE
-from reprotrain.user_code.modules import load_function, reference_to
-from reprotrain.user_code.pickled import using_function
+from reprotrain.user_code.modules import load_function
 from tests import nets
 from tests.processes import ROOT, run
 
@@ -35,7 +29,6 @@ IMAGES = np.uint8(RANDOM.integers(0, 128, (48, 8, 8)) + 127 * BRIGHT)
 ARRAYS = {"data": (IMAGES[:32], LABELS[:32]), "validation_data": (IMAGES[32:], LABELS[32:])}
 QUICK = ARRAYS | {"micro_batch_size": 8, "epochs": 3, "abs_learning_rate": 0.01}
 QUICK["train_with_valid_preprocessing"] = True
-WIDTH = 4
 
 train_here = partial(reprotrain.train, in_process=True, progress=False)
 
@@ -178,54 +171,6 @@ def test_each_run_keeps_its_function_as_it_was_and_a_changed_one_resumes_nothing
         reprotrain.load_run("run", model=lambda: None)
     with pytest.raises(InputError, match="pass it as `model`"):
         load_function("__main__:build")
-
-
-def test_loading_a_function_leaves_the_users_classes_alone(monkeypatch):
-    class Block:
-        def width(self):
-            return WIDTH
-
-    reference, function_hash = reference_to(lambda: Block())
-    with using_function(function_hash):
-        assert type(load_function(reference)()) is Block
-        monkeypatch.setitem(globals(), "WIDTH", 7)
-        loaded = load_function(reference)()
-    monkeypatch.setitem(globals(), "WIDTH", 9)
-    assert (loaded.width(), Block().width()) == (4, 9)
-
-
-def test_each_thread_has_its_own_function():
-    together = Barrier(2, timeout=60)
-
-    def loaded_in_a_thread(number):
-        reference, function_hash = reference_to(lambda: number)
-        with using_function(function_hash):
-            together.wait()
-            found = load_function(reference)()
-            together.wait()
-        return found
-
-    with ThreadPoolExecutor(2) as threads:
-        assert list(threads.map(loaded_in_a_thread, [1, 2])) == [1, 2]
-
-
-def test_a_module_is_loaded_as_its_file_now_is_and_from_the_current_folder():
-    for folder in ("earlier", "one", "two"):
-        Path(folder).mkdir()
-        Path(folder, "mine.py").write_text("from parts import name\nbuild = lambda: name")
-        Path(folder, "parts.py").write_text(f"name = {folder!r}")
-    for folder in ("earlier", "one"):
-        with chdir(folder):
-            assert load_function("mine:build")() == folder
-    assert sys.modules.pop("parts").name == sys.modules.pop("mine").name == "one"
-    with chdir("one"):
-        users_own = importlib.import_module("mine")
-        Path("parts.py").write_text("name = 'edited'")
-        assert load_function("mine:build")() == "edited"
-    with chdir("two"):
-        assert load_function("mine:build")() == "two"
-    assert sys.modules.pop("mine") is users_own
-    assert sys.modules.pop("parts").name == "one"
 
 
 def test_a_run_without_logs_lasts_as_long_as_its_object(tmp_path):

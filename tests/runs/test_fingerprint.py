@@ -1,6 +1,9 @@
 import pytest
 
 from reprotrain.user_code import fingerprint
+from tests.processes import ROOT
+
+PAGES = ROOT / "src/reprotrain/trainers/builtin/pages"
 
 
 @pytest.fixture
@@ -25,3 +28,12 @@ def test_the_bytecode_of_a_removed_package_changes_no_fingerprint(package):
     files = [file.name for file in fingerprint.used_files(modules)]
     assert files == ["__init__.py", "loop.py", "stage.py"]
     assert fingerprint.code_fingerprint(modules) == before
+
+
+def test_a_trainers_pages_count_only_in_the_fingerprint_of_the_report():
+    def pages(stage):
+        files = fingerprint.used_files(fingerprint.script_modules(ROOT / f"stages/{stage}.py"))
+        return {file.name for file in files if file.is_relative_to(PAGES)}
+
+    assert {"report_sections.py", "sections.html.jinja"} <= pages("report")
+    assert not pages("train") | pages("validate")

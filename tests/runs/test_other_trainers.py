@@ -12,10 +12,6 @@ from reprotrain.runs.folder import RunFolder
 from reprotrain.runs.integrity import edited_evidence
 from reprotrain.runs.run_json import Provenance, RunRecord, Traffic
 from reprotrain.trainers.option_rules import OptionRules
-from reprotrain.user_code.fingerprint import script_modules, used_files
-from tests.processes import ROOT
-
-PAGES = ROOT / "src/reprotrain/trainers/builtin/pages"
 
 
 class PrintingPlan(RunPlan):
@@ -94,12 +90,3 @@ def test_a_recipe_is_read_by_the_rules_of_the_key_that_it_has_or_inherits(tmp_pa
     assert (recipe.settings, recipe.metrics) == ({"text": "hello", "volume": "11"}, {})
     with pytest.raises(InputError, match="unknown option"):
         Catalogue(file).recipe("other")
-
-
-def test_a_trainers_pages_count_only_in_the_fingerprint_of_the_report():
-    def pages(stage):
-        files = used_files(script_modules(ROOT / f"stages/{stage}.py"))
-        return {file.name for file in files if file.is_relative_to(PAGES)}
-
-    assert {"report_sections.py", "sections.html.jinja"} <= pages("report")
-    assert not pages("train") | pages("validate")
