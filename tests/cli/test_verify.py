@@ -58,8 +58,8 @@ def as_first_release_wrote_it(folder):
     Scores.load(scores).model_copy(update={"weights_checksum": None}).save(scores)
 
 
-def put_the_mirroring_fault_back(monkeypatch):
-    """`==` on the draw that decides the mirroring was false in every traced graph."""
+def break_mirroring(monkeypatch):
+    """Make the test of the draw that decides the mirroring false in every traced graph."""
     equal = tf.equal
 
     def never(x, y, *rest):
@@ -78,11 +78,11 @@ def test_a_true_run_passes_every_check_and_is_left_as_it_was(verify, copy):
 
 
 @pytest.mark.parametrize("probed", [True, False])
-def test_the_mirroring_fault_is_found(verify, copy, monkeypatch, probed):
+def test_a_fault_in_mirroring_is_found(verify, copy, monkeypatch, probed):
     if not probed:
         as_first_release_wrote_it(copy)
         assert "Not checked: the input across the run" in verify(copy)
-    put_the_mirroring_fault_back(monkeypatch)
+    break_mirroring(monkeypatch)
     assert "the loss in training.csv at update 1 is" in verify(copy, status=1)
 
 
@@ -145,7 +145,7 @@ def test_changed_code_resumes_only_after_a_replay(tiny, stored, tmp_path, monkey
         with pytest.raises(RunError):
             train(plan, tiny, folder, 1, code="first")
     with monkeypatch.context() as patch:
-        put_the_mirroring_fault_back(patch)
+        break_mirroring(patch)
         with pytest.raises(InputError, match=r"does not repeat: the loss.*--restart"):
             train(plan, tiny, folder, 1, code="faulty")
     train(plan, tiny, folder, 1, code="second")

@@ -108,7 +108,7 @@ def test_the_cases_have_every_family_and_optimiser(folder):
 
 
 def test_both_checks_notice_images_that_are_not_mirrored_in_a_graph(monkeypatch, folder):
-    """This fault once trained for hours: in a bare graph, `draw % 2 == 1` was always false."""
+    """In a bare graph, `draw % 2 == 1` is always false, and such a run still trains."""
     on_device = SmallImageTransform.on_device
 
     def faulty(self, pixels, draws, fitted):

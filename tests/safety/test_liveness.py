@@ -320,7 +320,6 @@ def test_an_option_that_changes_nothing_is_listed(folder, key):
 
 @pytest.mark.parametrize("name", CASES)
 def test_each_family_reads_every_model_option_or_lists_it(folder, monkeypatch, name):
-    """Two families once took `dropout_rate`, and neither used it nor said so."""
     store, read = store_of(CASES[name][0], folder), set()
     options = program_for(store, CASES[name][1]).options
     model_family = family(options.model)
