@@ -74,6 +74,11 @@ def verdicts(project):
     return pd.read_csv(project / "reports/summary.csv").verdict.tolist()
 
 
+def results(project):
+    files = (f for part in ("runs", "validation") for f in project.glob(f"outputs/{part}/*/*/*"))
+    return {file.relative_to(project): file.read_bytes() for file in files}
+
+
 def resumptions(project):
     logs = project.glob("outputs/scratch/*/*/log.txt")
     return sum(log.read_text().count("Restoring training") for log in logs)

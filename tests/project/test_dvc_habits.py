@@ -12,6 +12,7 @@ from tests.projects import (
     experiments,
     flow_log,
     repro,
+    results,
     seeds_trained,
     stages_run,
     tiny_project,
@@ -28,13 +29,6 @@ def git(folder, *arguments):
 
 def dvc(folder, *arguments):
     return run([*DVC, *arguments], folder)
-
-
-def results(folder):
-    files = (
-        file for part in ("runs", "validation") for file in folder.glob(f"outputs/{part}/*/*/*")
-    )
-    return {file.relative_to(folder): file.read_bytes() for file in files}
 
 
 @pytest.fixture(autouse=True, scope="module")

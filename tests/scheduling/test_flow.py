@@ -12,6 +12,7 @@ from tests.projects import (
     experiments,
     flow_log,
     repro,
+    results,
     stages_run,
     tiny_project,
     write_params,
@@ -39,11 +40,6 @@ def first_run(tmp_path_factory):
 @pytest.fixture
 def project(first_run):
     return first_run[0]
-
-
-def results(project):
-    files = (f for part in ("runs", "validation") for f in project.glob(f"outputs/{part}/*/*/*"))
-    return {file: file.read_bytes() for file in files}
 
 
 def test_the_console_has_one_screen_and_the_log_has_the_rest(first_run):
