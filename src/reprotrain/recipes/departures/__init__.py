@@ -54,11 +54,26 @@ class Departure(Document):
             return f"the data is other content than the {recipe} that {reference} names"
         if self.reference == AUTHORS_CODE:
             return f"{reference} has the {option} {actual}"
+        if parts := self._parts():
+            return "; ".join(parts)
         if self.recipe is None:
             return f"{option} is set to {actual}, and {reference} does not set it"
         if self.actual is None:
             return f"{option} is not set, and {reference} sets it to {recipe}"
         return f"{option} is {actual} where {reference} has {recipe}"
+
+    def _parts(self) -> list[str]:
+        """For two mappings, a clause for each key in which they differ."""
+        recipe, actual = to_jsonable_python([self.recipe, self.actual])
+        if not (isinstance(recipe, dict) and isinstance(actual, dict)):
+            return []
+        wanted = {key: recipe.get(key) for key in (*recipe, *actual)}
+        return [
+            str(part.model_copy(update={"option": f"{self.option}.{part.option}"}))
+            if part.option in actual
+            else f"{self.option} lacks the {self.reference}'s {part.option}"
+            for part in differing(wanted, actual, self.reference)
+        ]
 
 
 class Binding(Document):
