@@ -152,7 +152,7 @@ def test_a_metrics_file_is_scored_again_and_not_trained_again(project):
 
 def test_changed_data_voids_the_result(project):
     Path("source/t10k-labels-idx1-ubyte").write_bytes(idx_bytes(3 - np.arange(10) % 4))
-    assert failure() == "Its dataset, tiny, has changed since it ran"
+    assert failure().startswith("Its dataset, tiny, has changed since it ran.")
 
 
 def test_workers_get_the_files_even_before_a_first_run(project):

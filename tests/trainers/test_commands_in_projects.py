@@ -121,6 +121,18 @@ def test_a_winner_is_picked_without_a_look_at_the_test_metric(project, command):
     assert project.outcome("s-winner").verdict == "reproduced"
 
 
+def test_a_search_without_results_is_checked_and_reported(project, command):
+    command("add tiny --name s --vary rate=0.5,0.9 --pick --seeds 1")
+    assert "s-rate_0p5: not run" in command("check", 1)
+    repro_in_process()
+    assert project.outcome("s-rate_0p9").differences[0] == "metrics lacks the recipe's acc"
+    append(Path("code/real_model.py"), "print()\n")
+    printed = command("check", 1)
+    assert "recipe or code, or what it starts from, has changed" in printed
+    assert "It needs another `dvc repro`." in printed
+    assert project.outcome("s-rate_0p9").as_dict()["metric"] == "held_out_acc"
+
+
 def test_data_inside_the_source_is_read_in_place_and_an_edit_runs_again(project, command):
     Path("code/.gitignore").write_text("data/\n")
     Path("code/data").mkdir()

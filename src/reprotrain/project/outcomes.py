@@ -107,7 +107,7 @@ def _why_results_are_void(params: Params, name: str) -> str | None:
     if (note := params.paths.failures / name).is_file():
         return note.read_text(encoding="utf-8")
     if change := change_since_resolving(params, name):
-        return change
+        return f"{change}. It needs another `dvc repro`"
     for file in sorted((params.paths.validation / name).glob(f"seed-*/{VALIDATION_JSON}")):
         if Scores.was_edited(file):
             return f"The scores in {file.relative_to(params.paths.root)} were edited"
@@ -131,7 +131,7 @@ def change_since_resolving(params: Params, name: str) -> str | None:
         if change := _code_change(params, name):
             return f"{change[0].upper()}{change[1:]} since it ran"
         if (params.paths.entries / name).is_file() and not params.is_resolved(name):
-            return "Its entry, its recipe or what it starts from has changed since it ran"
+            return "Its entry, recipe or code, or what it starts from, has changed since it ran"
     except InputError as error:
         return f"It can no longer be resolved: {error}"
     return None

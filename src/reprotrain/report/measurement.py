@@ -137,9 +137,12 @@ class Measurement:
         if self.chosen_metric and not self.claim:
             return self.chosen_metric
         wanted = self.claim.metric if self.claim else next(iter(self.metrics))
-        if not (score := self.first_score):
+        if score := self.first_score:
+            scored = [*score.metrics, *score.not_finite]
+        elif self.plan and self.claim and self.claim.is_declared:
+            scored = list(self.metrics)  # A variant to pick from lacks the claim's metric.
+        else:
             return wanted
-        scored = [*score.metrics, *score.not_finite]
         stem = stem_of(wanted)
         return max(scored, key=lambda n: (n == wanted, stem_of(n) == stem, n in self.metrics))
 
