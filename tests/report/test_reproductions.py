@@ -53,6 +53,21 @@ def test_published_claims_come_first_and_apart():
     assert 0 < sum(are_own) < len(rows) == page.count("```sh")
 
 
+def test_a_claim_counts_once_and_the_same_runs_have_one_row(tmp_path):
+    def page():
+        return record_page(tmp_path, read_claims()).partition("\n## Claims that have not")[0]
+
+    for name in ("a-variant", "own"):
+        shutil.copytree(RECORD / "caffe_cifar10_quick", tmp_path / name)
+    assert "Of 1 published claim that has been run: 1 reproduced." in page()
+    assert re.findall(r"^### (.*)", page(), re.M) == ["own"]
+    assert "[a-variant](a-variant)" in page()
+
+    replace_in(tmp_path / "own/verdict.json", '"reproduced"', '"inconclusive"')
+    assert "Of 1 published claim that has been run: 1 with differing verdicts." in page()
+    assert re.findall(r"^### (.*)", page(), re.M) == ["a-variant", "own"]
+
+
 @pytest.mark.parametrize(
     ("claim", "figures", "places"),
     [

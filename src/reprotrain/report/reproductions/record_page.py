@@ -2,8 +2,8 @@
 
 import re
 import shlex
-from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,7 +12,7 @@ from statistics import stdev
 from typing import Any, ClassVar
 
 from reprotrain.base.atomic import write_file
-from reprotrain.base.documents import StoredDocument
+from reprotrain.base.documents import StoredDocument, digest
 from reprotrain.base.errors import InputError
 from reprotrain.base.formatting import printable, rough_duration
 from reprotrain.base.written import RECORD_NAME, WrittenFiles
@@ -48,6 +48,7 @@ _PAGE_APART = "RECORD.md"
 # A copy of the page of a release that kept no checksums, which may have had edits.
 _EARLIER_PAGE = "README.earlier.md"
 _OPENING = b"`reprotrain record` writes this page"
+_DISPUTED = "with differing verdicts"
 
 
 class Costs(StoredDocument):
@@ -191,6 +192,28 @@ def _override_flags(plan: RunPlan) -> Iterator[str]:
             yield from map(as_typed, value if isinstance(value, list) else [value])
 
 
+def _attempts(entries: Sequence[_Entry]) -> list[_Entry]:
+    """The entries that are judged by their recipe's claim, but for those that repeat another.
+
+    A study's variant may be the very runs of an experiment, whose name is the shorter.
+    """
+    attempts, first = [entry for entry in entries if entry.claim], dict[str, _Entry]()
+    for entry in sorted(attempts, key=lambda entry: len(entry.name)):
+        judged = [entry.stored[key] for key in ("recipe", "claim", "values", "verdict")]
+        runs = [(run.identity, str(run.finished_at)) for run in entry.runs]
+        first.setdefault(digest([*judged, entry.marks, runs]), entry)
+    return [entry for entry in attempts if entry in first.values()]
+
+
+def _tally(attempts: Sequence[_Entry]) -> Counter[str]:
+    """The number of claims with each verdict. A claim counts once, however often it was run."""
+    verdicts = defaultdict[tuple[str, int | None], set[str]](set)
+    for entry in attempts:
+        claim = entry.stored["recipe"], entry.stored["claim"].get("epoch")
+        verdicts[claim].add(entry.stored["verdict"])
+    return Counter(min(each) if len(each) == 1 else _DISPUTED for each in verdicts.values())
+
+
 def record_page(
     folder: Path, claims: Mapping[str, Claim], listed: Collection[str] | None = None
 ) -> str:
@@ -199,23 +222,24 @@ def record_page(
     Of the claims that have not been run, it has only those in `listed`, if that is given.
     """
     entries = [_Entry(path, stored, claims) for path, stored in stored_verdicts(folder).items()]
-    attempts = [entry for entry in entries if entry.claim]
+    attempts = _attempts(entries)
     published = [entry for entry in attempts if entry.is_published]
     studies, unanswered = _recorded_studies(folder, claims)
     variants = {variant.name for study in studies for variant in study.variants}
+    rest = [entry for entry in entries if entry not in attempts]
     tried = {entry.stored["recipe"] for entry in attempts}
     flops = Costs.load(folder / Costs.FILE).flops if (folder / Costs.FILE).is_file() else {}
     return render(
         "record.md",
         claims=claims,
         published=published,
-        tally=Counter(entry.stored["verdict"] for entry in published).most_common(),
+        tally=_tally(published),
         unpublished=[entry for entry in attempts if entry not in published],
         picture=PICTURE if any(entry.row for entry in attempts) else None,
         studies=studies,
         unanswered=unanswered,
         pictured=[s.name for s in studies if (folder / s.name / RecordedStudy.PICTURE).is_file()],
-        others=[e for e in entries if not e.claim and (e.name not in variants or e.claim_changes)],
+        others=[e for e in rest if e.name not in variants or e.claim_changes],
         untried=[n for n in claims if n not in tried and (listed is None or n in listed)],
         flops=flops,
         flops_per_second=_FLOPS_PER_SECOND,
@@ -232,12 +256,12 @@ def write_record(
     changes no old entry.
     """
     rows: dict[bool, list[VerdictRow]] = {True: [], False: []}
-    for path, stored in stored_verdicts(folder).items():
-        entry = _Entry(path, stored, claims)
+    entries = [_Entry(path, stored, claims) for path, stored in stored_verdicts(folder).items()]
+    for entry in _attempts(entries):
         rows[entry.is_published] += filter(None, [entry.row])
+        path = entry.folder
         is_logged = len([*path.glob("seed-*/training.csv")]) == len(entry.runs) > 0
-        is_missing = entry.claim and not entry.curve and is_logged
-        outcome = recorded_outcome(path, claims) if is_missing else None
+        outcome = recorded_outcome(path, claims) if is_logged and not entry.curve else None
         if (
             outcome
             and outcome.has_curves
