@@ -39,6 +39,11 @@ def test_the_answer(values, answer):
     assert study_of(*values).answer == answer
 
 
+def test_the_best_is_shown_against_the_next_where_no_row_has_that_pair():
+    assert "k=1 against k=2 is better: +6.50." in study_of(LOW, HIGH, MIDDLE).remarks
+    assert not any("against" in remark for remark in study_of(MIDDLE, HIGH, LOW).remarks)
+
+
 def test_the_lowest_error_wins():
     assert study_of(LOW, HIGH, metric="val_frame_error").answer == "k=0 is better than k=1."
 

@@ -210,6 +210,9 @@ class Study:
                     f"{ranking[0].title} against {ranking[1].title} {verb}{closest.reading}. "
                     f"{closest.reason}"
                 )
+            elif self.variants[0] not in ranking[:2]:  # The rows are against the first alone.
+                gain = self.criterion.format(closest.difference, "+")
+                remarks.append(f"{ranking[0].title} against {ranking[1].title} is better: {gain}.")
             remarks += closest.design_notes
         remarks += notes_on_marks([variant.scored for variant in ranking])
         for variant in self.variants:
