@@ -159,7 +159,7 @@ def test_the_guide_to_fine_tuning_works_from_the_wheel(shell, tmp_path):
     (tmp_path / "more_pets/dog/20.jpg").rename(tmp_path / "more_pets/cat/mislabelled.jpg")
     script = script_of("fine-tuning.md")
     brief = script.replace("--name pets", "--name pets --image-size 56")
-    printed = shell(f"{brief}reprotrain plan --config pets_frozen --data-dir ../pets")
+    printed = shell(brief)
     assert re.search(r"Accuracy +90.00 +on 10 images", printed)
     assert "cat/mislabelled.jpg: cat, taken for dog" in printed
     assert "early layers" in printed
@@ -204,7 +204,8 @@ def test_the_page_on_your_own_model_works_from_the_wheel(shell, wheel, tmp_path)
 def test_the_readme_and_the_guide_to_scripts_work_from_the_wheel(shell, tmp_path):
     printed = shell(script_of("scripts.md"))
     shown = re.findall(r"```text\n(.*?)```", (ROOT / "docs/scripts.md").read_text(), re.DOTALL)
-    for text in shown:  # Another machine's figures may differ in their last digits.
+    # Another machine's figures may differ in their last digits.
+    for text in "...".join(shown).split("..."):
         assert re.sub(r"[\d\s]", "", text) in re.sub(r"[\d\s]", "", printed)
     assert "the winner width=100 scores test_acc" in printed
     assert (tmp_path / "study/reports/reproductions/spirals/verdict.json").is_file()

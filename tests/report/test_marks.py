@@ -184,6 +184,7 @@ def test_the_seeds_own_spread_is_shown_apart_from_an_assumed_one():
     judged = "{:.2f} to {:.2f} (one-sided 95% bounds".format(*outcome.interval)
     texts = renderings(outcome)
     assert f"Measured val_acc 85.10 ({own})" in texts["console"]
+    assert texts["console"].index(judged) < texts["console"].index(outcome.judgement.reason)
     for name in ("console", "report.html", "report.md"):
         assert own in texts[name], name
         assert judged in texts[name], name

@@ -83,7 +83,8 @@ def test_every_view_says_what_the_verdict_rests_on(outcome, tmp_path):
     page = write_report([judged], tmp_path).read_text().replace("&nbsp;", " ")
     for text in (page, (tmp_path / "report.md").read_text(), str(judged)):
         assert re.search(r"reproduced\** \(provisional\)", text)
-        assert f"which covers seed noise on this {judged.split}. Assumed: {assumed}." in text
+        assert f"which covers seed noise on this {judged.split}." in text
+        assert f"Assumed: {assumed}." in text
         assert judged.scored_on.startswith(f"{examples} ")
         assert judged.scored_on in text
     row = pd.read_csv(tmp_path / "summary.csv").iloc[0]

@@ -41,7 +41,7 @@ def judged(values, examples=10_000, rate_ends_low=True, **keys):
         (
             {"value": 94.01, "runs": 1000, "deviation": 0.14},
             [93.50, 93.55, 93.60],
-            *(94.01, (-0.65, -0.27), 0.71, "reproduced", "but measurably lower"),
+            *(94.01, (-0.65, -0.27), 0.71, "reproduced", "result is measurably lower"),
         ),
         (
             {"value": 88.33, "runs": 30, "summary": "best_run", "deviation": 0.25},

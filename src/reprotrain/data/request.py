@@ -63,7 +63,9 @@ class DataRequest(SourceOptions):
         if self.generated_data:
             raise InputError("generated_data needs a dataset to stand in for")
         if not self.path:
-            raise InputError("no data is named: give data_dir, a known dataset or a recipe")
+            raise InputError(
+                "no data is named: give data_dir, a known dataset or a recipe with one"
+            )
 
 
 # The request of a trainer that reads no dataset.

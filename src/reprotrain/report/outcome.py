@@ -291,16 +291,7 @@ class Outcome(Measurement):
     @property
     def basis(self) -> str:
         """Sentences on the runs' marks, on the verdict's interval and on what was assumed."""
-        judgement, sentences = self.judgement, [*self.run_notes]
-        if judgement.interval and judgement.method != STUDENTS:
-            sentences.append(f"The interval is {self.interval_text}.")
-        elif judgement.interval:
-            sentences.append(f"The interval covers {judgement.covers}.")
-        if judgement.interval and self.shares_start:
-            sentences.append("All seeds start from the same trained weights, whose noise it omits.")
-        if judgement.assumptions:
-            sentences.append(f"Assumed: {'; '.join(judgement.assumptions)}.")
-        return " ".join([*sentences, *self.caveats])
+        return " ".join([*self.run_notes, *self._interval_notes, *self._assumed, *self.caveats])
 
     def as_dict(self) -> dict[str, Any]:
         """The outcome as plain data, as `reprotrain judge --json` prints it."""
@@ -337,7 +328,23 @@ class Outcome(Measurement):
             parts.append(f"Measured {self.metric} {mean} ({self.spread_text}){where}.")
         if self.claim:
             parts.append(f"Claim: {self.claim}.")
-        return " ".join(filter(None, [*parts, self.judgement.reason, self.basis, self.rerun_note]))
+        # The reason speaks of the verdict's interval, which must not be taken for the seeds' own.
+        parts += [*self._interval_notes, self.judgement.reason, *self.run_notes, *self._assumed]
+        return " ".join(filter(None, [*parts, *self.caveats, self.rerun_note]))
+
+    @property
+    def _interval_notes(self) -> list[str]:
+        if not (judgement := self.judgement).interval:
+            return []
+        is_own = judgement.method == STUDENTS
+        what = f"covers {judgement.covers}" if is_own else f"is {self.interval_text}"
+        omitted = "All seeds start from the same trained weights, whose noise it omits."
+        return [f"The interval {what}.", *[omitted] * self.shares_start]
+
+    @property
+    def _assumed(self) -> list[str]:
+        assumptions = self.judgement.assumptions
+        return [f"Assumed: {'; '.join(assumptions)}."] if assumptions else []
 
     @property
     def _test_data(self) -> str:

@@ -248,7 +248,11 @@ def judge(
             reason += _closeness(low, high, sign, shown)
         ceiling = _ceiling(claim, expected, margin)
         if suspicious := sign * (measured.mean - ceiling) > 0:
-            reason += f" The mean is {_side(sign)} {shown(ceiling)}, which is suspiciously good."
+            beyond = "the band" if claim.band else "the claim's margin"
+            reason += (
+                f" The measured mean is {_side(sign)} {shown(ceiling)} and so beyond {beyond}, "
+                "which is suspiciously good."
+            )
     elif high < -margin:
         verdict = Verdict.NOT_REPRODUCED
         reason = (
@@ -370,8 +374,8 @@ def _closeness(low: float, high: float, sign: int, shown: Callable[[float], str]
     better, worse = ("higher", "lower") if sign > 0 else ("lower", "higher")
     if low > 0:
         return f" The result is measurably {better} than the claim."
-    but = f", but measurably {worse}" if high < 0 else ""
-    return f" The result is at most {shown(-low)} {_side(-sign)} the claim{but}."
+    but = f", but the result is measurably {worse}" if high < 0 else ""
+    return f" It reaches at most {shown(-low)} {_side(-sign)} the claim{but}."
 
 
 def _side(sign: int) -> str:
