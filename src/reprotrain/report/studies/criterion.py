@@ -56,7 +56,7 @@ class Criterion:
         known = task_metrics() | dict(declared or {})
         for outcome in (*outcomes, first):
             known |= outcome.metrics
-        if declared and not (metric or first.plan or first.metric in declared):
+        if declared and not (metric or first.plan or first.metric in known):
             metric = next(iter(declared))  # A variant to pick from lacks the claim's metric.
         chosen = metric_named(metric or first.metric, known)
         # Trainers name their metrics differently, so each is taken by the one that it is judged by.

@@ -98,18 +98,18 @@ def _image_columns(schema: pa.Schema) -> list[str]:
 
 def _named_images(shard: Path) -> list[str]:
     """The files that a shard's cells name, which stand in for missing bytes. It reads no bytes."""
-    names, schema = [], _schema(shard)
-    for column in _image_columns(schema):
-        if not re.search(r"\bpath: ", str(schema.field(column).type)):
+    names, images = [], _image_columns(schema := _schema(shard))
+    for field in schema:
+        if not (field.name in images and re.search(r"\bpath: ", str(field.type))):
             continue
         # `_batches` would read the bytes beside each path.
         with _reading(shard), pa.memory_map(str(shard)) as stream:
             if shard.suffix.lower() == ".parquet":
-                batches = pq.ParquetFile(stream).iter_batches(columns=[f"{column}.path"])
+                batches = pq.ParquetFile(stream).iter_batches(columns=[f"{field.name}.path"])
             else:
                 batches = _arrow_reader(stream)
             for batch in batches:
-                names += batch[column].field("path").to_pylist()
+                names += batch[field.name].field("path").to_pylist()
     return [*filter(os.path.isfile, (str(shard.parent / name) for name in names if name))]
 
 
