@@ -135,6 +135,7 @@ def test_the_flow_does_not_retry_bad_input(project):
     assert "train-images-idx3-ubyte is truncated" in output
     assert "Traceback" not in output
     assert flow_log(project).count("Running stage 'prepare@tiny'") == 1
+    assert "96 training and 10 test images in 4 classes" in flow_log(project)
 
 
 @pytest.mark.slow

@@ -121,6 +121,7 @@ def test_every_code_that_touched_a_run_is_listed(outcome, tmp_path):
     page = write_report([replace(outcome, runs=(replayed,))], tmp_path).read_text()
     for text in (page.replace("</code>", ""), (tmp_path / "report.md").read_text()):
         assert all(part in text for part in ("test (began)", "newer (replayed)", "a laptop"))
+    assert "(began)" not in write_report([outcome], tmp_path).read_text()
 
 
 def test_users_text_stays_text(outcome, tmp_path):

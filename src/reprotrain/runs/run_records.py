@@ -19,11 +19,15 @@ class RunRecords:
 
     @property
     def codes(self) -> dict[str, str]:
-        """What each version of the training code did, such as "began, resumed", by fingerprint."""
+        """What each version of the training code did, such as "began, resumed", by fingerprint.
+
+        The text is empty where one version trained every run in one go.
+        """
         roles: dict[str, dict[str, None]] = {}
         for provenance in self.provenances:
             roles.setdefault(provenance.code, {})[provenance.role] = None
-        return {code: ", ".join(done) for code, done in roles.items()}
+        is_plain = [*roles.values()] == [{"began": None}]
+        return {code: "" if is_plain else ", ".join(done) for code, done in roles.items()}
 
     @property
     def layouts(self) -> list[LayoutSummary]:

@@ -121,6 +121,7 @@ class HeadFitting:
             self._fill(cache)
             features = cache.take("train", trained)
             c, held_out, trials = self._choose_c(regression, features, labels, trained)
+            self._progress.say(f"Fitting the head to {len(labels):,} images")
             head = regression.fit(features, labels, c)
         self.seconds = time.perf_counter() - began
         fit = LinearProbeFit(

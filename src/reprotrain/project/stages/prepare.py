@@ -22,8 +22,9 @@ def main(name: str) -> None:
             prepare(request, HERE.data / name)
             remember_source(name, request)
         drop_earlier_data(name)
-        data = Store(HERE.data / name).manifest.summary
+        store = Store(HERE.data / name)
+        data, scored = store.manifest.summary, store.split_name("validation") or "validation"
         classes = f" in {data.class_count} classes" if data.class_count else ""
-        sizes = f"{data.train_samples:,} training and {data.validation_samples:,} validation"
+        sizes = f"{data.train_samples:,} training and {data.validation_samples:,} {scored}"
         if data.train_samples or data.validation_samples:
             print(f"{data.name}: {sizes} {data.sample_name}{classes}")
