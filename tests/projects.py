@@ -23,10 +23,15 @@ def experiments(**changes):
     return {name: plain | changes.get(name, {}) for name in ("first", "second")}
 
 
+def copy_library(folder):
+    """Give the processes that start in `folder` a reprotrain of their own, and return its path."""
+    ignored = shutil.ignore_patterns("*.gz")
+    return shutil.copytree(ROOT / "src/reprotrain", folder / "library/reprotrain", ignore=ignored)
+
+
 def make_project(folder, source, experiments):
     create_project(folder)
-    ignored = shutil.ignore_patterns("*.gz")
-    shutil.copytree(ROOT / "src/reprotrain", folder / "library/reprotrain", ignore=ignored)
+    copy_library(folder)
     datasets = {"tiny": {"data_dir": str(source)}}
     write_params(folder, datasets=datasets, experiments=experiments, start_from={})
     return folder

@@ -18,7 +18,16 @@ from reprotrain.base.machine.cores import core_numbers
 from tests.cluster.servers import LOOPBACK, dask_cluster, listening_hosts, one_node_slurm, slurm
 from tests.processes import CLI, DVC, assert_all_end, descendants, eventually, run, started
 from tests.project.in_process import own_model_project
-from tests.projects import FLOW, append, flow_log, repro, seeds_trained, stages_run, write_params
+from tests.projects import (
+    FLOW,
+    append,
+    copy_library,
+    flow_log,
+    repro,
+    seeds_trained,
+    stages_run,
+    write_params,
+)
 from tests.training import assert_same_run
 
 pytestmark = [
@@ -171,7 +180,8 @@ def test_stopping_replaying_and_bad_requests(project, tmp_path):
         assert len(resumptions(project)) == 1
 
         use_cluster(project, scheduler=address)
-        append(project / "nets.py", "\nUNUSED = 1\n")
+        for folder in (project, tmp_path / "dask"):  # Both sides get the same new release.
+            append(copy_library(folder) / "engine/loop.py", "edited = True\n")
         run(FLOW, project)
     assert log.read_text().count("The replay agrees") == 1
     assert flow_log(project).count("is taken from the store") == 2

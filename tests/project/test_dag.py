@@ -50,6 +50,7 @@ def project(finished, tmp_path):
 def test_the_flow_runs_a_task_for_each_stage_and_publishes_the_summary(finished):
     folder, output = finished
     log = flow_log(folder)
+    assert "96 training and 10 test images in 4 classes" in log
     assert seeds_trained(log) == ["first/seed-1"]
     assert re.search("'train@second' - Seed 1 was trained before, and is taken from the store", log)
     assert len(set(re.findall(r"Task run '(.*)' - Finished in state Completed", log))) == 9
@@ -94,7 +95,7 @@ def test_a_schedule_fires_and_its_flow_completes(finished, tmp_path):
     with scheduling(project, tmp_path / "schedule.log") as schedule:
         begun = {"state": {"type": {"any_": ["PENDING", "RUNNING"]}}}
         fired = eventually(lambda: schedule.find("flow_runs", flow_runs=begun))[0]
-        schedule.api.post(f"/deployments/{schedule.deployment('nightly')}/pause_deployment")
+        schedule.post(f"/deployments/{schedule.deployment('nightly')}/pause_deployment")
         assert fired["auto_scheduled"]
         assert schedule.ending(fired["id"])["type"] == "COMPLETED"
         assert "**reproduced**" in schedule.artifacts(fired["id"])["summary"]
@@ -135,7 +136,6 @@ def test_the_flow_does_not_retry_bad_input(project):
     assert "train-images-idx3-ubyte is truncated" in output
     assert "Traceback" not in output
     assert flow_log(project).count("Running stage 'prepare@tiny'") == 1
-    assert "96 training and 10 test images in 4 classes" in flow_log(project)
 
 
 @pytest.mark.slow

@@ -22,9 +22,18 @@ class Schedule:
     api: httpx.Client
     log: Path
 
+    def post(self, address, **body):
+        """The server's answer. It says 503 while its database is busy, and is then asked again."""
+
+        def answer():
+            response = self.api.post(address, json=body)
+            return response.status_code != httpx.codes.SERVICE_UNAVAILABLE and response
+
+        return eventually(answer).raise_for_status().json()
+
     def find(self, what, **filters):
         with suppress(httpx.TransportError):
-            return self.api.post(f"/{what}/filter", json=filters).raise_for_status().json()
+            return self.post(f"/{what}/filter", **filters)
         return []
 
     def deployment(self, name):
@@ -32,7 +41,7 @@ class Schedule:
 
     def start(self, name="nightly", **parameters):
         address = f"/deployments/{self.deployment(name)}/create_flow_run"
-        return self.api.post(address, json={"parameters": parameters}).json()["id"]
+        return self.post(address, parameters=parameters)["id"]
 
     def ending(self, run):
         ended = {"type": {"any_": ["COMPLETED", "FAILED", "CRASHED", "CANCELLED"]}}

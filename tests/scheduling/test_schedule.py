@@ -53,7 +53,7 @@ def schedule(tmp_path_factory):
 def test_a_schedule_fires_and_the_whole_dag_completes(schedule):
     running = {"state": {"type": {"any_": ["RUNNING"]}}}
     run = eventually(lambda: schedule.find("flow_runs", flow_runs=running))[0]
-    schedule.api.post(f"/deployments/{schedule.deployment('nightly')}/pause_deployment")
+    schedule.post(f"/deployments/{schedule.deployment('nightly')}/pause_deployment")
     assert run["auto_scheduled"]
     assert schedule.ending(run["id"])["type"] == "COMPLETED"
     assert verdicts(schedule.project) == ["reproduced"] * 2
@@ -112,7 +112,7 @@ def test_a_second_run_is_dropped_and_a_cancelled_one_leaves_no_process(schedule)
     assert second["type"] == "CANCELLED"
     assert "busy" in second["message"]
     processes = descendants(descendant(schedule.process, "worker"))
-    schedule.api.post(f"/flow_runs/{run}/set_state", json={"state": {"type": "CANCELLING"}})
+    schedule.post(f"/flow_runs/{run}/set_state", state={"type": "CANCELLING"})
     assert schedule.ending(run)["type"] == "CANCELLED"
     assert_all_end(processes)
 
