@@ -218,7 +218,11 @@ def test_the_recorded_commands_are_verified_without_their_environments(cli, monk
 def test_the_record_is_verified(cli, request, entry):
     plan = json.loads((entry / "plan.json").read_text())
     output = cli("verify", entry, *source_of(plan["data"]["name"], request))
-    assert "Agrees: the learning rate" in output
-    # The record has no weights, so a run that started from another's cannot take its first updates.
-    assert ("Agrees: the first" in output) == (plan["init_hash"] is None)
+    if plan["options"].get("linear_probe"):
+        assert "Agrees: the logistic regression's results" in output
+        assert "Agrees: the features" in output
+    else:
+        assert "Agrees: the learning rate" in output
+        # The record has no weights, so a run that started from another's cannot be replayed.
+        assert ("Agrees: the first" in output) == (plan["init_hash"] is None)
     assert "Not checked: the final weights" in output
