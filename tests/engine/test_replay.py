@@ -245,5 +245,7 @@ def test_a_run_of_two_workers(combining, tiny_source, tmp_path):
         run(train_line, tmp_path)
         assert folder.record().provenances[-1].role == "replayed"
     else:
-        record.changed(seed=2).save(folder.record_file)
+        # With that seed's identity and no scores of the first, so that only the replay can tell.
+        (folder.path / "validation.json").unlink()
+        record.changed(seed=2, identity=folder.plan().identity(2)).save(folder.record_file)
         assert "the initial weights differ" in run(verify_line, tmp_path, status=1)
