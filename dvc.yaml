@@ -111,7 +111,7 @@ stages:
     metrics:
       - reports/metrics.json: {persist: true}
 
+# One entry, since DVC stores no empty folder and a project may lack a kind of curve. Each file's
+# last column is its y.
 plots:
-  - reports/plots/accuracy: {x: epoch, y: val_acc, title: Validation accuracy}
-  - reports/plots/loss: {x: epoch, y: loss_batch, title: Training loss}
-  - reports/plots/metric: {x: epoch, y: value, title: "Judged metric, where it is not val_acc"}
+  - reports/plots: {x: epoch}

@@ -84,6 +84,7 @@ def test_a_clone_pulls_the_results_and_needs_no_source(project, tmp_path):
     dvc(clone, "pull")
     assert {".safetensors", ".csv"} <= {path.suffix for path in results(clone)}
     assert results(clone) == results(project)
+    assert not json.loads(dvc(clone, "plots", "show", "--json")).get("errors")
     assert stages_run(repro(clone)) == set()
 
     # Through the remote alone, with no commit of dvc.lock in between.

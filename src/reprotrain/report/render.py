@@ -108,13 +108,12 @@ def write_report(
 
 def _write_dvc_plots(outcomes: Sequence[Outcome], folder: Path) -> None:
     with replacing_folder(folder) as curves:
-        for kind in ("loss", "accuracy", "metric"):
+        for kind in ("loss", "accuracy"):  # A project's own dvc.yaml may name these.
             (curves / kind).mkdir()
         for outcome in (outcome for outcome in outcomes if outcome.runs):
             if not (training := tables.training_curves(outcome, plots.LOSS)).empty:
                 loss = tables.mean_curve(training, plots.LOSS)
                 write_file(curves / "loss" / f"{outcome.name}.csv", loss)
-            # dvc.yaml names one column for all the files of a folder.
             if not (accuracy := tables.validation_curves(outcome, "val_acc")).empty:
                 text = tables.mean_curve(accuracy, "val_acc")
                 write_file(curves / "accuracy" / f"{outcome.name}.csv", text)
